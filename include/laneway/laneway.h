@@ -1,0 +1,203 @@
+/* Laneway's C API: the only symbols that the library exports.
+ *
+ * Every function may be called from any thread. A function that returns laneway_status leaves its results untouched
+ * when it fails, and laneway_last_error() then gives the cause. Handles may be released in any order, and releasing
+ * NULL does nothing. Strings are UTF-8. */
+#ifndef LANEWAY_LANEWAY_H
+#define LANEWAY_LANEWAY_H
+
+/* NOLINTBEGIN(modernize-*,performance-enum-size): this header is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(LANEWAY_BUILDING_LIBRARY)
+#define LANEWAY_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define LANEWAY_API __attribute__((visibility("default")))
+#else
+#define LANEWAY_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum laneway_status {
+  LANEWAY_OK = 0,
+  LANEWAY_INVALID_ARGUMENT = 1,   /* an unknown option, a null pointer, a call that makes no sense */
+  LANEWAY_FILE_ERROR = 2,         /* a file is missing or cannot be read */
+  LANEWAY_INVALID_MODEL = 3,      /* not ONNX, truncated, or at odds with itself */
+  LANEWAY_UNSUPPORTED = 4,        /* valid, but this device cannot do it */
+  LANEWAY_INVALID_INPUT = 5,      /* a tensor with a wrong name, type, rank or size, or an index out of range */
+  LANEWAY_OUT_OF_MEMORY = 6,      /* host or device */
+  LANEWAY_DEVICE_UNAVAILABLE = 7, /* no such GPU, or a driver or library is missing */
+  LANEWAY_DEVICE_ERROR = 8,       /* the driver or a library failed */
+  LANEWAY_WRONG_CONTEXT = 9,      /* a stream or pointer from another CUDA context */
+  LANEWAY_CANCELLED = 10,
+  LANEWAY_INTERNAL_ERROR = 11 /* a bug in Laneway */
+} laneway_status;
+
+/* The numbers are ONNX's. */
+typedef enum laneway_dtype {
+  LANEWAY_FLOAT32 = 1,
+  LANEWAY_UINT8 = 2,
+  LANEWAY_INT8 = 3,
+  LANEWAY_UINT16 = 4,
+  LANEWAY_INT16 = 5,
+  LANEWAY_INT32 = 6,
+  LANEWAY_INT64 = 7,
+  LANEWAY_BOOL = 9,
+  LANEWAY_FLOAT16 = 10,
+  LANEWAY_FLOAT64 = 11,
+  LANEWAY_UINT32 = 12,
+  LANEWAY_UINT64 = 13,
+  LANEWAY_BFLOAT16 = 16
+} laneway_dtype;
+
+/* On a runtime without a GPU, all three are ordinary host memory. */
+typedef enum laneway_memory {
+  LANEWAY_MEMORY_HOST = 0,
+  LANEWAY_MEMORY_PINNED = 1,
+  LANEWAY_MEMORY_DEVICE = 2
+} laneway_memory;
+
+typedef struct laneway_runtime laneway_runtime;
+typedef struct laneway_model laneway_model;
+typedef struct laneway_tensor laneway_tensor;
+typedef struct laneway_future laneway_future;
+typedef struct laneway_ticket laneway_ticket;
+
+typedef struct laneway_option {
+  const char* name;
+  const char* value;
+} laneway_option;
+
+LANEWAY_API const char* laneway_version(void);
+
+/* The message of this thread's latest failure. It stays valid until the thread's next failure. */
+LANEWAY_API const char* laneway_last_error(void);
+
+/* Runtimes */
+
+/* Options:
+ *   device     auto (default), cuda, cuda:N, cpu, reference
+ *   max_lanes  how many calls of run and submit may execute at once */
+LANEWAY_API laneway_status laneway_runtime_create(const laneway_option* options, size_t option_count,
+                                                  laneway_runtime** runtime);
+LANEWAY_API void laneway_runtime_release(laneway_runtime* runtime);
+
+/* The device in use, such as "cuda:0"; never "auto". */
+LANEWAY_API const char* laneway_runtime_device(const laneway_runtime* runtime);
+
+/* Tensors: dense and row-major. */
+
+/* Allocates an uninitialised tensor. `runtime` may be NULL for LANEWAY_MEMORY_HOST. */
+LANEWAY_API laneway_status laneway_tensor_create(const laneway_runtime* runtime, laneway_memory memory,
+                                                 laneway_dtype dtype, const int64_t* shape, size_t rank,
+                                                 laneway_tensor** tensor);
+
+/* Borrows host, pinned or device memory, which must outlive every request that uses it. */
+LANEWAY_API laneway_status laneway_tensor_wrap(void* data, laneway_dtype dtype, const int64_t* shape, size_t rank,
+                                               laneway_tensor** tensor);
+LANEWAY_API void laneway_tensor_release(laneway_tensor* tensor);
+
+LANEWAY_API void* laneway_tensor_data(const laneway_tensor* tensor);
+LANEWAY_API size_t laneway_tensor_bytes(const laneway_tensor* tensor);
+LANEWAY_API laneway_dtype laneway_tensor_dtype(const laneway_tensor* tensor);
+LANEWAY_API size_t laneway_tensor_rank(const laneway_tensor* tensor);
+LANEWAY_API const int64_t* laneway_tensor_shape(const laneway_tensor* tensor);
+
+/* Models */
+
+/* An input or output as the file declares it. It lives as long as its model handle. */
+typedef struct laneway_tensor_info {
+  const char* name;
+  laneway_dtype dtype;
+  int32_t rank;                 /* -1 where the file does not say */
+  const int64_t* shape;         /* -1 for a free dimension */
+  const char* const* dim_names; /* "" for a dimension without a name */
+} laneway_tensor_info;
+
+/* Options:
+ *   precision  default (the model's types, TF32 allowed), fp32, fp16, bf16 */
+LANEWAY_API laneway_status laneway_model_load(const laneway_runtime* runtime, const char* path,
+                                              const laneway_option* options, size_t option_count,
+                                              laneway_model** model);
+
+/* As laneway_model_load, for a model without external data. The bytes are not needed afterwards. */
+LANEWAY_API laneway_status laneway_model_load_bytes(const laneway_runtime* runtime, const void* bytes, size_t size,
+                                                    const laneway_option* options, size_t option_count,
+                                                    laneway_model** model);
+LANEWAY_API void laneway_model_release(laneway_model* model);
+
+LANEWAY_API size_t laneway_model_input_count(const laneway_model* model);
+LANEWAY_API size_t laneway_model_output_count(const laneway_model* model);
+
+/* NULL when `index` is past the end. */
+LANEWAY_API const laneway_tensor_info* laneway_model_input(const laneway_model* model, size_t index);
+LANEWAY_API const laneway_tensor_info* laneway_model_output(const laneway_model* model, size_t index);
+
+/* Requests */
+
+typedef struct laneway_named_tensor {
+  const char* name;
+  const laneway_tensor* tensor;
+} laneway_named_tensor;
+
+typedef struct laneway_request {
+  size_t struct_size; /* sizeof(laneway_request), so that later releases can add fields */
+  const laneway_named_tensor* inputs;
+  size_t input_count;
+  const laneway_named_tensor* outputs; /* tensors to write into; any other output is allocated in host memory */
+  size_t output_count;
+} laneway_request;
+
+/* Allocates the outputs that this request's input shapes give. `results` has room for one tensor for each of the
+ * model's outputs, in their order; the caller releases each. */
+LANEWAY_API laneway_status laneway_model_allocate_outputs(const laneway_model* model, const laneway_request* request,
+                                                          laneway_memory memory, laneway_tensor** results);
+
+/* Tunes for this request's input shapes now, rather than in the background once they have recurred. */
+LANEWAY_API laneway_status laneway_model_warm(const laneway_model* model, const laneway_request* request);
+
+/* Runs the request and waits. Device inputs must be complete. `results` is as above, or NULL. */
+LANEWAY_API laneway_status laneway_model_run(const laneway_model* model, const laneway_request* request,
+                                             laneway_tensor** results);
+
+/* Starts the request. Its tensors must not change until the future is ready. */
+LANEWAY_API laneway_status laneway_model_submit(const laneway_model* model, const laneway_request* request,
+                                                laneway_future** future);
+
+/* Whether the request has ended, after waiting up to `seconds` for it. */
+LANEWAY_API int laneway_future_wait_for(const laneway_future* future, double seconds);
+
+/* Waits, and gives the request's results or its error. May be called more than once. */
+LANEWAY_API laneway_status laneway_future_get(const laneway_future* future, laneway_tensor** results);
+
+/* Withdraws a request that has not started, and says whether it did. */
+LANEWAY_API int laneway_future_cancel(laneway_future* future);
+
+/* Cancels the request or, if it has started, waits for it: borrowed memory is free afterwards. */
+LANEWAY_API void laneway_future_release(laneway_future* future);
+
+/* Orders the request on `stream`, a cudaStream_t of the device's primary context, and returns without waiting for
+ * the GPU. The stream may be under capture. Tensors are in pinned or device memory, and outputs that the request does
+ * not name are dropped. `ticket` may be NULL. Without a GPU, the request runs at once and `stream` is ignored. */
+LANEWAY_API laneway_status laneway_model_enqueue(const laneway_model* model, void* stream,
+                                                 const laneway_request* request, laneway_ticket** ticket);
+
+LANEWAY_API int laneway_ticket_ready(const laneway_ticket* ticket);
+
+/* Waits for the request and gives its error, such as an index out of range. The ticket of a captured request never
+ * waits: it reports on the latest launch of the graph, which the caller has waited for. */
+LANEWAY_API laneway_status laneway_ticket_wait(const laneway_ticket* ticket);
+
+/* Does not wait. */
+LANEWAY_API void laneway_ticket_release(laneway_ticket* ticket);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,performance-enum-size) */
+
+#endif

@@ -1,0 +1,63 @@
+// Every call to the operating system that the standard library does not cover.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lw {
+
+// Empty when the variable is unset or has no text.
+std::optional<std::string> environment(const char* name);
+
+// A file's bytes, read-only, for as long as `owner` lives.
+struct FileBytes {
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> owner;
+};
+
+// Maps a regular file. Throws a File error that names the path and the cause.
+FileBytes map_file(const std::filesystem::path& path);
+
+// Readers see the old file or the whole new one. Only the owner may write it and the folders made for it.
+void write_file_atomically(const std::filesystem::path& path, std::string_view contents);
+
+// Where this user's programs keep caches; empty if there is no such place.
+std::filesystem::path user_cache_folder();
+
+// The folder of the binary that holds Laneway's code.
+std::filesystem::path module_folder();
+
+// The cores that this process may use.
+int usable_cores();
+
+// A shared library that stays loaded for the life of the process: GPU libraries do not survive being unloaded.
+class SharedLibrary {
+ public:
+  // Opens the first of `names` that loads. Throws DeviceUnavailable with the loader's reason.
+  static SharedLibrary open(std::span<const std::string> names);
+
+  // Null if the library has no such symbol.
+  void* find(const char* symbol) const;
+
+  template <typename Function>
+  void bind(Function*& function, const char* symbol) const {
+    function = reinterpret_cast<Function*>(require(symbol));
+  }
+
+  const std::string& name() const { return name_; }
+
+ private:
+  SharedLibrary(void* handle, std::string name) : handle_(handle), name_(std::move(name)) {}
+  void* require(const char* symbol) const;
+
+  void* handle_;
+  std::string name_;
+};
+
+}  // namespace lw

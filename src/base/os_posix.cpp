@@ -1,0 +1,127 @@
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/error.h"
+#include "base/os.h"
+
+namespace lw {
+namespace {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) close(number_);
+  }
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+[[noreturn]] void fail_on(const char* action, const std::filesystem::path& path, int code) {
+  fail(ErrorKind::File, "cannot {} {}: {}", action, printable(path.string()), std::generic_category().message(code));
+}
+
+void make_private_folders(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  if (folder.empty() || std::filesystem::is_directory(folder, ignored)) return;
+  make_private_folders(folder.parent_path());
+  if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) fail_on("create", folder, errno);
+}
+
+bool write_all(int descriptor, std::string_view contents) {
+  while (!contents.empty()) {
+    const ssize_t written = write(descriptor, contents.data(), contents.size());
+    if (written < 0 && errno != EINTR) return false;
+    if (written > 0) contents.remove_prefix(written);
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<std::string> environment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+FileBytes map_file(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a named pipe waits for a writer.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status {};
+  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_on("read", path, errno);
+  if (S_ISDIR(status.st_mode)) fail_on("read", path, EISDIR);
+  if (!S_ISREG(status.st_mode)) fail(ErrorKind::File, "cannot read {}: not a regular file", printable(path.string()));
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size == 0) return {};
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (address == MAP_FAILED) fail_on("map", path, errno);
+  return {{static_cast<const std::byte*>(address), size},
+          std::shared_ptr<void>(address, [size](void* mapping) { munmap(mapping, size); })};
+}
+
+void write_file_atomically(const std::filesystem::path& path, std::string_view contents) {
+  make_private_folders(path.parent_path());
+  std::string temporary = path.string() + ".XXXXXX";
+  const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC));
+  if (file.get() < 0) fail_on("write", path, errno);
+  if (!write_all(file.get(), contents) || rename(temporary.c_str(), path.c_str()) != 0) {
+    const int code = errno;
+    unlink(temporary.c_str());
+    fail_on("write", path, code);
+  }
+}
+
+std::filesystem::path user_cache_folder() {
+  if (const auto folder = environment("XDG_CACHE_HOME")) return *folder;
+  if (const auto home = environment("HOME")) return std::filesystem::path(*home) / ".cache";
+  return {};
+}
+
+std::filesystem::path module_folder() {
+  Dl_info info{};
+  std::error_code error;
+  // For the main program, dladdr gives argv[0], which need not be a path.
+  const bool in_library = dladdr(reinterpret_cast<void*>(&module_folder), &info) != 0 &&
+                          std::string_view(info.dli_fname) != program_invocation_name;
+  return std::filesystem::canonical(in_library ? info.dli_fname : "/proc/self/exe", error).parent_path();
+}
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+SharedLibrary SharedLibrary::open(std::span<const std::string> names) {
+  std::string first_reason;
+  for (const std::string& name : names) {
+    if (void* handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return {handle, name};
+    const char* reason = dlerror();
+    if (first_reason.empty() && reason != nullptr) first_reason = reason;
+  }
+  fail(ErrorKind::DeviceUnavailable, "{}", printable(first_reason));
+}
+
+void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_, symbol); }
+
+void* SharedLibrary::require(const char* symbol) const {
+  void* address = find(symbol);
+  if (address == nullptr) {
+    fail(ErrorKind::DeviceUnavailable, "{} lacks {}: it is too old, or another library", printable(name_), symbol);
+  }
+  return address;
+}
+
+}  // namespace lw

@@ -1,0 +1,34 @@
+#include "base/parallel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <thread>
+#include <vector>
+
+#include "base/os.h"
+
+namespace lw {
+
+void parallel_for(size_t count, const std::function<void(size_t)>& task) {
+  constexpr size_t kMostThreads = 16;
+  std::atomic<size_t> next = 0;
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;  // written by the one thread that sets `failed`
+  const auto work = [&] {
+    try {
+      for (size_t i = next++; i < count && !failed; i = next++) task(i);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  {
+    const size_t threads = std::min({count, kMostThreads, static_cast<size_t>(usable_cores())});
+    std::vector<std::jthread> helpers;
+    for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+    work();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace lw

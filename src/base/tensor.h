@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+
+namespace lw {
+
+using Shape = std::vector<int64_t>;
+
+// Throws InvalidArgument for a negative size, or a product that no memory could hold.
+int64_t element_count(std::span<const int64_t> shape);
+
+// "[1, 128]"
+std::string format_shape(std::span<const int64_t> shape);
+
+// Dense and row-major, in host, pinned or device memory. Copies share the data.
+struct Tensor {
+  DType dtype = DType::Float32;
+  Shape shape;
+  void* data = nullptr;               // a tensor that points into a model file may be unaligned
+  std::shared_ptr<const void> owner;  // empty when the memory is borrowed
+
+  // Uninitialised host memory.
+  static Tensor allocate(DType dtype, Shape shape);
+
+  template <typename T>
+  static Tensor copy_of(DType dtype, const Shape& shape, const std::vector<T>& elements) {
+    Tensor tensor = allocate(dtype, shape);
+    ensure(tensor.bytes() == elements.size() * sizeof(T), "the elements fill the tensor");
+    if (!elements.empty()) std::memcpy(tensor.data, elements.data(), tensor.bytes());
+    return tensor;
+  }
+
+  int64_t count() const { return element_count(shape); }
+  size_t bytes() const { return static_cast<size_t>(count()) * size_of(dtype); }
+};
+
+// The elements of a host tensor, converted.
+std::vector<double> to_doubles(const Tensor& tensor);
+
+// An input or output as a model file declares it.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::Float32;
+  bool has_shape = false;
+  Shape shape;                         // -1 for a free dimension
+  std::vector<std::string> dim_names;  // one for each dimension; empty where it has none
+};
+
+// "int64 [batch, sequence]"
+std::string format_type(const TensorInfo& info);
+
+// "int32 [1, 128]"
+std::string format_type(const Tensor& tensor);
+
+struct Signature {
+  std::vector<TensorInfo> inputs;  // without those that have an initializer
+  std::vector<TensorInfo> outputs;
+};
+
+}  // namespace lw

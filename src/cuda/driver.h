@@ -1,0 +1,45 @@
+// The CUDA driver, loaded by name so that Laneway also loads on a machine without one.
+#pragma once
+
+#include <cuda.h>
+
+namespace lw::cuda {
+
+// clang-format off
+#define LW_DRIVER_FUNCTIONS(X) \
+  X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) \
+  X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetAttribute) \
+  X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) \
+  X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
+  X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuPointerGetAttributes) \
+  X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) \
+  X(cuMemSetAccess) X(cuMemGetAllocationGranularity) \
+  X(cuMemcpyAsync) X(cuMemsetD8Async) \
+  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamGetCtx) \
+  X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture) \
+  X(cuThreadExchangeStreamCaptureMode) \
+  X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) \
+  X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
+  X(cuGraphInstantiateWithFlags) X(cuGraphUpload) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
+  X(cuUserObjectCreate) X(cuGraphRetainUserObject)
+// clang-format on
+
+struct Driver {
+  // cuda.h renames many functions to a versioned symbol, and the members follow.
+#define LW_DECLARE(function) decltype(&::function) function = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  LW_DRIVER_FUNCTIONS(LW_DECLARE)
+#undef LW_DECLARE
+
+  // These two changed in CUDA 13; the forms here are in every driver since 12.0.
+  CUresult (*event_elapsed_time)(float* milliseconds, CUevent start, CUevent end) = nullptr;
+  CUresult (*stream_capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
+                                  const CUgraphNode** dependencies, size_t* dependency_count) = nullptr;
+};
+
+// Loads and initialises the driver on first use. Throws DeviceUnavailable where it is missing or finds no GPU.
+const Driver& driver();
+
+// Throws OutOfMemory or Device, naming `action`, unless `result` is success.
+void check(CUresult result, const char* action);
+
+}  // namespace lw::cuda

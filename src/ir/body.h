@@ -1,0 +1,44 @@
+// The scalar program that computes one element of a map.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/expr.h"
+#include "ir/op.h"
+
+namespace lw::ir {
+
+struct Instruction {
+  Op op = Op::Constant;
+  DType type = DType::Float32;
+  std::vector<int> args;  // earlier instructions; the last one of a Load or CheckedIndex may be a mask
+  Dims index;             // Index: its expression. Load: the element. CheckedIndex: the extent.
+  int target = 0;         // Load: the operand. CheckedIndex: the check. Reduce, Scan: the Op that combines.
+  Number constant{0};
+
+  friend bool operator==(const Instruction& a, const Instruction& b);
+  uint64_t hash() const;
+};
+
+// In single-assignment form, without dead instructions. Variable i is the index along axis i.
+struct Body {
+  std::vector<Instruction> instructions;
+
+  const Instruction& result() const { return instructions.back(); }
+  const Instruction& operator[](int id) const { return instructions[id]; }
+  int size() const { return static_cast<int>(instructions.size()); }
+
+  // Whether it only moves elements: one load at an index that does not depend on data.
+  bool is_view() const { return size() == 1 && result().op == Op::Load; }
+
+  friend bool operator==(const Body& a, const Body& b) = default;
+};
+
+// The instructions whose values this one reads, as arguments or inside its index.
+std::vector<int> dependencies_of(const Instruction& instruction);
+
+// For each instruction, whether its value changes with variable `id`. A Reduce changes with its row alone.
+std::vector<bool> varies_with(const Body& body, int id);
+
+}  // namespace lw::ir

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "ir/body_builder.h"
+#include "ir/graph.h"
+
+namespace lw::ir {
+
+class Builder;
+
+// Builds the body of a map, whose operands are the values that it loads.
+class MapBuilder : public BodyBuilder {
+ public:
+  explicit MapBuilder(const Builder& graph) : graph_(graph) {}
+
+  // `index` must be in range wherever `mask` is true.
+  Scalar load(Value value, const Dims& index, std::optional<Scalar> mask = {});
+
+ private:
+  const Builder& graph_;
+};
+
+// Appends nodes to a graph. Equal nodes are merged, loads look through views, and a small map of values that are
+// known from constants and sizes is folded: that is all it takes for shape arithmetic to leave the graph.
+class Builder {
+ public:
+  using ElementFunction = std::function<Scalar(MapBuilder&, const Dims& index)>;
+
+  Builder() = default;
+  // Starts with the sizes, requirements and checks of `graph`, and no nodes.
+  static Builder successor_of(const Graph& graph);
+
+  // Names the model's node that later additions come from.
+  void set_origin(std::string origin) { origin_ = std::move(origin); }
+
+  Expr add_size(std::string name);
+  Value input(DType dtype, Dims shape);
+  Value constant(Tensor tensor);
+  Value map(const Dims& shape, const ElementFunction& element);
+
+  // Any primitive, as it is. ops.h has the convenient forms.
+  Value add(Primitive primitive, std::vector<Value> operands, DType dtype, Dims shape);
+
+  // Fails a request whose sizes make `condition` 0, or throws InvalidModel now if all sizes do.
+  void require(const Expr& condition, std::string message, Dims values = {});
+
+  // For BodyBuilder::checked_index.
+  int add_check(std::string source, const Expr& extent);
+
+  // References into the graph last until the next node is added.
+  const Node& operator[](Value value) const { return graph_.nodes[value]; }
+  DType dtype(Value value) const { return graph_.nodes[value].dtype; }
+  Dims shape(Value value) const { return graph_.nodes[value].shape; }
+  int rank(Value value) const { return graph_.nodes[value].rank(); }
+  std::string format(const Dims& shape) const { return to_string(shape, graph_.size_names); }
+
+  // The elements of a small integer or bool tensor, where constants and sizes fix them.
+  std::optional<Dims> known_integers(Value value) const;
+
+  // The tensor itself, where it is a constant or was folded into one.
+  std::optional<Tensor> known_tensor(Value value) const;
+
+  Graph finish(std::vector<Value> outputs) &&;
+
+ private:
+  std::optional<Value> fold(const Body& body, const std::vector<Value>& operands, const Dims& shape);
+
+  Graph graph_;
+  std::string origin_;
+  std::unordered_multimap<uint64_t, Value> by_hash_;
+};
+
+}  // namespace lw::ir

@@ -1,0 +1,130 @@
+// A model as a list of primitives, each with one result.
+#pragma once
+
+#include <array>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+#include "ir/body.h"
+
+namespace lw::ir {
+
+// The position in Graph::nodes of the node that computes a tensor.
+using Value = int;
+
+struct Input {
+  int position = 0;
+  bool operator==(const Input&) const = default;
+};
+
+struct Constant {
+  Tensor tensor;
+  // Small constants compare by contents, and large ones by address.
+  bool operator==(const Constant& other) const;
+};
+
+// Each element is a function of its index: pointwise arithmetic, broadcast, transpose, slice, concat, pad, gather.
+struct Map {
+  Body body;
+  bool operator==(const Map&) const = default;
+};
+
+// Reduced axes stay, with size 1.
+struct Reduce {
+  Op combine = Op::Add;   // Add, Mul, Min or Max
+  std::vector<int> axes;  // ascending
+  bool operator==(const Reduce&) const = default;
+};
+
+// Inclusive, from the front.
+struct Scan {
+  Op combine = Op::Add;
+  int axis = 0;
+  bool operator==(const Scan&) const = default;
+};
+
+// [batch, heads, m, k] by [batch, heads, n, k] gives [batch, heads, m, n].
+struct MatMul {
+  bool operator==(const MatMul&) const = default;
+};
+
+// Channels last: [n, h, w, c] by [out, kh, kw, c / groups] gives [n, oh, ow, out].
+struct Conv {
+  std::array<int64_t, 2> strides{1, 1};
+  std::array<int64_t, 2> dilations{1, 1};
+  std::array<Expr, 2> pads_before;
+  std::array<Expr, 2> pads_after;
+  int64_t groups = 1;
+  bool operator==(const Conv&) const = default;
+};
+
+// softmax(score(q k^T)) v, on q, k and v of [batch, heads, tokens, features]. Further operands belong to `score`,
+// which is indexed by [batch, head, query, key], numbers its operands from 0, and reads q k^T as its Accumulator.
+struct Attention {
+  Body score;
+  bool zero_nan_rows = false;  // a row whose softmax is NaN, as when all of it is masked by -inf, gives zeros
+  bool operator==(const Attention&) const = default;
+};
+
+using Primitive = std::variant<Input, Constant, Map, Reduce, Scan, MatMul, Conv, Attention>;
+
+struct Node {
+  Primitive primitive;
+  std::vector<Value> operands;
+  DType dtype = DType::Float32;
+  Dims shape;
+  std::string origin;  // the model's node that this comes from, for messages; printable
+
+  template <typename Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&primitive);
+  }
+  bool is_view() const { return as<Map>() != nullptr && as<Map>()->body.is_view(); }
+  // Matmul, convolution and attention read their main operands from memory rather than computing them in place.
+  int main_operand_count() const;
+  int rank() const { return static_cast<int>(shape.size()); }
+};
+
+// Something that a request's sizes must satisfy. Each {} in `message` stands for the next of `values`.
+struct Requirement {
+  Expr condition;
+  std::string origin;
+  std::string message;
+  Dims values;
+};
+
+// What a CheckedIndex guards.
+struct IndexCheck {
+  std::string origin;
+  std::string source;  // the model's name for the tensor of indices; printable
+  Expr extent;
+};
+
+struct Graph {
+  std::vector<Node> nodes;  // operands come before their users
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  std::vector<std::string> size_names;  // printable
+  std::vector<Requirement> requirements;
+  std::vector<IndexCheck> checks;
+
+  const Node& operator[](Value value) const { return nodes[value]; }
+  int size() const { return static_cast<int>(nodes.size()); }
+};
+
+// For each value, the nodes that read it, once each.
+std::vector<std::vector<Value>> users_of(const Graph& graph);
+
+// For each value, whether it is the same in every request.
+std::vector<bool> find_constants(const Graph& graph);
+
+// Throws Internal if the graph breaks a rule stated in this file.
+void verify(const Graph& graph);
+
+std::string to_string(const Body& body, std::span<const std::string> operand_names,
+                      std::span<const std::string> size_names = {});
+std::string to_string(const Graph& graph);
+
+}  // namespace lw::ir

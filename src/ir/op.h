@@ -1,0 +1,94 @@
+// The scalar operations that map bodies and kernels are made of.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/dtype.h"
+
+namespace lw::ir {
+
+enum class Op : uint8_t {
+  Constant,
+  Index,         // the value of an index expression
+  Load,          // an operand's element; 0 where its mask, if it has one, is false
+  CheckedIndex,  // an index read from data: wrapped if negative, clamped and reported if out of range
+  Cast,          // float to integer truncates and saturates; NaN gives 0
+  Select,
+
+  // Unary, for any number.
+  Neg,
+  Abs,
+  Not,  // logical for bool, bitwise for integers
+
+  // Unary, for floats.
+  Floor,
+  Ceil,
+  Round,  // ties to even
+  Sqrt,
+  Exp,
+  Expm1,
+  Log,
+  Log1p,
+  Sin,
+  Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Tanh,
+  Asinh,
+  Acosh,
+  Atanh,
+  Erf,
+  Sigmoid,
+  IsNan,
+
+  // Binary, on operands of one type.
+  Add,
+  Sub,
+  Mul,
+  Div,  // integers truncate, and give 0 for a zero divisor
+  Rem,  // has the sign of the dividend, like C's % and fmod
+  Pow,
+  Min,  // NaN wins
+  Max,
+  And,  // logical for bool, bitwise for integers
+  Or,
+  Xor,
+  ShiftLeft,
+  ShiftRight,
+  Equal,
+  Less,
+  LessEqual,
+
+  // Only in the bodies of planned kernels and of attention.
+  Accumulator,  // the product that an epilogue or a score function is applied to
+  Reduce,       // over the kernel's columns
+  Scan,
+};
+
+std::string_view name_of(Op op);
+
+constexpr bool is_unary(Op op) { return op >= Op::Neg && op <= Op::IsNan; }
+constexpr bool is_binary(Op op) { return op >= Op::Add && op <= Op::LessEqual; }
+constexpr bool is_float_only(Op op) { return op >= Op::Floor && op <= Op::IsNan; }
+constexpr bool is_integer_only(Op op) { return op == Op::Not || (op >= Op::And && op <= Op::ShiftRight); }
+constexpr bool gives_bool(Op op) { return op == Op::IsNan || (op >= Op::Equal && op <= Op::LessEqual); }
+
+// One value of any element type: floats are held in `real`; integers and bool in `integer`.
+// Arithmetic on 16-bit floats is done in float32; only Cast and storing round to 16 bits.
+union Number {
+  int64_t integer;
+  double real;
+};
+
+// `value` as a Number of `type`, converted as by Cast.
+Number number_of(double value, DType type);
+
+// What a reduction by Add, Mul, Min or Max starts from.
+Number identity_of(Op combine, DType type);
+
+}  // namespace lw::ir

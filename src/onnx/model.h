@@ -1,0 +1,29 @@
+// An ONNX file, decoded. Tensors point into the file's mapping and keep it alive.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/tensor.h"
+
+namespace lw::onnx {
+
+struct Document;  // the nodes, initializers and opsets; only this folder looks inside
+
+struct Model {
+  std::string name;                  // for messages: the file's name, printable
+  std::filesystem::path path;        // empty for a model read from memory
+  std::span<const std::byte> bytes;  // the encoded model, alive as long as `document`
+  Signature signature;
+  std::shared_ptr<const Document> document;
+};
+
+// Throws File, InvalidModel or Unsupported.
+Model read_file(const std::filesystem::path& path);
+
+// Copies the bytes.
+Model read_bytes(std::span<const std::byte> bytes);
+
+}  // namespace lw::onnx

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "base/precision.h"
+#include "onnx/model.h"
+
+namespace lw::plan {
+
+// For people: the kernels that the engine would launch for this model, one a line, and the size of its weights.
+// Needs no GPU. Throws as onnx::lower does.
+std::string describe(const onnx::Model& model, Precision precision);
+
+}  // namespace lw::plan
