@@ -91,6 +91,9 @@ LANEWAY_API const char* laneway_runtime_device(const laneway_runtime* runtime);
 
 /* Tensors: dense and row-major. */
 
+/* NumPy's name, such as "float32"; "unknown" for a number that is no element type. */
+LANEWAY_API const char* laneway_dtype_name(laneway_dtype dtype);
+
 /* Allocates an uninitialised tensor. `runtime` may be NULL for LANEWAY_MEMORY_HOST. */
 LANEWAY_API laneway_status laneway_tensor_create(const laneway_runtime* runtime, laneway_memory memory,
                                                  laneway_dtype dtype, const int64_t* shape, size_t rank,

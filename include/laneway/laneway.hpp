@@ -1,0 +1,457 @@
+// Laneway's C++20 API, header-only over the C API in laneway.h.
+//
+//   laneway::Runtime gpu({.device = "cuda:0"});
+//   laneway::Model model = gpu.load("model.onnx");
+//   laneway::Tensors outputs = model.run({{"images", images}});
+//
+// Runtime, Model and Tensor are shared handles: a copy is cheap and names the same thing. Every const member may be
+// called from any thread, and objects may be destroyed in any order.
+#ifndef LANEWAY_LANEWAY_HPP
+#define LANEWAY_LANEWAY_HPP
+
+#include <laneway/laneway.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace laneway {
+
+inline std::string_view version() { return laneway_version(); }
+
+// Errors
+
+class Error : public std::runtime_error {
+ public:
+  Error(laneway_status status, const std::string& message) : std::runtime_error(message), status_(status) {}
+  laneway_status status() const noexcept { return status_; }
+
+ private:
+  laneway_status status_;
+};
+
+// One type for each laneway_status, where their meanings are given.
+#define LANEWAY_ERRORS(X)                          \
+  X(InvalidArgument, LANEWAY_INVALID_ARGUMENT)     \
+  X(FileError, LANEWAY_FILE_ERROR)                 \
+  X(InvalidModel, LANEWAY_INVALID_MODEL)           \
+  X(Unsupported, LANEWAY_UNSUPPORTED)              \
+  X(InvalidInput, LANEWAY_INVALID_INPUT)           \
+  X(OutOfMemory, LANEWAY_OUT_OF_MEMORY)            \
+  X(DeviceUnavailable, LANEWAY_DEVICE_UNAVAILABLE) \
+  X(DeviceError, LANEWAY_DEVICE_ERROR)             \
+  X(WrongContext, LANEWAY_WRONG_CONTEXT)           \
+  X(Cancelled, LANEWAY_CANCELLED)                  \
+  X(InternalError, LANEWAY_INTERNAL_ERROR)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): Name is a type.
+#define LANEWAY_DEFINE_ERROR(Name, status)                                \
+  struct Name : Error {                                                   \
+    explicit Name(const std::string& message) : Error(status, message) {} \
+  };
+LANEWAY_ERRORS(LANEWAY_DEFINE_ERROR)
+#undef LANEWAY_DEFINE_ERROR
+
+namespace detail {
+
+[[noreturn]] inline void throw_last_error(laneway_status status) {
+  const std::string message = laneway_last_error();
+#define LANEWAY_THROW_ERROR(Name, code) \
+  if (status == code) throw Name(message);
+  LANEWAY_ERRORS(LANEWAY_THROW_ERROR)
+#undef LANEWAY_THROW_ERROR
+  throw Error(status, message);
+}
+// NOLINTEND(bugprone-macro-parentheses)
+#undef LANEWAY_ERRORS
+
+inline void check(laneway_status status) {
+  if (status != LANEWAY_OK) throw_last_error(status);
+}
+
+template <auto release>
+struct Releaser {
+  void operator()(auto* handle) const noexcept { release(handle); }
+};
+
+}  // namespace detail
+
+// Tensors
+
+enum class DType : uint8_t {
+  Float32 = LANEWAY_FLOAT32,
+  Float16 = LANEWAY_FLOAT16,
+  BFloat16 = LANEWAY_BFLOAT16,
+  Float64 = LANEWAY_FLOAT64,
+  Bool = LANEWAY_BOOL,
+  Int8 = LANEWAY_INT8,
+  Int16 = LANEWAY_INT16,
+  Int32 = LANEWAY_INT32,
+  Int64 = LANEWAY_INT64,
+  UInt8 = LANEWAY_UINT8,
+  UInt16 = LANEWAY_UINT16,
+  UInt32 = LANEWAY_UINT32,
+  UInt64 = LANEWAY_UINT64,
+};
+
+// On a runtime without a GPU, all three are ordinary host memory.
+enum class Memory : uint8_t {
+  Host = LANEWAY_MEMORY_HOST,
+  Pinned = LANEWAY_MEMORY_PINNED,
+  Device = LANEWAY_MEMORY_DEVICE,
+};
+
+using Shape = std::vector<int64_t>;
+
+// NumPy's name: "float32".
+inline std::string_view name_of(DType dtype) { return laneway_dtype_name(static_cast<laneway_dtype>(dtype)); }
+
+template <typename T>
+constexpr DType dtype_of() {
+  using Plain = std::remove_cv_t<T>;
+  static_assert(std::is_arithmetic_v<Plain> && sizeof(Plain) <= 8, "for Float16 and BFloat16, name the DType");
+  constexpr bool is_signed = std::is_signed_v<Plain>;
+  if (std::is_same_v<Plain, bool>) return DType::Bool;
+  if (std::is_floating_point_v<Plain>) return sizeof(Plain) == 4 ? DType::Float32 : DType::Float64;
+  if (sizeof(Plain) == 1) return is_signed ? DType::Int8 : DType::UInt8;
+  if (sizeof(Plain) == 2) return is_signed ? DType::Int16 : DType::UInt16;
+  if (sizeof(Plain) == 4) return is_signed ? DType::Int32 : DType::UInt32;
+  return is_signed ? DType::Int64 : DType::UInt64;
+}
+
+// Dense and row-major, in host, pinned or device memory. Copies share the data.
+class Tensor {
+ public:
+  // Takes over a handle of the C API.
+  explicit Tensor(laneway_tensor* handle) : handle_(handle, laneway_tensor_release) {}
+
+  // Uninitialised host memory. Runtime::allocate gives pinned and device memory.
+  static Tensor allocate(DType dtype, const Shape& shape) {
+    laneway_tensor* handle = nullptr;
+    detail::check(laneway_tensor_create(nullptr, LANEWAY_MEMORY_HOST, static_cast<laneway_dtype>(dtype), shape.data(),
+                                        shape.size(), &handle));
+    return Tensor(handle);
+  }
+
+  // Borrows host, pinned or device memory, which must outlive every request that uses it. Laneway writes to it only
+  // where the tensor is given as an output.
+  static Tensor wrap(const void* data, DType dtype, const Shape& shape) {
+    laneway_tensor* handle = nullptr;
+    detail::check(laneway_tensor_wrap(const_cast<void*>(data), static_cast<laneway_dtype>(dtype), shape.data(),
+                                      shape.size(), &handle));
+    return Tensor(handle);
+  }
+
+  template <typename T>
+  static Tensor wrap(const T* data, const Shape& shape) {
+    return wrap(data, dtype_of<T>(), shape);
+  }
+
+  DType dtype() const { return static_cast<DType>(laneway_tensor_dtype(handle())); }
+  size_t bytes() const { return laneway_tensor_bytes(handle()); }
+  void* data() const { return laneway_tensor_data(handle()); }
+
+  Shape shape() const {
+    const std::span sizes(laneway_tensor_shape(handle()), laneway_tensor_rank(handle()));
+    return {sizes.begin(), sizes.end()};
+  }
+
+  // The elements, valid while a copy of this tensor lives. Throws InvalidArgument unless T is their type.
+  template <typename T>
+  std::span<T> values() const {
+    if (dtype() != dtype_of<T>()) {
+      throw InvalidArgument("the tensor holds " + std::string(name_of(dtype())) + ", not " +
+                            std::string(name_of(dtype_of<T>())));
+    }
+    return {static_cast<T*>(data()), bytes() / sizeof(T)};
+  }
+
+  const laneway_tensor* handle() const { return handle_.get(); }
+
+ private:
+  std::shared_ptr<laneway_tensor> handle_;
+};
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+// The inputs or outputs of a request. A model gives its outputs in the order of its file.
+class Tensors {
+ public:
+  Tensors() = default;
+  Tensors(std::initializer_list<NamedTensor> items) : items_(items) {}
+
+  void add(std::string name, Tensor tensor) { items_.push_back({std::move(name), std::move(tensor)}); }
+
+  // Both throw InvalidArgument where there is no such tensor.
+  const Tensor& operator[](size_t position) const {
+    if (position >= size()) {
+      throw InvalidArgument("there is no tensor at position " + std::to_string(position) + " of " + listing());
+    }
+    return items_[position].tensor;
+  }
+
+  const Tensor& operator[](std::string_view name) const {
+    for (const NamedTensor& item : items_) {
+      if (item.name == name) return item.tensor;
+    }
+    throw InvalidArgument("there is no tensor \"" + std::string(name) + "\" among " + listing());
+  }
+
+  size_t size() const { return items_.size(); }
+  auto begin() const { return items_.begin(); }
+  auto end() const { return items_.end(); }
+
+ private:
+  std::string listing() const {
+    std::string names;
+    for (const NamedTensor& item : items_) names.append(names.empty() ? "" : ", ").append(item.name);
+    return "[" + names + "]";
+  }
+
+  std::vector<NamedTensor> items_;
+};
+
+// Models
+
+// An input or output as the model's file declares it.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::Float32;
+  std::optional<Shape> shape;          // empty where the file does not say; -1 for a free dimension
+  std::vector<std::string> dim_names;  // one for each dimension; empty where it has none
+};
+
+namespace detail {
+
+inline TensorInfo describe(const laneway_tensor_info& info) {
+  if (info.rank < 0) return {info.name, static_cast<DType>(info.dtype), std::nullopt, {}};
+  return {info.name, static_cast<DType>(info.dtype), Shape(info.shape, info.shape + info.rank),
+          std::vector<std::string>(info.dim_names, info.dim_names + info.rank)};
+}
+
+struct LoadedModel {
+  std::unique_ptr<laneway_model, Releaser<laneway_model_release>> handle;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+
+  // Calls `produce`, which fills in a handle for each output, and names the results.
+  template <typename Produce>
+  Tensors collect(const Produce& produce) const {
+    struct Handles {
+      std::vector<laneway_tensor*> items;
+      ~Handles() {
+        for (laneway_tensor* item : items) laneway_tensor_release(item);
+      }
+    } handles{std::vector<laneway_tensor*>(outputs.size())};
+    check(produce(handles.items.data()));
+    Tensors results;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      Tensor result(std::exchange(handles.items[i], nullptr));
+      results.add(outputs[i].name, std::move(result));
+    }
+    return results;
+  }
+};
+
+// A laneway_request that borrows from the tensors it was made of.
+class Request {
+ public:
+  Request(const Tensors& inputs, const Tensors& outputs) {
+    tensors_.reserve(inputs.size() + outputs.size());
+    for (const NamedTensor& input : inputs) tensors_.push_back({input.name.c_str(), input.tensor.handle()});
+    for (const NamedTensor& output : outputs) tensors_.push_back({output.name.c_str(), output.tensor.handle()});
+    view_ = {sizeof(view_), tensors_.data(), inputs.size(), tensors_.data() + inputs.size(), outputs.size()};
+  }
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+
+  const laneway_request* get() const { return &view_; }
+
+ private:
+  std::vector<laneway_named_tensor> tensors_;
+  laneway_request view_{};
+};
+
+}  // namespace detail
+
+// A submitted request. Destroying it cancels the request or, if that has started, waits for it.
+class [[nodiscard]] Future {
+ public:
+  // Waits, and gives the outputs or throws the request's error. May be called more than once.
+  Tensors get() const {
+    if (!handle_) throw InvalidArgument("the future was moved from");
+    return model_->collect([&](laneway_tensor** results) { return laneway_future_get(handle_.get(), results); });
+  }
+
+  // Whether the request has ended, after waiting up to `time` for it.
+  bool wait_for(std::chrono::duration<double> time) const {
+    return laneway_future_wait_for(handle_.get(), time.count()) != 0;
+  }
+
+  // Withdraws a request that has not started, and says whether it did. get() then throws Cancelled.
+  bool cancel() const { return laneway_future_cancel(handle_.get()) != 0; }
+
+ private:
+  friend class Model;
+  Future(laneway_future* handle, std::shared_ptr<const detail::LoadedModel> model)
+      : handle_(handle), model_(std::move(model)) {}
+
+  std::unique_ptr<laneway_future, detail::Releaser<laneway_future_release>> handle_;
+  std::shared_ptr<const detail::LoadedModel> model_;
+};
+
+// A request on a caller's stream. Destroying it neither waits nor cancels.
+class Ticket {
+ public:
+  bool ready() const { return laneway_ticket_ready(handle_.get()) != 0; }
+
+  // Waits for the request and throws its error, such as an index out of range. The ticket of a captured request never
+  // waits: it reports on the latest launch of the graph, which the caller has waited for.
+  void wait() const { detail::check(laneway_ticket_wait(handle_.get())); }
+
+ private:
+  friend class Model;
+  explicit Ticket(laneway_ticket* handle) : handle_(handle) {}
+
+  std::unique_ptr<laneway_ticket, detail::Releaser<laneway_ticket_release>> handle_;
+};
+
+class Model {
+ public:
+  const std::vector<TensorInfo>& inputs() const { return loaded().inputs; }
+  const std::vector<TensorInfo>& outputs() const { return loaded().outputs; }
+
+  // Runs and waits. Gives every output: those in `outputs` are written in place, and the rest are allocated in host
+  // memory. Device inputs must be complete.
+  Tensors run(const Tensors& inputs, const Tensors& outputs = {}) const {
+    const detail::Request request(inputs, outputs);
+    return loaded().collect(
+        [&](laneway_tensor** results) { return laneway_model_run(handle(), request.get(), results); });
+  }
+
+  // As run, but waits only while the queue is full. The tensors must not change until the future is ready.
+  Future submit(const Tensors& inputs, const Tensors& outputs = {}) const {
+    laneway_future* future = nullptr;
+    detail::check(laneway_model_submit(handle(), detail::Request(inputs, outputs).get(), &future));
+    return {future, loaded_};
+  }
+
+  // Orders the request on `stream`, a cudaStream_t that may be under capture, and does not wait for the GPU. Tensors
+  // are in pinned or device memory; outputs that are not named are dropped. Without a GPU, it runs at once.
+  Ticket enqueue(void* stream, const Tensors& inputs, const Tensors& outputs) const {
+    laneway_ticket* ticket = nullptr;
+    detail::check(laneway_model_enqueue(handle(), stream, detail::Request(inputs, outputs).get(), &ticket));
+    return Ticket(ticket);
+  }
+
+  // Tunes for the shapes of these inputs now, rather than in the background once they have recurred.
+  void warm(const Tensors& inputs) const {
+    detail::check(laneway_model_warm(handle(), detail::Request(inputs, {}).get()));
+  }
+
+  // Uninitialised outputs of the shapes that these inputs give.
+  Tensors allocate_outputs(const Tensors& inputs, Memory memory = Memory::Host) const {
+    const detail::Request request(inputs, {});
+    return loaded().collect([&](laneway_tensor** results) {
+      return laneway_model_allocate_outputs(handle(), request.get(), static_cast<laneway_memory>(memory), results);
+    });
+  }
+
+  const laneway_model* handle() const { return loaded().handle.get(); }
+
+ private:
+  friend class Runtime;
+
+  explicit Model(laneway_model* handle) {
+    detail::LoadedModel loaded;
+    loaded.handle.reset(handle);
+    for (size_t i = 0; i < laneway_model_input_count(handle); ++i) {
+      loaded.inputs.push_back(detail::describe(*laneway_model_input(handle, i)));
+    }
+    for (size_t i = 0; i < laneway_model_output_count(handle); ++i) {
+      loaded.outputs.push_back(detail::describe(*laneway_model_output(handle, i)));
+    }
+    loaded_ = std::make_shared<const detail::LoadedModel>(std::move(loaded));
+  }
+
+  const detail::LoadedModel& loaded() const {
+    if (!loaded_) throw InvalidArgument("the model was moved from");
+    return *loaded_;
+  }
+
+  std::shared_ptr<const detail::LoadedModel> loaded_;
+};
+
+// Runtimes
+
+struct RuntimeOptions {
+  std::string device = "auto";  // auto, cuda, cuda:N, cpu or reference
+  int max_lanes = 0;            // how many calls of run and submit may execute at once; 0 lets the device choose
+};
+
+struct ModelOptions {
+  std::string precision = "default";  // default (the model's types, TF32 allowed), fp32, fp16 or bf16
+};
+
+// A device, and the lanes that all the models loaded on it share.
+class Runtime {
+ public:
+  explicit Runtime(const RuntimeOptions& options = {}) {
+    const std::string max_lanes = std::to_string(options.max_lanes);
+    std::vector<laneway_option> given{{"device", options.device.c_str()}};
+    if (options.max_lanes != 0) given.push_back({"max_lanes", max_lanes.c_str()});
+    laneway_runtime* handle = nullptr;
+    detail::check(laneway_runtime_create(given.data(), given.size(), &handle));
+    handle_.reset(handle, laneway_runtime_release);
+  }
+
+  // The device in use, such as "cuda:0"; never "auto".
+  std::string device() const { return laneway_runtime_device(handle()); }
+
+  Model load(const std::filesystem::path& path, const ModelOptions& options = {}) const {
+    const laneway_option precision{"precision", options.precision.c_str()};
+    const std::u8string utf8 = path.u8string();
+    laneway_model* model = nullptr;
+    detail::check(laneway_model_load(handle(), reinterpret_cast<const char*>(utf8.c_str()), &precision, 1, &model));
+    return Model(model);
+  }
+
+  // A model without external data. The bytes are not needed afterwards.
+  Model load(std::span<const std::byte> bytes, const ModelOptions& options = {}) const {
+    const laneway_option precision{"precision", options.precision.c_str()};
+    laneway_model* model = nullptr;
+    detail::check(laneway_model_load_bytes(handle(), bytes.data(), bytes.size(), &precision, 1, &model));
+    return Model(model);
+  }
+
+  // An uninitialised tensor. Allocating or freeing pinned and device memory can stall the GPU: keep and reuse them.
+  Tensor allocate(Memory memory, DType dtype, const Shape& shape) const {
+    laneway_tensor* tensor = nullptr;
+    detail::check(laneway_tensor_create(handle(), static_cast<laneway_memory>(memory),
+                                        static_cast<laneway_dtype>(dtype), shape.data(), shape.size(), &tensor));
+    return Tensor(tensor);
+  }
+
+  const laneway_runtime* handle() const { return handle_.get(); }
+
+ private:
+  std::shared_ptr<laneway_runtime> handle_;
+};
+
+}  // namespace laneway
+
+#endif
