@@ -1,0 +1,26 @@
+// Running this program again, as a child that takes one message and answers with another.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace lw {
+
+struct ChildResult {
+  std::string answer;   // all that it sent, even if it then died
+  std::string failure;  // "was ended by signal 9 (Killed)"; empty if it exited with status 0
+};
+
+// Runs this program with one argument and waits. What the child prints goes to standard error.
+ChildResult run_child(const std::string& argument, std::string_view message);
+
+// In the child: the parent's message. From here on, the child ends if its parent does.
+std::string receive_from_parent();
+
+// In the child: adds to its answer.
+void send_to_parent(std::string_view answer);
+
+// Sets a variable unless it is set already.
+void set_environment_default(const char* name, const std::string& value);
+
+}  // namespace lw

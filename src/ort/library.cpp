@@ -1,0 +1,181 @@
+#include "ort/library.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <map>
+#include <mutex>
+
+#include "base/log.h"
+#include "base/process.h"
+#include "ort/search.h"
+
+namespace lw::ort {
+namespace {
+
+bool contains_any(std::string_view message, std::initializer_list<std::string_view> phrases) {
+  return std::ranges::any_of(phrases, [&](auto phrase) { return message.find(phrase) != std::string_view::npos; });
+}
+
+// ORT gives most failures one code, so its words have to tell them apart.
+ErrorKind classify(int code, std::string_view message, ErrorKind otherwise) {
+  if (contains_any(message, {"Failed to allocate memory", "bad_alloc", "out of memory"})) return ErrorKind::OutOfMemory;
+  if (code == kNoSuchFile) return ErrorKind::File;
+  if (code == kNotImplemented ||
+      contains_any(message, {"is not a registered function/op", "No Op registered", "Unsupported model IR version",
+                             "is under development", "cannot use the graph capture feature"})) {
+    return ErrorKind::Unsupported;
+  }
+  return otherwise;
+}
+
+// Release 1.N has version N of the table. Asking a library for a newer one makes it print a complaint.
+uint32_t newest_api_version(std::string_view release) {
+  if (!release.starts_with("1.")) return kCudaApiVersion;
+  uint32_t minor = 0;
+  std::from_chars(release.data() + 2, release.data() + release.size(), minor);
+  return minor;
+}
+
+Api bind_functions(const ApiBase& base, const std::string& name) {
+  const std::string_view release = base.GetVersionString();
+  const bool with_cuda = newest_api_version(release) >= kCudaApiVersion;
+  void* const* table = base.GetApi(with_cuda ? kCudaApiVersion : kCpuApiVersion);
+  if (table == nullptr) {
+    fail(ErrorKind::DeviceUnavailable, "{} is ONNX Runtime {}; 1.{} or later is needed", printable(name),
+         printable(release), kCpuApiVersion);
+  }
+  Api api;
+#define LW_BIND(index, name, ...) api.name = reinterpret_cast<decltype(api.name)>(table[index]);
+  LW_ORT_CPU_FUNCTIONS(LW_BIND)
+  if (with_cuda) {
+    LW_ORT_CUDA_FUNCTIONS(LW_BIND)
+  }
+#undef LW_BIND
+  return api;
+}
+
+SharedLibrary load(std::span<const std::string> names, std::string_view problem) {
+  // Since 1.29, ORT reports its start before it can be told not to.
+  set_environment_default("ORT_DISABLE_TELEMETRY", "1");
+  try {
+    return SharedLibrary::open(names);
+  } catch (const Error& error) {
+    fail(ErrorKind::DeviceUnavailable, "{}: {}", problem, error.what());
+  }
+}
+
+}  // namespace
+
+Library::Library(const SharedLibrary& library, const ApiBase& base)
+    : api_(bind_functions(base, library.name())), version_(base.GetVersionString()) {
+  const auto threads = create(api_.CreateThreadingOptions, api_.ReleaseThreadingOptions);
+  check(api_.SetGlobalIntraOpNumThreads(threads.get(), usable_cores()));
+  check(api_.SetGlobalInterOpNumThreads(threads.get(), 1));
+  // Spinning workers would take the cores from concurrent callers.
+  check(api_.SetGlobalSpinControl(threads.get(), 0));
+  // ORT would print each error that it also returns.
+  const int level = log_enabled(LogLevel::Debug) ? kLogWarnings : kLogFatalErrors;
+  check(api_.CreateEnvWithGlobalThreadPools(level, "laneway", threads.get(), &env_));
+  check(api_.DisableTelemetryEvents(env_));
+  host_memory_ = memory_info("Cpu", 0).release();
+  log(LogLevel::Debug, text("using ONNX Runtime {} from {}", version_, printable(library.name())));
+}
+
+const Library& Library::instance_for(const SharedLibrary& library) {
+  static std::mutex mutex;  // guards `instances`
+  static auto* const instances = new std::map<const ApiBase*, std::unique_ptr<const Library>>;
+  const ApiBase* (*get_base)() = nullptr;
+  library.bind(get_base, "OrtGetApiBase");
+  const std::scoped_lock lock(mutex);
+  auto& instance = (*instances)[get_base()];
+  if (!instance) instance.reset(new Library(library, *get_base()));
+  return *instance;
+}
+
+const Library& Library::open(const std::string& path) {
+  return instance_for(load(std::array{path}, "cannot load ONNX Runtime"));
+}
+
+const Library& Library::find() {
+  if (const auto path = environment("LANEWAY_ORT_LIBRARY")) {
+    return instance_for(load(std::array{*path}, "cannot load ONNX Runtime from LANEWAY_ORT_LIBRARY"));
+  }
+  if (const auto wheel = find_in_python_environments(module_folder())) return open(wheel->string());
+  return instance_for(load(std::array<std::string, 2>{"libonnxruntime.so.1", "libonnxruntime.so"},
+                           "ONNX Runtime was not found; run `pip install onnxruntime`, or set LANEWAY_ORT_LIBRARY to "
+                           "the path of libonnxruntime.so"));
+}
+
+void Library::require_cuda_functions() const {
+  if (api_.CreateCUDAProviderOptions != nullptr) return;
+  fail(ErrorKind::Unsupported, "this is ONNX Runtime {}; its CUDA provider needs 1.{} or later", printable(version_),
+       kCudaApiVersion);
+}
+
+void Library::check(OrtStatus* status, ErrorKind kind, std::string_view subject) const {
+  if (status == nullptr) return;
+  const Owned<OrtStatus> owned(status, api_.ReleaseStatus);
+  const std::string_view message = api_.GetErrorMessage(status);
+  fail(classify(api_.GetErrorCode(status), message, kind), "{}{}ONNX Runtime: {}", subject, subject.empty() ? "" : ": ",
+       tidy_message(message));
+}
+
+Owned<OrtSessionOptions> Library::session_options() const {
+  return create(api_.CreateSessionOptions, api_.ReleaseSessionOptions);
+}
+
+Owned<OrtMemoryInfo> Library::memory_info(const char* name, int ordinal) const {
+  return create(api_.CreateMemoryInfo, api_.ReleaseMemoryInfo, name, kDeviceAllocator, ordinal, kDefaultMemoryType);
+}
+
+Owned<OrtValue> Library::wrap(const Tensor& tensor, const OrtMemoryInfo* memory) const {
+  return create(api_.CreateTensorWithDataAsOrtValue, api_.ReleaseValue, memory != nullptr ? memory : host_memory_,
+                tensor.data, tensor.bytes(), tensor.shape.data(), tensor.shape.size(), static_cast<int>(tensor.dtype));
+}
+
+Tensor Library::adopt(Owned<OrtValue> value) const {
+  const auto info = create(api_.GetTensorTypeAndShape, api_.ReleaseTensorTypeAndShapeInfo, value.get());
+  int code = 0;
+  size_t rank = 0;
+  check(api_.GetTensorElementType(info.get(), &code));
+  check(api_.GetDimensionsCount(info.get(), &rank));
+  const std::optional<DType> dtype = dtype_from_code(code);
+  if (!dtype) fail(ErrorKind::Unsupported, "an output has ONNX's element type {}, which Laneway lacks", code);
+  Tensor tensor{*dtype, Shape(rank), nullptr, nullptr};
+  check(api_.GetDimensions(info.get(), tensor.shape.data(), rank));
+  // ORT gives an empty tensor no address.
+  if (tensor.count() == 0) return Tensor::allocate(*dtype, tensor.shape);
+  check(api_.GetTensorMutableData(value.get(), &tensor.data));
+  tensor.owner = std::move(value);
+  return tensor;
+}
+
+std::string tidy_message(std::string_view message) {
+  constexpr size_t kNowhere = std::string::npos;
+  std::string line(message);
+  std::ranges::replace_if(
+      line, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, ' ');
+
+  // A failed assertion reads "/path/file.cc:12 function(parameters) condition was false. The cause."
+  constexpr std::string_view kConditionEnd = " was false. ";
+  const size_t location = std::min(line.find(".cc:"), line.find(".h:"));
+  const size_t condition_end = line.rfind(kConditionEnd);
+  if (location != kNowhere && condition_end != kNowhere && location < condition_end &&
+      line.find_first_not_of(' ', condition_end + kConditionEnd.size()) != kNowhere) {
+    const size_t start = line.rfind(' ', location) + 1;
+    line.erase(start, condition_end + kConditionEnd.size() - start);
+  }
+  line.erase(line.find_last_not_of(' ') + 1);
+
+  // A long message names its node at the start and its cause at the end.
+  constexpr size_t kKept = 250;
+  if (line.size() > 2 * kKept) {
+    const size_t from = line.rfind(' ', kKept);
+    const size_t to = line.find(' ', line.size() - kKept);
+    if (from != kNowhere && to != kNowhere) line.replace(from, to - from, " ...");
+  }
+  return line;
+}
+
+}  // namespace lw::ort

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/os.h"
+#include "base/tensor.h"
+#include "ort/api.h"
+
+namespace lw::ort {
+
+// One of ORT's objects, with the function that releases it.
+template <typename T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+// A build of ONNX Runtime with its one environment and thread pool, which stay for the life of the process: ORT does
+// not survive releasing them among the destructors of statics. Safe from any thread.
+class Library {
+ public:
+  // LANEWAY_ORT_LIBRARY, else a wheel, else what the system's loader finds. Throws DeviceUnavailable.
+  static const Library& find();
+  static const Library& open(const std::string& path);
+
+  const Api& api() const { return api_; }
+  const std::string& version() const { return version_; }
+  const OrtEnv* env() const { return env_; }
+
+  // Throws Unsupported if the library is too old for LW_ORT_CUDA_FUNCTIONS.
+  void require_cuda_functions() const;
+
+  // Releases `status` and throws its error, of `kind` unless ORT's code or words point to another.
+  void check(OrtStatus* status, ErrorKind kind = ErrorKind::Device, std::string_view subject = {}) const;
+
+  // Calls one of ORT's functions whose last parameter is the new object.
+  template <typename T, typename Create, typename... Args>
+  Owned<T> create(Create create_function, void (*release)(T*), Args... args) const {
+    T* object = nullptr;
+    check(create_function(args..., &object));
+    return {object, release};
+  }
+
+  Owned<OrtSessionOptions> session_options() const;
+
+  // `name` is "Cpu" or "Cuda".
+  Owned<OrtMemoryInfo> memory_info(const char* name, int ordinal) const;
+
+  // Borrows the tensor's memory, which is the host's unless `memory` says otherwise.
+  Owned<OrtValue> wrap(const Tensor& tensor, const OrtMemoryInfo* memory = nullptr) const;
+
+  // A tensor that owns the value, without a copy.
+  Tensor adopt(Owned<OrtValue> value) const;
+
+ private:
+  Library(const SharedLibrary& library, const ApiBase& base);
+  static const Library& instance_for(const SharedLibrary& library);
+
+  Api api_;
+  std::string version_;
+  OrtEnv* env_ = nullptr;
+  OrtMemoryInfo* host_memory_ = nullptr;
+};
+
+// ORT's message as one line, without the C++ source locations and conditions in it.
+std::string tidy_message(std::string_view message);
+
+}  // namespace lw::ort

@@ -1,0 +1,61 @@
+#include "ort/session.h"
+
+namespace lw::ort {
+namespace {
+
+std::vector<const char*> names_of(const std::vector<TensorInfo>& tensors) {
+  std::vector<const char*> names;
+  names.reserve(tensors.size());
+  for (const TensorInfo& tensor : tensors) names.push_back(tensor.name.c_str());
+  return names;
+}
+
+std::vector<OrtValue*> pointers_to(std::span<const Owned<OrtValue>> values) {
+  std::vector<OrtValue*> pointers;
+  pointers.reserve(values.size());
+  for (const auto& value : values) pointers.push_back(value.get());
+  return pointers;
+}
+
+Owned<OrtSession> load(const Library& library, const onnx::Model& model, const OrtSessionOptions* options) {
+  const Api& api = library.api();
+  OrtSession* session = nullptr;
+  // ORT needs the path to find external data.
+  OrtStatus* status = model.path.empty() ? api.CreateSessionFromArray(library.env(), model.bytes.data(),
+                                                                      model.bytes.size(), options, &session)
+                                         : api.CreateSession(library.env(), model.path.c_str(), options, &session);
+  library.check(status, ErrorKind::InvalidModel, model.name);
+  return {session, api.ReleaseSession};
+}
+
+}  // namespace
+
+Session::Session(const Library& library, const onnx::Model& model, const OrtSessionOptions* options)
+    : library_(library),
+      name_(model.name),
+      signature_(model.signature),
+      input_names_(names_of(signature_.inputs)),
+      output_names_(names_of(signature_.outputs)),
+      session_(load(library, model, options)) {}
+
+void Session::run(std::span<const Owned<OrtValue>> inputs, std::span<Owned<OrtValue>> outputs) const {
+  ensure(inputs.size() == input_names_.size() && outputs.size() == output_names_.size(), "tensors fit the signature");
+  const std::vector<OrtValue*> given = pointers_to(inputs);
+  std::vector<OrtValue*> results = pointers_to(outputs);
+  OrtStatus* status = library_.api().Run(session_.get(), nullptr, input_names_.data(), given.data(), given.size(),
+                                         output_names_.data(), results.size(), results.data());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i]) outputs[i].reset(results[i]);
+  }
+  // A model that has loaded fails on what it is given: an index out of range, or sizes that do not go together.
+  library_.check(status, ErrorKind::InvalidInput, name_);
+}
+
+std::vector<Owned<OrtValue>> Session::empty_outputs() const {
+  std::vector<Owned<OrtValue>> outputs;
+  outputs.reserve(output_names_.size());
+  for (size_t i = 0; i < output_names_.size(); ++i) outputs.emplace_back(nullptr, library_.api().ReleaseValue);
+  return outputs;
+}
+
+}  // namespace lw::ort
