@@ -22,6 +22,7 @@ enum class Memory : uint8_t {
 struct Request {
   std::vector<Tensor> inputs;
   std::vector<std::optional<Tensor>> outputs;  // where to write; the device checks their types and shapes
+  bool caller_waits = true;  // false for `submit`, whose caller may synchronise the device meanwhile: do not capture
 };
 
 // All that a run changes. A lane serves any model of its device, one run at a time.
