@@ -1,0 +1,189 @@
+#include <laneway/laneway.h>
+
+#include <filesystem>
+#include <string>
+#include <utility>
+
+#include "runtime/c_boundary.h"
+
+using namespace lw::c_boundary;
+
+namespace {
+
+// Makes the handle only if there is a place for it, and stores it only if making it succeeds.
+template <typename Handle, typename Make>
+laneway_status create(Handle** result, const char* name, const Make& make) noexcept {
+  return guarded([&] {
+    not_null(result, name);
+    *result = make();
+  });
+}
+
+// Fills in all of `results` or none.
+void hand_out(std::vector<std::optional<lw::Tensor>> tensors, laneway_tensor** results) {
+  if (results == nullptr) return;
+  std::vector<std::unique_ptr<laneway_tensor>> handles;
+  handles.reserve(tensors.size());
+  for (auto& tensor : tensors) {
+    lw::ensure(tensor.has_value(), "the device fills in every output");
+    handles.push_back(std::make_unique<laneway_tensor>(laneway_tensor{std::move(*tensor)}));
+  }
+  for (auto& handle : handles) *results++ = handle.release();
+}
+
+const lw::Model& model_of(const laneway_model* model) { return not_null(model, "model")->model; }
+
+}  // namespace
+
+const char* laneway_version() { return LANEWAY_VERSION; }
+const char* laneway_last_error() { return last_error(); }
+
+// Runtimes
+
+laneway_status laneway_runtime_create(const laneway_option* options, size_t option_count, laneway_runtime** runtime) {
+  return create(runtime, "runtime", [&] {
+    return new laneway_runtime{lw::Runtime(lw::parse_runtime_options(read_options(options, option_count)))};
+  });
+}
+
+void laneway_runtime_release(laneway_runtime* runtime) { delete runtime; }
+
+const char* laneway_runtime_device(const laneway_runtime* runtime) {
+  return runtime != nullptr ? runtime->runtime.device_name().c_str() : "";
+}
+
+// Tensors
+
+const char* laneway_dtype_name(laneway_dtype dtype) {
+  const auto known = lw::dtype_from_code(dtype);
+  return known ? lw::name_of(*known).data()
+               : "unknown";  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
+}
+
+laneway_status laneway_tensor_create(const laneway_runtime* runtime, laneway_memory memory, laneway_dtype dtype,
+                                     const int64_t* shape, size_t rank, laneway_tensor** tensor) {
+  return create(tensor, "tensor", [&] {
+    const lw::DType type = read_dtype(dtype);
+    const lw::Shape sizes = read_shape(shape, rank);
+    const lw::Memory place = read_memory(memory);
+    if (place == lw::Memory::Host) return new laneway_tensor{lw::Tensor::allocate(type, sizes)};
+    if (runtime == nullptr) lw::fail(lw::ErrorKind::InvalidArgument, "pinned and device memory need a runtime");
+    return new laneway_tensor{runtime->runtime.allocate(place, type, sizes)};
+  });
+}
+
+laneway_status laneway_tensor_wrap(void* data, laneway_dtype dtype, const int64_t* shape, size_t rank,
+                                   laneway_tensor** tensor) {
+  return create(tensor, "tensor", [&] {
+    return new laneway_tensor{{read_dtype(dtype), read_shape(shape, rank), data, nullptr}};
+  });
+}
+
+void laneway_tensor_release(laneway_tensor* tensor) { delete tensor; }
+
+void* laneway_tensor_data(const laneway_tensor* tensor) { return tensor != nullptr ? tensor->tensor.data : nullptr; }
+size_t laneway_tensor_bytes(const laneway_tensor* tensor) { return tensor != nullptr ? tensor->tensor.bytes() : 0; }
+size_t laneway_tensor_rank(const laneway_tensor* tensor) { return tensor != nullptr ? tensor->tensor.shape.size() : 0; }
+
+laneway_dtype laneway_tensor_dtype(const laneway_tensor* tensor) {
+  return tensor != nullptr ? static_cast<laneway_dtype>(tensor->tensor.dtype) : LANEWAY_FLOAT32;
+}
+
+const int64_t* laneway_tensor_shape(const laneway_tensor* tensor) {
+  return tensor != nullptr ? tensor->tensor.shape.data() : nullptr;
+}
+
+// Models
+
+laneway_status laneway_model_load(const laneway_runtime* runtime, const char* path, const laneway_option* options,
+                                  size_t option_count, laneway_model** model) {
+  return create(model, "model", [&] {
+    const lw::Runtime& owner = not_null(runtime, "runtime")->runtime;
+    const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
+    const std::string_view utf8 = not_null(path, "path");
+    return new laneway_model(owner, lw::onnx::read_file(std::u8string(utf8.begin(), utf8.end())), parsed);
+  });
+}
+
+laneway_status laneway_model_load_bytes(const laneway_runtime* runtime, const void* bytes, size_t size,
+                                        const laneway_option* options, size_t option_count, laneway_model** model) {
+  return create(model, "model", [&] {
+    const lw::Runtime& owner = not_null(runtime, "runtime")->runtime;
+    const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
+    const auto encoded = read_array(static_cast<const std::byte*>(bytes), size, "bytes");
+    return new laneway_model(owner, lw::onnx::read_bytes(encoded), parsed);
+  });
+}
+
+void laneway_model_release(laneway_model* model) { delete model; }
+
+size_t laneway_model_input_count(const laneway_model* model) { return model != nullptr ? model->inputs.size() : 0; }
+size_t laneway_model_output_count(const laneway_model* model) { return model != nullptr ? model->outputs.size() : 0; }
+
+const laneway_tensor_info* laneway_model_input(const laneway_model* model, size_t index) {
+  return index < laneway_model_input_count(model) ? &model->inputs[index] : nullptr;
+}
+
+const laneway_tensor_info* laneway_model_output(const laneway_model* model, size_t index) {
+  return index < laneway_model_output_count(model) ? &model->outputs[index] : nullptr;
+}
+
+// Requests
+
+laneway_status laneway_model_allocate_outputs(const laneway_model* model, const laneway_request* request,
+                                              laneway_memory memory, laneway_tensor** results) {
+  return guarded([&] {
+    not_null(results, "results");
+    const std::vector<lw::Tensor> outputs =
+        model_of(model).allocate_outputs(read_request(request), read_memory(memory));
+    hand_out({outputs.begin(), outputs.end()}, results);
+  });
+}
+
+laneway_status laneway_model_warm(const laneway_model* model, const laneway_request* request) {
+  return guarded([&] { model_of(model).warm(read_request(request)); });
+}
+
+laneway_status laneway_model_run(const laneway_model* model, const laneway_request* request, laneway_tensor** results) {
+  return guarded([&] { hand_out(model_of(model).run(read_request(request)).outputs, results); });
+}
+
+laneway_status laneway_model_submit(const laneway_model* model, const laneway_request* request,
+                                    laneway_future** future) {
+  return create(future, "future", [&] { return new laneway_future{model_of(model).submit(read_request(request))}; });
+}
+
+int laneway_future_wait_for(const laneway_future* future, double seconds) {
+  return future == nullptr || future->job->wait_for(std::chrono::duration<double>(seconds)) ? 1 : 0;
+}
+
+laneway_status laneway_future_get(const laneway_future* future, laneway_tensor** results) {
+  return guarded([&] { hand_out(not_null(future, "future")->job->get().outputs, results); });
+}
+
+int laneway_future_cancel(laneway_future* future) { return future != nullptr && future->job->cancel() ? 1 : 0; }
+void laneway_future_release(laneway_future* future) { delete future; }
+
+laneway_status laneway_model_enqueue(const laneway_model* model, void* stream, const laneway_request* request,
+                                     laneway_ticket** ticket) {
+  return guarded([&] {
+    // The handle comes first: nothing may fail once the work is on the stream.
+    auto handle = std::make_unique<laneway_ticket>();
+    handle->ticket = model_of(model).enqueue(stream, read_request(request));
+    if (ticket != nullptr) *ticket = handle.release();
+  });
+}
+
+int laneway_ticket_ready(const laneway_ticket* ticket) {
+  bool ready = true;  // also where asking fails, so that the caller goes on to wait and gets the error
+  if (ticket != nullptr && ticket->ticket) guarded([&] { ready = ticket->ticket->ready(); });
+  return ready ? 1 : 0;
+}
+
+laneway_status laneway_ticket_wait(const laneway_ticket* ticket) {
+  return guarded([&] {
+    if (not_null(ticket, "ticket")->ticket) ticket->ticket->wait();
+  });
+}
+
+void laneway_ticket_release(laneway_ticket* ticket) { delete ticket; }

@@ -1,0 +1,101 @@
+#include "runtime/c_boundary.h"
+
+#include <new>
+#include <string>
+
+laneway_model::laneway_model(const lw::Runtime& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options)
+    : model(runtime.load(file, options)) {
+  const auto describe = [&](const lw::TensorInfo& info) {
+    std::vector<const char*>& names = dim_names.emplace_back();
+    for (const std::string& name : info.dim_names) names.push_back(name.c_str());
+    return laneway_tensor_info{info.name.c_str(), static_cast<laneway_dtype>(info.dtype),
+                               info.has_shape ? static_cast<int32_t>(info.shape.size()) : -1, info.shape.data(),
+                               names.data()};
+  };
+  for (const lw::TensorInfo& info : model.signature().inputs) inputs.push_back(describe(info));
+  for (const lw::TensorInfo& info : model.signature().outputs) outputs.push_back(describe(info));
+}
+
+namespace lw::c_boundary {
+namespace {
+
+thread_local std::string latest_message;
+thread_local const char* latest_text = "";
+
+laneway_status record(ErrorKind kind, const char* message, const char* detail = "") noexcept {
+  try {
+    latest_text = latest_message.assign(message).append(detail).c_str();
+  } catch (const std::bad_alloc&) {
+    latest_text = "out of host memory";
+  }
+  return static_cast<laneway_status>(kind);
+}
+
+std::vector<NamedTensor> read_tensors(std::span<const laneway_named_tensor> given, std::string_view role) {
+  std::vector<NamedTensor> tensors;
+  tensors.reserve(given.size());
+  for (const auto& [name, handle] : given) {
+    if (name == nullptr) fail(ErrorKind::InvalidArgument, "the name of {} {} is null", role, tensors.size());
+    if (handle == nullptr) fail(ErrorKind::InvalidArgument, "the tensor of {} {} is null", role, quote(name));
+    tensors.push_back({name, &handle->tensor});
+  }
+  return tensors;
+}
+
+}  // namespace
+
+laneway_status record_current_exception() noexcept {
+  constexpr const char* kBug = "internal error, please report it: ";
+  try {
+    throw;
+  } catch (const Error& error) {
+    return record(error.kind(), error.what());
+  } catch (const std::bad_alloc&) {
+    return record(ErrorKind::OutOfMemory, "out of host memory");
+  } catch (const std::exception& error) {
+    return record(ErrorKind::Internal, kBug, error.what());
+  } catch (...) {
+    return record(ErrorKind::Internal, kBug, "an exception of unknown type");
+  }
+}
+
+const char* last_error() noexcept { return latest_text; }
+
+DType read_dtype(laneway_dtype dtype) {
+  if (const auto known = dtype_from_code(dtype)) return *known;
+  fail(ErrorKind::InvalidArgument, "{} is not a laneway_dtype", static_cast<int>(dtype));
+}
+
+Memory read_memory(laneway_memory memory) {
+  if (memory != LANEWAY_MEMORY_HOST && memory != LANEWAY_MEMORY_PINNED && memory != LANEWAY_MEMORY_DEVICE) {
+    fail(ErrorKind::InvalidArgument, "{} is not a laneway_memory", static_cast<int>(memory));
+  }
+  return static_cast<Memory>(memory);
+}
+
+Shape read_shape(const int64_t* shape, size_t rank) {
+  const auto sizes = read_array(shape, rank, "shape");
+  element_count(sizes);  // refuses a negative or an overflowing size
+  return {sizes.begin(), sizes.end()};
+}
+
+std::vector<Option> read_options(const laneway_option* options, size_t count) {
+  std::vector<Option> read;
+  for (const auto& [name, value] : read_array(options, count, "options")) {
+    read.push_back({not_null(name, "an option's name"), not_null(value, "an option's value")});
+  }
+  return read;
+}
+
+NamedRequest read_request(const laneway_request* request) {
+  if (not_null(request, "request")->struct_size != sizeof(laneway_request)) {
+    fail(ErrorKind::InvalidArgument,
+         "request->struct_size: expected {}, got {}; set it to sizeof(laneway_request), and use a library no older "
+         "than the header",
+         sizeof(laneway_request), request->struct_size);
+  }
+  return {read_tensors(read_array(request->inputs, request->input_count, "request->inputs"), "input"),
+          read_tensors(read_array(request->outputs, request->output_count, "request->outputs"), "output")};
+}
+
+}  // namespace lw::c_boundary

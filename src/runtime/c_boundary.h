@@ -1,0 +1,73 @@
+// What crosses the C API: handles, arguments that cannot be trusted, and errors.
+#pragma once
+
+#include <laneway/laneway.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/runtime.h"
+
+struct laneway_runtime {
+  lw::Runtime runtime;
+};
+
+struct laneway_tensor {
+  lw::Tensor tensor;
+};
+
+struct laneway_model {
+  laneway_model(const lw::Runtime& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options);
+
+  lw::Model model;
+  // These point into the model's signature.
+  std::vector<std::vector<const char*>> dim_names;
+  std::vector<laneway_tensor_info> inputs;
+  std::vector<laneway_tensor_info> outputs;
+};
+
+struct laneway_future {
+  std::unique_ptr<lw::Job> job;
+};
+
+struct laneway_ticket {
+  std::shared_ptr<lw::Ticket> ticket;  // null for a request that ran at once
+};
+
+namespace lw::c_boundary {
+
+// Inside a catch block: keeps the exception's message for this thread and gives its status.
+laneway_status record_current_exception() noexcept;
+const char* last_error() noexcept;
+
+template <typename Action>
+laneway_status guarded(const Action& action) noexcept {
+  try {
+    action();
+    return LANEWAY_OK;
+  } catch (...) {
+    return record_current_exception();
+  }
+}
+
+// The functions from here on throw InvalidArgument.
+
+template <typename T>
+T* not_null(T* pointer, const char* name) {
+  if (pointer == nullptr) fail(ErrorKind::InvalidArgument, "{} is null", name);
+  return pointer;
+}
+
+template <typename T>
+std::span<T> read_array(T* items, size_t count, const char* name) {
+  return {count == 0 ? items : not_null(items, name), count};
+}
+
+DType read_dtype(laneway_dtype dtype);
+Memory read_memory(laneway_memory memory);
+Shape read_shape(const int64_t* shape, size_t rank);
+std::vector<Option> read_options(const laneway_option* options, size_t count);
+NamedRequest read_request(const laneway_request* request);
+
+}  // namespace lw::c_boundary

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/request_binder.h"
+#include "scheduler/scheduler.h"
+
+namespace lw {
+
+// A loaded model, safe from any thread. It keeps alive what it needs of its runtime.
+class Model {
+ public:
+  Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler,
+        std::shared_ptr<const Executable> executable, Signature signature);
+
+  const Signature& signature() const { return binder_.signature(); }
+
+  // Gives the request in the signature's order, with every output filled in.
+  Request run(const NamedRequest& named) const;
+  std::unique_ptr<Job> submit(const NamedRequest& named) const;
+
+  // Null where the device has no streams, and the request has run already.
+  std::shared_ptr<Ticket> enqueue(void* stream, const NamedRequest& named) const;
+
+  void warm(const NamedRequest& named) const;
+  std::vector<Tensor> allocate_outputs(const NamedRequest& named, Memory memory) const;
+
+ private:
+  std::shared_ptr<Device> device_;
+  std::shared_ptr<Scheduler> scheduler_;
+  std::shared_ptr<const Executable> executable_;
+  RequestBinder binder_;
+};
+
+}  // namespace lw

@@ -1,0 +1,111 @@
+#include "runtime/request_binder.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+namespace lw {
+namespace {
+
+using Positions = std::unordered_map<std::string_view, size_t>;
+
+Positions index_by_name(const std::vector<TensorInfo>& declared) {
+  Positions positions;
+  for (size_t i = 0; i < declared.size(); ++i) positions.emplace(declared[i].name, i);
+  return positions;
+}
+
+uintptr_t address_of(const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data); }
+
+[[noreturn]] void refuse_name(std::string_view role, std::string_view name, const std::vector<TensorInfo>& declared) {
+  constexpr size_t kMostListed = 8;
+  if (declared.empty()) fail(ErrorKind::InvalidInput, "unknown {0} {1}: the model has no {0}s", role, quote(name));
+  std::vector<std::string> names(declared.size());
+  std::ranges::transform(declared, names.begin(), &TensorInfo::name);
+  const auto listed = std::span(names).first(std::min(names.size(), kMostListed));
+  fail(ErrorKind::InvalidInput, "unknown {0} {1}; did you mean {2}? The model's {0}s are {3}{4}", role, quote(name),
+       quote(nearest(name, names)), join(listed, ", ", quote), listed.size() < names.size() ? ", ..." : "");
+}
+
+void check_address(std::string_view role, const NamedTensor& given) {
+  const Tensor& tensor = *given.tensor;
+  const size_t alignment = size_of(tensor.dtype);
+  if ((tensor.data != nullptr && address_of(tensor) % alignment == 0) || tensor.count() == 0) return;
+  if (tensor.data == nullptr) {
+    fail(ErrorKind::InvalidInput, "{} {}: expected the data of {}, got a null pointer", role, quote(given.name),
+         format_type(tensor));
+  }
+  fail(ErrorKind::InvalidInput, "{} {}: expected {} data aligned to {} bytes, got the address {:#x}", role,
+       quote(given.name), name_of(tensor.dtype), alignment, address_of(tensor));
+}
+
+// The tensor given for each declared one, or null.
+std::vector<const Tensor*> arrange(std::string_view role, const std::vector<NamedTensor>& given,
+                                   const std::vector<TensorInfo>& declared, const Positions& positions) {
+  std::vector<const Tensor*> arranged(declared.size());
+  for (const NamedTensor& named : given) {
+    const auto position = positions.find(named.name);
+    if (position == positions.end()) refuse_name(role, named.name, declared);
+    if (std::exchange(arranged[position->second], named.tensor) != nullptr) {
+      fail(ErrorKind::InvalidInput, "{} {} is given twice", role, quote(named.name));
+    }
+    check_address(role, named);
+  }
+  return arranged;
+}
+
+void check_input(const Tensor* input, const TensorInfo& declared) {
+  if (input == nullptr) {
+    fail(ErrorKind::InvalidInput, "input {} is missing: expected {}", quote(declared.name), format_type(declared));
+  }
+  const auto fits = [](int64_t size, int64_t expected) { return expected < 0 || size == expected; };
+  if (input->dtype != declared.dtype ||
+      (declared.has_shape && !std::ranges::equal(input->shape, declared.shape, fits))) {
+    fail(ErrorKind::InvalidInput, "input {}: expected {}, got {}", quote(declared.name), format_type(declared),
+         format_type(*input));
+  }
+}
+
+// A device may write an output while it still reads the inputs.
+void check_apart(const NamedTensor& output, std::string_view role, std::span<const NamedTensor> others) {
+  const uintptr_t begin = address_of(*output.tensor);
+  const uintptr_t end = begin + output.tensor->bytes();
+  for (const NamedTensor& other : others) {
+    const uintptr_t other_begin = address_of(*other.tensor);
+    if (other_begin < end && std::max(begin, other_begin) < std::min(end, other_begin + other.tensor->bytes())) {
+      fail(ErrorKind::InvalidInput, "output {} overlaps {} {}; give each output memory of its own", quote(output.name),
+           role, quote(other.name));
+    }
+  }
+}
+
+}  // namespace
+
+RequestBinder::RequestBinder(Signature signature)
+    : signature_(std::move(signature)),
+      input_positions_(index_by_name(signature_.inputs)),
+      output_positions_(index_by_name(signature_.outputs)) {}
+
+Request RequestBinder::bind(const NamedRequest& named) const {
+  Request request;
+  const auto inputs = arrange("input", named.inputs, signature_.inputs, input_positions_);
+  request.inputs.reserve(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    check_input(inputs[i], signature_.inputs[i]);
+    request.inputs.push_back(*inputs[i]);
+  }
+
+  request.outputs.resize(signature_.outputs.size());
+  if (named.outputs.empty()) return request;
+  const auto outputs = arrange("output", named.outputs, signature_.outputs, output_positions_);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i] != nullptr) request.outputs[i] = *outputs[i];
+  }
+  for (size_t i = 0; i < named.outputs.size(); ++i) {
+    check_apart(named.outputs[i], "input", named.inputs);
+    check_apart(named.outputs[i], "output", std::span(named.outputs).first(i));
+  }
+  return request;
+}
+
+}  // namespace lw

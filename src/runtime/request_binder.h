@@ -1,0 +1,40 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <unordered_map>
+
+#include "device/device.h"
+
+namespace lw {
+
+struct NamedTensor {
+  std::string_view name;
+  const Tensor* tensor = nullptr;
+};
+
+// A request as the caller gives it: by name, in any order, and unchecked.
+struct NamedRequest {
+  std::vector<NamedTensor> inputs;
+  std::vector<NamedTensor> outputs;
+};
+
+// Checks requests against a model's signature, as far as that can be done without the model's graph.
+class RequestBinder {
+ public:
+  explicit RequestBinder(Signature signature);
+  RequestBinder(const RequestBinder&) = delete;
+  RequestBinder& operator=(const RequestBinder&) = delete;
+
+  const Signature& signature() const { return signature_; }
+
+  // Puts the tensors in the signature's order. Throws InvalidInput, naming the tensor and what was expected of it.
+  Request bind(const NamedRequest& named) const;
+
+ private:
+  const Signature signature_;
+  std::unordered_map<std::string_view, size_t> input_positions_;  // the keys point into `signature_`
+  std::unordered_map<std::string_view, size_t> output_positions_;
+};
+
+}  // namespace lw
