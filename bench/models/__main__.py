@@ -1,7 +1,6 @@
 """Makes models in .cache/models, unless they are there and fresh."""
 
 import argparse
-import os
 
 from bench.models import catalog, minilm
 
@@ -15,7 +14,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     names = [name for chosen in arguments.names for name in GROUPS.get(chosen, [chosen])]
-    catalog.make([name for name in names if name != "minilm"], min(len(names), len(os.sched_getaffinity(0))))
+    catalog.make([name for name in names if name != "minilm"])
     if "minilm" in names:
         for file in minilm.KIT_PARTS:
             minilm.fetch(file)

@@ -1,11 +1,13 @@
 """The project's models, each made on first use."""
 
 import math
+import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from copy import deepcopy
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 import onnx
 
@@ -22,6 +24,7 @@ Variant = Literal["", "hidden", "fp16", "fp16-hidden", "fp16-fused"]
 
 GRAPHS = MODELS / "graphs"
 KIT_GRAPHS = OFFLINE_KIT / "graphs"
+SOURCES = ("export", "weights", "variants", "catalog")
 WEIGHT_ALIGNMENT = 64
 FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
 
@@ -45,6 +48,13 @@ def make_graphs(name: str) -> None:
     refresh(GRAPHS / f"{name}.stamp", digest, copy_or_export)
 
 
+def open_weights(stem: str) -> BinaryIO:
+    """A new file, since a running process may have mapped the old one."""
+    file = MODELS / f"{stem}.weights"
+    file.unlink(missing_ok=True)
+    return file.open("wb")
+
+
 def write_weights(name: str, graph: onnx.GraphProto) -> dict[str, int]:
     """Writes the weights in fp32 and in fp16, and gives the index of each one's first element in both files."""
     tensors = [tensor for tensor in graph.initializer if tensor.data_type in FLOAT_TYPES]
@@ -59,8 +69,8 @@ def write_weights(name: str, graph: onnx.GraphProto) -> dict[str, int]:
 
     with (
         ThreadPoolExecutor(4) as pool,
-        (MODELS / f"{name}.float32.weights").open("wb") as singles,
-        (MODELS / f"{name}.float16.weights").open("wb") as halves,
+        open_weights(f"{name}.float32") as singles,
+        open_weights(f"{name}.float16") as halves,
     ):
         for tensor, both in zip(tensors, pool.map(draw, tensors), strict=True):
             for file, values in zip((singles, halves), both, strict=True):
@@ -94,28 +104,27 @@ def write_variants(name: str) -> None:
 
 def path(name: str, variant: Variant = "") -> Path:
     """The model's file, made now if it is missing or stale."""
-    digest = digest_of("export", "weights", "variants", "catalog")
-    refresh(MODELS / f"{name}.stamp", digest, lambda: write_variants(name))
+    refresh(MODELS / f"{name}.stamp", digest_of(*SOURCES), lambda: write_variants(name))
     return file_of(name, variant)
 
 
-def make(names: Iterable[str], processes: int) -> None:
-    with ProcessPoolExecutor(processes) as pool:
+def make(names: Sequence[str]) -> None:
+    with ProcessPoolExecutor(max(1, min(len(names), len(os.sched_getaffinity(0))))) as pool:
         list(pool.map(path, names))
 
 
-def mutants(name: str, variant: Variant = "") -> dict[str, Path]:
+def mutants(name: str) -> list[Path]:
     """For each residual branch of the model, a file that skips it."""
-    original = path(name, variant)
-    files = {}
-    for index in range(len(variants.residual_sums(onnx.load(original, load_external_data=False).graph))):
-        model = onnx.load(original, load_external_data=False)
-        skipped = variants.residual_sums(model.graph)[index]
-        variants.skip_branch(skipped)
-        files[skipped.name] = original.with_suffix(f".skip{index}.onnx")
-        contents = model.SerializeToString()
-        if not files[skipped.name].is_file() or files[skipped.name].read_bytes() != contents:
-            files[skipped.name].write_bytes(contents)
+    original = onnx.load(path(name), load_external_data=False)
+    files = [file_of(name, f"skip{index}") for index, _ in enumerate(variants.residual_sums(original.graph))]
+
+    def write() -> None:
+        for index, file in enumerate(files):
+            mutant = deepcopy(original)
+            variants.skip_branch(variants.residual_sums(mutant.graph)[index])
+            onnx.save(mutant, file)
+
+    refresh(MODELS / f"{name}.skip.stamp", digest_of(*SOURCES), write)
     return files
 
 

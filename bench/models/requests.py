@@ -12,6 +12,8 @@ FIRST_WORD_TOKEN = 3
 
 
 def vocabulary_size(name: str) -> int:
+    if name == "minilm":
+        return 30522
     return 211 if name.endswith("_small") else 50265
 
 
@@ -31,7 +33,7 @@ def tokens(random: np.random.Generator, name: str, lengths: list[int], sequence:
 
 
 def request(name: str, seed: int, batch: int, sequence: int = 0, masked_row: bool = False) -> Tensors:
-    """For RoBERTa, rows after the first are padded, and `masked_row` leaves no token in the last."""
+    """For a model of text, rows after the first are padded, and `masked_row` leaves no token in the last."""
     random = np.random.default_rng(seed)
     small = name.endswith("_small")
     if name.startswith("mlp"):
@@ -42,4 +44,5 @@ def request(name: str, seed: int, batch: int, sequence: int = 0, masked_row: boo
     lengths = [sequence, *random.integers(1, sequence, batch - 1, endpoint=True).tolist()]
     if masked_row:
         lengths[-1] = 0
-    return tokens(random, name, lengths, sequence)
+    inputs = tokens(random, name, lengths, sequence)
+    return inputs | {"token_type_ids": np.zeros_like(inputs["input_ids"])} if name == "minilm" else inputs

@@ -1,0 +1,135 @@
+# docs/development.md describes the targets and these variables.
+BUILD_DIR ?= build
+DEVICE ?= auto
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+BENCH_FLAGS ?=
+
+SHELL := bash
+MAKEFLAGS += --no-print-directory
+export LANEWAY_BUILD_DIR := $(abspath $(BUILD_DIR))
+export PYTHONUNBUFFERED := 1
+
+# The shell decides, since set-up may create .venv while make runs.
+PYTHON_PATH = $$([ -x .venv/bin/python ] && echo .venv/bin/python || echo python3)
+WITH_LIBRARIES = PYTHON=$(PYTHON_PATH) scripts/with-libraries.sh
+PYTEST = $(PYTHON_PATH) -m pytest -q $(PYTEST_FLAGS)
+SETUP = $(if $(filter 1,$(OFFLINE) $(PREBUILT)),true,scripts/setup.sh)
+
+# $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
+ifneq ($(PREBUILT),1)
+define build
+@cmake -S . -B $(1) $$([ ! -f $(1)/CMakeCache.txt ] && command -v ninja >/dev/null && echo -GNinja) \
+  --log-level=WARNING $(CMAKE_FLAGS) $(2)
+cmake --build $(1) --parallel $(JOBS) --target $(3)
+endef
+endif
+
+# $(call with_errors,FILE,COMMAND) prints the errors that the model tests measure, also when one fails.
+with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2); status=$$?; \
+  sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
+
+GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-memcheck
+.PHONY: all compile models demo test test-full sanitize sanitize-address sanitize-thread check format \
+  gpu-test gpu-test-cpp $(GPU_PARTS) bench offline-kit
+
+all:
+	@$(SETUP) build
+	$(call build,$(BUILD_DIR),,all)
+
+compile:
+	$(call build,$(BUILD_DIR),,all)
+
+models:
+	$(PYTHON_PATH) -m bench.models full small
+
+demo:
+	@$(SETUP) demo
+	$(call build,$(BUILD_DIR),,laneway_demo laneway_cli)
+	@$(WITH_LIBRARIES) $(PYTHON_PATH) -m examples.demo.run $(BUILD_DIR)/laneway_demo $(DEVICE)
+
+# Tests without a GPU. Where there is one, they use it too.
+
+test:
+	@$(SETUP) test check
+	$(call build,$(BUILD_DIR),,all)
+	$(PYTHON_PATH) -m bench.models small $(if $(filter true,$(SETUP)),,minilm)
+	$(BUILD_DIR)/laneway_tests --gtest_brief=1
+	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
+
+test-full: test models
+	$(call with_errors,errors-full.txt,$(PYTEST) -m full)
+
+sanitize: sanitize-address sanitize-thread
+
+# -O0 compiles in half the time, and the sanitizers then see every access.
+sanitizer_options = -DLANEWAY_SANITIZER=$(1) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
+ADDRESS_AND_UNDEFINED := address,undefined
+sanitize-address: SANITIZER := $(ADDRESS_AND_UNDEFINED)
+sanitize-address: export LANEWAY_CHECK_MEMORY := 1
+sanitize-thread: SANITIZER := thread
+sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 $(TSAN_OPTIONS)
+
+# The sanitizers of GCC 13 and earlier crash under the wide address randomisation of recent kernels.
+FIXED_ADDRESSES = $$(setarch -R true 2>/dev/null && echo setarch -R)
+
+sanitize-address sanitize-thread: sanitize-%:
+	@$(SETUP) test
+	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_stress)
+	$(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
+	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -m 'not gpu' tests/python/test_models_stress.py
+
+CPP_FILES = $$(git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h' '*.hpp' '*.cuh')
+
+check:
+	@$(SETUP) test check
+	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	$(call build,$(BUILD_DIR),,all)
+	scripts/tidy.sh $(BUILD_DIR)
+
+format:
+	@$(SETUP) check
+	.venv/bin/clang-format -i $(CPP_FILES)
+	.venv/bin/ruff format
+
+# Tests and benchmarks on a GPU. None of these uses the network.
+
+GPU_TESTS := *Gpu*:*cuda*
+ON_GPU = LANEWAY_REQUIRE_GPU=1 $(WITH_LIBRARIES)
+IN_PARALLEL = $(MAKE) --jobs --keep-going --output-sync=target PREBUILT=1
+COMPUTE_SANITIZER ?= $(or $(shell command -v compute-sanitizer),/usr/local/cuda/bin/compute-sanitizer)
+
+# The C++ tests have the GPU to themselves at first.
+gpu-test: compile
+	@$(IN_PARALLEL) gpu-test-cpp models; first=$$?; $(IN_PARALLEL) $(GPU_PARTS) && exit $$first
+
+gpu-test-cpp: compile
+	$(ON_GPU) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS)'
+
+gpu-test-python: compile models
+	$(call with_errors,errors-gpu.txt,$(ON_GPU) $(PYTEST) -n $(JOBS) --maxprocesses 10 -m 'gpu and not stress')
+
+gpu-test-oldest: export LANEWAY_OLDEST_KERNELS := 1
+gpu-test-oldest: compile models
+	$(ON_GPU) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS)'
+	$(call with_errors,errors-oldest.txt,$(ON_GPU) $(PYTEST) -n 4 -m 'gpu and oldest')
+
+gpu-test-stress: compile models
+	$(call with_errors,errors-stress.txt,$(ON_GPU) $(PYTEST) -n 5 -m stress)
+
+# Some tests provoke errors from the driver, and CUPTI cannot share a process with compute-sanitizer.
+gpu-test-memcheck: compile
+	LANEWAY_CHECK_MEMORY=1 $(ON_GPU) $(COMPUTE_SANITIZER) --tool memcheck --error-exitcode 1 --report-api-errors no \
+	  $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-*Cupti*'
+
+bench: compile
+	$(WITH_LIBRARIES) --ort-cuda $(PYTHON_PATH) -m bench.run --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
+
+offline-kit:
+	@$(SETUP) test
+	scripts/pack-headers.sh
+	.venv/bin/python -m bench.models --pack small

@@ -1,0 +1,109 @@
+#!/usr/bin/env bash
+# Installs what is missing. With nothing missing it is quick and needs no network.
+# usage: scripts/setup.sh build|demo|test|check...
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+fail() {
+  echo "setup: $*" >&2
+  exit 1
+}
+
+has_header() { echo "#include <$1>" | c++ -std=c++20 -xc++ -E - >/dev/null 2>&1; }
+
+missing_packages() {
+  command -v c++ >/dev/null || echo g++
+  command -v cmake >/dev/null || echo cmake
+  command -v ninja >/dev/null || echo ninja-build
+  command -v ccache >/dev/null || echo ccache
+  [[ -x .venv/bin/pip ]] || python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv
+  has_header fmt/core.h || echo libfmt-dev
+  has_header protozero/version.hpp || echo libprotozero-dev
+  has_header xxhash.h || echo libxxhash-dev
+  has_header CLI/Version.hpp || echo libcli11-dev
+  has_header nlohmann/json_fwd.hpp || echo nlohmann-json3-dev
+  has_header gtest/gtest.h || echo libgtest-dev
+  has_header gmock/gmock.h || echo libgmock-dev
+}
+
+install_system_packages() {
+  local packages as_root=(env DEBIAN_FRONTEND=noninteractive)
+  mapfile -t packages < <(missing_packages)
+  ((${#packages[@]})) || return 0
+  command -v apt-get >/dev/null || fail "install your system's equivalents of these Debian packages: ${packages[*]}"
+  ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+  echo "setup: installing ${packages[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${packages[@]}" >/dev/null
+}
+
+pip_install() {
+  if [[ ! -x .venv/bin/pip ]]; then
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "python3 must be 3.11 or later"
+    python3 -m venv .venv
+  fi
+  .venv/bin/pip install --quiet --disable-pip-version-check --no-compile "$@"
+}
+
+install_requirements() {
+  local stamp=.venv/requirements-$1.stamp digest
+  digest=$(cat requirements/*.txt | cksum)
+  [[ -f $stamp && $(<"$stamp") == "$digest" ]] && return
+  echo "setup: installing requirements/$1.txt into .venv"
+  pip_install -r "requirements/$1.txt"
+  echo "$digest" >"$stamp"
+}
+
+# Looks where cmake/Dependencies.cmake does.
+find_nvidia_header() {
+  local root
+  for root in ${CUDA_HOME:-} ${CUDA_PATH:-} /usr/local/cuda /usr/local /usr .venv/lib/python*/site-packages/nvidia/*; do
+    compgen -G "$root/include/$1" || compgen -G "$root/include/*-linux-gnu/$1" || continue
+    return
+  done
+  return 1
+}
+
+install_nvidia_wheels() {
+  local header version
+  for header in cuda.h nvrtc.h cublasLt.h crt/host_defines.h; do
+    if ! find_nvidia_header $header >/dev/null; then
+      install_requirements cuda
+      return
+    fi
+  done
+  find_nvidia_header cudnn.h >/dev/null && return
+  version=$(awk '$2 == "CUDA_VERSION" { print int($3 / 1000) }' "$(find_nvidia_header cuda.h)")
+  echo "setup: installing cuDNN for CUDA $version into .venv"
+  pip_install --no-deps "$(grep cudnn requirements/cuda.txt | sed "s/cu13/cu$version/")"
+}
+
+# One test compares src/ort/api.h with ONNX Runtime's own header, which its wheel lacks.
+fetch_ort_header() {
+  [[ -f .cache/ort/include/onnxruntime_c_api.h ]] && return
+  if ! command -v micromamba >/dev/null; then
+    echo "setup: without micromamba, the test against ONNX Runtime's header is skipped"
+    return
+  fi
+  echo "setup: fetching ONNX Runtime's header"
+  local scratch
+  scratch=$(mktemp -d)
+  micromamba create -y -q -p "$scratch/env" -c conda-forge --no-deps 'onnxruntime-cpp=1.26.0=*cpu*' >/dev/null
+  mkdir -p .cache/ort/include
+  cp "$scratch"/env/include/onnxruntime/core/session/*.h .cache/ort/include
+  rm -rf "$scratch"
+}
+
+install_system_packages
+for purpose in "$@"; do
+  case $purpose in
+    build) ;;
+    demo | check) install_requirements "$purpose" ;;
+    test)
+      install_requirements test
+      fetch_ort_header
+      ;;
+    *) fail "unknown purpose \"$purpose\"; expected build, demo, test or check" ;;
+  esac
+done
+install_nvidia_wheels

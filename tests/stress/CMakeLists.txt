@@ -1,0 +1,3 @@
+add_executable(laneway_stress main.cpp pool.cpp streams.cpp)
+target_link_libraries(laneway_stress PRIVATE laneway::laneway laneway_cuda)
+set_target_properties(laneway_stress PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} BUILD_RPATH_USE_ORIGIN ON)
