@@ -1,0 +1,146 @@
+// The layers that ONNX Runtime's transformer optimiser fuses, taken apart again.
+#include "onnx/operators/heads.h"
+#include "onnx/operators/table.h"
+
+namespace lw::onnx {
+namespace {
+
+constexpr double kDefaultEpsilon = 1e-12;
+
+Value normalize_rows(Builder& b, Call& call, Value x, Value scale, std::optional<Value> bias, bool centre = true) {
+  const int last = to_axis(-1, b.rank(x));
+  const Value y = standardize(b, x, {last}, call.real("epsilon", kDefaultEpsilon), centre).value;
+  return scale_and_shift(b, y, scale, bias, b.dtype(x));
+}
+
+Value sum_with_skip(Builder& b, Call& call, size_t bias_position) {
+  Value sum = call.input(0);
+  if (call.has_input(bias_position)) sum = ir::binary(b, Op::Add, sum, call.input(bias_position));
+  sum = ir::binary(b, Op::Add, sum, call.input(1));
+  call.set_output(3, sum);
+  return sum;
+}
+
+Value lower_skip_layer_normalization(Builder& b, Call& call) {
+  return normalize_rows(b, call, sum_with_skip(b, call, 4), call.input(2), call.optional_input(3));
+}
+
+Value lower_skip_rms_normalization(Builder& b, Call& call) {
+  return normalize_rows(b, call, sum_with_skip(b, call, 3), call.input(2), {}, false);
+}
+
+Value lower_embed_layer_normalization(Builder& b, Call& call) {
+  enum Input : uint8_t { kIds, kSegmentIds, kWords, kPositions, kSegments, kScale, kBias, kMask, kPositionIds };
+  const Dims ids = shape_of_rank(b, call.input(kIds), "input_ids", 2, 2);
+  const auto embed = [&](Input table, Input indices) {
+    shape_of_rank(b, call.input(table), "an embedding", 2, 2);
+    return gather(b, call.input(table), stretch(b, call.input(indices), ids, "the ids"), 0, call.input_name(indices));
+  };
+  const auto first_positions = [&] {
+    const Expr known = shape_of_rank(b, call.input(kPositions), "an embedding", 2, 2)[0];
+    b.require(less_equal(ids[1], known), "the sequence has {} tokens, and the model only {} positions",
+              {ids[1], known});
+    return ir::slice(b, call.input(kPositions), 0, 0, ids[1]);
+  };
+  const Value positions = call.has_input(kPositionIds) ? embed(kPositions, kPositionIds) : first_positions();
+  Value sum = ir::binary(b, Op::Add, embed(kWords, kIds), positions);
+  if (call.has_input(kSegmentIds)) sum = ir::binary(b, Op::Add, sum, embed(kSegments, kSegmentIds));
+
+  if (call.integer("mask_index_type", 1) == 1 || call.has_input(kMask)) {
+    const Value mask =
+        call.has_input(kMask) ? stretch(b, call.input(kMask), ids, "the mask") : ir::fill(b, ids, 0, DType::Int32);
+    const Value is_token =
+        ir::elementwise(b, {mask}, [](Scalars in) { return cast(apply(Op::Equal, in[0], 1.0), DType::Int32); });
+    call.set_output(1, drop_axes(b, ir::reduce(b, Op::Add, is_token, {1}), {1}));
+  }
+  call.set_output(2, sum);
+  return normalize_rows(b, call, sum, call.input(kScale), call.input(kBias));
+}
+
+// `mask` holds each row's number of keys, or a flag for each key, or one for each query and key.
+Value add_padding_mask(Builder& b, Value scores, Value given, double penalty) {
+  const Dims shape = b.shape(scores);
+  const int rank = b.rank(given);
+  if (rank < 1 || rank > 3) fail(ErrorKind::Unsupported, "a mask of rank {} is not supported", rank);
+  const Dims expected = rank == 1   ? Dims{shape[0]}
+                        : rank == 2 ? Dims{shape[0], shape[3]}
+                                    : Dims{shape[0], shape[2], shape[3]};
+  const Value mask = stretch(b, given, expected, "the mask");
+  return b.map(shape, [&](MapBuilder& m, const Dims& i) {
+    const Scalar is_kept =
+        rank == 1 ? apply(Op::Less, m.index(i[3]), cast(m.load(mask, {i[0]}), DType::Int64))
+                  : apply(Op::Less, 0.0, m.load(mask, rank == 2 ? Dims{i[0], i[3]} : Dims{i[0], i[2], i[3]}));
+    const Scalar score = m.load(scores, i);
+    return score + select(is_kept, constant_like(score, 0), constant_like(score, penalty));
+  });
+}
+
+// On queries, keys and values of [batch, tokens, hidden].
+Value attend(Builder& b, Call& call, std::array<Value, 3> qkv, std::optional<Value> mask, std::optional<Value> bias) {
+  for (Value& x : qkv) x = split_heads(b, x, call.integer("num_heads"));
+  const double scale = call.real("scale", 0);
+  const double penalty = call.real("mask_filter_value", -10000);
+  Value scores = widen(b, attention_scores(b, qkv[0], qkv[1], scale == 0 ? std::nullopt : std::optional(scale)));
+  const Dims shape = b.shape(scores);
+  if (bias) scores = ir::binary(b, Op::Add, scores, stretch(b, widen(b, *bias), shape, "the attention bias"));
+  if (mask) scores = add_padding_mask(b, scores, *mask, penalty);
+  if (call.flag("unidirectional")) {
+    require_equal(b, "the number of keys", shape[3], shape[2]);
+    const Value unmasked = scores;
+    scores = b.map(shape, [&](MapBuilder& m, const Dims& i) {
+      return select(m.condition(less_equal(i[3], i[2])), m.load(unmasked, i),
+                    m.constant(-kInfinity, b.dtype(unmasked)));
+    });
+  }
+  return merge_heads(b, weigh_values(b, ir::cast(b, ir::softmax(b, scores, {3}), b.dtype(qkv[2])), qkv[2]));
+}
+
+Value lower_packed_attention(Builder& b, Call& call) {
+  shape_of_rank(b, call.input(0), "the input", 3, 3);
+  const Expr width = shape_of_rank(b, call.input(1), "the tensor of weights", 2, 2)[1];
+  Value packed = ir::matmul(b, call.input(0), call.input(1));
+  if (call.has_input(2)) packed = ir::binary(b, Op::Add, packed, stretch(b, call.input(2), {width}, "the bias"));
+  const Dims sizes = call.has("qkv_hidden_sizes") ? ir::to_dims(call.integers("qkv_hidden_sizes"))
+                                                  : Dims(3, divide_exactly(b, "the weights' width", width, 3));
+  check_count("qkv_hidden_sizes", sizes.size(), 3);
+  require_sizes(b, sizes);
+  require_equal(b, "the weights' width", width, sizes[0] + sizes[1] + sizes[2]);
+  const std::array qkv{ir::slice(b, packed, 2, 0, sizes[0]), ir::slice(b, packed, 2, sizes[0], sizes[1]),
+                       ir::slice(b, packed, 2, sizes[0] + sizes[1], sizes[2])};
+  return attend(b, call, qkv, call.optional_input(3), call.optional_input(5));
+}
+
+Value lower_multi_head_attention(Builder& b, Call& call) {
+  std::array<Value, 3> qkv{};
+  for (size_t i = 0; i < qkv.size(); ++i) {
+    if (!call.has_input(i) || b.rank(call.input(i)) != 3) {
+      fail(ErrorKind::Unsupported, "only a separate query, key and value of rank 3 are supported");
+    }
+    qkv[i] = call.input(i);
+  }
+  if (const std::optional<Value> bias = call.optional_input(3)) {
+    const Expr length = shape_of_rank(b, *bias, "the bias", 1, 1)[0];
+    require_equal(b, "the bias's length", length, b.shape(qkv[0])[2] + b.shape(qkv[1])[2] + b.shape(qkv[2])[2]);
+    Expr start = 0;
+    for (Value& x : qkv) {
+      const Expr width = b.shape(x)[2];
+      x = ir::binary(b, Op::Add, x, ir::slice(b, *bias, 0, start, width));
+      start = start + width;
+    }
+  }
+  return attend(b, call, qkv, call.optional_input(4), call.optional_input(5));
+}
+
+constexpr Operator kOperators[] = {
+    {"Attention", lower_packed_attention, kMicrosoft},
+    {"EmbedLayerNormalization", lower_embed_layer_normalization, kMicrosoft},
+    {"MultiHeadAttention", lower_multi_head_attention, kMicrosoft},
+    {"SkipLayerNormalization", lower_skip_layer_normalization, kMicrosoft},
+    {"SkipSimplifiedLayerNormalization", lower_skip_rms_normalization, kMicrosoft},
+};
+
+}  // namespace
+
+Family fused_transformer_operators() { return kOperators; }
+
+}  // namespace lw::onnx

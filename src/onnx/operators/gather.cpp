@@ -1,0 +1,99 @@
+// Operators that read at indices from a tensor.
+#include "onnx/operators/table.h"
+
+namespace lw::onnx {
+namespace {
+
+Value indices_input(const Builder& b, Call& call) {
+  const Value indices = call.input(1);
+  if (!is_signed_integer(b.dtype(indices))) {
+    fail(ErrorKind::InvalidModel, "its indices are {}; expected int32 or int64", name_of(b.dtype(indices)));
+  }
+  return indices;
+}
+
+Value lower_gather(Builder& b, Call& call) {
+  const Value table = call.input(0);
+  const Value indices = indices_input(b, call);
+  return gather(b, table, indices, to_axis(call.integer("axis", 0), b.rank(table)), call.input_name(1));
+}
+
+Value lower_gather_elements(Builder& b, Call& call) {
+  const Value table = call.input(0);
+  const Value indices = indices_input(b, call);
+  const Dims table_shape = b.shape(table);
+  const Dims shape = shape_of_rank(b, indices, "the tensor of indices", b.rank(table), b.rank(table));
+  const int axis = to_axis(call.integer("axis", 0), b.rank(table));
+  for (int other = 0; other < b.rank(table); ++other) {
+    if (other == axis) continue;
+    b.require(less_equal(shape[other], table_shape[other]),
+              text("on axis {}, the indices have size {{}} and the data only {{}}", other),
+              {shape[other], table_shape[other]});
+  }
+  require_readable(b, table_shape[axis], shape);
+  const int check = b.add_check(call.input_name(1), table_shape[axis]);
+  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    return m.load(table, with(index, axis, m.checked_index(m.load(indices, index), table_shape[axis], check)));
+  });
+}
+
+Value lower_gather_nd(Builder& b, Call& call) {
+  const Value table = call.input(0);
+  const Value indices = indices_input(b, call);
+  const Dims table_shape = b.shape(table);
+  const Dims indices_shape = shape_of_rank(b, indices, "the tensor of indices", 1);
+  const int outer = b.rank(indices) - 1;
+  const int64_t batch = call.integer("batch_dims", 0);
+  const std::optional<int64_t> depth = indices_shape.back().constant();
+  if (!depth) fail(ErrorKind::Unsupported, "the last axis of its indices must have a fixed size");
+  if (batch < 0 || batch > outer || *depth > b.rank(table) - batch) {
+    fail(ErrorKind::InvalidModel, "indices of shape {} with batch_dims = {} do not fit data of shape {}",
+         b.format(indices_shape), batch, b.format(table_shape));
+  }
+  for (int axis = 0; axis < batch; ++axis) require_equal(b, "a batch size", indices_shape[axis], table_shape[axis]);
+
+  const Dims shape = joined({part(indices_shape, 0, outer), part(table_shape, batch + *depth)});
+  const Dims extents = part(table_shape, batch, batch + *depth);
+  std::vector<int> checks;
+  for (const Expr& extent : extents) {
+    require_readable(b, extent, shape);
+    checks.push_back(b.add_check(call.input_name(1), extent));
+  }
+  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    Dims source = part(index, 0, batch);
+    for (int64_t i = 0; i < *depth; ++i) {
+      source.push_back(m.checked_index(m.load(indices, joined({part(index, 0, outer), {i}})), extents[i], checks[i]));
+    }
+    return m.load(table, joined({source, part(index, outer)}));
+  });
+}
+
+Value lower_one_hot(Builder& b, Call& call) {
+  const Value indices = call.input(0);
+  const Dims depth = call.sizes_input(1, "depth");
+  const Value values = call.input(2);
+  check_count("depth", depth.size(), 1);
+  require_sizes(b, depth);
+  require_equal(b, "the length of values", shape_of_rank(b, values, "values", 1, 1)[0], 2);
+  const int axis = to_axis(call.integer("axis", -1), b.rank(indices) + 1);
+  const Dims in = b.shape(indices);
+  return b.map(joined({part(in, 0, axis), depth, part(in, axis)}), [&](MapBuilder& m, const Dims& index) {
+    const Scalar given = cast(m.load(indices, joined({part(index, 0, axis), part(index, axis + 1)})), DType::Int64);
+    const Scalar is_hot = apply(Op::Or, apply(Op::Equal, given, m.index(index[axis])),
+                                apply(Op::Equal, given, m.index(index[axis] - depth[0])));
+    return select(is_hot, m.load(values, {1}), m.load(values, {0}));
+  });
+}
+
+constexpr Operator kOperators[] = {
+    {"Gather", lower_gather},
+    {"GatherElements", lower_gather_elements},
+    {"GatherND", lower_gather_nd},
+    {"OneHot", lower_one_hot},
+};
+
+}  // namespace
+
+Family gather_operators() { return kOperators; }
+
+}  // namespace lw::onnx

@@ -1,0 +1,41 @@
+// Reading a tensor between its elements.
+#pragma once
+
+#include <vector>
+
+#include "onnx/operators/common.h"
+
+namespace lw::onnx {
+
+// One element that contributes to an interpolated value.
+struct Tap {
+  Scalar position;  // a whole float, possibly outside the axis
+  Scalar weight;
+};
+
+inline std::vector<Tap> linear_taps(Scalar x) {
+  const Scalar below = apply(Op::Floor, x);
+  return {{below, 1.0 - (x - below)}, {below + 1.0, x - below}};
+}
+
+// Keys' cubic convolution, with the slope `a` at distance 1.
+inline std::vector<Tap> cubic_taps(Scalar x, double a) {
+  const Scalar below = apply(Op::Floor, x);
+  const Scalar t = x - below;
+  const auto near = [&](Scalar d) { return ((a + 2) * d - (a + 3)) * d * d + 1.0; };
+  const auto far = [&](Scalar d) { return (((d - 5.0) * d + 8.0) * d - 4.0) * a; };
+  return {{below - 1.0, far(t + 1.0)}, {below, near(t)}, {below + 1.0, near(1.0 - t)}, {below + 2.0, far(2.0 - t)}};
+}
+
+inline Scalar real_of(MapBuilder& m, const Expr& value) { return cast(m.index(value), DType::Float32); }
+
+inline Scalar lies_inside(MapBuilder& m, Scalar position, const Expr& extent) {
+  return apply(Op::And, apply(Op::LessEqual, 0.0, position), apply(Op::Less, position, real_of(m, extent)));
+}
+
+// The index in [0, extent) that is nearest to a whole float.
+inline Expr clamped_index(MapBuilder& m, Scalar position, const Expr& extent) {
+  return m.checked_index(cast(apply(Op::Max, position, 0.0), DType::Int64), extent, MapBuilder::kUnreported);
+}
+
+}  // namespace lw::onnx

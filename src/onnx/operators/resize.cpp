@@ -1,0 +1,196 @@
+// Resize and Upsample, one axis at a time. Coordinates are computed in float32, as ONNX Runtime does, since the
+// rounding decides which element is the nearest.
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/operators/interpolation.h"
+#include "onnx/operators/table.h"
+
+namespace lw::onnx {
+namespace {
+
+struct Method {
+  std::string_view mode;
+  std::string_view coordinates = "asymmetric";
+  std::string_view rounding = "legacy";  // before opset 11: down when enlarging, up when shrinking
+  double cubic_slope = -0.75;
+  bool excludes_outside = false;
+};
+
+struct AxisChange {
+  int axis = 0;
+  Expr size;
+  std::optional<float> scale;  // empty where it is the ratio of the sizes
+};
+
+// floor(extent * scale), as float32 gives it.
+Expr scaled_size(const Expr& extent, float scale) {
+  if (!(scale > 0 && scale < 0x1p20F)) fail(ErrorKind::InvalidModel, "a scale is {}", scale);
+  if (const auto fixed = extent.constant(); fixed && *fixed < (int64_t{1} << 40)) {
+    return static_cast<int64_t>(static_cast<float>(*fixed) * scale);
+  }
+  // Where the float is just below its fraction, the product's rounding would decide the size.
+  for (int denominator = 1; denominator <= 1024; ++denominator) {
+    const double numerator = std::floor(static_cast<double>(scale) * denominator);
+    if (static_cast<float>(numerator / denominator) == scale) {
+      return floor_div(extent * static_cast<int64_t>(numerator), denominator);
+    }
+  }
+  fail(ErrorKind::Unsupported, "the scale {} is not supported on an axis of free size; give sizes instead", scale);
+}
+
+Scalar scale_of(MapBuilder& m, const AxisChange& change, const Expr& extent) {
+  return change.scale ? m.constant(*change.scale, DType::Float32) : real_of(m, change.size) / real_of(m, extent);
+}
+
+Scalar source_coordinate(MapBuilder& m, const Method& method, const AxisChange& change, const Expr& extent,
+                         const Expr& position) {
+  const Scalar x = real_of(m, position);
+  const Scalar scale = scale_of(m, change, extent);
+  if (method.coordinates == "asymmetric") return x / scale;
+  if (method.coordinates == "align_corners") return x * real_of(m, extent - 1) / real_of(m, max(change.size - 1, 1));
+  if (method.coordinates == "tf_half_pixel_for_nn") return (x + 0.5) / scale;
+  const Scalar centred = (x + 0.5) / scale - 0.5;
+  if (method.coordinates == "half_pixel") return centred;
+  if (method.coordinates == "pytorch_half_pixel") {
+    return select(m.condition(less(1, change.size)), centred, constant_like(x, 0));
+  }
+  const Scalar length = real_of(m, extent);
+  return length * 0.5 * (1.0 - real_of(m, change.size) / (scale * length)) + centred;
+}
+
+Scalar round_coordinate(Scalar x, std::string_view rounding, Scalar scale) {
+  if (rounding == "floor") return apply(Op::Floor, x);
+  if (rounding == "ceil") return apply(Op::Ceil, x);
+  if (rounding == "round_prefer_floor") return apply(Op::Ceil, x - 0.5);
+  if (rounding == "round_prefer_ceil") return apply(Op::Floor, x + 0.5);
+  return select(apply(Op::Less, scale, 1.0), apply(Op::Ceil, x), apply(Op::Floor, x));
+}
+
+// The factor, where the change only repeats each element, and so is a view.
+std::optional<int64_t> repetition(const Method& method, const AxisChange& change, const Expr& extent) {
+  const std::optional<Expr> ratio = extent == 0 ? std::nullopt : exact_div(change.size, extent);
+  const int64_t factor = ratio ? ratio->constant().value_or(0) : 0;
+  if (factor < 1 || change.scale.value_or(static_cast<float>(factor)) != static_cast<float>(factor)) return {};
+  if (factor == 1) return factor;
+  const bool rounds_down = method.rounding == "floor" || method.rounding == "legacy";
+  const bool from_corner = method.coordinates == "asymmetric" || method.coordinates == "tf_half_pixel_for_nn";
+  const bool from_centre = !from_corner && method.coordinates != "align_corners";
+  const bool repeats = (from_corner && rounds_down) || (from_centre && method.rounding.starts_with("round"));
+  return method.mode == "nearest" && repeats ? std::optional(factor) : std::nullopt;
+}
+
+Value resize_axis(Builder& b, Value x, const Method& method, const AxisChange& change) {
+  const int axis = change.axis;
+  const Expr extent = b.shape(x)[axis];
+  const Dims shape = with(b.shape(x), axis, change.size);
+  require_sizes(b, shape);
+  if (const std::optional<int64_t> factor = repetition(method, change, extent)) {
+    return b.map(shape,
+                 [&](MapBuilder& m, const Dims& i) { return m.load(x, with(i, axis, floor_div(i[axis], *factor))); });
+  }
+  require_readable(b, extent, shape);
+  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    const auto read = [&](Scalar position) { return m.load(x, with(index, axis, clamped_index(m, position, extent))); };
+    const Scalar source = source_coordinate(m, method, change, extent, index[axis]);
+    if (method.mode == "nearest") return read(round_coordinate(source, method.rounding, scale_of(m, change, extent)));
+
+    const bool is_cubic = method.mode == "cubic";
+    const bool renormalises = is_cubic && method.excludes_outside;
+    Scalar sum = m.constant(0.0, b.dtype(x));
+    Scalar total_weight = sum;
+    for (const Tap& tap : is_cubic ? cubic_taps(source, method.cubic_slope) : linear_taps(source)) {
+      Scalar weight = cast(tap.weight, b.dtype(x));
+      if (renormalises) weight = select(lies_inside(m, tap.position, extent), weight, constant_like(weight, 0));
+      sum = sum + read(tap.position) * weight;
+      total_weight = total_weight + weight;
+    }
+    return renormalises ? sum / total_weight : sum;
+  });
+}
+
+Value resize(Builder& b, Value x, const Method& method, const std::vector<AxisChange>& changes) {
+  const DType dtype = b.dtype(x);
+  if (method.mode != "nearest") {
+    if (!is_float(dtype)) fail(ErrorKind::Unsupported, "interpolating {} is not supported", name_of(dtype));
+    x = widen(b, x);
+  }
+  for (const AxisChange& change : changes) x = resize_axis(b, x, method, change);
+  return ir::cast(b, x, dtype);
+}
+
+std::vector<AxisChange> by_scales(const Dims& shape, const std::vector<int>& axes, const std::vector<double>& scales) {
+  check_count("scales", scales.size(), axes.size());
+  std::vector<AxisChange> changes;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const auto scale = static_cast<float>(scales[i]);
+    changes.push_back({axes[i], scale == 1 ? shape[axes[i]] : scaled_size(shape[axes[i]], scale), scale});
+  }
+  return changes;
+}
+
+std::vector<AxisChange> by_sizes(const Dims& shape, const std::vector<int>& axes, const Dims& sizes,
+                                 std::string_view policy) {
+  check_count("sizes", sizes.size(), axes.size());
+  std::vector<AxisChange> changes;
+  for (size_t i = 0; i < axes.size(); ++i) changes.push_back({axes[i], sizes[i], {}});
+  if (policy == "stretch" || changes.empty()) return changes;
+
+  const auto length = [](const Expr& size) {
+    if (size.constant() < 1) fail(ErrorKind::Unsupported, "keeping the aspect ratio needs fixed, positive sizes");
+    return static_cast<float>(size.constant_term());
+  };
+  std::vector<float> ratios;
+  ratios.reserve(changes.size());
+  for (const AxisChange& change : changes) ratios.push_back(length(change.size) / length(shape[change.axis]));
+  const auto [least, most] = std::minmax_element(ratios.begin(), ratios.end());
+  const float scale = policy == "not_larger" ? *least : *most;
+  for (AxisChange& change : changes) change = {change.axis, std::llround(scale * length(shape[change.axis])), scale};
+  return changes;
+}
+
+Value lower_upsample(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  std::vector<double> scales;
+  if (call.has("scales")) {
+    for (const float scale : call.reals("scales")) scales.push_back(scale);
+  } else {
+    scales = call.reals_input(1, "scales");
+  }
+  const Method method{call.choice("mode", {"nearest", "linear", "bilinear"})};
+  return resize(b, x, method, by_scales(b.shape(x), axis_range(0, b.rank(x)), scales));
+}
+
+Value lower_resize(Builder& b, Call& call) {
+  if (call.opset() < 11) return lower_upsample(b, call);
+  const Value x = call.input(0);
+  const Method method{
+      call.choice("mode", {"nearest", "linear", "cubic"}),
+      call.choice("coordinate_transformation_mode", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                                     "align_corners", "asymmetric", "tf_half_pixel_for_nn"}),
+      call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+      call.real("cubic_coeff_a", -0.75), call.flag("exclude_outside")};
+  if (call.flag("antialias")) fail(ErrorKind::Unsupported, "antialias is not supported");
+  // These concern only tf_crop_and_resize.
+  call.ignore("extrapolation_value");
+  call.ignore_input(1);
+
+  const std::vector<int> axes = call.has("axes") ? to_axes(call.integers("axes"), b.rank(x)) : axis_range(0, b.rank(x));
+  const std::string_view policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  const std::vector<double> scales = call.has_input(2) ? call.reals_input(2, "scales") : std::vector<double>();
+  const Dims sizes = call.has_input(3) ? call.sizes_input(3, "sizes") : Dims();
+  if (scales.empty() == sizes.empty()) fail(ErrorKind::InvalidModel, "it needs either scales or sizes");
+  const Dims shape = b.shape(x);
+  return resize(b, x, method, sizes.empty() ? by_scales(shape, axes, scales) : by_sizes(shape, axes, sizes, policy));
+}
+
+constexpr Operator kOperators[] = {
+    {"Resize", lower_resize},
+    {"Upsample", lower_upsample},
+};
+
+}  // namespace
+
+Family resize_operators() { return kOperators; }
+
+}  // namespace lw::onnx

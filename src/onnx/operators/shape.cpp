@@ -1,0 +1,159 @@
+// Operators that read a shape, or show the same elements in another.
+#include <algorithm>
+
+#include "onnx/operators/table.h"
+
+namespace lw::onnx {
+namespace {
+
+Value lower_identity(Builder& /*b*/, Call& call) { return call.input(0); }
+
+Value lower_shape(Builder& b, Call& call) {
+  const Dims shape = b.shape(call.input(0));
+  const auto rank = static_cast<int64_t>(shape.size());
+  const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
+  const int64_t start = bound(call.integer("start", 0));
+  const int64_t end = std::max(start, bound(call.integer("end", rank)));
+  return ir::integers(b, part(shape, start, end), {end - start});
+}
+
+Value lower_size(Builder& b, Call& call) { return ir::integers(b, {ir::product(b.shape(call.input(0)))}, {}); }
+
+Value lower_reshape(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims old_shape = b.shape(x);
+  const bool zero_copies = !call.flag("allowzero");
+  Dims shape = call.sizes_input(1, "shape");
+  std::optional<size_t> inferred;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == -1) {
+      if (inferred) fail(ErrorKind::InvalidModel, "its shape has more than one -1");
+      inferred = axis;
+      shape[axis] = 1;
+    } else if (shape[axis] == 0 && zero_copies) {
+      if (axis >= old_shape.size()) fail(ErrorKind::InvalidModel, "its shape copies axis {}, which is not there", axis);
+      shape[axis] = old_shape[axis];
+    }
+  }
+  require_sizes(b, shape);
+  if (inferred)
+    shape[*inferred] = divide_exactly(b, "the number of elements", ir::product(old_shape), ir::product(shape));
+  return ir::reshape(b, x, shape);
+}
+
+Value lower_flatten(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims shape = b.shape(x);
+  const int64_t given = call.integer("axis", 1);
+  const int axis = given == b.rank(x) ? b.rank(x) : to_axis(given, b.rank(x));
+  return ir::reshape(b, x, {ir::product(part(shape, 0, axis)), ir::product(part(shape, axis))});
+}
+
+Value lower_squeeze(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims shape = b.shape(x);
+  std::vector<int> axes = to_axes(call.moved_integers("axes", 1, 13).value_or(Shape()), b.rank(x));
+  for (const int axis : axes) require_equal(b, text("the size of axis {}", axis), shape[axis], 1);
+  if (!axes.empty()) return drop_axes(b, x, axes);
+  for (int axis = 0; axis < b.rank(x); ++axis) {
+    if (shape[axis] == 1) {
+      axes.push_back(axis);
+    } else {
+      b.require(1 - equal(shape[axis], 1),
+                text("it names no axes, so size 1 on axis {} would change its result's rank, which is fixed", axis));
+    }
+  }
+  return drop_axes(b, x, axes);
+}
+
+Value lower_unsqueeze(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const std::optional<Shape> given = call.moved_integers("axes", 1, 13);
+  if (!given) fail(ErrorKind::InvalidModel, "its axes are missing");
+  Dims shape = b.shape(x);
+  check_rank(shape.size() + given->size());
+  std::vector<int> axes = to_axes(*given, static_cast<int>(shape.size() + given->size()));
+  std::sort(axes.begin(), axes.end());
+  for (const int axis : axes) shape.insert(shape.begin() + axis, 1);
+  return ir::reshape(b, x, shape);
+}
+
+Value lower_transpose(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  std::vector<int> permutation = axis_range(0, b.rank(x));
+  std::reverse(permutation.begin(), permutation.end());
+  if (call.has("perm")) permutation = to_axes(call.integers("perm"), b.rank(x));
+  check_count("perm", permutation.size(), b.rank(x));
+  return ir::transpose(b, x, permutation);
+}
+
+Value lower_expand(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims shape = call.sizes_input(1, "shape");
+  require_sizes(b, shape);
+  return ir::broadcast_to(b, x, ir::broadcast_shapes(b, b.shape(x), shape));
+}
+
+Value lower_tile(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims old_shape = b.shape(x);
+  const Dims repeats = call.sizes_input(1, "repeats");
+  check_count("repeats", repeats.size(), old_shape.size());
+  require_sizes(b, repeats);
+  Dims shape;
+  for (size_t axis = 0; axis < repeats.size(); ++axis) shape.push_back(old_shape[axis] * repeats[axis]);
+  return b.map(shape, [&](MapBuilder& m, Dims index) {
+    for (size_t axis = 0; axis < index.size(); ++axis) {
+      if (repeats[axis] != 1) index[axis] = mod(index[axis], old_shape[axis]);
+    }
+    return m.load(x, index);
+  });
+}
+
+Value lower_depth_to_space(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims in = shape_of_rank(b, x, "the input", 4, 4);
+  const int64_t block = check_positive("blocksize", call.integer("blocksize"));
+  const bool depth_last = call.choice("mode", {"DCR", "CRD"}) == "DCR";
+  const Expr depth = divide_exactly(b, "the number of channels", in[1], block * block);
+  return b.map({in[0], depth, in[2] * block, in[3] * block}, [&](MapBuilder& m, const Dims& i) {
+    const Expr cell = mod(i[2], block) * block + mod(i[3], block);
+    const Expr channel = depth_last ? cell * depth + i[1] : i[1] * (block * block) + cell;
+    return m.load(x, {i[0], channel, floor_div(i[2], block), floor_div(i[3], block)});
+  });
+}
+
+Value lower_space_to_depth(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims in = shape_of_rank(b, x, "the input", 4, 4);
+  const int64_t block = check_positive("blocksize", call.integer("blocksize"));
+  const bool depth_last = call.choice("mode", {"DCR", "CRD"}) == "DCR";
+  const Dims shape{in[0], in[1] * (block * block), divide_exactly(b, "the height", in[2], block),
+                   divide_exactly(b, "the width", in[3], block)};
+  return b.map(shape, [&](MapBuilder& m, const Dims& i) {
+    const Expr cell = depth_last ? floor_div(i[1], in[1]) : mod(i[1], block * block);
+    const Expr channel = depth_last ? mod(i[1], in[1]) : floor_div(i[1], block * block);
+    return m.load(x, {i[0], channel, i[2] * block + floor_div(cell, block), i[3] * block + mod(cell, block)});
+  });
+}
+
+constexpr Operator kOperators[] = {
+    {"DepthToSpace", lower_depth_to_space},
+    {"Expand", lower_expand},
+    {"Flatten", lower_flatten},
+    {"Identity", lower_identity},
+    {"Reshape", lower_reshape},
+    {"Shape", lower_shape},
+    {"Size", lower_size},
+    {"SpaceToDepth", lower_space_to_depth},
+    {"Squeeze", lower_squeeze},
+    {"Tile", lower_tile},
+    {"Transpose", lower_transpose},
+    {"Unsqueeze", lower_unsqueeze},
+};
+
+}  // namespace
+
+Family shape_operators() { return kOperators; }
+
+}  // namespace lw::onnx

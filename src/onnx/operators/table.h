@@ -1,0 +1,45 @@
+// To add an operator, write its lowering in its family's file and give it a row in the table at that file's end.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "onnx/call.h"
+#include "onnx/operators/common.h"
+
+namespace lw::onnx {
+
+// Gives the node's first output. Throws InvalidModel or Unsupported; the caller adds the node's name.
+using Lowering = Value (*)(Builder& b, Call& call);
+
+struct Operator {
+  std::string_view name;
+  Lowering lowering;
+  std::string_view domain = {};
+};
+
+// ONNX Runtime's own operators, which its optimiser writes into models.
+constexpr std::string_view kMicrosoft = "com.microsoft";
+
+using Family = std::span<const Operator>;
+
+Family activation_operators();
+Family arithmetic_operators();
+Family attention_operators();
+Family convolution_operators();
+Family fused_transformer_operators();
+Family gather_operators();
+Family generator_operators();
+Family normalization_operators();
+Family pooling_operators();
+Family product_operators();
+Family reduction_operators();
+Family resize_operators();
+Family sampling_operators();
+Family shape_operators();
+Family slice_operators();
+
+// Null for an operator that the engine lacks.
+Lowering find_lowering(std::string_view domain, std::string_view name);
+
+}  // namespace lw::onnx

@@ -1,0 +1,48 @@
+#include "onnx/operators/window.h"
+
+namespace lw::onnx {
+
+AutoPad read_auto_pad(Call& call) {
+  if (call.has("auto_pad") && call.string("auto_pad").empty()) return AutoPad::Explicit;
+  const std::string_view mode = call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  if (mode == "NOTSET") return AutoPad::Explicit;
+  if (mode == "VALID") return AutoPad::Valid;
+  return mode == "SAME_UPPER" ? AutoPad::SameUpper : AutoPad::SameLower;
+}
+
+ir::Window read_window(Call& call, const std::vector<int64_t>& sizes) {
+  const size_t count = sizes.size();
+  const auto positive = [&](std::string_view name, Shape values) {
+    check_count(name, values.size(), count);
+    for (const int64_t value : values) check_positive(text("an element of {}", name), value);
+    return values;
+  };
+  Dims pads = ir::to_dims(call.integers("pads", Shape(2 * count)));
+  check_count("pads", pads.size(), 2 * count);
+  for (const Expr& pad : pads) {
+    if (pad != 0) check_positive("a pad", pad.constant_term());
+  }
+  if (read_auto_pad(call) != AutoPad::Explicit) pads.assign(2 * count, 0);
+  return {positive("kernel_shape", sizes), positive("strides", call.integers("strides", Shape(count, 1))),
+          positive("dilations", call.integers("dilations", Shape(count, 1))), part(pads, 0, count), part(pads, count)};
+}
+
+ir::Window read_padded_window(Call& call, const std::vector<int64_t>& sizes, const Dims& shape) {
+  check_count("kernel_shape", sizes.size(), shape.size() - 2);
+  ir::Window window = read_window(call, sizes);
+  const AutoPad mode = read_auto_pad(call);
+  if (mode != AutoPad::SameUpper && mode != AutoPad::SameLower) return window;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    const Expr& extent = shape[axis + 2];
+    const Expr last_start = (ceil_div(extent, window.strides[axis]) - 1) * window.strides[axis];
+    spread_padding(window, axis, max(last_start + reach_of(window, axis) - extent, 0), mode);
+  }
+  return window;
+}
+
+void spread_padding(ir::Window& window, size_t axis, const Expr& total, AutoPad mode) {
+  window.pads_before[axis] = mode == AutoPad::SameUpper ? floor_div(total, 2) : ceil_div(total, 2);
+  window.pads_after[axis] = total - window.pads_before[axis];
+}
+
+}  // namespace lw::onnx

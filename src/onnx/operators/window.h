@@ -1,0 +1,27 @@
+// The attributes that convolution and pooling share.
+#pragma once
+
+#include "onnx/call.h"
+#include "onnx/operators/common.h"
+
+namespace lw::onnx {
+
+enum class AutoPad : uint8_t { Explicit, Valid, SameUpper, SameLower };
+
+AutoPad read_auto_pad(Call& call);
+
+// Strides, dilations and explicit pads.
+ir::Window read_window(Call& call, const std::vector<int64_t>& sizes);
+
+// The same with auto_pad applied to an input of `shape`.
+ir::Window read_padded_window(Call& call, const std::vector<int64_t>& sizes, const Dims& shape);
+
+// Splits `total` between the two ends of `axis`. The odd element goes to the end for SameUpper, else to the start.
+void spread_padding(ir::Window& window, size_t axis, const Expr& total, AutoPad mode);
+
+// From a window's first element to its last, inclusive.
+inline int64_t reach_of(const ir::Window& window, size_t axis) {
+  return (window.sizes[axis] - 1) * window.dilations[axis] + 1;
+}
+
+}  // namespace lw::onnx
