@@ -88,7 +88,7 @@ fetch_ort_header() {
   echo "setup: fetching ONNX Runtime's header"
   local scratch
   scratch=$(mktemp -d)
-  micromamba create -y -q -p "$scratch/env" -c conda-forge --no-deps 'onnxruntime-cpp=1.26.0=*cpu*' >/dev/null
+  micromamba create -y -q -p "$scratch/env" -c conda-forge --no-deps 'onnxruntime-cpp=*=*cpu*'
   mkdir -p .cache/ort/include
   cp "$scratch"/env/include/onnxruntime/core/session/*.h .cache/ort/include
   rm -rf "$scratch"

@@ -14,9 +14,8 @@ import pytest
 from bench.models.requests import Tensors
 
 # bf16 rounds 8 times as coarsely as fp16, which would justify 0.24. It is held to twice fp16's tolerance instead: with
-# every layer's result rounded to bf16, the models stay within 3e-2, and a skipped layer must still show.
+# every layer's result rounded to bf16, the seeded models stay within 2e-2, and a skipped layer must still show.
 TOLERANCES = {"fp32": 1e-4, "default": 1e-2, "fp16": 3e-2, "bf16": 6e-2}
-LOOSEST_TOLERANCE = max(TOLERANCES.values())
 
 runtime_of = functools.cache(binding.Runtime)
 
@@ -53,7 +52,7 @@ def assert_agrees(actual: Tensors, expected: Tensors, tolerance: float) -> float
 def assert_check_fails(actual: Tensors, expected: Tensors) -> None:
     """What fails at the loosest tolerance fails in every precision."""
     with pytest.raises(AssertionError, match="over the tolerance"):
-        assert_agrees(actual, expected, LOOSEST_TOLERANCE)
+        assert_agrees(actual, expected, max(TOLERANCES.values()))
 
 
 def report(line: str) -> None:

@@ -4,16 +4,21 @@ import subprocess
 import sys
 
 import binding
+import model_checks
 import numpy as np
 import onnx
 import pytest
-from model_checks import TOLERANCES, assert_agrees, assert_check_fails, ort_model, report
+from model_checks import assert_agrees, assert_check_fails, ort_model, report
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from bench.models import minilm, variants
 from examples.demo.run import SENTENCES, tokenise
 
+# Trained weights have outliers: rounding each layer's result to bf16 alone gives an error of 5e-2, nearly
+# what some skipped layers do. In bf16 it is the cosine that shows those.
+TOLERANCES = model_checks.TOLERANCES | {"bf16": 1e-1}
 LEAST_COSINE = 0.9999
+LEAST_BF16_COSINE = 0.999
 STATES = "last_hidden_state"
 
 
@@ -66,8 +71,7 @@ def test_embeddings_agree(runtime, path, oracle, sentences, precision):
         results.append(compare(model, oracle, batch_with_a_masked_row, TOLERANCES[precision]))
     errors, cosines = zip(*results, strict=True)
     report(f"{runtime.device.split(':')[0]} minilm {precision}: error {max(errors):.1e}, cosine {min(cosines):.7f}")
-    # With 8 bits of significand, bf16 answers only to its tolerance.
-    assert precision == "bf16" or min(cosines) >= LEAST_COSINE
+    assert min(cosines) >= (LEAST_BF16_COSINE if precision == "bf16" else LEAST_COSINE)
 
 
 def test_an_fp16_file_agrees_with_its_original(runtime, path, oracle, sentences):
@@ -87,7 +91,7 @@ def test_the_checks_fail_when_any_layer_is_skipped(runtime, path, oracle, senten
         variants.skip_branch(variants.residual_sums(mutant.graph)[branch])
         actual = runtime.load(mutant).run(inputs)
         assert_check_fails(actual, expected)
-        assert least_cosine(inputs, actual, expected) < LEAST_COSINE
+        assert least_cosine(inputs, actual, expected) < LEAST_BF16_COSINE
 
 
 def test_the_checks_fail_when_outputs_are_swapped(runtime, path, oracle, sentences):
@@ -95,7 +99,7 @@ def test_the_checks_fail_when_outputs_are_swapped(runtime, path, oracle, sentenc
     inputs = padded(sentences[:2])
     swapped, expected = {STATES: runtime.load(path).run(inputs)[STATES][::-1]}, oracle(inputs)
     assert_check_fails(swapped, expected)
-    assert least_cosine(inputs, swapped, expected) < LEAST_COSINE
+    assert least_cosine(inputs, swapped, expected) < LEAST_BF16_COSINE
 
 
 def test_a_token_outside_the_vocabulary_is_an_error_and_the_next_run_works(runtime, path, oracle, sentences):

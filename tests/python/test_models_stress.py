@@ -11,7 +11,7 @@ from bench.models.requests import request
 
 POOL_SIZE = 128
 TOLERANCE = TOLERANCES["default"]
-GPU_SHAPES = [(1, 128), (2, 37), (1, 16)]
+GPU_SHAPES = [(1, 128), (2, 37), (3, 16), (2, 5)]
 SHORT_SHAPES = [(1, 8), (2, 5), (3, 2)]
 
 
