@@ -1,0 +1,132 @@
+// Options, tensors and the C API's edges: all that needs no particular device.
+#include <array>
+#include <thread>
+
+#include "api/scorer.h"
+#include "support/devices.h"
+#include "support/errors.h"
+#include "support/tensors.h"
+
+namespace laneway::test {
+namespace {
+
+testing::AssertionResult is_refused(laneway_status status, std::string_view phrase) {
+  return throws<InvalidArgument>([&] { detail::check(status); }, phrase);
+}
+
+laneway_status create_runtime(const std::vector<laneway_option>& options) {
+  laneway_runtime* runtime = nullptr;
+  const laneway_status status = laneway_runtime_create(options.data(), options.size(), &runtime);
+  EXPECT_EQ(runtime != nullptr, status == LANEWAY_OK);
+  laneway_runtime_release(runtime);
+  return status;
+}
+
+TEST(Options, AnUnknownNameGivesTheNearestKnownOne) {
+  EXPECT_TRUE(
+      is_refused(create_runtime({{"devise", "cpu"}}), R"(unknown runtime option "devise"; did you mean "device"?)"));
+  EXPECT_TRUE(is_refused(create_runtime({{"maxlanes", "2"}}), R"(did you mean "max_lanes"?)"));
+  EXPECT_TRUE(is_refused(create_runtime({{"device", "cpu"}, {"device", "cuda"}}), R"("device" is given twice)"));
+  const laneway_option option{"percision", "fp16"};
+  laneway_model* model = nullptr;
+  EXPECT_TRUE(is_refused(laneway_model_load(shared_runtime("reference").handle(), "model.onnx", &option, 1, &model),
+                         R"(unknown model option "percision"; did you mean "precision"?)"));
+}
+
+TEST(Options, AnUnknownValueGivesTheNearestKnownOne) {
+  const std::pair<const char*, std::string> guesses[] = {{"refrence", "reference"}, {"gpu", "cuda"},
+                                                         {"cuda:x", "cuda:0"},      {"cuda:-1", "cuda:0"},
+                                                         {"cuda:0 ", "cuda:0"},     {"cuda:99999999999", "cuda:0"}};
+  for (const auto& [device, guess] : guesses) {
+    EXPECT_TRUE(is_refused(create_runtime({{"device", device}}), "did you mean \"" + guess + "\"?"));
+  }
+  EXPECT_TRUE(throws<InvalidArgument>(
+      [] { shared_runtime("reference").load(scorer::bytes(), {.precision = "float32"}); },
+      R"(option "precision": expected default, fp32, fp16 or bf16, got "float32"; did you mean "fp32"?)"));
+}
+
+TEST(Options, MaxLanesIsASmallPositiveNumber) {
+  for (const char* lanes : {"0", "-1", "1025", "two", "2.5", ""}) {
+    EXPECT_TRUE(is_refused(create_runtime({{"device", "reference"}, {"max_lanes", lanes}}), "from 1 to 1024"));
+  }
+  EXPECT_EQ(create_runtime({{"device", "reference"}, {"max_lanes", "1024"}}), LANEWAY_OK);
+  EXPECT_THROW(Runtime({.device = "reference", .max_lanes = -1}), InvalidArgument);
+}
+
+TEST(Options, AnAbsentCardIsAnErrorAndNeverTheCpu) { EXPECT_THROW(Runtime({.device = "cuda:999"}), DeviceUnavailable); }
+
+TEST(TensorHandles, KnowTheirTypeAndShape) {
+  const std::array<uint16_t, 6> values{};
+  const Tensor tensor = Tensor::wrap(values.data(), {2, 3});
+  EXPECT_EQ(tensor.dtype(), DType::UInt16);
+  EXPECT_EQ(tensor.shape(), (Shape{2, 3}));
+  EXPECT_EQ(tensor.bytes(), 12U);
+  EXPECT_EQ(tensor.values<const uint16_t>().data(), values.data());
+  EXPECT_TRUE(throws<InvalidArgument>([&] { tensor.values<int16_t>(); }, "holds uint16, not int16"));
+  EXPECT_EQ(Tensor::allocate(DType::Float64, {}).values<double>().size(), 1U);
+  static_assert(dtype_of<bool>() == DType::Bool && dtype_of<long long>() == DType::Int64);
+}
+
+TEST(TensorHandles, RefuseAnImpossibleShapeOrType) {
+  EXPECT_TRUE(throws<InvalidArgument>([] { Tensor::allocate(DType::Int8, {2, -1}); }, "negative"));
+  EXPECT_TRUE(throws<InvalidArgument>([] { Tensor::wrap(nullptr, DType::Int8, {1LL << 40, 1LL << 40}); }, "too many"));
+  EXPECT_TRUE(
+      throws<InvalidArgument>([] { Tensor::allocate(static_cast<DType>(8), {1}); }, "8 is not a laneway_dtype"));
+}
+
+TEST(TensorHandles, AMissingNameOrPositionListsWhatThereIs) {
+  const Tensors inputs = scorer::inputs(1);
+  EXPECT_TRUE(throws<InvalidArgument>([&] { inputs["id"]; }, R"(no tensor "id" among [ids, features])"));
+  EXPECT_TRUE(throws<InvalidArgument>([&] { inputs[2]; }, "position 2 of [ids, features]"));
+}
+
+TEST(CApi, NullArgumentsAreErrors) {
+  const laneway_runtime* runtime = shared_runtime("reference").handle();
+  const laneway_request request{.struct_size = sizeof(request)};
+  laneway_model* model = nullptr;
+  laneway_tensor* tensor = nullptr;
+  EXPECT_TRUE(is_refused(laneway_runtime_create(nullptr, 0, nullptr), "runtime is null"));
+  EXPECT_TRUE(is_refused(create_runtime({{"device", nullptr}}), "value is null"));
+  EXPECT_TRUE(is_refused(laneway_model_load(nullptr, "model.onnx", nullptr, 0, &model), "runtime is null"));
+  EXPECT_TRUE(is_refused(laneway_model_load(runtime, nullptr, nullptr, 0, &model), "path is null"));
+  EXPECT_TRUE(is_refused(laneway_model_load(runtime, "model.onnx", nullptr, 1, &model), "options is null"));
+  EXPECT_TRUE(is_refused(laneway_model_load_bytes(runtime, nullptr, 9, nullptr, 0, &model), "bytes is null"));
+  EXPECT_TRUE(is_refused(laneway_tensor_wrap(nullptr, LANEWAY_INT8, nullptr, 2, &tensor), "shape is null"));
+  EXPECT_TRUE(is_refused(laneway_tensor_create(nullptr, LANEWAY_MEMORY_PINNED, LANEWAY_INT8, nullptr, 0, &tensor),
+                         "need a runtime"));
+  EXPECT_TRUE(is_refused(laneway_model_run(nullptr, &request, nullptr), "model is null"));
+  EXPECT_TRUE(is_refused(laneway_future_get(nullptr, nullptr), "future is null"));
+  EXPECT_TRUE(is_refused(laneway_ticket_wait(nullptr), "ticket is null"));
+  EXPECT_EQ(model, nullptr);
+  EXPECT_EQ(tensor, nullptr);
+  EXPECT_EQ(laneway_model_input(nullptr, 0), nullptr);
+}
+
+TEST(CApi, ChecksARequestAndLeavesResultsAloneOnFailure) {
+  const Model model = scorer::load(shared_runtime("reference"));
+  const Tensors inputs = scorer::inputs(1);
+  std::array<laneway_named_tensor, 2> named{{{"ids", inputs[0].handle()}, {"features", nullptr}}};
+  laneway_request request{.inputs = named.data(), .input_count = named.size()};
+  std::array<laneway_tensor*, 2> results{};
+  EXPECT_TRUE(is_refused(laneway_model_run(model.handle(), nullptr, results.data()), "request is null"));
+  EXPECT_TRUE(is_refused(laneway_model_run(model.handle(), &request, results.data()), "sizeof(laneway_request)"));
+  request.struct_size = sizeof(request);
+  EXPECT_TRUE(is_refused(laneway_model_run(model.handle(), &request, results.data()), R"(input "features" is null)"));
+  EXPECT_EQ(results, (std::array<laneway_tensor*, 2>{}));
+  named[1].tensor = inputs[1].handle();
+  EXPECT_EQ(laneway_model_run(model.handle(), &request, nullptr), LANEWAY_OK);
+  EXPECT_EQ(laneway_model_enqueue(model.handle(), nullptr, &request, nullptr), LANEWAY_OK);
+  EXPECT_EQ(laneway_model_output(model.handle(), 2), nullptr);
+}
+
+TEST(CApi, EachThreadHasItsOwnLastError) {
+  ASSERT_EQ(laneway_ticket_wait(nullptr), LANEWAY_INVALID_ARGUMENT);
+  std::thread([] {
+    EXPECT_STREQ(laneway_last_error(), "");
+    EXPECT_TRUE(is_refused(laneway_future_get(nullptr, nullptr), "future is null"));
+  }).join();
+  EXPECT_STREQ(laneway_last_error(), "ticket is null");
+}
+
+}  // namespace
+}  // namespace laneway::test

@@ -1,0 +1,127 @@
+#include <limits>
+#include <thread>
+
+#include "api/scorer.h"
+#include "support/devices.h"
+#include "support/errors.h"
+#include "support/model_writer.h"
+#include "support/tensors.h"
+
+namespace laneway::test {
+namespace {
+
+class BadInput : public DeviceTest {
+ protected:
+  // Both run and submit refuse the request, and the model goes on working.
+  void expect_refusal(const Tensors& inputs, const Tensors& outputs, std::string_view phrase) {
+    if (!model) model = scorer::load(runtime());
+    EXPECT_TRUE(throws<InvalidInput>([&] { model->run(inputs, outputs); }, phrase));
+    EXPECT_TRUE(scorer::works(*model));
+    EXPECT_TRUE(throws<InvalidInput>([&] { model->submit(inputs, outputs).get(); }, phrase));
+    EXPECT_TRUE(scorer::works(*model));
+  }
+
+  void expect_refusal(const Tensors& inputs, std::string_view phrase) { expect_refusal(inputs, {}, phrase); }
+
+  std::optional<Model> model;
+  const Tensors good = scorer::inputs(1);
+  const NamedTensor ids{"ids", good["ids"]};
+  const NamedTensor features{"features", good["features"]};
+};
+LANEWAY_TEST_ON_DEVICES(BadInput);
+
+TEST_P(BadInput, Name) {
+  expect_refusal({ids, {"feature", features.tensor}},
+                 R"(unknown input "feature"; did you mean "features"? The model's inputs are "ids", "features")");
+  expect_refusal({ids, {"two\nlines", features.tensor}}, R"(unknown input "two\x0alines")");
+  expect_refusal({ids}, R"(input "features" is missing: expected float32 [batch, 16])");
+  expect_refusal({ids, features, ids}, R"(input "ids" is given twice)");
+}
+
+TEST_P(BadInput, Type) {
+  expect_refusal({{"ids", Tensor::allocate(DType::Int32, {3, 5})}, features},
+                 R"(input "ids": expected int64 [batch, sequence], got int32 [3, 5])");
+}
+
+TEST_P(BadInput, Rank) {
+  expect_refusal({{"ids", random_indices({3}, 1, 2)}, features}, "expected int64 [batch, sequence], got int64 [3]");
+  expect_refusal({ids, {"features", random_floats({3, 16, 1}, 1)}}, "got float32 [3, 16, 1]");
+}
+
+TEST_P(BadInput, FixedSize) {
+  expect_refusal({ids, {"features", random_floats({3, 17}, 1)}},
+                 R"(input "features": expected float32 [batch, 16], got float32 [3, 17])");
+}
+
+TEST_P(BadInput, SizesThatDisagree) { expect_refusal({ids, {"features", random_floats({4, 16}, 1)}}, "4"); }
+
+TEST_P(BadInput, NullOrMisalignedData) {
+  expect_refusal({ids, {"features", Tensor::wrap(nullptr, DType::Float32, {3, 16})}}, "null pointer");
+  const std::vector<float> buffer(64);
+  const void* odd = reinterpret_cast<const char*>(buffer.data()) + 1;
+  expect_refusal({ids, {"features", Tensor::wrap(odd, DType::Float32, {3, 16})}}, "aligned to 4 bytes");
+}
+
+TEST_P(BadInput, IndexOutOfRange) {
+  using Limits = std::numeric_limits<int64_t>;
+  // 2^32 + 1 is in range once it is cut to 32 bits.
+  const int64_t bad_ids[] = {scorer::kVocabulary, -scorer::kVocabulary - 1, 0x100000001, Limits::max(), Limits::min()};
+  for (const int64_t id : bad_ids) expect_refusal(scorer::inputs_with_id(1, id), "Gather");
+  model->warm(good);
+  for (const int64_t id : bad_ids) expect_refusal(scorer::inputs_with_id(1, id), "Gather");
+  EXPECT_TRUE(
+      scorer::is_right(model->run(scorer::inputs_with_id(1, -scorer::kVocabulary)), scorer::inputs_with_id(1, 0)));
+}
+
+TEST_P(BadInput, AnIndexErrorReachesOnlyItsOwnCaller) {
+  model = scorer::load(Runtime({.device = device(), .max_lanes = 2}));
+  model->warm(good);
+  std::vector<std::jthread> threads;
+  for (uint32_t thread = 0; thread < 6; ++thread) {
+    threads.emplace_back([&, thread] {
+      for (uint32_t seed = 0; seed < 30; ++seed) {
+        if ((seed + thread) % 3 == 0) {
+          EXPECT_THROW(model->run(scorer::inputs_with_id(seed, scorer::kVocabulary)), InvalidInput);
+        } else {
+          EXPECT_TRUE(scorer::works(*model, seed));
+        }
+      }
+    });
+  }
+}
+
+TEST_P(BadInput, Outputs) {
+  const Tensor scores = Tensor::allocate(DType::Float32, {3, 8});
+  const Tensor pooled = Tensor::allocate(DType::Float32, {3, 16});
+  expect_refusal(good, {{"score", scores}}, R"(unknown output "score"; did you mean "scores"?)");
+  expect_refusal(good, {{"scores", scores}, {"scores", scores}}, R"(output "scores" is given twice)");
+  expect_refusal(good, {{"scores", pooled}}, R"(output "scores": expected float32 [3, 8])");
+  expect_refusal(good, {{"scores", Tensor::allocate(DType::Int8, {3, 8})}}, "got int8 [3, 8]");
+  expect_refusal(good, {{"scores", Tensor::wrap(nullptr, DType::Float32, {3, 8})}}, "null pointer");
+  expect_refusal(good, {{"pooled", features.tensor}}, R"(output "pooled" overlaps input "features")");
+  expect_refusal(good, {{"pooled", pooled}, {"scores", Tensor::wrap(&pooled.values<float>()[24], {3, 8})}},
+                 R"(output "scores" overlaps output "pooled")");
+}
+
+TEST_P(BadInput, WarmAndAllocateOutputsCheckTheirInputsToo) {
+  model = scorer::load(runtime());
+  for (const Tensors& inputs : {Tensors{ids}, Tensors{ids, {"features", random_floats({4, 16}, 1)}}}) {
+    EXPECT_THROW(model->warm(inputs), InvalidInput);
+    EXPECT_THROW(model->allocate_outputs(inputs), InvalidInput);
+  }
+  EXPECT_TRUE(scorer::works(*model));
+}
+
+TEST_P(BadInput, Models) {
+  ModelWriter writer;
+  writer.output("y", DType::Float32, writer.node("Frobnicate", {writer.input("x", DType::Float32, {1})}));
+  const std::span whole(scorer::bytes());
+  EXPECT_TRUE(throws<FileError>([&] { runtime().load("no such folder/módel.onnx"); }, "módel.onnx"));
+  EXPECT_TRUE(throws<InvalidModel>([&] { runtime().load(whole.first(whole.size() / 2)); }));
+  EXPECT_TRUE(throws<InvalidModel>([&] { runtime().load(whole.first(0)); }));
+  EXPECT_TRUE(throws<Unsupported>([&] { runtime().load(writer.bytes()); }, "Frobnicate"));
+  EXPECT_TRUE(scorer::works(scorer::load(runtime())));
+}
+
+}  // namespace
+}  // namespace laneway::test
