@@ -1,11 +1,13 @@
 # Builds with Laneway's tests, or by itself against an installed Laneway:
 #   cmake -S examples -B examples-build -DCMAKE_PREFIX_PATH=PREFIX && cmake --build examples-build
 cmake_minimum_required(VERSION 3.24)
-project(laneway_examples LANGUAGES C CXX)
 
-if(PROJECT_IS_TOP_LEVEL)
+if(NOT TARGET laneway::laneway)
+  project(laneway_examples LANGUAGES C CXX)
   find_package(laneway 0.1 REQUIRED)
-elseif(NOT LANEWAY_BUILD_TESTS)
+elseif(LANEWAY_BUILD_TESTS)
+  add_subdirectory(demo)
+else()
   return()
 endif()
 
