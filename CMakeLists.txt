@@ -13,7 +13,7 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(src)
-foreach(part cli tests examples)
+foreach(part library cli tests examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "base/dtype.h"
+
 namespace lw {
 
 enum class Precision : uint8_t {
@@ -10,5 +12,12 @@ enum class Precision : uint8_t {
   Fp16,     // float32 operands of matmul, convolution and attention are stored in 16 bits
   Bf16,
 };
+
+// How the operands of a matmul, convolution or attention of `type` are stored.
+constexpr DType product_type(DType type, Precision precision) {
+  if (type != DType::Float32) return type;
+  if (precision == Precision::Fp16) return DType::Float16;
+  return precision == Precision::Bf16 ? DType::BFloat16 : type;
+}
 
 }  // namespace lw

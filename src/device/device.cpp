@@ -1,5 +1,7 @@
 #include "device/device.h"
 
+#include "base/os.h"
+
 namespace lw {
 
 void check_output(const Tensor& output, const std::string& name, DType dtype, const Shape& shape) {
@@ -8,12 +10,12 @@ void check_output(const Tensor& output, const std::string& name, DType dtype, co
        format_shape(shape), format_type(output));
 }
 
-void prepare_output(std::optional<Tensor>& output, const std::string& name, DType dtype, const Shape& shape) {
-  if (output) {
-    check_output(*output, name, dtype, shape);
-  } else {
-    output = Tensor::allocate(dtype, shape);
-  }
+const Tensor& prepare_output(std::optional<Tensor>& output, const std::string& name, DType dtype, const Shape& shape) {
+  if (!output) return output.emplace(Tensor::allocate(dtype, shape));
+  check_output(*output, name, dtype, shape);
+  return *output;
 }
+
+bool memory_checking_requested() { return environment("LANEWAY_CHECK_MEMORY").value_or("0") != "0"; }
 
 }  // namespace lw

@@ -77,9 +77,12 @@ class Device {
 };
 
 // Allocates `output` in host memory if it is empty; otherwise checks that it has this type and shape.
-void prepare_output(std::optional<Tensor>& output, const std::string& name, DType dtype, const Shape& shape);
+const Tensor& prepare_output(std::optional<Tensor>& output, const std::string& name, DType dtype, const Shape& shape);
 
 // Throws InvalidInput unless `output` has this type and shape.
 void check_output(const Tensor& output, const std::string& name, DType dtype, const Shape& shape);
+
+// LANEWAY_CHECK_MEMORY: give each buffer its own allocation, filled with NaN, so that sanitizers see overruns.
+bool memory_checking_requested();
 
 }  // namespace lw

@@ -19,6 +19,7 @@ struct Instruction {
 
   friend bool operator==(const Instruction& a, const Instruction& b);
   uint64_t hash() const;
+  bool uses_variable(int id) const;
 };
 
 // In single-assignment form, without dead instructions. Variable i is the index along axis i.
@@ -38,7 +39,9 @@ struct Body {
 // The instructions whose values this one reads, as arguments or inside its index.
 std::vector<int> dependencies_of(const Instruction& instruction);
 
-// For each instruction, whether its value changes with variable `id`. A Reduce changes with its row alone.
-std::vector<bool> varies_with(const Body& body, int id);
+// For each instruction, whether it is a source or depends on one. `through_reductions` says whether a Reduce passes
+// that on.
+std::vector<bool> depends_on(const Body& body, const std::function<bool(const Instruction&)>& is_source,
+                             bool through_reductions = true);
 
 }  // namespace lw::ir

@@ -55,6 +55,10 @@ class BodyBuilder {
   Scalar inline_body(const Body& body, std::span<const Expr> index, const LoadHandler& load,
                      std::optional<Scalar> mask = {}, std::optional<Scalar> accumulated = {});
 
+  // The same, where its loads stay loads: operand i becomes operands[i].
+  Scalar inline_body(const Body& body, std::span<const Expr> index, std::span<const int> operands,
+                     std::optional<Scalar> accumulated = {});
+
   const Instruction& operator[](Scalar x) const { return instructions_[x.id]; }
 
   // The expression that an integer or bool is known to equal.

@@ -11,6 +11,9 @@
 
 namespace lw::ir {
 
+// No size and no tensor's element count passes this, so that kernels index with 32 bits.
+constexpr int64_t kLargestCount = 0x7FFF0000;
+
 struct Atom;
 using AtomPtr = std::shared_ptr<const Atom>;
 
@@ -61,11 +64,13 @@ struct Atom {
   int id = 0;              // of a Size, Variable or Data
   std::vector<Expr> args;  // the extent of a Variable or Data; the operands of the others
   uint64_t hash = 0;
+  int depth = 0;  // greater than that of every atom in `args`
   bool varies = false;
 
   bool is_leaf() const { return kind <= AtomKind::Data; }
 };
 
+uint64_t mix_hash(uint64_t seed, uint64_t value);
 AtomPtr make_atom(AtomKind kind, int id, std::vector<Expr> args);
 bool same_atom(const Atom& a, const Atom& b);
 
@@ -96,6 +101,20 @@ bool provably_non_negative(const Expr& e);
 
 // a / divisor where every term divides without remainder.
 std::optional<Expr> exact_div(const Expr& a, const Expr& divisor);
+
+// a = quotient * divisor + remainder, with as much in the quotient as divides term by term.
+struct Division {
+  Expr quotient;
+  Expr remainder;
+};
+Division divide_terms(const Expr& a, const Expr& divisor);
+
+// `e` as a sum of products of a varying monomial, or 1, and a coefficient that does not vary.
+struct Summand {
+  Expr varying;
+  Expr coefficient;
+};
+std::vector<Summand> group_by_varying(const Expr& e);
 
 // Replaces the leaves for which `replacement` gives a value, and simplifies.
 using Substitution = std::function<std::optional<Expr>(const Atom&)>;

@@ -93,6 +93,8 @@ struct Requirement {
   std::string origin;
   std::string message;
   Dims values;
+
+  std::string explain(const std::function<std::string(const Expr&)>& show) const;
 };
 
 // What a CheckedIndex guards.

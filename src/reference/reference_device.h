@@ -3,10 +3,20 @@
 #include <memory>
 
 #include "device/device.h"
+#include "plan/interpreter.h"
 
 namespace lw::reference {
 
 // Runs the engine's plans with plain loops on the host.
 std::shared_ptr<Device> open_device();
+
+// What runs a plan's fused kernels. Tests put the generated source, compiled for the host, in the interpreter's place.
+struct KernelRunner {
+  std::function<decltype(plan::interpret)> run = plan::interpret;
+  std::function<decltype(plan::interpret_score)> score = plan::interpret_score;
+};
+
+// With `check_memory`, each buffer has an allocation of its own, filled with NaN, where an arena would hide overruns.
+std::shared_ptr<const Executable> prepare(plan::Plan plan, bool check_memory, KernelRunner kernels = {});
 
 }  // namespace lw::reference

@@ -1,0 +1,17 @@
+#include "base/dump.h"
+
+#include <atomic>
+
+#include "base/format.h"
+#include "base/os.h"
+
+namespace lw {
+
+void dump(std::string_view name, const std::function<std::string()>& contents) {
+  static std::atomic<int> count = 0;
+  if (const auto folder = environment("LANEWAY_DUMP")) {
+    write_file_atomically(std::filesystem::path(*folder) / text("{:04}-{}", count++, name), contents());
+  }
+}
+
+}  // namespace lw

@@ -1,0 +1,212 @@
+#include "ir/body_builder.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ir/arithmetic.h"
+
+namespace lw::ir {
+namespace {
+
+bool holds_expr(DType type) { return type == DType::Int64 || type == DType::Int32 || type == DType::Bool; }
+
+// Arithmetic on a sentinel such as INT64_MAX must wrap as the model's does, which an Expr cannot.
+bool is_modest(const Expr& e) {
+  const auto modest = [](int64_t number) { return number >= INT32_MIN && number <= INT32_MAX; };
+  return modest(e.constant_term()) &&
+         std::ranges::all_of(e.terms(), [&](const Term& term) { return modest(term.coefficient); });
+}
+
+Expr truncating_div(const Expr& a, const Expr& divisor) {
+  return choose(less_equal(0, a), floor_div(a, divisor), -floor_div(-a, divisor));
+}
+
+[[noreturn]] void wrong_type(Op op, DType type) {
+  fail(ErrorKind::InvalidModel, "{} is not defined for {}", name_of(op), name_of(type));
+}
+
+}  // namespace
+
+DType Scalar::type() const { return (*builder)[*this].type; }
+
+Scalar BodyBuilder::add(Instruction instruction) {
+  const uint64_t hash = instruction.hash();
+  for (auto [match, end] = by_hash_.equal_range(hash); match != end; ++match) {
+    if (instructions_[match->second] == instruction) return {this, match->second};
+  }
+  const auto id = static_cast<int>(instructions_.size());
+  instructions_.push_back(std::move(instruction));
+  by_hash_.emplace(hash, id);
+  return {this, id};
+}
+
+Scalar BodyBuilder::constant(double value, DType type) {
+  return constant(number_of(value, is_half(type) ? DType::Float32 : type), type);
+}
+
+Scalar BodyBuilder::constant(Number value, DType type) {
+  return add({.op = Op::Constant, .type = type, .constant = value});
+}
+
+Scalar BodyBuilder::from_expr(const Expr& value, DType type) {
+  if (!value.constant()) return add({.op = Op::Index, .type = type, .index = {value}});
+  Number number{value.constant_term()};
+  convert(DType::Int64, type, &number, std::span(&number, 1));
+  return constant(number, type);
+}
+
+Scalar BodyBuilder::index(const Expr& value) { return from_expr(value, DType::Int64); }
+Scalar BodyBuilder::condition(const Expr& value) { return from_expr(value, DType::Bool); }
+
+std::optional<Expr> BodyBuilder::as_expr(Scalar x) const {
+  const Instruction& in = (*this)[x];
+  if (in.op == Op::Index) return in.index[0];
+  if (in.op == Op::Constant && !is_float(in.type)) return Expr(in.constant.integer);
+  return std::nullopt;
+}
+
+bool BodyBuilder::is_constant(Scalar x, double value) const {
+  const Instruction& in = (*this)[x];
+  if (in.op != Op::Constant) return false;
+  return (is_float(in.type) ? in.constant.real : static_cast<double>(in.constant.integer)) == value;
+}
+
+Scalar BodyBuilder::unary(Op op, Scalar x) {
+  const Instruction in = (*this)[x];
+  if (is_float(in.type) ? is_integer_only(op) : is_float_only(op)) wrong_type(op, in.type);
+  const DType type = gives_bool(op) ? DType::Bool : in.type;
+  if (in.op == Op::Constant) return constant(compute(op, in.type, in.constant), type);
+  if (in.op == Op::Index) {
+    if (op == Op::Not && type == DType::Bool) return condition(1 - in.index[0]);
+    if (op == Op::Neg && type != DType::Bool) return from_expr(-in.index[0], type);
+    if (op == Op::Abs) return from_expr(max(in.index[0], -in.index[0]), type);
+  }
+  return add({.op = op, .type = type, .args = {x.id}});
+}
+
+std::optional<Scalar> BodyBuilder::fold_as_exprs(Op op, Scalar a, Scalar b) {
+  const DType type = a.type();
+  const std::optional<Expr> x = as_expr(a);
+  const std::optional<Expr> y = as_expr(b);
+  if (!holds_expr(type) || !x || !y || !is_modest(*x) || !is_modest(*y)) return std::nullopt;
+  if (op == Op::Equal) return condition(equal(*x, *y));
+  if (op == Op::Less) return condition(less(*x, *y));
+  if (op == Op::LessEqual) return condition(less_equal(*x, *y));
+  if (type == DType::Bool) {
+    if (op == Op::And) return condition(*x * *y);
+    return op == Op::Or ? std::optional(condition(either(*x, *y))) : std::nullopt;
+  }
+  switch (op) {
+    case Op::Add: return from_expr(*x + *y, type);
+    case Op::Sub: return from_expr(*x - *y, type);
+    case Op::Mul: return from_expr(*x * *y, type);
+    case Op::Min: return from_expr(min(*x, *y), type);
+    case Op::Max: return from_expr(max(*x, *y), type);
+    case Op::Div:
+    case Op::Rem: {
+      if (*y == 0 || y->varies() || !provably_non_negative(*y)) return std::nullopt;
+      const Expr quotient = truncating_div(*x, *y);
+      return from_expr(op == Op::Div ? quotient : *x - quotient * *y, type);
+    }
+    default: return std::nullopt;
+  }
+}
+
+std::optional<Scalar> BodyBuilder::drop_neutral_operand(Op op, Scalar a, Scalar b) {
+  if (a.type() == DType::Bool && (op == Op::And || op == Op::Or)) {
+    const double neutral = op == Op::And ? 1 : 0;
+    if (is_constant(a, neutral) || is_constant(b, 1 - neutral) || a.id == b.id) return b;
+    if (is_constant(b, neutral) || is_constant(a, 1 - neutral)) return a;
+  }
+  if ((op == Op::Mul || op == Op::Div) && is_constant(b, 1)) return a;
+  if ((op == Op::Add || op == Op::Sub) && is_constant(b, 0)) return a;
+  if ((op == Op::Mul && is_constant(a, 1)) || (op == Op::Add && is_constant(a, 0))) return b;
+  return std::nullopt;
+}
+
+Scalar BodyBuilder::binary(Op op, Scalar a, Scalar b) {
+  const DType type = a.type();
+  if (type != b.type()) {
+    fail(ErrorKind::InvalidModel, "{} needs operands of one type, got {} and {}", name_of(op), name_of(type),
+         name_of(b.type()));
+  }
+  if (is_float(type) && is_integer_only(op)) wrong_type(op, type);
+  const DType result_type = gives_bool(op) ? DType::Bool : type;
+  if ((*this)[a].op == Op::Constant && (*this)[b].op == Op::Constant) {
+    return constant(compute(op, type, (*this)[a].constant, (*this)[b].constant), result_type);
+  }
+  if (const std::optional<Scalar> folded = fold_as_exprs(op, a, b)) return *folded;
+  if (const std::optional<Scalar> same = drop_neutral_operand(op, a, b)) return *same;
+  return add({.op = op, .type = result_type, .args = {a.id, b.id}});
+}
+
+Scalar BodyBuilder::select(Scalar condition, Scalar if_true, Scalar if_false) {
+  if (condition.type() != DType::Bool) wrong_type(Op::Select, condition.type());
+  const DType type = if_true.type();
+  if (type != if_false.type()) {
+    fail(ErrorKind::InvalidModel, "cannot choose between {} and {}", name_of(type), name_of(if_false.type()));
+  }
+  if (is_constant(condition, 1) || if_true.id == if_false.id) return if_true;
+  if (is_constant(condition, 0)) return if_false;
+  const bool is_masked_load = (*this)[if_true].op == Op::Load && (*this)[if_true].args == std::vector{condition.id};
+  if (is_masked_load && is_constant(if_false, 0)) return if_true;
+
+  const std::optional<Expr> which = as_expr(condition);
+  const std::optional<Expr> x = as_expr(if_true);
+  const std::optional<Expr> y = as_expr(if_false);
+  if (holds_expr(type) && which && !which->varies() && x && y && is_modest(*x) && is_modest(*y)) {
+    return from_expr(choose(*which, *x, *y), type);
+  }
+  return add({.op = Op::Select, .type = type, .args = {condition.id, if_true.id, if_false.id}});
+}
+
+Scalar BodyBuilder::cast(Scalar x, DType type) {
+  Instruction in = (*this)[x];
+  if (in.type == type) return x;
+  if (in.op == Op::Constant) {
+    convert(in.type, type, &in.constant, std::span(&in.constant, 1));
+    return constant(in.constant, type);
+  }
+  if (in.op == Op::Index && holds_expr(type) && is_modest(in.index[0])) {
+    return from_expr(type == DType::Bool ? 1 - equal(in.index[0], 0) : in.index[0], type);
+  }
+  return add({.op = Op::Cast, .type = type, .args = {x.id}});
+}
+
+Expr BodyBuilder::checked_index(Scalar value, const Expr& extent, int check, std::optional<Scalar> mask) {
+  if (is_float(value.type())) fail(ErrorKind::InvalidModel, "indices must be integers, got {}", name_of(value.type()));
+  if (const std::optional<Expr> known = as_expr(value); known && is_modest(*known)) {
+    const Expr wrapped = provably_non_negative(-1 - *known) ? *known + extent : *known;
+    if (provably_non_negative(wrapped) && provably_non_negative(extent - 1 - wrapped)) return wrapped;
+  }
+  std::vector<int> args{cast(value, DType::Int64).id};
+  if (mask && !is_constant(*mask, 1)) args.push_back(mask->id);
+  const Scalar checked =
+      add({.op = Op::CheckedIndex, .type = DType::Int64, .args = std::move(args), .index = {extent}, .target = check});
+  return Expr::data(checked.id, extent);
+}
+
+Scalar BodyBuilder::load_operand(int operand, DType type, Dims index, std::optional<Scalar> mask) {
+  if (mask && is_constant(*mask, 0)) return constant(0.0, type);
+  std::vector<int> args;
+  if (mask && !is_constant(*mask, 1)) args.push_back(mask->id);
+  return add({.op = Op::Load, .type = type, .args = std::move(args), .index = std::move(index), .target = operand});
+}
+
+Scalar BodyBuilder::accumulator(DType type) { return add({.op = Op::Accumulator, .type = type}); }
+
+Scalar BodyBuilder::over_columns(Op reduce_or_scan, Op combine, Scalar x) {
+  return add({.op = reduce_or_scan, .type = x.type(), .args = {x.id}, .target = static_cast<int>(combine)});
+}
+
+Scalar apply(Op op, Scalar x) { return x.builder->unary(op, x); }
+Scalar apply(Op op, Scalar a, Scalar b) { return a.builder->binary(op, a, b); }
+Scalar apply(Op op, Scalar a, double b) { return apply(op, a, constant_like(a, b)); }
+Scalar apply(Op op, double a, Scalar b) { return apply(op, constant_like(b, a), b); }
+Scalar select(Scalar condition, Scalar if_true, Scalar if_false) {
+  return condition.builder->select(condition, if_true, if_false);
+}
+Scalar cast(Scalar x, DType type) { return x.builder->cast(x, type); }
+Scalar constant_like(Scalar x, double value) { return x.builder->constant(value, x.type()); }
+
+}  // namespace lw::ir

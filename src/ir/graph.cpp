@@ -1,0 +1,127 @@
+#include "ir/graph.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace lw::ir {
+namespace {
+
+void verify_body(const Graph& graph, const Body& body, std::span<const Value> operands, const Dims& shape) {
+  ensure(body.size() > 0, "a body has a result");
+  for (int id = 0; id < body.size(); ++id) {
+    const Instruction& in = body[id];
+    ensure(std::ranges::all_of(dependencies_of(in), [&](int used) { return used < id; }), "a body is in order");
+    const auto is_foreign = [&](const Atom& atom) {
+      return atom.kind == AtomKind::Variable &&
+             (std::cmp_greater_equal(atom.id, shape.size()) || atom.args[0] != shape[atom.id]);
+    };
+    for (const Expr& e : in.index) ensure(!e.contains(is_foreign), "a body's variables are its axes");
+    if (in.op != Op::Load) continue;
+    ensure(std::cmp_less(in.target, operands.size()), "a load names an operand");
+    const Node& source = graph[operands[in.target]];
+    ensure(source.dtype == in.type && source.shape.size() == in.index.size(), "a load fits its operand");
+  }
+}
+
+void verify_node(const Graph& graph, const Node& node) {
+  const auto operand = [&](size_t i) -> const Node& { return graph[node.operands.at(i)]; };
+  ensure(std::ranges::none_of(node.shape, &Expr::varies), "a shape depends on sizes alone");
+  for (int i = 0; i < node.main_operand_count(); ++i) {
+    ensure(operand(i).rank() == 4 && node.rank() == 4 && operand(i).dtype == node.dtype,
+           "a product has operands of rank 4 and of its own type");
+  }
+  if (const auto* map = node.as<Map>()) {
+    verify_body(graph, map->body, node.operands, node.shape);
+    ensure(map->body.result().type == node.dtype, "a map has its body's type");
+  } else if (const auto* reduce = node.as<Reduce>()) {
+    Dims expected = operand(0).shape;
+    for (const int axis : reduce->axes) expected.at(axis) = 1;
+    ensure(expected == node.shape && std::ranges::is_sorted(reduce->axes), "a reduction keeps its axes");
+  } else if (node.as<Scan>() != nullptr) {
+    ensure(operand(0).shape == node.shape, "a scan keeps its shape");
+  } else if (node.as<MatMul>() != nullptr) {
+    const Dims& a = operand(0).shape;
+    ensure(operand(1).shape == Dims{a[0], a[1], node.shape[3], a[3]} &&
+               node.shape == Dims{a[0], a[1], a[2], node.shape[3]},
+           "a matmul's shapes agree");
+  } else if (const auto* conv = node.as<Conv>()) {
+    ensure(operand(0).shape[3] == operand(1).shape[3] * conv->groups && operand(1).shape[0] == node.shape[3],
+           "a convolution's channels agree");
+  } else if (const auto* attention = node.as<Attention>()) {
+    const Dims& q = operand(0).shape;
+    const Expr& keys = operand(1).shape[2];
+    ensure(
+        operand(1).shape == Dims{q[0], q[1], keys, q[3]} && operand(2).shape == Dims{q[0], q[1], keys, node.shape[3]},
+        "an attention's shapes agree");
+    verify_body(graph, attention->score, std::span(node.operands).subspan(3), {q[0], q[1], q[2], keys});
+  }
+}
+
+}  // namespace
+
+bool Constant::operator==(const Constant& other) const {
+  constexpr size_t kSmallBytes = 1024;
+  if (tensor.dtype != other.tensor.dtype || tensor.shape != other.tensor.shape) return false;
+  const size_t bytes = tensor.bytes();
+  return tensor.data == other.tensor.data || bytes == 0 ||
+         (bytes <= kSmallBytes && std::memcmp(tensor.data, other.tensor.data, bytes) == 0);
+}
+
+int Node::main_operand_count() const {
+  if (as<Attention>() != nullptr) return 3;
+  return as<MatMul>() != nullptr || as<Conv>() != nullptr ? 2 : 0;
+}
+
+std::string Requirement::explain(const std::function<std::string(const Expr&)>& show) const {
+  std::string explanation = message;
+  size_t position = 0;
+  for (const Expr& value : values) {
+    position = explanation.find("{}", position);
+    if (position == std::string::npos) break;
+    const std::string shown = show(value);
+    explanation.replace(position, 2, shown);
+    position += shown.size();
+  }
+  return explanation;
+}
+
+std::vector<std::vector<Value>> users_of(const Graph& graph) {
+  std::vector<std::vector<Value>> users(graph.size());
+  for (Value value = 0; value < graph.size(); ++value) {
+    for (const Value operand : graph[value].operands) {
+      if (users[operand].empty() || users[operand].back() != value) users[operand].push_back(value);
+    }
+  }
+  return users;
+}
+
+std::vector<bool> find_constants(const Graph& graph) {
+  const auto is_size = [](const Atom& atom) { return atom.kind == AtomKind::Size; };
+  // A check must be able to fail each request, so what it guards is not computed ahead of them.
+  const auto needs_request = [&](const Instruction& in) {
+    return (in.op == Op::CheckedIndex && in.target >= 0) ||
+           std::ranges::any_of(in.index, [&](const Expr& e) { return e.contains(is_size); });
+  };
+  std::vector<bool> constant(graph.size());
+  for (Value value = 0; value < graph.size(); ++value) {
+    const Node& node = graph[value];
+    const auto* map = node.as<Map>();
+    constant[value] = node.as<Input>() == nullptr && node.main_operand_count() == 0 && constant_shape(node.shape) &&
+                      std::ranges::all_of(node.operands, [&](Value operand) { return constant[operand]; }) &&
+                      (map == nullptr || std::ranges::none_of(map->body.instructions, needs_request));
+  }
+  return constant;
+}
+
+void verify(const Graph& graph) {
+  for (Value value = 0; value < graph.size(); ++value) {
+    const Node& node = graph[value];
+    ensure(std::ranges::all_of(node.operands, [&](Value operand) { return operand >= 0 && operand < value; }),
+           "operands come before their users");
+    verify_node(graph, node);
+  }
+  for (const Value input : graph.inputs) ensure(graph.nodes.at(input).as<Input>() != nullptr, "inputs are inputs");
+  for (const Value output : graph.outputs) ensure(output >= 0 && output < graph.size(), "outputs exist");
+}
+
+}  // namespace lw::ir

@@ -1,0 +1,194 @@
+#include <algorithm>
+#include <numeric>
+
+#include "ir/ops.h"
+
+namespace lw::ir {
+namespace {
+
+// What the matmul and convolution kernels serve. Other types become a map and a reduction.
+bool has_product_kernels(DType type) { return type == DType::Float32 || is_half(type); }
+
+void require_one_type(const Builder& b, Value x, Value y) {
+  if (b.dtype(x) == b.dtype(y)) return;
+  fail(ErrorKind::InvalidModel, "cannot multiply {} by {}", name_of(b.dtype(x)), name_of(b.dtype(y)));
+}
+
+Dims joined(Dims front, std::span<const Expr> back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+std::vector<int> axes_from(int first, int end) {
+  std::vector<int> axes(end - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+// The sum over the axes from `first_summed` of the product of two loads, accumulated in at least float32.
+Value sum_of_products(Builder& b, const Dims& shape, int first_summed, Value x, Value y,
+                      const std::function<std::pair<Dims, Dims>(const Dims&)>& indices) {
+  const DType dtype = b.dtype(x);
+  const DType wide = is_half(dtype) ? DType::Float32 : dtype;
+  const Value products = b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    const auto [at_x, at_y] = indices(index);
+    const Scalar left = cast(m.load(x, at_x), wide);
+    return left * cast(m.load(y, at_y), wide);
+  });
+  const Value sums = reduce(b, Op::Add, products, axes_from(first_summed, static_cast<int>(shape.size())));
+  return reshape(b, cast(b, sums, dtype), Dims(shape.begin(), shape.begin() + first_summed));
+}
+
+// [batch, heads, m, k] by [batch, heads, n, k].
+Value matmul_primitive(Builder& b, Value x, Value y) {
+  const Dims left = b.shape(x);
+  const Dims shape{left[0], left[1], left[2], b.shape(y)[2]};
+  if (has_product_kernels(b.dtype(x)) && left[3] != 0) return b.add(MatMul{}, {x, y}, b.dtype(x), shape);
+  return sum_of_products(b, joined(shape, std::span(left).last(1)), 4, x, y, [](const Dims& i) {
+    return std::pair(Dims{i[0], i[1], i[2], i[4]}, Dims{i[0], i[1], i[3], i[4]});
+  });
+}
+
+Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, int64_t groups, const Dims& counts) {
+  const Value images = transpose(b, x, {0, 2, 3, 1});
+  const Value filters = transpose(b, weights, {0, 2, 3, 1});
+  const Dims source = b.shape(images);
+  const Dims shape{source[0], counts[0], counts[1], b.shape(weights)[0]};
+  const Conv conv{{window.strides[0], window.strides[1]},
+                  {window.dilations[0], window.dilations[1]},
+                  {window.pads_before[0], window.pads_before[1]},
+                  {window.pads_after[0], window.pads_after[1]},
+                  groups};
+  const bool is_pointwise = window.sizes == std::vector<int64_t>{1, 1} && conv == Conv{.dilations = conv.dilations};
+  Value result = 0;
+  if (is_pointwise) {
+    const Value rows = reshape(b, images, {1, 1, source[0] * source[1] * source[2], source[3]});
+    result = reshape(b, matmul_primitive(b, rows, reshape(b, filters, {1, 1, shape[3], source[3]})), shape);
+  } else {
+    result = b.add(conv, {images, filters}, b.dtype(x), shape);
+  }
+  return transpose(b, result, {0, 3, 1, 2});
+}
+
+// The same tensor, with a size written another way; a requirement has made the two equal.
+Value with_size(Builder& b, Value x, int axis, const Expr& size) { return slice(b, x, axis, 0, size); }
+
+}  // namespace
+
+Value matmul(Builder& b, Value x, Value y) {
+  require_one_type(b, x, y);
+  if (b.rank(x) == 0 || b.rank(y) == 0)
+    fail(ErrorKind::InvalidModel, "a matrix product needs operands of rank 1 or more");
+  Dims left = b.shape(x);
+  Dims right = b.shape(y);
+  Dims kept;  // the axes of the result after its batch
+  if (left.size() == 1) {
+    left.insert(left.begin(), 1);
+  } else {
+    kept.push_back(left[left.size() - 2]);
+  }
+  if (right.size() == 1) {
+    right.emplace_back(1);
+  } else {
+    kept.push_back(right.back());
+  }
+  const Expr m = left[left.size() - 2];
+  const Expr n = right.back();
+  const Expr right_k = right[right.size() - 2];
+  b.require(equal(left.back(), right_k), "cannot multiply {} columns by {} rows", {left.back(), right_k});
+  const Expr k = right_k.constant() ? right_k : left.back();
+
+  const int right_rank = static_cast<int>(right.size());
+  std::vector<int> swap_last = axes_from(0, right_rank);
+  std::swap(swap_last[right_rank - 1], swap_last[right_rank - 2]);
+  x = with_size(b, reshape(b, x, left), static_cast<int>(left.size()) - 1, k);
+  y = with_size(b, transpose(b, reshape(b, y, right), swap_last), right_rank - 1, k);
+
+  const Dims right_batch(right.begin(), right.end() - 2);
+  const Dims batch = broadcast_shapes(b, Dims(left.begin(), left.end() - 2), right_batch);
+  if (product(right_batch) == 1) {
+    x = reshape(b, x, {1, 1, product(batch) * m, k});
+    y = reshape(b, y, {1, 1, n, k});
+  } else {
+    const Expr heads = batch.size() > 1 ? batch.back() : 1;
+    const Expr outer = batch.size() > 1 ? product(std::span(batch).first(batch.size() - 1)) : batch[0];
+    x = reshape(b, broadcast_to(b, x, joined(batch, Dims{m, k})), {outer, heads, m, k});
+    y = reshape(b, broadcast_to(b, y, joined(batch, Dims{n, k})), {outer, heads, n, k});
+  }
+  return reshape(b, matmul_primitive(b, x, y), joined(batch, kept));
+}
+
+Dims window_counts(Builder& b, const Dims& shape, const Window& window) {
+  Dims counts;
+  for (size_t axis = 0; axis < window.sizes.size(); ++axis) {
+    const Expr padded = shape.at(axis + 2) + window.pads_before[axis] + window.pads_after[axis];
+    const Expr reach = Expr(window.sizes[axis] - 1) * window.dilations[axis] + 1;
+    b.require(less_equal(reach, padded), "a window of {} does not fit in a size of {}, padding included",
+              {reach, padded});
+    // The max changes no valid size, and lets index arithmetic rely on the sign.
+    counts.push_back(max(floor_div(padded - reach, window.strides[axis]) + 1, 0));
+  }
+  return counts;
+}
+
+Value windows(Builder& b, Value x, const Window& window, const Dims& counts, Number padding) {
+  const Dims source = b.shape(x);
+  const Dims shape = joined(joined({source[0], source[1]}, counts), to_dims(window.sizes));
+  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    Dims at{index[0], index[1]};
+    Expr inside = 1;
+    for (size_t axis = 0; axis < counts.size(); ++axis) {
+      at.push_back(index[2 + axis] * window.strides[axis] + index[2 + counts.size() + axis] * window.dilations[axis] -
+                   window.pads_before[axis]);
+      inside = inside * less_equal(0, at.back()) * less(at.back(), source[2 + axis]);
+    }
+    const Scalar mask = m.condition(inside);
+    return m.select(mask, m.load(x, at, mask), m.constant(padding, b.dtype(x)));
+  });
+}
+
+Value convolution(Builder& b, Value x, Value weights, const Window& window, int64_t groups) {
+  require_one_type(b, x, weights);
+  const size_t spatial = window.sizes.size();
+  Dims filters = b.shape(weights);
+  if (b.shape(x).size() != spatial + 2 || filters.size() != spatial + 2 || groups < 1) {
+    fail(ErrorKind::InvalidModel, "cannot convolve {} with {} in {} groups", b.format(b.shape(x)), b.format(filters),
+         groups);
+  }
+  b.require(equal(b.shape(x)[1], filters[1] * groups), "the input has {} channels, and the weights are for {}",
+            {b.shape(x)[1], filters[1] * groups});
+  b.require(equal(mod(filters[0], groups), 0), "{} filters do not divide into {} groups", {filters[0], groups});
+  for (size_t axis = 0; axis < spatial; ++axis) {
+    b.require(equal(filters[axis + 2], window.sizes[axis]), "the weights are {} wide, and the kernel {}",
+              {filters[axis + 2], window.sizes[axis]});
+  }
+  x = with_size(b, x, 1, filters[1] * groups);
+  const Dims source = b.shape(x);
+  const Dims counts = window_counts(b, source, window);
+
+  // A depthwise convolution has too little to sum for a matrix unit.
+  const bool suits_kernels = has_product_kernels(b.dtype(x)) && constant_shape(filters) && product(filters) != 0 &&
+                             (groups == 1 || filters[1] != 1);
+  if (suits_kernels && spatial == 2) return convolution_2d(b, x, weights, window, groups, counts);
+  if (suits_kernels && spatial == 1) {
+    const Window flat{{1, window.sizes[0]},
+                      {1, window.strides[0]},
+                      {1, window.dilations[0]},
+                      {0, window.pads_before[0]},
+                      {0, window.pads_after[0]}};
+    x = reshape(b, x, {source[0], source[1], 1, source[2]});
+    weights = reshape(b, weights, {filters[0], filters[1], 1, filters[2]});
+    return reshape(b, convolution_2d(b, x, weights, flat, groups, {1, counts[0]}), {source[0], filters[0], counts[0]});
+  }
+
+  const Value patches = windows(b, x, window, counts, Number{0});
+  const Dims shape = joined(joined({source[0], filters[0]}, counts), std::span(filters).subspan(1));
+  return sum_of_products(b, shape, static_cast<int>(spatial) + 2, patches, weights, [&](const Dims& index) {
+    const std::span<const Expr> all(index);
+    const Expr channel = floor_div(index[1], floor_div(filters[0], groups)) * filters[1] + index[spatial + 2];
+    return std::pair(joined(joined({index[0], channel}, all.subspan(2, spatial)), all.last(spatial)),
+                     joined({index[1]}, all.last(spatial + 1)));
+  });
+}
+
+}  // namespace lw::ir

@@ -1,0 +1,66 @@
+#include <algorithm>
+
+#include "ir/ops.h"
+
+namespace lw::ir {
+namespace {
+
+Value widened(Builder& b, Value x) { return is_half(b.dtype(x)) ? cast(b, x, DType::Float32) : x; }
+
+Dims sizes_of(const Dims& shape, const std::vector<int>& axes) {
+  Dims sizes;
+  for (const int axis : axes) sizes.push_back(shape.at(axis));
+  return sizes;
+}
+
+// Written out as a map, a short reduction of known values folds like other shape arithmetic.
+Value unrolled(Builder& b, Op combine, Value x, const std::vector<int>& axes, const Dims& shape) {
+  const Dims sizes = sizes_of(b.shape(x), axes);
+  return b.map(shape, [&](MapBuilder& m, Dims index) {
+    std::optional<Scalar> total;
+    for (int64_t position = 0; position < product(sizes).constant_term(); ++position) {
+      const Dims inner = unflatten_index(position, sizes);
+      for (size_t i = 0; i < axes.size(); ++i) index[axes[i]] = inner[i];
+      total = total ? m.binary(combine, *total, m.load(x, index)) : m.load(x, index);
+    }
+    return total ? *total : m.constant(identity_of(combine, b.dtype(x)), b.dtype(x));
+  });
+}
+
+}  // namespace
+
+Value reduce(Builder& b, Op combine, Value x, std::vector<int> axes) {
+  std::ranges::sort(axes);
+  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
+  Dims shape = b.shape(x);
+  const Expr count = product(sizes_of(shape, axes));
+  if (count == 1) return x;
+  for (const int axis : axes) shape[axis] = 1;
+  if (count == 0 || (count.constant() && count.constant_term() <= 32 && b.known_integers(x))) {
+    return unrolled(b, combine, x, axes, shape);
+  }
+  const Value wide = widened(b, x);
+  return cast(b, b.add(Reduce{combine, std::move(axes)}, {wide}, b.dtype(wide), shape), b.dtype(x));
+}
+
+Value mean(Builder& b, Value x, const std::vector<int>& axes) {
+  const DType dtype = b.dtype(x);
+  const Expr count = product(sizes_of(b.shape(x), axes));
+  return elementwise(b, {reduce(b, Op::Add, widened(b, x), axes)}, [&](std::span<const Scalar> sum) {
+    return cast(sum[0] / cast(sum[0].builder->index(count), sum[0].type()), dtype);
+  });
+}
+
+Value scan(Builder& b, Op combine, Value x, int axis) {
+  if (b.shape(x)[axis] == 1) return x;
+  const Value wide = widened(b, x);
+  return cast(b, b.add(Scan{combine, axis}, {wide}, b.dtype(wide), b.shape(x)), b.dtype(x));
+}
+
+Value softmax(Builder& b, Value x, const std::vector<int>& axes) {
+  const Value wide = widened(b, x);
+  const Value powers = unary(b, Op::Exp, binary(b, Op::Sub, wide, reduce(b, Op::Max, wide, axes)));
+  return cast(b, binary(b, Op::Div, powers, reduce(b, Op::Add, powers, axes)), b.dtype(x));
+}
+
+}  // namespace lw::ir

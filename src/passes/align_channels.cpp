@@ -1,0 +1,26 @@
+#include "ir/ops.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace lw::passes {
+
+ir::Graph align_channels(const ir::Graph& graph, Precision precision) {
+  Rewriter rewriter(graph);
+  const auto rule = [&](ir::Value value) -> std::optional<ir::Value> {
+    const ir::Node& node = graph[value];
+    const auto* conv = node.as<ir::Conv>();
+    if (conv == nullptr || conv->groups != 1) return std::nullopt;
+    const auto unit = static_cast<int64_t>(16 / size_of(product_type(node.dtype, precision)));
+    const ir::Expr missing = mod(-graph[node.operands[1]].shape[3], unit);
+    if (missing == 0) return std::nullopt;
+
+    ir::Builder& b = rewriter.builder();
+    const ir::Value zero = ir::fill(b, {}, 0, node.dtype);
+    std::vector<ir::Value> operands = node.operands;
+    for (ir::Value& operand : operands) operand = ir::pad(b, rewriter[operand], ir::Dims(4), {0, 0, 0, missing}, zero);
+    return b.add(*conv, std::move(operands), node.dtype, node.shape);
+  };
+  return std::move(rewriter).run(rule);
+}
+
+}  // namespace lw::passes

@@ -1,0 +1,195 @@
+// Composes what feeds a matmul into one scalar formula and matches that, so the order of an exporter's reshapes,
+// casts, scales and masks does not matter.
+#include <algorithm>
+
+#include "ir/ops.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace lw::passes {
+namespace {
+
+using ir::Dims;
+using ir::Expr;
+using ir::Op;
+using ir::Scalar;
+using ir::Value;
+
+constexpr int kKeyVariable = 3;
+
+// The kernel keeps a query's features in registers and loads them 16 bytes at a time.
+bool suits_kernel(const Expr& features) {
+  const int64_t count = features.constant().value_or(0);
+  return count > 0 && count <= 128 && count % 8 == 0;
+}
+
+// Matmuls of two computed tensors, and the maps and reductions that follow from them.
+std::vector<bool> find_score_chains(const ir::Graph& graph, const Rewriter& rewriter) {
+  std::vector<bool> in_chain(graph.size());
+  for (Value value = 0; value < graph.size(); ++value) {
+    const ir::Node& node = graph[value];
+    if (node.as<ir::MatMul>() != nullptr) {
+      in_chain[value] = !rewriter.is_constant(node.operands[1]);
+    } else if (node.main_operand_count() == 0) {
+      in_chain[value] = std::ranges::any_of(node.operands, [&](Value operand) { return in_chain[operand]; });
+    }
+  }
+  return in_chain;
+}
+
+struct Match {
+  Value scores = 0;  // the matmul of queries and keys
+  ir::Body score;    // what softmax is applied to
+  std::vector<Value> score_operands;
+  bool zero_nan_rows = false;
+};
+
+// Matches the left operand of one matmul.
+class Matcher {
+ public:
+  Matcher(const ir::Graph& graph, const std::vector<bool>& in_chain, Value probabilities)
+      : graph_(graph),
+        in_chain_(in_chain),
+        probabilities_(probabilities),
+        shape_(graph[probabilities].shape),
+        index_(ir::loop_index(shape_)) {}
+
+  std::optional<Match> match() {
+    Match found;
+    Scalar x = without_casts(compose(probabilities_, index_, {}));
+    if (is(x, Op::Select) && is(arg(x, 0), Op::IsNan) && is(arg(x, 1), Op::Constant) &&
+        body_[arg(x, 1)].constant.real == 0 && arg(arg(x, 0), 0).id == arg(x, 2).id) {
+      found.zero_nan_rows = true;
+      x = arg(x, 2);
+    }
+    if (!is(x, Op::Div) || !is(arg(x, 0), Op::Exp) || !reduces_keys(arg(x, 1), Op::Add, arg(x, 0))) return std::nullopt;
+    const Scalar shifted = arg(arg(x, 0), 0);
+    if (!is(shifted, Op::Sub) || shifted.type() == DType::Float64) return std::nullopt;
+    if (!reduces_keys(arg(shifted, 1), Op::Max, arg(shifted, 0))) return std::nullopt;
+
+    // With its casts: one that rounds a mask to infinity matters.
+    found.score = body_.finish({&body_, body_[shifted].args[0]}, found.score_operands);
+    int score_loads = 0;
+    for (const ir::Instruction& in : found.score.instructions) {
+      if (in.op != Op::Load || !in_chain_[found.score_operands[in.target]]) continue;
+      found.scores = found.score_operands[in.target];
+      const ir::Node& node = graph_[found.scores];
+      const bool is_own_score = node.as<ir::MatMul>() != nullptr && in.args.empty() && node.shape[2] == shape_[2] &&
+                                node.shape[3] == shape_[3] && product(node.shape) == product(shape_) &&
+                                flatten_index(in.index, node.shape) == flatten_index(index_, shape_);
+      if (!is_own_score) return std::nullopt;
+      ++score_loads;
+    }
+    return score_loads == 1 ? std::optional(std::move(found)) : std::nullopt;
+  }
+
+ private:
+  Scalar compose(Value value, const Dims& index, std::optional<Scalar> mask) {
+    const ir::Node& node = graph_[value];
+    const auto* map = node.as<ir::Map>();
+    if (map == nullptr || !in_chain_[value] || --fuel_ < 0) return body_.load_operand(value, node.dtype, index, mask);
+    const auto load = [&](int operand, const Dims& at, std::optional<Scalar> where) {
+      return compose(node.operands[operand], at, where);
+    };
+    return body_.inline_body(map->body, index, load, mask);
+  }
+
+  // Whether `total` is `element` combined over all keys.
+  bool reduces_keys(Scalar total, Op combine, Scalar element) {
+    const ir::Instruction load = body_[total];
+    if (load.op != Op::Load || !load.args.empty() || load.uses_variable(kKeyVariable)) return false;
+    const ir::Node& node = graph_[load.target];
+    const auto* reduce = node.as<ir::Reduce>();
+    if (reduce == nullptr || reduce->combine != combine || reduce->axes.size() != 1) return false;
+    if (graph_[node.operands[0]].shape[reduce->axes[0]] != shape_[3]) return false;
+    Dims index = load.index;
+    index[reduce->axes[0]] = index_[kKeyVariable];
+    return without_casts(compose(node.operands[0], index, {})).id == element.id;
+  }
+
+  bool is(Scalar x, Op op) const { return body_[x].op == op; }
+  Scalar arg(Scalar x, int position) { return without_casts({&body_, body_[x].args[position]}); }
+
+  Scalar without_casts(Scalar x) {
+    while (is(x, Op::Cast) && is_float(x.type()) && is_float(Scalar{&body_, body_[x].args[0]}.type())) {
+      x.id = body_[x].args[0];
+    }
+    return x;
+  }
+
+  const ir::Graph& graph_;
+  const std::vector<bool>& in_chain_;
+  Value probabilities_;
+  Dims shape_;
+  Dims index_;
+  ir::BodyBuilder body_;
+  int fuel_ = 400;  // bounds the work on a long chain that is no attention
+};
+
+// Moves a constant factor from queries or keys to `scale`, which saves a pass over them.
+Value without_scale(ir::Builder& b, Value x, double& scale) {
+  return b.map(b.shape(x), [&](ir::MapBuilder& m, const Dims& index) {
+    const Scalar element = m.load(x, index);
+    const ir::Instruction load = m[element];
+    if (load.op != Op::Load) return element;
+    const ir::Node& node = b[load.target];
+    const auto* map = node.as<ir::Map>();
+    if (map == nullptr || map->body.size() != 3 || node.operands.size() != 1) return element;
+
+    const ir::Instruction& result = map->body.result();
+    if (result.op != Op::Mul && result.op != Op::Div) return element;
+    const int factor_side = result.op == Op::Mul && map->body[result.args[0]].op == Op::Constant ? 0 : 1;
+    const ir::Instruction& factor = map->body[result.args[factor_side]];
+    const ir::Instruction& source = map->body[result.args[1 - factor_side]];
+    if (factor.op != Op::Constant || source.op != Op::Load) return element;
+    scale *= result.op == Op::Mul ? factor.constant.real : 1 / factor.constant.real;
+    Dims at;
+    for (const Expr& e : source.index) at.push_back(substitute_variables(e, load.index));
+    return m.load(node.operands[0], at);
+  });
+}
+
+Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node& output, const Match& match) {
+  ir::Builder& b = rewriter.builder();
+  const Dims& scores = graph[output.operands[0]].shape;
+  std::vector<Value> operands;
+  double scale = 1;
+  for (const Value side : graph[match.scores].operands) {
+    const Dims& shape = graph[side].shape;
+    const Value heads = ir::reshape(b, rewriter[side], {scores[0], scores[1], shape[2], shape[3]});
+    operands.push_back(without_scale(b, heads, scale));
+  }
+  operands.push_back(ir::transpose(b, rewriter[output.operands[1]], {0, 1, 3, 2}));
+
+  ir::MapBuilder m(b);
+  const auto load = [&](int operand, const Dims& at, std::optional<Scalar> mask) {
+    const Value value = match.score_operands[operand];
+    return value == match.scores ? m.accumulator(output.dtype) * scale : m.load(rewriter[value], at, mask);
+  };
+  std::vector<Value> extra;
+  ir::Attention attention{m.finish(m.inline_body(match.score, ir::loop_index(scores), load), extra),
+                          match.zero_nan_rows};
+  operands.insert(operands.end(), extra.begin(), extra.end());
+  return b.add(std::move(attention), std::move(operands), output.dtype, output.shape);
+}
+
+}  // namespace
+
+ir::Graph fuse_attention(const ir::Graph& graph) {
+  Rewriter rewriter(graph);
+  const std::vector<bool> in_chain = find_score_chains(graph, rewriter);
+  const auto rule = [&](Value value) -> std::optional<Value> {
+    const ir::Node& node = graph[value];
+    if (node.as<ir::MatMul>() == nullptr || !in_chain[node.operands[0]] || !suits_kernel(node.shape[3])) {
+      return std::nullopt;
+    }
+    const std::optional<Match> match = Matcher(graph, in_chain, node.operands[0]).match();
+    if (!match) return std::nullopt;
+    const ir::Node& queries = graph[graph[match->scores].operands[0]];
+    if (queries.dtype != node.dtype || !suits_kernel(queries.shape[3])) return std::nullopt;
+    return build_attention(rewriter, graph, node, *match);
+  };
+  return std::move(rewriter).run(rule);
+}
+
+}  // namespace lw::passes

@@ -1,0 +1,24 @@
+// Each pass takes a graph without dead nodes and gives one that computes the same.
+#pragma once
+
+#include "base/precision.h"
+#include "ir/graph.h"
+
+namespace lw::passes {
+
+// Inputs stay, used or not.
+ir::Graph remove_dead_nodes(ir::Graph graph);
+
+// Finds softmax(f(q k^T)) v by what it computes, for any pointwise f and any reshapes in between.
+ir::Graph fuse_attention(const ir::Graph& graph);
+
+// Turns projections of one tensor that feed attention into one matmul.
+ir::Graph merge_projections(const ir::Graph& graph);
+
+// Pads a convolution's input channels with zeros to a multiple of 16 bytes, the unit that tensor-core kernels load.
+ir::Graph align_channels(const ir::Graph& graph, Precision precision);
+
+// All of them, verifying the graph after each.
+ir::Graph optimise(ir::Graph graph, Precision precision);
+
+}  // namespace lw::passes

@@ -1,0 +1,143 @@
+#include "plan/binding.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace lw::plan {
+namespace {
+
+size_t aligned_size(size_t bytes) {
+  return std::max<size_t>((bytes + kBufferAlignment - 1) / kBufferAlignment, 1) * kBufferAlignment;
+}
+
+// Best fit over a range that grows at its end.
+class OffsetAllocator {
+ public:
+  explicit OffsetAllocator(size_t start) : end_(start) {}
+
+  size_t allocate(size_t bytes) {
+    auto best = holes_.end();
+    for (auto hole = holes_.begin(); hole != holes_.end(); ++hole) {
+      if (hole->second >= bytes && (best == holes_.end() || hole->second < best->second)) best = hole;
+    }
+    if (best == holes_.end() && !holes_.empty() && holes_.rbegin()->first + holes_.rbegin()->second == end_) --best;
+    const auto [offset, room] = best == holes_.end() ? std::pair<const size_t, size_t>(end_, 0) : *best;
+    holes_.erase(offset);
+    if (room > bytes) holes_[offset + bytes] = room - bytes;
+    end_ = std::max(end_, offset + bytes);
+    return offset;
+  }
+
+  void release(size_t offset, size_t bytes) {
+    if (auto after = holes_.extract(offset + bytes)) bytes += after.mapped();
+    const auto next = holes_.lower_bound(offset);
+    if (next != holes_.begin() && std::prev(next)->first + std::prev(next)->second == offset) {
+      std::prev(next)->second += bytes;
+    } else {
+      holes_[offset] = bytes;
+    }
+  }
+
+  size_t end() const { return end_; }
+
+ private:
+  std::map<size_t, size_t> holes_;  // offset to size
+  size_t end_;
+};
+
+std::string describe_sizes(const Plan& plan, const Sizes& sizes) {
+  std::vector<std::string> parts;
+  for (size_t id = 0; id < sizes.size(); ++id) parts.push_back(text("{}={}", plan.size_names[id], sizes[id]));
+  return join(parts);
+}
+
+void check_sizes(const Plan& plan, const Sizes& sizes) {
+  for (const ir::Requirement& requirement : plan.requirements) {
+    if (evaluate(requirement.condition, sizes) != 0) continue;
+    const std::string reason =
+        requirement.explain([&](const ir::Expr& e) { return std::to_string(evaluate(e, sizes)); });
+    fail(ErrorKind::InvalidInput, "the model cannot take {}: {}: {}", describe_sizes(plan, sizes), requirement.origin,
+         reason);
+  }
+  for (const Step& step : plan.steps) {
+    const Kernel& kernel = step.kernel();
+    for (const ir::Expr* count : {&kernel.rows, &kernel.columns, &plan.buffers[step.output()].count}) {
+      if (evaluate(*count, sizes) <= ir::kLargestCount) continue;
+      fail(ErrorKind::Unsupported, "at {}, {} works on {} elements, and the most is {}; send a smaller batch",
+           describe_sizes(plan, sizes), step.origin, evaluate(*count, sizes), ir::kLargestCount);
+    }
+  }
+}
+
+void place_intermediates(const Plan& plan, Binding& binding) {
+  std::vector<size_t> last_use(plan.buffers.size());
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    last_use[plan.steps[i].output()] = i;
+    for (const BufferId read : plan.steps[i].reads()) last_use[read] = i;
+  }
+  std::vector<std::vector<BufferId>> dying(plan.steps.size());
+  std::vector<size_t> bytes(plan.buffers.size());
+  OffsetAllocator allocator(binding.outputs_end);
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const BufferId output = plan.steps[i].output();
+    if (plan.buffers[output].kind == BufferKind::Intermediate) {
+      bytes[output] = aligned_size(plan.bytes_of(output, binding.sizes));
+      binding.offsets[output] = allocator.allocate(bytes[output]);
+      dying[last_use[output]].push_back(output);
+    }
+    for (const BufferId dead : dying[i]) allocator.release(binding.offsets[dead], bytes[dead]);
+  }
+  binding.arena_bytes = allocator.end();
+}
+
+}  // namespace
+
+Sizes sizes_of(const Plan& plan, std::span<const Tensor> inputs) {
+  Sizes sizes(plan.size_names.size());
+  std::vector<const Port*> sources(sizes.size());
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    const Port& port = plan.inputs[i];
+    if (inputs[i].count() > ir::kLargestCount) {
+      fail(ErrorKind::Unsupported, "input {} has {} elements, and the most is {}; send a smaller batch",
+           quote(port.name), inputs[i].count(), ir::kLargestCount);
+    }
+    for (size_t axis = 0; axis < port.shape.size(); ++axis) {
+      const ir::Atom* size = port.shape[axis].as_atom();
+      if (size == nullptr) continue;
+      if (sources[size->id] != nullptr && sizes[size->id] != inputs[i].shape[axis]) {
+        fail(ErrorKind::InvalidInput, "input {}: expected {}={} on axis {}, as in input {}, got {}", quote(port.name),
+             plan.size_names[size->id], sizes[size->id], axis, quote(sources[size->id]->name), format_type(inputs[i]));
+      }
+      sizes[size->id] = inputs[i].shape[axis];
+      sources[size->id] = &port;
+    }
+  }
+  return sizes;
+}
+
+Binding bind(const Plan& plan, Sizes sizes) {
+  check_sizes(plan, sizes);
+  Binding binding{.sizes = std::move(sizes), .offsets = std::vector<size_t>(plan.buffers.size())};
+  size_t end = 0;
+  const auto append = [&](size_t bytes) { return std::exchange(end, end + aligned_size(bytes)); };
+  for (const Port& port : plan.inputs) binding.offsets[port.buffer] = append(plan.bytes_of(port.buffer, binding.sizes));
+  binding.status_offset = append(sizeof(Status));
+  for (const Port& port : plan.outputs) {
+    binding.output_shapes.push_back(evaluate(port.shape, binding.sizes));
+    binding.offsets[port.buffer] = append(plan.bytes_of(port.buffer, binding.sizes));
+  }
+  binding.outputs_end = end;
+  place_intermediates(plan, binding);
+  return binding;
+}
+
+void throw_if_failed(const Plan& plan, const Sizes& sizes, const Status& status) {
+  if (status.failed_check == 0) return;
+  const ir::IndexCheck& check = plan.checks.at(status.failed_check - 1);
+  const int64_t extent = evaluate(check.extent, sizes);
+  fail(ErrorKind::InvalidInput, "index {} in \"{}\" is out of range: {} has {} entries to choose from, 0 to {}",
+       status.index, check.source, check.origin, extent, extent - 1);
+}
+
+}  // namespace lw::plan

@@ -1,0 +1,41 @@
+// A plan at one request's sizes.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace lw::plan {
+
+using Sizes = std::vector<int64_t>;
+
+// Where a kernel reports the first index that it finds out of range.
+struct Status {
+  int64_t failed_check = 0;  // the check's number plus one
+  int64_t index = 0;
+};
+
+constexpr size_t kBufferAlignment = 256;
+
+// The arena holds the inputs, the status, the outputs, then the intermediates: so one copy takes the inputs up and
+// clears the status, and one brings status and outputs down.
+struct Binding {
+  Sizes sizes;
+  std::vector<Shape> output_shapes;
+  std::vector<size_t> offsets;  // by buffer; constants have none
+  size_t status_offset = 0;
+  size_t outputs_end = 0;
+  size_t arena_bytes = 0;
+};
+
+// The free sizes, from the inputs' shapes. Throws InvalidInput where inputs disagree on one.
+Sizes sizes_of(const Plan& plan, std::span<const Tensor> inputs);
+
+// Throws InvalidInput where the sizes break a requirement, and Unsupported where a tensor is too large.
+Binding bind(const Plan& plan, Sizes sizes);
+
+// Throws InvalidInput if the status holds a failure.
+void throw_if_failed(const Plan& plan, const Sizes& sizes, const Status& status);
+
+}  // namespace lw::plan

@@ -1,0 +1,81 @@
+#include "plan/describe.h"
+
+#include <algorithm>
+
+#include "plan/plan.h"
+
+namespace lw::plan {
+namespace {
+
+using ir::Op;
+
+// The arithmetic of a body, in order, without its loads and index arithmetic.
+std::string operations_of(const Kernel& kernel) {
+  std::vector<std::string> names;
+  for (const ir::Instruction& in : kernel.body.instructions) {
+    if (in.op == Op::Reduce || in.op == Op::Scan) {
+      names.push_back(text("{}_{}", name_of(in.op), name_of(static_cast<Op>(in.target))));
+    } else if (in.op == Op::CheckedIndex) {
+      names.emplace_back("gather");
+    } else if (in.op >= Op::Cast && in.op != Op::Accumulator) {
+      names.emplace_back(name_of(in.op));
+    }
+  }
+  return join(names, " ");
+}
+
+std::string summarise(const Plan& plan, const Step& step) {
+  const auto show = [&](const ir::Expr& e) { return to_string(e, plan.size_names); };
+  const auto type_of = [&](BufferId buffer) { return name_of(plan.buffers[buffer].dtype); };
+  const Kernel& kernel = step.kernel();
+  const std::string operations = operations_of(kernel);
+  std::string work;
+  if (const auto* product = std::get_if<Product>(&step.work)) {
+    const auto& right = product->right.shape;
+    work = product->conv ? text("conv      {} {} by {}x{} to {}", type_of(product->left.buffer),
+                                to_string(product->left.shape, plan.size_names), show(right[1]), show(right[2]),
+                                to_string(product->shape, plan.size_names))
+                         : text("matmul    {} m={} n={} k={}", type_of(product->left.buffer), show(kernel.rows),
+                                show(kernel.columns), show(right[3]));
+  } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
+    work = text("attention {} {} keys={}", type_of(attention->queries.buffer),
+                to_string(attention->queries.shape, plan.size_names), show(kernel.columns));
+  } else if (kernel.works_on_rows()) {
+    work = text("rows      {} [{}, {}]", type_of(kernel.output), show(kernel.rows), show(kernel.columns));
+  } else {
+    work = text("{}{} [{}]", operations.empty() ? "copy      " : "map       ", type_of(kernel.output),
+                show(kernel.columns));
+  }
+  return operations.empty() ? work : text("{} {{{}}}", work, operations);
+}
+
+std::string listing_of(const Plan& plan, const Kernel& kernel) {
+  std::vector<std::string> names;
+  for (const BufferId read : kernel.reads) names.push_back(text("b{}", read));
+  return to_string(kernel.body, names, plan.size_names);
+}
+
+}  // namespace
+
+std::string to_string(const Plan& plan) {
+  std::string listing;
+  for (const Kernel& kernel : plan.setup)
+    listing += text("b{} = constant {}\n", kernel.output, listing_of(plan, kernel));
+  for (const Step& step : plan.steps) {
+    listing += text("b{} = {} of [{}]\n    {}\n", step.output(), summarise(plan, step),
+                    join(step.reads(), ", ", [](BufferId read) { return text("b{}", read); }),
+                    listing_of(plan, step.kernel()));
+  }
+  return listing;
+}
+
+std::string describe(const onnx::Model& model, Precision precision) {
+  const Plan plan = make_plan(model, precision);
+  size_t weight_bytes = 0;
+  for (const BufferId weight : plan.weights()) weight_bytes += plan.bytes_of(weight);
+  std::string description = text("{} kernels, {} of weights\n", plan.steps.size(), format_bytes(weight_bytes));
+  for (size_t i = 0; i < plan.steps.size(); ++i) description += text("{:>5}  {}\n", i, summarise(plan, plan.steps[i]));
+  return description;
+}
+
+}  // namespace lw::plan

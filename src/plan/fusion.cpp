@@ -1,0 +1,261 @@
+// Walks from the outputs back, so that on reaching a node it knows every kernel that reads it, and at which index.
+#include "plan/fusion.h"
+
+#include <algorithm>
+
+namespace lw::plan {
+namespace {
+
+using ir::Dims;
+using ir::Expr;
+using ir::Node;
+using ir::Value;
+
+// Beyond these, a kernel runs short of registers or of room for arguments.
+constexpr int kMostInstructions = 256;
+constexpr int kMostLoads = 48;
+
+struct Access {
+  Value group = 0;
+  Dims index;              // in the group's variables; empty if `from_data`
+  bool masked = false;     // only some of the group's elements make it
+  bool from_data = false;  // as in a gather
+
+  bool operator==(const Access&) const = default;
+};
+
+struct GroupSize {
+  int instructions = 0;
+  int loads = 0;
+};
+
+bool is_product(const Node& node) { return node.as<ir::MatMul>() != nullptr || node.as<ir::Conv>() != nullptr; }
+
+bool uses(const Dims& index, int variable) {
+  return std::ranges::any_of(index, [&](const Expr& e) { return e.uses_variable(variable); });
+}
+
+class Fuser {
+ public:
+  Fuser(const ir::Graph& graph, const std::vector<bool>& is_constant)
+      : graph_(graph),
+        is_constant_(is_constant),
+        users_(ir::users_of(graph)),
+        groups_(graph.size()),
+        sizes_(graph.size()),
+        accesses_(graph.size()),
+        follows_product_(find_followers(is_product)),
+        follows_reduction_(find_followers([](const Node& node) { return node.as<ir::Reduce>() != nullptr; })) {}
+
+  std::vector<std::optional<Group>> run() && {
+    for (const Value output : graph_.outputs) store(output).order = row_major(graph_[output].rank());
+    for (Value value = graph_.size() - 1; value >= 0; --value) {
+      const Node& node = graph_[value];
+      if (node.as<ir::Input>() != nullptr || node.as<ir::Constant>() != nullptr) {
+        groups_[value].reset();
+      } else if (groups_[value] || !accesses_[value].empty()) {
+        visit(value);
+      }
+    }
+    return std::move(groups_);
+  }
+
+ private:
+  // Anchors, and maps of their size that follow from them: storing such a map takes no further kernel.
+  std::vector<bool> find_followers(bool (*is_anchor)(const Node&)) const {
+    std::vector<bool> follows(graph_.size());
+    for (Value value = 0; value < graph_.size(); ++value) {
+      const Node& node = graph_[value];
+      const auto leads_here = [&](Value x) { return follows[x] && product(graph_[x].shape) == product(node.shape); };
+      follows[value] =
+          is_anchor(node) || (node.as<ir::Map>() != nullptr && std::ranges::any_of(node.operands, leads_here));
+    }
+    return follows;
+  }
+
+  Group& store(Value value) {
+    std::optional<Group>& group = groups_[value];
+    return group ? *group : group.emplace();
+  }
+
+  void visit(Value value) {
+    const Node& node = graph_[value];
+    if (!groups_[value] && !try_to_inline(value)) store(value);
+    if (groups_[value]) {
+      accesses_[value] = {{value, ir::loop_index(node.shape)}};
+      start_group(value);
+    }
+    for (const Access& access : accesses_[value]) read_operands(node, access);
+    for (int i = 0; i < node.main_operand_count(); ++i) store_main_operand(node.operands[i]);
+  }
+
+  void start_group(Value value) {
+    const Node& node = graph_[value];
+    Group& group = store(value);
+    if (is_product(node)) {
+      group.product = value;
+      group.order = row_major(4);
+    } else if (node.as<ir::Attention>() != nullptr) {
+      group.order = {0, 2, 1, 3};  // heads side by side, as the next projection reads them
+    } else if (node.as<ir::Reduce>() != nullptr) {
+      group.columns = reduced_count(node);
+    } else if (const auto* scan = node.as<ir::Scan>()) {
+      group.columns = node.shape[scan->axis];
+      group.column_axes = {scan->axis};
+    }
+  }
+
+  bool try_to_inline(Value value) {
+    const Node& node = graph_[value];
+    const std::vector<Access>& accesses = accesses_[value];
+    const auto* map = node.as<ir::Map>();
+    if (map != nullptr && (map->body.is_view() || (node.operands.empty() && map->body.size() <= 32))) return true;
+
+    if (accesses.size() != 1 || accesses[0].from_data) return false;
+    const Access& access = accesses[0];
+    if (is_constant_[value] && !is_constant_[access.group]) return false;
+    if (map != nullptr) return is_worth_inlining(value, map->body, access);
+    if (access.masked || graph_[access.group].as<ir::Attention>() != nullptr) return false;
+    if (node.as<ir::Reduce>() != nullptr) return try_to_share_columns(node, access);
+    return is_product(node) && try_as_epilogue(value, access);
+  }
+
+  bool is_worth_inlining(Value value, const ir::Body& body, const Access& access) {
+    const Node& node = graph_[value];
+    const GroupSize& size = sizes_[access.group];
+    if (size.instructions + body.size() > kMostInstructions) return false;
+    if (size.loads + static_cast<int>(node.operands.size()) > kMostLoads) return false;
+    const Expr visits = visit_count(access);
+    if (visits == product(node.shape)) return true;
+    // Windows, upsampling, slices and concatenation.
+    return !follows_product_[value] && !follows_reduction_[value] &&
+           estimate(visits) <= 2 * estimate(product(node.shape));
+  }
+
+  // How many different indices the access can have.
+  Expr visit_count(const Access& access) const {
+    std::vector<int> seen;
+    Expr count = 1;
+    for (const Expr& e : access.index) {
+      e.contains([&](const ir::Atom& atom) {
+        if (atom.kind == ir::AtomKind::Variable && std::ranges::count(seen, atom.id) == 0) {
+          seen.push_back(atom.id);
+          count = count * atom.args[0];
+        }
+        return false;
+      });
+    }
+    return count;
+  }
+
+  Expr reduced_count(const Node& reduction) const {
+    return product(select_axes(graph_[reduction.operands[0]].shape, reduction.as<ir::Reduce>()->axes));
+  }
+
+  // A reduction joins a kernel that needs it once a row, and whose rows are as long as its own.
+  bool try_to_share_columns(const Node& reduction, const Access& access) {
+    Group& group = store(access.group);
+    const Dims& shape = graph_[access.group].shape;
+    const auto rank = static_cast<int>(shape.size());
+    const Expr count = reduced_count(reduction);
+    if (group.product || uses(access.index, rank) || visit_count(access) != product(reduction.shape)) return false;
+    AxisOrder unused_axes;
+    for (int axis = 0; axis < rank; ++axis) {
+      if (shape[axis] != 1 && !uses(access.index, axis)) unused_axes.push_back(axis);
+    }
+    if (!unused_axes.empty() && product(select_axes(shape, unused_axes)) != count) return false;
+    if (group.columns) return group.columns == count && group.column_axes == unused_axes;
+    group.columns = count;
+    group.column_axes = unused_axes;
+    return true;
+  }
+
+  // A map is a product's epilogue if it can be laid out so that each result lands where its input would have.
+  bool try_as_epilogue(Value value, const Access& access) {
+    Group& group = store(access.group);
+    const Dims& shape = graph_[access.group].shape;
+    if (group.product || group.columns || product(shape) != product(graph_[value].shape)) return false;
+    const Expr position = flatten_index(access.index, graph_[value].shape);
+    const AxisOrder order = group.order ? *group.order : order_following(position, shape, row_major(shape.size()));
+    if (position_in(order, ir::loop_index(shape), shape) != position) return false;
+    group.product = value;
+    group.order = order;
+    return true;
+  }
+
+  void read_operands(const Node& node, const Access& access) {
+    if (const auto* map = node.as<ir::Map>()) {
+      read_loads(map->body, node.operands, access);
+    } else if (const auto* attention = node.as<ir::Attention>()) {
+      const Dims scores{node.shape[0], node.shape[1], node.shape[2], graph_[node.operands[1]].shape[2]};
+      read_loads(attention->score, std::span(node.operands).subspan(3), {access.group, ir::loop_index(scores)});
+    } else if (node.as<ir::Reduce>() != nullptr) {
+      const Expr column = store(access.group).column_index(graph_[access.group].shape);
+      record(node.operands[0], {access.group, reduced_index(graph_, node, access.index, column)});
+    } else if (node.as<ir::Scan>() != nullptr) {
+      record(node.operands[0], access);
+    }
+  }
+
+  void read_loads(const ir::Body& body, std::span<const Value> operands, const Access& outer) {
+    sizes_[outer.group].instructions += body.size();
+    sizes_[outer.group].loads += std::max(static_cast<int>(operands.size()) - 1, 0);
+    for (const ir::Instruction& in : body.instructions) {
+      if (in.op != ir::Op::Load) continue;
+      Access access{outer.group, {}, outer.masked || !in.args.empty()};
+      access.from_data = outer.from_data || dependencies_of(in).size() > in.args.size();
+      if (!access.from_data) {
+        for (const Expr& e : in.index) access.index.push_back(substitute_variables(e, outer.index));
+      }
+      record(operands[in.target], std::move(access));
+    }
+  }
+
+  void record(Value value, Access access) {
+    std::vector<Access>& accesses = accesses_[value];
+    if (std::ranges::find(accesses, access) == accesses.end()) accesses.push_back(std::move(access));
+  }
+
+  // A product reads its operands through strides, so the tensor under a view is stored, unless storing the view
+  // itself, in the order that the product wants, costs nothing.
+  void store_main_operand(Value operand) {
+    const Node& node = graph_[operand];
+    const Value base = node.is_view() ? node.operands[0] : operand;
+    const bool serves_only_this = graph_[base].as<ir::Map>() != nullptr && users_[base].size() == 1 && !groups_[base] &&
+                                  product(graph_[base].shape) == product(node.shape);
+    if (is_constant_[operand] || (!follows_product_[base] && (base == operand || serves_only_this))) {
+      store(operand).order = row_major(4);
+    } else {
+      store(base);
+    }
+  }
+
+  const ir::Graph& graph_;
+  const std::vector<bool>& is_constant_;
+  std::vector<std::vector<Value>> users_;
+  std::vector<std::optional<Group>> groups_;
+  std::vector<GroupSize> sizes_;
+  std::vector<std::vector<Access>> accesses_;
+  std::vector<bool> follows_product_;
+  std::vector<bool> follows_reduction_;
+};
+
+}  // namespace
+
+Expr Group::column_index(const Dims& shape) const {
+  if (!column_axes.empty()) return position_in(column_axes, ir::loop_index(shape), shape);
+  return Expr::variable(static_cast<int>(shape.size()), columns.value_or(1));
+}
+
+Dims reduced_index(const ir::Graph& graph, const Node& reduction, Dims index, const Expr& column) {
+  const std::vector<int>& axes = reduction.as<ir::Reduce>()->axes;
+  const Dims inner = unflatten_index(column, select_axes(graph[reduction.operands[0]].shape, axes));
+  for (size_t i = 0; i < axes.size(); ++i) index[axes[i]] = inner[i];
+  return index;
+}
+
+std::vector<std::optional<Group>> fuse(const ir::Graph& graph, const std::vector<bool>& is_constant) {
+  return Fuser(graph, is_constant).run();
+}
+
+}  // namespace lw::plan

@@ -1,0 +1,78 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+
+#include "ir/body_builder.h"
+
+namespace lw::plan {
+
+bool Kernel::has(ir::Op op) const { return std::ranges::count(body.instructions, op, &ir::Instruction::op) > 0; }
+
+std::vector<bool> Kernel::column_values() const {
+  const auto is_source = [](const ir::Instruction& in) {
+    return in.op == ir::Op::Accumulator || in.op == ir::Op::Scan || in.uses_variable(kColumn);
+  };
+  return ir::depends_on(body, is_source, false);
+}
+
+const Kernel& Step::kernel() const {
+  if (const auto* product = std::get_if<Product>(&work)) return product->epilogue;
+  if (const auto* attention = std::get_if<Attention>(&work)) return attention->score;
+  return std::get<Kernel>(work);
+}
+
+std::vector<BufferId> Step::reads() const {
+  std::vector<BufferId> buffers = kernel().reads;
+  if (const auto* product = std::get_if<Product>(&work)) {
+    buffers.insert(buffers.end(), {product->left.buffer, product->right.buffer});
+  } else if (const auto* attention = std::get_if<Attention>(&work)) {
+    buffers.insert(buffers.end(), {attention->queries.buffer, attention->keys.buffer, attention->values.buffer});
+  }
+  return buffers;
+}
+
+BufferId Step::output() const {
+  const auto* attention = std::get_if<Attention>(&work);
+  return attention != nullptr ? attention->output.buffer : kernel().output;
+}
+
+std::vector<BufferId> Plan::weights() const {
+  std::vector<BufferId> found;
+  for (const Step& step : steps) {
+    std::ranges::copy_if(step.reads(), std::back_inserter(found),
+                         [&](BufferId id) { return buffers[id].kind == BufferKind::Constant; });
+  }
+  std::ranges::sort(found);
+  found.erase(std::unique(found.begin(), found.end()), found.end());
+  return found;
+}
+
+size_t Plan::bytes_of(BufferId buffer, std::span<const int64_t> sizes) const {
+  return static_cast<size_t>(evaluate(buffers[buffer].count, sizes)) * size_of(buffers[buffer].dtype);
+}
+
+void Plan::forget_constants() {
+  setup.clear();
+  for (Buffer& buffer : buffers) buffer.contents.reset();
+}
+
+bool is_aligned(const Plan& plan, const View& view) {
+  const auto unit = static_cast<int64_t>(16 / size_of(plan.buffers[view.buffer].dtype));
+  return std::ranges::all_of(std::array{view.offset, view.shape[3], view.strides[0], view.strides[1], view.strides[2]},
+                             [&](const ir::Expr& e) { return exact_div(e, unit).has_value(); });
+}
+
+Kernel in_place_epilogue(const Kernel& epilogue) {
+  Kernel kernel{.rows = 1, .columns = epilogue.rows * epilogue.columns, .output = epilogue.output};
+  kernel.position = kernel.index()[kColumn];
+  const auto accumulator = std::ranges::find(epilogue.body.instructions, ir::Op::Accumulator, &ir::Instruction::op);
+  const DType type = accumulator == epilogue.body.instructions.end() ? DType::Float32 : accumulator->type;
+
+  ir::BodyBuilder body;
+  const ir::Dims index = ir::unflatten_index(kernel.position, std::array{epilogue.rows, epilogue.columns});
+  const ir::Scalar product = body.load_operand(kernel.output, type, {kernel.position});
+  kernel.body = body.finish(body.inline_body(epilogue.body, index, epilogue.reads, product), kernel.reads);
+  return kernel;
+}
+
+}  // namespace lw::plan

@@ -1,0 +1,123 @@
+// A model as a list of launches over buffers. One plan serves every input shape, and never changes.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/precision.h"
+#include "ir/graph.h"
+#include "onnx/model.h"
+
+namespace lw::plan {
+
+using BufferId = int;
+
+enum class BufferKind : uint8_t { Input, Output, Intermediate, Constant };
+
+struct Buffer {
+  BufferKind kind = BufferKind::Intermediate;
+  DType dtype = DType::Float32;  // as stored
+  ir::Expr count;
+  bool narrowed = false;           // holds float32 values in 16 bits, saturating
+  std::optional<Tensor> contents;  // of a constant that the model file holds as it is needed
+};
+
+// A strided view of a buffer, in elements. The last stride is 1.
+struct View {
+  BufferId buffer = 0;
+  ir::Expr offset;
+  std::array<ir::Expr, 4> shape;
+  std::array<ir::Expr, 4> strides;
+};
+
+constexpr int kRow = 0;
+constexpr int kColumn = 1;
+
+// Fused maps and reductions: a body over the variables kRow and kColumn, whose loads have flat positions.
+struct Kernel {
+  ir::Body body;
+  std::vector<BufferId> reads;  // by a load's target
+  ir::Expr rows;
+  ir::Expr columns;
+  BufferId output = 0;  // a score function has none
+  ir::Expr position;    // where a result goes; it leaves out kColumn if there is one result a row
+
+  bool has(ir::Op op) const;
+  bool works_on_rows() const { return has(ir::Op::Reduce) || has(ir::Op::Scan); }
+  bool stores_once_a_row() const { return works_on_rows() && !position.uses_variable(kColumn); }
+  ir::Dims index() const { return ir::loop_index(std::array{rows, columns}); }
+
+  // For each instruction, whether its value differs between columns.
+  std::vector<bool> column_values() const;
+};
+
+// A matmul, or with `conv` a convolution, as the IR defines them. The epilogue's columns are the result's last axis.
+struct Product {
+  View left;
+  View right;
+  std::optional<ir::Conv> conv;
+  std::array<ir::Expr, 4> shape;
+  Kernel epilogue;
+};
+
+struct Attention {
+  View queries;
+  View keys;
+  View values;
+  View output;
+  Kernel score;  // a row for each batch entry, head and query; a column for each key
+  bool zero_nan_rows = false;
+};
+
+struct Step {
+  std::variant<Kernel, Product, Attention> work;
+  std::string origin;
+
+  // The kernel, the epilogue or the score function.
+  const Kernel& kernel() const;
+  std::vector<BufferId> reads() const;
+  BufferId output() const;
+};
+
+struct Port {
+  std::string name;
+  DType dtype = DType::Float32;
+  ir::Dims shape;
+  BufferId buffer = 0;
+};
+
+struct Plan {
+  Precision precision = Precision::Default;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Buffer> buffers;
+  std::vector<Kernel> setup;  // computes constants from constants, once, on the host
+  std::vector<Step> steps;
+  std::vector<std::string> size_names;
+  std::vector<ir::Requirement> requirements;
+  std::vector<ir::IndexCheck> checks;
+
+  // The constants that steps read.
+  std::vector<BufferId> weights() const;
+  size_t bytes_of(BufferId buffer, std::span<const int64_t> sizes = {}) const;
+
+  // Lets go of the model file, once a device holds the weights.
+  void forget_constants();
+};
+
+// Optimises the graph and plans it. The signature gives the names of inputs and outputs.
+Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision);
+Plan make_plan(const onnx::Model& model, Precision precision);
+
+// Whether every row of the view starts and ends on a 16-byte boundary, whatever the sizes.
+bool is_aligned(const Plan& plan, const View& view);
+
+// The epilogue as a kernel of its own, which finds the product in its output buffer.
+Kernel in_place_epilogue(const Kernel& epilogue);
+
+std::string to_string(const Plan& plan);
+
+}  // namespace lw::plan

@@ -1,0 +1,258 @@
+// Turns fused groups into steps, in the graph's order, choosing each buffer's type and layout on the way.
+#include <algorithm>
+#include <map>
+
+#include "base/dump.h"
+#include "onnx/lower.h"
+#include "passes/passes.h"
+#include "plan/composer.h"
+#include "plan/fusion.h"
+
+namespace lw::plan {
+namespace {
+
+using ir::Dims;
+using ir::Expr;
+using ir::Node;
+using ir::Value;
+
+std::array<Expr, 4> to_array(const Dims& dims) { return {dims[0], dims[1], dims[2], dims[3]}; }
+
+// Each output needs a row-major buffer of its own, written in every run.
+void give_outputs_own_nodes(ir::Graph& graph, std::vector<bool>& is_constant) {
+  for (auto output = graph.outputs.begin(); output != graph.outputs.end(); ++output) {
+    const Node& node = graph[*output];
+    const bool can_be_stored = node.as<ir::Input>() == nullptr && node.as<ir::Attention>() == nullptr;
+    if (can_be_stored && !is_constant[*output] && std::find(graph.outputs.begin(), output, *output) == output) continue;
+    const ir::Instruction load{.op = ir::Op::Load, .type = node.dtype, .index = ir::loop_index(node.shape)};
+    graph.nodes.push_back({ir::Map{{{load}}}, {*output}, node.dtype, node.shape, node.origin});
+    is_constant.push_back(false);
+    *output = graph.size() - 1;
+  }
+}
+
+// Rewrites a body over a tensor's axes as a kernel over rows and columns.
+Kernel flatten(const ir::Body& body, const std::vector<BufferId>& reads, Kernel kernel, const Dims& index) {
+  ir::BodyBuilder flat;
+  kernel.body = flat.finish(flat.inline_body(body, index, reads), kernel.reads);
+  return kernel;
+}
+
+void scatter_index(const Expr& position, const AxisOrder& axes, const Dims& shape, Dims& index) {
+  const Dims parts = unflatten_index(position, select_axes(shape, axes));
+  for (size_t i = 0; i < axes.size(); ++i) index[axes[i]] = parts[i];
+}
+
+class Planner {
+ public:
+  Planner(ir::Graph graph, Precision precision) : graph_(std::move(graph)), is_constant_(ir::find_constants(graph_)) {
+    give_outputs_own_nodes(graph_, is_constant_);
+    groups_ = fuse(graph_, is_constant_);
+    storage_.resize(graph_.size());
+    feeds_product_.resize(graph_.size());
+    for (const Node& node : graph_.nodes) {
+      for (int i = 0; i < node.main_operand_count(); ++i) {
+        const Value operand = node.operands[i];
+        feeds_product_[graph_[operand].is_view() && !groups_[operand] ? graph_[operand].operands[0] : operand] = true;
+      }
+    }
+    plan_.precision = precision;
+  }
+
+  Plan run(const Signature& signature) && {
+    for (Value value = 0; value < graph_.size(); ++value) {
+      const Node& node = graph_[value];
+      if (node.as<ir::Attention>() != nullptr) {
+        add_attention(value);
+      } else if (const std::optional<Group>& group = groups_[value]) {
+        storage_[value] = add_group(value, *group, feeds_product_[value] || group->product, kind_of(value));
+      } else if (node.as<ir::Input>() != nullptr) {
+        storage_[value] = add_buffer(node, row_major(node.rank()), false, BufferKind::Input);
+      } else if (const auto* constant = node.as<ir::Constant>()) {
+        storage_[value] = add_buffer(node, row_major(node.rank()), false, BufferKind::Constant);
+        plan_.buffers.back().contents = constant->tensor;
+      }
+    }
+    plan_.inputs = ports(graph_.inputs, signature.inputs);
+    plan_.outputs = ports(graph_.outputs, signature.outputs);
+    plan_.size_names = std::move(graph_.size_names);
+    plan_.requirements = std::move(graph_.requirements);
+    plan_.checks = std::move(graph_.checks);
+    return std::move(plan_);
+  }
+
+ private:
+  std::vector<Port> ports(const std::vector<Value>& values, const std::vector<TensorInfo>& declared) const {
+    ensure(values.size() == declared.size(), "the graph has the signature's inputs and outputs");
+    std::vector<Port> result;
+    for (const Value value : values) {
+      const BufferId buffer = storage_[value].value_or(Storage{}).buffer;
+      result.push_back({declared[result.size()].name, graph_[value].dtype, graph_[value].shape, buffer});
+    }
+    return result;
+  }
+
+  BufferKind kind_of(Value value) const {
+    if (is_constant_[value]) return BufferKind::Constant;
+    return std::ranges::count(graph_.outputs, value) > 0 ? BufferKind::Output : BufferKind::Intermediate;
+  }
+
+  Storage add_buffer(const Node& node, AxisOrder order, bool may_narrow, BufferKind kind) {
+    const DType dtype =
+        may_narrow && kind != BufferKind::Output ? product_type(node.dtype, plan_.precision) : node.dtype;
+    plan_.buffers.push_back({kind, dtype, product(select_axes(node.shape, order)), dtype != node.dtype});
+    return {static_cast<BufferId>(plan_.buffers.size()) - 1, std::move(order)};
+  }
+
+  // Follows the largest tensor that is read along all axes, and leaves out the axes along which nothing changes.
+  AxisOrder choose_order(const ir::Body& body, const std::vector<BufferId>& reads, const Group& group,
+                         const Dims& shape) const {
+    AxisOrder axes = row_major(shape.size());
+    std::erase_if(axes, [&](int axis) {
+      return std::ranges::count(group.column_axes, axis) == 0 &&
+             std::ranges::none_of(body.instructions, [&](const ir::Instruction& in) { return in.uses_variable(axis); });
+    });
+    AxisOrder order = axes;
+    double largest = 0;
+    for (const ir::Instruction& in : body.instructions) {
+      if (in.op != ir::Op::Load) continue;
+      const double count = estimate(plan_.buffers[reads[in.target]].count);
+      if (count > largest && std::ranges::all_of(axes, [&](int axis) { return in.uses_variable(axis); })) {
+        largest = count;
+        order = order_following(in.index[0], shape, axes);
+      }
+    }
+    return order;
+  }
+
+  Storage add_group(Value value, const Group& group, bool may_narrow, BufferKind kind) {
+    const Node& node = graph_[value];
+    Composer composer(graph_, storage_, group.column_index(node.shape), group.product);
+    std::vector<BufferId> reads;
+    const ir::Body body = composer.finish(composer.element(value, ir::loop_index(node.shape)), reads);
+    Storage stored =
+        add_buffer(node, group.order ? *group.order : choose_order(body, reads, group, node.shape), may_narrow, kind);
+
+    Kernel kernel{.rows = 1, .columns = plan_.buffers[stored.buffer].count, .output = stored.buffer};
+    Dims index(node.rank() + 1);
+    // Folding may have removed the reductions.
+    const bool has_columns = std::ranges::any_of(
+        body.instructions, [](const ir::Instruction& in) { return in.op == ir::Op::Reduce || in.op == ir::Op::Scan; });
+    if (group.columns && has_columns) {
+      AxisOrder row_axes = stored.order;
+      std::erase_if(row_axes, [&](int axis) { return std::ranges::count(group.column_axes, axis) > 0; });
+      kernel.rows = product(select_axes(node.shape, row_axes));
+      kernel.columns = *group.columns;
+      scatter_index(kernel.index()[kRow], row_axes, node.shape, index);
+      scatter_index(kernel.index()[kColumn], group.column_axes, node.shape, index);
+      index.back() = kernel.index()[kColumn];
+    } else {
+      if (group.product) {
+        const Dims& shape = graph_[*group.product].shape;
+        kernel.rows = shape[0] * shape[1] * shape[2];
+        kernel.columns = shape[3];
+      }
+      scatter_index(flatten_index(kernel.index(), std::array{kernel.rows, kernel.columns}), stored.order, node.shape,
+                    index);
+    }
+    kernel.position = position_in(stored.order, index, node.shape);
+    kernel = flatten(body, reads, std::move(kernel), index);
+
+    if (group.product) {
+      add_product(graph_[*group.product], std::move(kernel));
+    } else if (kind == BufferKind::Constant) {
+      plan_.setup.push_back(std::move(kernel));
+    } else {
+      plan_.steps.push_back({std::move(kernel), node.origin});
+    }
+    return stored;
+  }
+
+  void add_product(const Node& node, Kernel epilogue) {
+    Product step{view_of(node.operands[0]), view_of(node.operands[1]), std::nullopt, to_array(node.shape),
+                 std::move(epilogue)};
+    if (const auto* conv = node.as<ir::Conv>()) {
+      step.conv = *conv;
+      step.right = view_of(node.operands[1], Need::Dense);
+    }
+    plan_.steps.push_back({std::move(step), node.origin});
+  }
+
+  void add_attention(Value value) {
+    const Node& node = graph_[value];
+    const ir::Attention& attention = *node.as<ir::Attention>();
+    const auto operand = [&](int i) { return view_of(node.operands[i], Need::Aligned); };
+    Attention step{operand(0), operand(1), operand(2), {}, {}, attention.zero_nan_rows};
+
+    const Dims scores{node.shape[0], node.shape[1], node.shape[2], step.keys.shape[2]};
+    Composer composer(graph_, storage_);
+    const ir::Scalar score =
+        composer.inline_body(attention.score, std::span(node.operands).subspan(3), ir::loop_index(scores));
+    std::vector<BufferId> reads;
+    const ir::Body body = composer.finish(score, reads);
+    const Kernel kernel{.rows = scores[0] * scores[1] * scores[2], .columns = scores[3]};
+    Dims index{0, 0, 0, kernel.index()[kColumn]};
+    scatter_index(kernel.index()[kRow], {0, 1, 2}, scores, index);
+    step.score = flatten(body, reads, kernel, index);
+
+    storage_[value] =
+        add_buffer(node, groups_[value].value_or(Group{}).order.value_or(row_major(4)), true, BufferKind::Intermediate);
+    step.output = view_of(value);
+    plan_.steps.push_back({std::move(step), node.origin});
+  }
+
+  enum class Need : uint8_t { Strided, Aligned, Dense };
+
+  // The operand where it lies or, if a product cannot read it there, a copy.
+  View view_of(Value value, Need need = Need::Strided) {
+    const Node& node = graph_[value];
+    const Dims index = ir::loop_index(node.shape);
+    Composer composer(graph_, storage_);
+    std::vector<BufferId> reads;
+    const ir::Body body = composer.finish(composer.element(value, index), reads);
+    if (body.is_view() && plan_.buffers[reads[0]].dtype == product_type(node.dtype, plan_.precision)) {
+      const Expr& position = body.result().index[0];
+      const std::optional<View> view = strided_view(reads[0], position, node.shape);
+      if (view && (need != Need::Aligned || is_aligned(plan_, *view)) &&
+          (need != Need::Dense || position == flatten_index(index, node.shape))) {
+        return *view;
+      }
+    }
+    if (!copies_.contains(value)) {
+      const BufferKind kind = is_constant_[value] ? BufferKind::Constant : BufferKind::Intermediate;
+      copies_[value] = add_group(value, Group{.order = row_major(4)}, true, kind).buffer;
+    }
+    return strided_view(copies_[value], flatten_index(index, node.shape), node.shape).value_or(View{});
+  }
+
+  static std::optional<View> strided_view(BufferId buffer, const Expr& position, const Dims& shape) {
+    std::optional<Affine> affine = as_affine(position, 4);
+    if (!affine || (shape[3] != 1 && affine->strides[3] != 1 && product(shape) != 0)) return std::nullopt;
+    if (std::ranges::any_of(affine->strides, [](const Expr& stride) { return estimate(stride) < 0; }))
+      return std::nullopt;
+    affine->strides[3] = 1;
+    return View{buffer, affine->offset, to_array(shape), to_array(affine->strides)};
+  }
+
+  ir::Graph graph_;
+  std::vector<bool> is_constant_;
+  std::vector<std::optional<Group>> groups_;
+  std::vector<bool> feeds_product_;
+  std::vector<std::optional<Storage>> storage_;
+  std::map<Value, BufferId> copies_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision) {
+  Plan plan = Planner(passes::optimise(std::move(graph), precision), precision).run(signature);
+  dump("plan.txt", [&] { return to_string(plan); });
+  return plan;
+}
+
+Plan make_plan(const onnx::Model& model, Precision precision) {
+  return make_plan(onnx::lower(model), model.signature, precision);
+}
+
+}  // namespace lw::plan

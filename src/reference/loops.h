@@ -1,0 +1,20 @@
+// Matmul, convolution and attention as plain loops, in float32 whatever the stored type.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "plan/interpreter.h"
+
+namespace lw::reference {
+
+// The product before its epilogue, row-major.
+std::vector<float> multiply(const plan::Plan& plan, const plan::Product& product, const plan::Frame& frame);
+
+// Applies the score function in place to the scores of `rows` rows from `first_row`.
+using ScoreFunction = std::function<void(int64_t first_row, int64_t rows, float* scores)>;
+
+void attend(const plan::Plan& plan, const plan::Attention& attention, const plan::Frame& frame,
+            const ScoreFunction& score);
+
+}  // namespace lw::reference
