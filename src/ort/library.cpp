@@ -23,7 +23,7 @@ ErrorKind classify(int code, std::string_view message, ErrorKind otherwise) {
   if (code == kNoSuchFile) return ErrorKind::File;
   if (code == kNotImplemented ||
       contains_any(message, {"is not a registered function/op", "No Op registered", "Unsupported model IR version",
-                             "is under development", "cannot use the graph capture feature"})) {
+                             "is under development", "graph capture", "stream is capturing", "during capture"})) {
     return ErrorKind::Unsupported;
   }
   return otherwise;

@@ -11,8 +11,8 @@ namespace {
 using Outputs = std::vector<std::optional<Tensor>>;
 
 void copy_into(std::optional<Tensor>& target, const Tensor& source, const std::string& name) {
-  prepare_output(target, name, source.dtype, source.shape);
-  if (target && source.bytes() > 0) std::memmove(target->data, source.data, source.bytes());
+  const Tensor& output = prepare_output(target, name, source.dtype, source.shape);
+  if (source.bytes() > 0) std::memmove(output.data, source.data, source.bytes());
 }
 
 std::vector<Tensor> zeros_like(const std::vector<Tensor>& tensors) {
@@ -62,7 +62,7 @@ class CpuExecutable final : public Executable {
       execute(zeros_like(inputs), outputs, /*in_place=*/false);
     }
     std::vector<Shape> shapes;
-    for (const auto& output : outputs) shapes.push_back(output.value_or(Tensor{}).shape);
+    for (const auto& output : outputs) shapes.push_back(output->shape);
     return shapes;
   }
 

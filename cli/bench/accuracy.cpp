@@ -1,0 +1,71 @@
+#include "cli/bench/accuracy.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <map>
+
+#include "onnx/document.h"
+
+namespace lw::cli {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+DType weight_type(const onnx::Model& model) {
+  std::map<DType, int64_t> elements;
+  const auto count = [&](const onnx::StoredTensor& stored) {
+    if (stored.tensor && is_float(stored.tensor->dtype)) elements[stored.tensor->dtype] += stored.tensor->count();
+  };
+  const onnx::Graph& graph = model.document->graph;
+  std::ranges::for_each(graph.initializers, count);
+  for (const onnx::Node& node : graph.nodes) {
+    for (const onnx::Attribute& attribute : node.attributes) {
+      if (attribute.tensor) count(*attribute.tensor);
+    }
+  }
+  for (const TensorInfo& input : model.signature.inputs) {
+    if (is_float(input.dtype)) ++elements[input.dtype];
+  }
+  const auto most = std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; });
+  return most == elements.end() ? DType::Float32 : most->first;
+}
+
+}  // namespace
+
+double relative_error(const Tensor& actual, const Tensor& expected) {
+  if (actual.dtype != expected.dtype || actual.shape != expected.shape) return kInfinity;
+  if (actual.bytes() == 0 || std::memcmp(actual.data, expected.data, actual.bytes()) == 0) return 0;
+  if (!is_float(expected.dtype)) return kInfinity;
+
+  const std::vector<double> got = to_doubles(actual);
+  const std::vector<double> wanted = to_doubles(expected);
+  double error = 0;
+  double magnitude = 0;
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (std::isfinite(got[i]) && std::isfinite(wanted[i])) {
+      error = std::max(error, std::abs(got[i] - wanted[i]));
+      magnitude = std::max(magnitude, std::abs(wanted[i]));
+    } else if (got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i]))) {
+      return kInfinity;
+    }
+  }
+  if (error == 0) return 0;
+  return magnitude > 0 ? error / magnitude : kInfinity;
+}
+
+DType working_type(const onnx::Model& model, Precision precision) {
+  const DType type = weight_type(model);
+  if (type == DType::Float32 && precision == Precision::Fp16) return DType::Float16;
+  if (type == DType::Float32 && precision == Precision::Bf16) return DType::BFloat16;
+  return type;
+}
+
+double tolerance_for(DType working_type, Precision precision) {
+  if (working_type == DType::BFloat16) return 1e-1;
+  if (working_type == DType::Float16) return 3e-2;
+  return precision == Precision::Fp32 ? 1e-4 : 1e-2;
+}
+
+}  // namespace lw::cli
