@@ -165,10 +165,11 @@ class TensorInfo:
 
 def _describe(info: _TensorInfo) -> TensorInfo:
     sizes = tuple(
-        info.shape[axis] if info.shape[axis] >= 0 else info.dim_names[axis].decode() for axis in range(info.rank)
+        info.shape[axis] if info.shape[axis] >= 0 else info.dim_names[axis].decode(errors="replace")
+        for axis in range(info.rank)
     )
     dtype = onnx.helper.tensor_dtype_to_np_dtype(info.dtype)
-    return TensorInfo(info.name.decode(), dtype, sizes if info.rank >= 0 else None)
+    return TensorInfo(info.name.decode(errors="replace"), dtype, sizes if info.rank >= 0 else None)
 
 
 class Model:
