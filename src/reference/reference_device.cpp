@@ -36,6 +36,9 @@ class ReferenceExecutable final : public Executable {
     return plan::bind(plan_, plan::sizes_of(plan_, inputs)).output_shapes;
   }
 
+  // There is nothing to tune, but sizes are refused as on a GPU.
+  void warm(const std::vector<Tensor>& inputs) const override { output_shapes(inputs); }
+
   void run(Lane& lane, Request& request) const override {
     const plan::Binding binding = plan::bind(plan_, plan::sizes_of(plan_, request.inputs));
     std::vector<void*> destinations;
