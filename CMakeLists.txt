@@ -12,6 +12,7 @@ endif()
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 
+enable_testing()
 add_subdirectory(src)
 foreach(part library cli tests examples)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)

@@ -20,7 +20,6 @@ set_target_properties(laneway_tests PROPERTIES
   BUILD_RPATH "${LANEWAY_NVIDIA_LIBRARY_FOLDERS}"
   BUILD_RPATH_USE_ORIGIN ON)
 
-enable_testing()
 add_test(NAME laneway_tests COMMAND laneway_tests)
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/stress/CMakeLists.txt)
