@@ -1,11 +1,11 @@
 #include <limits>
-#include <thread>
 
 #include "api/scorer.h"
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/model_writer.h"
 #include "support/tensors.h"
+#include "support/threads.h"
 
 namespace laneway::test {
 namespace {
@@ -53,7 +53,10 @@ TEST_P(BadInput, FixedSize) {
                  R"(input "features": expected float32 [batch, 16], got float32 [3, 17])");
 }
 
-TEST_P(BadInput, SizesThatDisagree) { expect_refusal({ids, {"features", random_floats({4, 16}, 1)}}, "4"); }
+TEST_P(BadInput, SizesThatDisagree) {
+  expect_refusal({ids, {"features", random_floats({4, 16}, 1)}},
+                 R"(input "features": expected batch=3 on axis 0, as in input "ids", got float32 [4, 16])");
+}
 
 TEST_P(BadInput, NullOrMisalignedData) {
   expect_refusal({ids, {"features", Tensor::wrap(nullptr, DType::Float32, {3, 16})}}, "null pointer");
@@ -66,9 +69,10 @@ TEST_P(BadInput, IndexOutOfRange) {
   using Limits = std::numeric_limits<int64_t>;
   // 2^32 + 1 is in range once it is cut to 32 bits.
   const int64_t bad_ids[] = {scorer::kVocabulary, -scorer::kVocabulary - 1, 0x100000001, Limits::max(), Limits::min()};
-  for (const int64_t id : bad_ids) expect_refusal(scorer::inputs_with_id(1, id), "Gather");
+  const auto out_of_range = [](int64_t id) { return "index " + std::to_string(id) + R"( in "ids" is out of range)"; };
+  for (const int64_t id : bad_ids) expect_refusal(scorer::inputs_with_id(1, id), out_of_range(id));
   model->warm(good);
-  for (const int64_t id : bad_ids) expect_refusal(scorer::inputs_with_id(1, id), "Gather");
+  for (const int64_t id : bad_ids) expect_refusal(scorer::inputs_with_id(1, id), out_of_range(id));
   EXPECT_TRUE(
       scorer::is_right(model->run(scorer::inputs_with_id(1, -scorer::kVocabulary)), scorer::inputs_with_id(1, 0)));
 }
@@ -76,18 +80,15 @@ TEST_P(BadInput, IndexOutOfRange) {
 TEST_P(BadInput, AnIndexErrorReachesOnlyItsOwnCaller) {
   model = scorer::load(Runtime({.device = device(), .max_lanes = 2}));
   model->warm(good);
-  std::vector<std::jthread> threads;
-  for (uint32_t thread = 0; thread < 6; ++thread) {
-    threads.emplace_back([&, thread] {
-      for (uint32_t seed = 0; seed < 30; ++seed) {
-        if ((seed + thread) % 3 == 0) {
-          EXPECT_THROW(model->run(scorer::inputs_with_id(seed, scorer::kVocabulary)), InvalidInput);
-        } else {
-          EXPECT_TRUE(scorer::works(*model, seed));
-        }
+  on_threads(6, [&](uint32_t thread) {
+    for (uint32_t seed = 0; seed < 30; ++seed) {
+      if ((seed + thread) % 3 == 0) {
+        EXPECT_THROW(model->run(scorer::inputs_with_id(seed, scorer::kVocabulary)), InvalidInput);
+      } else {
+        EXPECT_TRUE(scorer::works(*model, seed));
       }
-    });
-  }
+    }
+  });
 }
 
 TEST_P(BadInput, Outputs) {

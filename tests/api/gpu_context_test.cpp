@@ -1,6 +1,7 @@
 #include "api/gpu.h"
 #include "api/scorer.h"
 #include "support/errors.h"
+#include "support/threads.h"
 
 namespace laneway::test {
 namespace {
@@ -18,21 +19,17 @@ TEST_F(GpuContexts, AThreadWithoutAContextIsLeftWithoutOne) {
 
 TEST_F(GpuContexts, ThreadsWithTheirOwnContextsRunAndGetThemBack) {
   const Model shared = scorer::load(runtime());
-  std::vector<std::jthread> threads;
-  for (uint32_t thread = 0; thread < 3; ++thread) {
-    threads.emplace_back([&, thread] {
-      const Context own(Context::kOwn);
-      for (uint32_t seed = 0; seed < 10; ++seed) {
-        EXPECT_TRUE(scorer::works(shared, 100 * thread + seed));
-        EXPECT_EQ(current_context(), own.get());
-      }
-      EXPECT_THROW(shared.run(scorer::inputs_with_id(1, scorer::kVocabulary)), InvalidInput);
+  on_threads(3, [&](uint32_t thread) {
+    const Context own(Context::kOwn);
+    for (uint32_t seed = 0; seed < 10; ++seed) {
+      EXPECT_TRUE(scorer::works(shared, 100 * thread + seed));
       EXPECT_EQ(current_context(), own.get());
-      EXPECT_TRUE(scorer::works(scorer::load(Runtime({.device = "cuda"}))));
-      EXPECT_EQ(current_context(), own.get());
-    });
-  }
-  threads.clear();
+    }
+    EXPECT_THROW(shared.run(scorer::inputs_with_id(1, scorer::kVocabulary)), InvalidInput);
+    EXPECT_EQ(current_context(), own.get());
+    EXPECT_TRUE(scorer::works(scorer::load(Runtime({.device = "cuda"}))));
+    EXPECT_EQ(current_context(), own.get());
+  });
   // Nothing of the model's was made in a context that is now gone.
   EXPECT_TRUE(scorer::works(shared));
 }

@@ -5,6 +5,7 @@
 #include "api/scorer.h"
 #include "support/errors.h"
 #include "support/tensors.h"
+#include "support/threads.h"
 
 namespace laneway::test {
 namespace {
@@ -109,21 +110,18 @@ TEST_F(GpuStreams, EightStreamsOverlapAndEachKeepsItsOrder) {
 TEST_F(GpuStreams, ThreadsEnqueueOnTheirOwnStreamsAndRunInBetween) {
   const Model model = scorer::load(runtime());
   model.warm(scorer::inputs(0));
-  std::vector<std::jthread> threads;
-  for (uint32_t thread = 0; thread < 8; ++thread) {
-    threads.emplace_back([&, thread] {
-      const Context context(Context::kPrimary);
-      const Stream stream;
-      const RoundTrip trip;
-      for (uint32_t seed = 100 * thread; seed < 100 * thread + 25; ++seed) {
-        trip.fill(seed);
-        EXPECT_NO_THROW(trip.enqueue(model, stream.get()));
-        EXPECT_TRUE(scorer::works(model, seed + 50));
-        synchronize(stream.get());
-        EXPECT_TRUE(trip.is_right());
-      }
-    });
-  }
+  on_threads(8, [&](uint32_t thread) {
+    const Context context(Context::kPrimary);
+    const Stream stream;
+    const RoundTrip trip;
+    for (uint32_t seed = 100 * thread; seed < 100 * thread + 25; ++seed) {
+      trip.fill(seed);
+      EXPECT_NO_THROW(trip.enqueue(model, stream.get()));
+      EXPECT_TRUE(scorer::works(model, seed + 50));
+      synchronize(stream.get());
+      EXPECT_TRUE(trip.is_right());
+    }
+  });
 }
 
 TEST_F(GpuStreams, TheDefaultStreamsServeToo) {

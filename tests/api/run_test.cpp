@@ -1,11 +1,11 @@
 #include <array>
-#include <thread>
 
 #include "api/scorer.h"
 #include "support/devices.h"
 #include "support/errors.h"
 #include "support/model_writer.h"
 #include "support/tensors.h"
+#include "support/threads.h"
 
 namespace laneway::test {
 namespace {
@@ -97,7 +97,8 @@ TEST_P(Api, WarmRunsSeeNewDataAndSurviveALargerShape) {
   const Model model = scorer::load(runtime());
   model.warm(scorer::inputs(0));
   for (uint32_t seed = 1; seed < 5; ++seed) EXPECT_TRUE(scorer::works(model, seed));
-  const Tensors large = scorer::inputs(5, 40000, 2);
+  // On a GPU the arena grows by whole pages, so it takes megabytes to make it grow.
+  const Tensors large = scorer::inputs(5, device() == "cuda" ? 40000 : 400, 2);
   EXPECT_TRUE(scorer::is_right(model.run(large), large));
   for (uint32_t seed = 6; seed < 9; ++seed) EXPECT_TRUE(scorer::works(model, seed));
 }
@@ -115,16 +116,13 @@ TEST_P(Api, EachOfManyThreadsGetsItsOwnResults) {
   const Runtime few_lanes({.device = device(), .max_lanes = 3});
   const std::array models{scorer::load(few_lanes), scorer::load(few_lanes)};
   models[0].warm(scorer::inputs(0, 1, 5));
-  std::vector<std::jthread> threads;
-  for (uint32_t thread = 0; thread < 16; ++thread) {
-    threads.emplace_back([&, thread] {
-      for (uint32_t i = 0; i < kRuns; ++i) {
-        const Model& model = models[i % 2];
-        const Tensors inputs = scorer::inputs(thread * kRuns + i, 1 + thread % 3, 5);
-        EXPECT_TRUE(scorer::is_right(i % 5 == 0 ? model.submit(inputs).get() : model.run(inputs), inputs));
-      }
-    });
-  }
+  on_threads(16, [&](uint32_t thread) {
+    for (uint32_t i = 0; i < kRuns; ++i) {
+      const Model& model = models[i % 2];
+      const Tensors inputs = scorer::inputs(thread * kRuns + i, 1 + thread % 3, 5);
+      EXPECT_TRUE(scorer::is_right(i % 5 == 0 ? model.submit(inputs).get() : model.run(inputs), inputs));
+    }
+  });
 }
 
 TEST_P(Api, ManyFuturesEachGiveTheirOwnResultsOrAreCancelled) {
@@ -150,7 +148,7 @@ TEST_P(Api, ManyFuturesEachGiveTheirOwnResultsOrAreCancelled) {
 
 TEST_P(Api, ARequestBehindOthersCanBeCancelledAndWritesNothing) {
   const Model model = scorer::load(Runtime({.device = device(), .max_lanes = 1}));
-  const Tensors slow = scorer::inputs(1, 64, 256);
+  const Tensors slow = scorer::inputs(1, 16, 64);
   const Tensors inputs = scorer::inputs(2);
   std::vector<Future> ahead;
   // The worker may outrun this thread at first, but not for ever.
@@ -176,8 +174,8 @@ TEST_P(Api, ObjectsMayBeDestroyedInAnyOrderWithWorkInFlight) {
     Tensors inputs = scorer::inputs(1);
     Tensors outputs = model->allocate_outputs(inputs, Memory::Pinned);
     std::vector<Future> futures;
-    for (int i = 0; i < 4; ++i) futures.push_back(model->submit(inputs));
-    futures.push_back(model->submit(inputs, outputs));
+    for (const Tensors& given : {Tensors(), Tensors(), Tensors(), outputs})
+      futures.push_back(model->submit(inputs, given));
     for (const Part part : order) {
       if (part == kRuntime) own.reset();
       if (part == kModel) model.reset();

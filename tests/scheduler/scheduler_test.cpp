@@ -6,10 +6,12 @@
 
 #include "scheduler/fake_device.h"
 #include "support/errors.h"
+#include "support/threads.h"
 
 namespace lw::test {
 namespace {
 
+using laneway::test::on_threads;
 using laneway::test::throws;
 using Ids = std::vector<int64_t>;
 using Seconds = std::chrono::duration<double>;
@@ -176,23 +178,19 @@ TEST_F(SchedulerTest, ManyThreadsRunSubmitAndCancelAtOnce) {
   constexpr int64_t kRounds = 300;
   start({.lanes = 3, .workers = 2, .queued = 2});
   std::atomic<int64_t> cancelled = 0;
-  std::vector<std::jthread> threads;
-  for (int64_t thread = 0; thread < kThreads; ++thread) {
-    threads.emplace_back([&, thread] {
-      for (int64_t id = thread * kRounds; id < (thread + 1) * kRounds; ++id) {
-        const auto job = submit(id);
-        if (id % 2 == 0) {
-          EXPECT_EQ(run(id), 10 * id);
-        }
-        if (id % 3 == 0 && job->cancel()) {
-          ++cancelled;
-        } else {
-          EXPECT_EQ(answer_of(job->get()), 10 * id);
-        }
+  on_threads(kThreads, [&](int64_t thread) {
+    for (int64_t id = thread * kRounds; id < (thread + 1) * kRounds; ++id) {
+      const auto job = submit(id);
+      if (id % 2 == 0) {
+        EXPECT_EQ(run(id), 10 * id);
       }
-    });
-  }
-  threads.clear();
+      if (id % 3 == 0 && job->cancel()) {
+        ++cancelled;
+      } else {
+        EXPECT_EQ(answer_of(job->get()), 10 * id);
+      }
+    }
+  });
   EXPECT_EQ(static_cast<int64_t>(model->started().size()), kThreads * kRounds * 3 / 2 - cancelled);
   EXPECT_LE(device->lanes_made, 3);
 }
