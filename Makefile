@@ -11,11 +11,11 @@ MAKEFLAGS += --no-print-directory
 export LANEWAY_BUILD_DIR := $(abspath $(BUILD_DIR))
 export PYTHONUNBUFFERED := 1
 
-# The shell decides, since set-up may create .venv while make runs.
-PYTHON_PATH = $$([ -x .venv/bin/python ] && echo .venv/bin/python || echo python3)
-WITH_LIBRARIES = PYTHON=$(PYTHON_PATH) scripts/with-libraries.sh
-PYTEST = $(PYTHON_PATH) -m pytest -q $(PYTEST_FLAGS)
-SETUP = $(if $(filter 1,$(OFFLINE) $(PREBUILT)),true,scripts/setup.sh)
+# Not $(wildcard), which would miss a .venv that the set-up creates while make runs.
+PYTHON = $(shell [ -x .venv/bin/python ] && echo .venv/bin/python || echo python3)
+WITH_LIBRARIES = PYTHON=$(PYTHON) scripts/with-libraries.sh
+PYTEST = $(PYTHON) -m pytest -q $(PYTEST_FLAGS)
+ONLINE = $(if $(filter 1,$(OFFLINE) $(PREBUILT)),,yes)
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGETS)
 ifneq ($(PREBUILT),1)
@@ -30,31 +30,32 @@ endif
 with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2); status=$$?; \
   sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
 
+SETUPS := setup-build setup-demo setup-test
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-memcheck
-.PHONY: all compile models demo test test-full sanitize sanitize-address sanitize-thread check format \
+.PHONY: all $(SETUPS) compile models demo test test-full sanitize sanitize-address sanitize-thread check format \
   gpu-test gpu-test-cpp $(GPU_PARTS) bench offline-kit
 
-all:
-	@$(SETUP) build
+all: setup-build
 	$(call build,$(BUILD_DIR),,all)
+
+$(SETUPS): setup-%:
+	@$(if $(ONLINE),scripts/setup.sh $*)
 
 compile:
 	$(call build,$(BUILD_DIR),,all)
 
 models:
-	$(PYTHON_PATH) -m bench.models full small
+	$(PYTHON) -m bench.models full small
 
-demo:
-	@$(SETUP) demo
+demo: setup-demo
 	$(call build,$(BUILD_DIR),,laneway_demo laneway_cli)
-	@$(WITH_LIBRARIES) $(PYTHON_PATH) -m examples.demo.run $(BUILD_DIR)/laneway_demo $(DEVICE)
+	@$(WITH_LIBRARIES) $(PYTHON) -m examples.demo.run $(BUILD_DIR)/laneway_demo $(DEVICE)
 
 # Tests without a GPU. Where there is one, they use it too.
 
-test:
-	@$(SETUP) test check
+test: setup-test
 	$(call build,$(BUILD_DIR),,all)
-	$(PYTHON_PATH) -m bench.models small $(if $(filter true,$(SETUP)),,minilm)
+	$(PYTHON) -m bench.models small $(if $(ONLINE),minilm)
 	$(BUILD_DIR)/laneway_tests --gtest_brief=1
 	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
 
@@ -65,8 +66,7 @@ sanitize: sanitize-address sanitize-thread
 
 # -O0 compiles in half the time, and the sanitizers then see every access.
 sanitizer_options = -DLANEWAY_SANITIZER=$(1) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
-ADDRESS_AND_UNDEFINED := address,undefined
-sanitize-address: SANITIZER := $(ADDRESS_AND_UNDEFINED)
+sanitize-address: SANITIZER := address,undefined
 sanitize-address: export LANEWAY_CHECK_MEMORY := 1
 sanitize-thread: SANITIZER := thread
 sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 $(TSAN_OPTIONS)
@@ -74,16 +74,14 @@ sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 $(TSAN_OPTIONS)
 # The sanitizers of GCC 13 and earlier crash under the wide address randomisation of recent kernels.
 FIXED_ADDRESSES = $$(setarch -R true 2>/dev/null && echo setarch -R)
 
-sanitize-address sanitize-thread: sanitize-%:
-	@$(SETUP) test
+sanitize-address sanitize-thread: sanitize-%: setup-test
 	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_stress)
 	$(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
 	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -m 'not gpu' tests/python/test_models_stress.py
 
 CPP_FILES = $$(git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h' '*.hpp' '*.cuh')
 
-check:
-	@$(SETUP) test check
+check: setup-test
 	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
@@ -91,8 +89,7 @@ check:
 	$(call build,$(BUILD_DIR),,all)
 	scripts/tidy.sh $(BUILD_DIR)
 
-format:
-	@$(SETUP) check
+format: setup-test
 	.venv/bin/clang-format -i $(CPP_FILES)
 	.venv/bin/ruff format
 
@@ -111,7 +108,7 @@ gpu-test-cpp: compile
 	$(ON_GPU) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS)'
 
 gpu-test-python: compile models
-	$(call with_errors,errors-gpu.txt,$(ON_GPU) $(PYTEST) -n $(JOBS) --maxprocesses 10 -m 'gpu and not stress')
+	$(call with_errors,errors-gpu.txt,$(ON_GPU) --ort-cuda $(PYTEST) -n $(JOBS) --maxprocesses 10 -m 'gpu and not stress')
 
 gpu-test-oldest: export LANEWAY_OLDEST_KERNELS := 1
 gpu-test-oldest: compile models
@@ -127,9 +124,8 @@ gpu-test-memcheck: compile
 	  $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-*Cupti*'
 
 bench: compile
-	$(WITH_LIBRARIES) --ort-cuda $(PYTHON_PATH) -m bench.run --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
+	$(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.run --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
 
-offline-kit:
-	@$(SETUP) test
+offline-kit: setup-test
 	scripts/pack-headers.sh
 	.venv/bin/python -m bench.models --pack small

@@ -23,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.run", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=catalog.FULL)
     parser.add_argument("--precisions", nargs="+", choices=PRECISIONS, default=("default", "fp16"))
-    parser.add_argument("--setups", default="shared,sessions,expert", help="ONNX Runtime's set-ups, or none")
+    parser.add_argument("--setups", help="some of shared,sessions,expert, or none; all by default")
     parser.add_argument("--threads", default="1,16")
     parser.add_argument("--seconds", default="1.5")
     parser.add_argument("--device", default="cuda")
@@ -38,7 +38,7 @@ def measure(arguments: argparse.Namespace, name: str, precision: str, ort: str |
     command = [arguments.laneway, "bench", catalog.path(name), "--precision", precision, "--device", arguments.device]
     command += ["--threads", arguments.threads, "--seconds", arguments.seconds]
     if ort:
-        command += ["--against", ort, "--setups", arguments.setups]
+        command += ["--against", ort, *(["--setups", arguments.setups] if arguments.setups else [])]
     if ort and precision == "fp16":
         command += ["--against-model", catalog.path(name, "fp16-fused" if name.startswith("roberta") else "fp16")]
     with tempfile.TemporaryDirectory() as folder:

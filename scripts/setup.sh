@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing. With nothing missing it is quick and needs no network.
-# usage: scripts/setup.sh build|demo|test|check...
+# usage: scripts/setup.sh build|demo|test
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -95,15 +95,14 @@ fetch_ort_header() {
 }
 
 install_system_packages
-for purpose in "$@"; do
-  case $purpose in
-    build) ;;
-    demo | check) install_requirements "$purpose" ;;
-    test)
-      install_requirements test
-      fetch_ort_header
-      ;;
-    *) fail "unknown purpose \"$purpose\"; expected build, demo, test or check" ;;
-  esac
-done
+case ${1:-} in
+  build) ;;
+  demo) install_requirements demo ;;
+  test)
+    install_requirements test
+    install_requirements check
+    fetch_ort_header
+    ;;
+  *) fail "expected one of build, demo and test" ;;
+esac
 install_nvidia_wheels
