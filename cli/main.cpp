@@ -14,6 +14,25 @@ namespace {
 
 constexpr int kWrongUsage = 2;
 
+// Each use takes one word, so that MODEL may follow it.
+template <typename T>
+CLI::Option* add_repeatable(CLI::App& command, const char* name, std::vector<T>& values, const char* type,
+                            const char* purpose) {
+  return command.add_option(name, values, purpose)->type_name(type)->allow_extra_args(false);
+}
+
+// Reads "--input a=1.npy b=2.npy" as two uses of --input. CLI11 wants the words last first.
+std::vector<std::string> words_to_parse(int argc, char** argv) {
+  std::vector<std::string> words;
+  for (int i = 1; i < argc; ++i) {
+    const std::string word = argv[i];
+    const bool after_input = words.size() >= 2 && words[words.size() - 2] == "--input";
+    if (after_input && !word.starts_with('-') && word.find('=') != std::string::npos) words.emplace_back("--input");
+    words.push_back(word);
+  }
+  return {words.rbegin(), words.rend()};
+}
+
 CLI::App* add_command(CLI::App& app, const char* name, const char* purpose, std::string& model,
                       std::string& precision) {
   CLI::App* command = app.add_subcommand(name, purpose);
@@ -30,7 +49,7 @@ void add_device(CLI::App& command, std::string& device) {
 CLI::App* add_run(CLI::App& app, RunOptions& options) {
   CLI::App* command = add_command(app, "run", "Run a model on .npy files", options.model, options.precision);
   add_device(*command, options.device);
-  command->add_option("--input", options.inputs, "Once for each input")->type_name("NAME=FILE.npy");
+  add_repeatable(*command, "--input", options.inputs, "NAME=FILE.npy", "Once for each input");
   command->add_option("--output-dir", options.output_folder, "Where to write NAME.npy for each output")
       ->type_name("DIR")
       ->required();
@@ -40,14 +59,12 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
 CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   CLI::App* command =
       add_command(app, "bench", "Measure throughput, latency and device memory", options.model, options.precision);
-  const auto add_list = [&](const char* name, auto& values, const char* type, const char* purpose) {
-    return command->add_option(name, values, purpose)->type_name(type)->delimiter(',');
-  };
   add_device(*command, options.device);
-  add_list("--threads", options.threads, "N,...", "How many threads send requests (default 1)");
-  command->add_option("--dim", options.dims, "The size of a free dimension (default 1 for a first axis, else 128)")
-      ->type_name("NAME=SIZE");
-  command->add_option("--input", options.inputs, "In place of a generated input")->type_name("NAME=FILE.npy");
+  add_repeatable(*command, "--threads", options.threads, "N,N", "How many threads send requests (default 1)")
+      ->delimiter(',');
+  add_repeatable(*command, "--dim", options.dims, "NAME=SIZE",
+                 "The size of a free dimension (default 1 for a first axis, else 128)");
+  add_repeatable(*command, "--input", options.inputs, "NAME=FILE.npy", "In place of a generated input");
   command->add_option("--seconds", options.seconds, "How long each measurement takes (default 1.5)")->type_name("S");
   command->add_option("--json", options.json, "Also write the results here")->type_name("FILE");
   CLI::Option* against = command->add_option("--against", options.against, "Compare with this build of ONNX Runtime")
@@ -55,7 +72,9 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   command->add_option("--against-model", options.against_model, "What ONNX Runtime runs, such as a copy in fp16")
       ->type_name("FILE")
       ->needs(against);
-  add_list("--setups", options.setups, "NAME,...", "Of ONNX Runtime: shared, sessions, expert (default all)")
+  add_repeatable(*command, "--setups", options.setups, "NAME,NAME",
+                 "Of ONNX Runtime: shared, sessions, expert (default all)")
+      ->delimiter(',')
       ->needs(against);
   return command;
 }
@@ -75,7 +94,7 @@ int dispatch(int argc, char** argv) {
   const CLI::App* side_command = app.add_subcommand(kBenchSideCommand)->group("");
 
   try {
-    app.parse(argc, argv);
+    app.parse(words_to_parse(argc, argv));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

@@ -118,6 +118,11 @@ def test_run_gives_the_right_output(laneway, tmp_path, name):
     np.testing.assert_allclose(np.load(tmp_path / "out/hidden.npy"), expected, atol=1e-5)
 
 
+def test_one_input_option_takes_several_files_and_the_model_may_follow(laneway):
+    inputs = ["--input", "input_ids=ids.npy", "attention_mask=mask.npy"]
+    assert "[2, 3, 8]" in laneway("run", *inputs, "text.onnx", "--output-dir", "out", "--device", "reference").stdout
+
+
 @pytest.mark.parametrize("name", ["reference", "cpu"])
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 def test_run_reads_every_layout(laneway, tmp_path, name, version):
