@@ -107,6 +107,7 @@ def test_activations(runtime, case, free):
     Case("Slice", X, fixed([1]), fixed([INT64.max]), fixed([-1]), fixed([2])),
     Case("Slice", X, fixed([-1, INT64.max]), fixed([INT64.min, 0]), fixed([1, 2]), fixed([-1, -3])),
     Case("Slice", X, fixed([-1]), fixed([-INT64.max]), fixed([0]), fixed([-1])),
+    Case("Slice", X, fixed([3]), fixed([INT64.max]), fixed([1]), fixed([-1])),
     Case("Slice", X, fixed([4]), fixed([2]), fixed([1])),
     Case("Slice", X, fixed([-99], np.int32), fixed([2], np.int32)),
     Case("Slice", EMPTY, fixed([-1]), fixed([INT64.min]), fixed([1]), fixed([-1])),

@@ -87,7 +87,7 @@ def run_case(runtime, case):
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_node_cases(runtime, device, shard):
+def test_node_cases(runtime, shard):
     assert len(node_cases()) >= LEAST_FOUND
     cases = node_cases()[shard::SHARDS]
     failures, ran = [], 0

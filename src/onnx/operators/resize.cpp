@@ -133,6 +133,7 @@ std::vector<AxisChange> by_sizes(const Dims& shape, const std::vector<int>& axes
                                  std::string_view policy) {
   check_count("sizes", sizes.size(), axes.size());
   std::vector<AxisChange> changes;
+  changes.reserve(axes.size());
   for (size_t i = 0; i < axes.size(); ++i) changes.push_back({axes[i], sizes[i], {}});
   if (policy == "stretch" || changes.empty()) return changes;
 

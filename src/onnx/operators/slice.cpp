@@ -28,7 +28,9 @@ Value slice_axis(Builder& b, Value x, int axis, const Expr& start, const Expr& e
   step = std::clamp(step, -far, far);
   const Expr high = step > 0 ? extent : extent - 1;
   const Expr first = slice_bound(start, extent, 0, high);
-  const Expr last = slice_bound(end, extent, step > 0 ? 0 : -1, high);
+  // As in ONNX Runtime, the largest integer means the end in either direction.
+  const bool runs_to_front = step < 0 && (end == kFar || end == std::numeric_limits<int64_t>::max());
+  const Expr last = runs_to_front ? -1 : slice_bound(end, extent, step > 0 ? 0 : -1, high);
   const Expr count = ceil_div(max(step > 0 ? last - first : first - last, 0), std::abs(step));
   return ir::slice(b, x, axis, first, count, step);
 }
