@@ -36,6 +36,16 @@ std::filesystem::path module_folder();
 // The cores that this process may use.
 int usable_cores();
 
+// Calls `action` when the process exits, ahead of the destructors of libraries that were loaded later.
+// It may be called twice.
+void before_exit(void (*action)());
+
+// For a table of a library's functions, listed by an X macro. NVIDIA's headers rename many functions to a versioned
+// symbol, and both the member and the symbol follow. Binding needs a SharedLibrary called `library`.
+#define LW_DECLARE_FUNCTION(function) decltype(&::function) function = nullptr;  // NOLINT(bugprone-macro-parentheses)
+#define LW_SYMBOL_OF(renamed_function) #renamed_function
+#define LW_BIND_FUNCTION(function) library.bind(function, LW_SYMBOL_OF(function));
+
 // A shared library that stays loaded for the life of the process: GPU libraries do not survive being unloaded.
 class SharedLibrary {
  public:
@@ -51,6 +61,9 @@ class SharedLibrary {
   }
 
   const std::string& name() const { return name_; }
+
+  // Where the loader found it.
+  std::filesystem::path path() const;
 
  private:
   SharedLibrary(void* handle, std::string name) : handle_(handle), name_(std::move(name)) {}

@@ -1,10 +1,13 @@
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
@@ -49,7 +52,30 @@ bool write_all(int descriptor, std::string_view contents) {
   return true;
 }
 
+// exit() destroys the calling thread's thread-local objects before it runs any handler.
+struct ExitWatch {
+  static inline std::array<std::atomic<void (*)()>, 4> actions{};
+  static inline std::atomic<size_t> count = 0;
+
+  ~ExitWatch() {
+    for (const auto& action : actions) {
+      if (const auto run = action.load()) run();
+    }
+  }
+};
+
+const bool watches_main_thread = [] {
+  if (gettid() != getpid()) return false;
+  thread_local const ExitWatch watch;
+  return true;
+}();
+
 }  // namespace
+
+void before_exit(void (*action)()) {
+  if (watches_main_thread) ExitWatch::actions.at(ExitWatch::count++) = action;
+  std::atexit(action);  // for an exit from another thread
+}
 
 std::optional<std::string> environment(const char* name) {
   const char* value = std::getenv(name);
@@ -112,6 +138,11 @@ SharedLibrary SharedLibrary::open(std::span<const std::string> names) {
     if (first_reason.empty() && reason != nullptr) first_reason = reason;
   }
   fail(ErrorKind::DeviceUnavailable, "{}", printable(first_reason));
+}
+
+std::filesystem::path SharedLibrary::path() const {
+  const link_map* entry = nullptr;
+  return dlinfo(handle_, RTLD_DI_LINKMAP, &entry) == 0 ? entry->l_name : name_;
 }
 
 void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_, symbol); }

@@ -10,8 +10,7 @@
 
 namespace lw {
 
-void parallel_for(size_t count, const std::function<void(size_t)>& task) {
-  constexpr size_t kMostThreads = 16;
+void parallel_for(size_t count, const std::function<void(size_t)>& task, size_t most_threads) {
   std::atomic<size_t> next = 0;
   std::atomic<bool> failed = false;
   std::exception_ptr failure;  // written by the one thread that sets `failed`
@@ -23,7 +22,7 @@ void parallel_for(size_t count, const std::function<void(size_t)>& task) {
     }
   };
   {
-    const size_t threads = std::min({count, kMostThreads, static_cast<size_t>(usable_cores())});
+    const size_t threads = std::min({count, most_threads, static_cast<size_t>(usable_cores())});
     std::vector<std::jthread> helpers;
     for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work);
     work();

@@ -1,12 +1,55 @@
 #include "cuda/cuda_device.h"
 
-#include "cuda/driver.h"
+#include "cuda/callers_graph.h"
+#include "cuda/executable.h"
+#include "cuda/run_lane.h"
 
 namespace lw::cuda {
+namespace {
 
-std::shared_ptr<Device> open_device(int /*ordinal*/) {
-  driver();
-  fail(ErrorKind::DeviceUnavailable, "this build cannot run on a GPU yet");
-}
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(Gpu& gpu) : gpu_(gpu), stream_lanes_(std::make_shared<StreamLanes>(gpu)) {}
+  ~CudaDevice() override { free_what_graphs_released(); }
+
+  std::string name() const override { return text("cuda:{}", gpu_.ordinal); }
+
+  // The driver has 8 hardware queues by default, and streams that share one wait for each other.
+  int default_lanes() const override { return 4; }
+
+  std::unique_ptr<Lane> create_lane() override {
+    const Gpu::Scope scope(gpu_);
+    return std::make_unique<RunLane>(gpu_);
+  }
+
+  std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
+    free_what_graphs_released();
+    plan::Plan plan = plan::make_plan(model, precision);
+    const Gpu::Scope scope(gpu_);
+    return make_executable(
+        std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), memory_checking_requested()),
+        stream_lanes_);
+  }
+
+  Tensor allocate(Memory memory, DType dtype, const Shape& shape) override {
+    if (memory == Memory::Host) return Tensor::allocate(dtype, shape);
+    const Gpu::Scope scope(gpu_);
+    Tensor tensor{dtype, shape};
+    const std::shared_ptr<std::byte> owner = memory == Memory::Device
+                                                 ? std::shared_ptr<std::byte>(allocate_device(gpu_, tensor.bytes()))
+                                                 : allocate_pinned(gpu_, tensor.bytes());
+    tensor.data = owner.get();
+    tensor.owner = owner;
+    return tensor;
+  }
+
+ private:
+  Gpu& gpu_;
+  std::shared_ptr<StreamLanes> stream_lanes_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> open_device(int ordinal) { return std::make_shared<CudaDevice>(Gpu::get(ordinal)); }
 
 }  // namespace lw::cuda

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "base/error.h"
-#include "base/os.h"
 
 namespace lw::cuda {
 namespace {
@@ -24,26 +23,20 @@ SharedLibrary open_library() {
   }
 }
 
-Driver load_driver() {
-  const SharedLibrary library = open_library();
-  Driver api;
-#define LW_SYMBOL(versioned_function) #versioned_function
-#define LW_BIND(function) library.bind(api.function, LW_SYMBOL(function));
-  LW_DRIVER_FUNCTIONS(LW_BIND)
-#undef LW_BIND
-#undef LW_SYMBOL
-  library.bind(api.event_elapsed_time, "cuEventElapsedTime");
-  library.bind(api.stream_capture_info, "cuStreamGetCaptureInfo_v2");
-  if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS) {
-    fail(ErrorKind::DeviceUnavailable, "the NVIDIA driver did not start: {}", describe(api, result));
-  }
-  return api;
-}
-
 }  // namespace
 
+Driver::Driver() {
+  const SharedLibrary library = open_library();
+  LW_DRIVER_FUNCTIONS(LW_BIND_FUNCTION)
+  library.bind(event_elapsed_time, "cuEventElapsedTime");
+  library.bind(stream_capture_info, "cuStreamGetCaptureInfo_v2");
+  if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
+    fail(ErrorKind::DeviceUnavailable, "the NVIDIA driver did not start: {}", describe(*this, result));
+  }
+}
+
 const Driver& driver() {
-  static const Driver api = load_driver();
+  static const Driver api;
   return api;
 }
 

@@ -3,12 +3,14 @@
 
 #include <cuda.h>
 
+#include "base/os.h"
+
 namespace lw::cuda {
 
 // clang-format off
 #define LW_DRIVER_FUNCTIONS(X) \
   X(cuInit) X(cuDriverGetVersion) X(cuGetErrorName) X(cuGetErrorString) \
-  X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetAttribute) \
+  X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) \
   X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) \
   X(cuCtxGetCurrent) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
   X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuPointerGetAttributes) \
@@ -16,19 +18,18 @@ namespace lw::cuda {
   X(cuMemSetAccess) X(cuMemGetAllocationGranularity) \
   X(cuMemcpyAsync) X(cuMemsetD8Async) \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamGetCtx) \
-  X(cuStreamGetId) X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture) \
+  X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture) \
   X(cuThreadExchangeStreamCaptureMode) \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
-  X(cuGraphInstantiateWithFlags) X(cuGraphUpload) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
+  X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
   X(cuUserObjectCreate) X(cuGraphRetainUserObject)
 // clang-format on
 
 struct Driver {
-  // cuda.h renames many functions to a versioned symbol, and the members follow.
-#define LW_DECLARE(function) decltype(&::function) function = nullptr;  // NOLINT(bugprone-macro-parentheses)
-  LW_DRIVER_FUNCTIONS(LW_DECLARE)
-#undef LW_DECLARE
+  Driver();
+
+  LW_DRIVER_FUNCTIONS(LW_DECLARE_FUNCTION)
 
   // These two changed in CUDA 13; the forms here are in every driver since 12.0.
   CUresult (*event_elapsed_time)(float* milliseconds, CUevent start, CUevent end) = nullptr;

@@ -54,6 +54,9 @@ class Executable {
   // Does now what recurring runs of these input shapes would do in the background.
   virtual void warm(const std::vector<Tensor>& /*inputs*/) const {}
 
+  // Does the work, left over from requests whose caller did not wait, that is safe only while a caller is blocked.
+  virtual void catch_up() const {}
+
   // Orders the request on a caller's stream, dropping the outputs that it leaves empty. A device without streams
   // returns null and does nothing; the runtime then runs the request on a lane.
   virtual std::shared_ptr<Ticket> enqueue(void* /*stream*/, const Request& /*request*/) const { return nullptr; }

@@ -76,6 +76,10 @@ Scalar BodyBuilder::unary(Op op, Scalar x) {
   if (is_float(in.type) ? is_integer_only(op) : is_float_only(op)) wrong_type(op, in.type);
   const DType type = gives_bool(op) ? DType::Bool : in.type;
   if (in.op == Op::Constant) return constant(compute(op, in.type, in.constant), type);
+  if (op == Op::Erf && in.op == Op::Div && instructions_[in.args[1]].op == Op::Constant) {
+    // GELU's division is a third of its cost, and erf does not magnify the last bit.
+    x = Scalar{this, in.args[0]} * (1.0 / Scalar{this, in.args[1]});
+  }
   if (in.op == Op::Index) {
     if (op == Op::Not && type == DType::Bool) return condition(1 - in.index[0]);
     if (op == Op::Neg && type != DType::Bool) return from_expr(-in.index[0], type);

@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/process.h"
-#include "ort/search.h"
+#include "base/python_packages.h"
 
 namespace lw::ort {
 namespace {
@@ -101,7 +101,8 @@ const Library& Library::find() {
   if (const auto path = environment("LANEWAY_ORT_LIBRARY")) {
     return instance_for(load(std::array{*path}, "cannot load ONNX Runtime from LANEWAY_ORT_LIBRARY"));
   }
-  if (const auto wheel = find_in_python_environments(module_folder())) return open(wheel->string());
+  if (const auto wheel = find_in_python_environments(module_folder(), "onnxruntime/capi", "libonnxruntime.so"))
+    return open(wheel->string());
   return instance_for(load(std::array<std::string, 2>{"libonnxruntime.so.1", "libonnxruntime.so"},
                            "ONNX Runtime was not found; run `pip install onnxruntime`, or set LANEWAY_ORT_LIBRARY to "
                            "the path of libonnxruntime.so"));

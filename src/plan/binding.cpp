@@ -7,10 +7,6 @@
 namespace lw::plan {
 namespace {
 
-size_t aligned_size(size_t bytes) {
-  return std::max<size_t>((bytes + kBufferAlignment - 1) / kBufferAlignment, 1) * kBufferAlignment;
-}
-
 // Best fit over a range that grows at its end.
 class OffsetAllocator {
  public:
@@ -132,9 +128,9 @@ Binding bind(const Plan& plan, Sizes sizes) {
   return binding;
 }
 
-void throw_if_failed(const Plan& plan, const Sizes& sizes, const Status& status) {
+void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, const Status& status) {
   if (status.failed_check == 0) return;
-  const ir::IndexCheck& check = plan.checks.at(status.failed_check - 1);
+  const ir::IndexCheck& check = checks[status.failed_check - 1];
   const int64_t extent = evaluate(check.extent, sizes);
   fail(ErrorKind::InvalidInput, "index {} in \"{}\" is out of range: {} has {} entries to choose from, 0 to {}",
        status.index, check.source, check.origin, extent, extent - 1);

@@ -16,7 +16,8 @@ struct Status {
   int64_t index = 0;
 };
 
-constexpr size_t kBufferAlignment = 256;
+// The room that a buffer takes: each starts on a 256-byte boundary, as libraries want.
+constexpr size_t aligned_size(size_t bytes) { return bytes == 0 ? 256 : (bytes + 255) / 256 * 256; }
 
 // The arena holds the inputs, the status, the outputs, then the intermediates: so one copy takes the inputs up and
 // clears the status, and one brings status and outputs down.
@@ -36,6 +37,6 @@ Sizes sizes_of(const Plan& plan, std::span<const Tensor> inputs);
 Binding bind(const Plan& plan, Sizes sizes);
 
 // Throws InvalidInput if the status holds a failure.
-void throw_if_failed(const Plan& plan, const Sizes& sizes, const Status& status);
+void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, const Status& status);
 
 }  // namespace lw::plan

@@ -125,11 +125,19 @@ class Fuser {
     const GroupSize& size = sizes_[access.group];
     if (size.instructions + body.size() > kMostInstructions) return false;
     if (size.loads + static_cast<int>(node.operands.size()) > kMostLoads) return false;
+    // The kernel is one product's epilogue already, and this map can be another's.
+    if (store(access.group).product && is_sole_follower(value)) return false;
     const Expr visits = visit_count(access);
     if (visits == product(node.shape)) return true;
     // Windows, upsampling, slices and concatenation.
     return !follows_product_[value] && !follows_reduction_[value] &&
            estimate(visits) <= 2 * estimate(product(node.shape));
+  }
+
+  bool is_sole_follower(Value value) const {
+    return follows_product_[value] && std::ranges::any_of(graph_[value].operands, [&](Value x) {
+             return users_[x].size() == 1 && !groups_[x] && (is_product(graph_[x]) || is_sole_follower(x));
+           });
   }
 
   // How many different indices the access can have.

@@ -22,6 +22,7 @@ struct Buffer {
   DType dtype = DType::Float32;  // as stored
   ir::Expr count;
   bool narrowed = false;           // holds float32 values in 16 bits, saturating
+  bool only_multiplied = false;    // steps read it only as the right operand of products
   std::optional<Tensor> contents;  // of a constant that the model file holds as it is needed
 };
 

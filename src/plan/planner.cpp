@@ -73,6 +73,7 @@ class Planner {
         plan_.buffers.back().contents = constant->tensor;
       }
     }
+    mark_only_multiplied();
     plan_.inputs = ports(graph_.inputs, signature.inputs);
     plan_.outputs = ports(graph_.outputs, signature.outputs);
     plan_.size_names = std::move(graph_.size_names);
@@ -90,6 +91,15 @@ class Planner {
       result.push_back({declared[result.size()].name, graph_[value].dtype, graph_[value].shape, buffer});
     }
     return result;
+  }
+
+  void mark_only_multiplied() {
+    std::vector<int> other_reads(plan_.buffers.size());
+    for (const Step& step : plan_.steps) {
+      for (const BufferId read : step.reads()) ++other_reads[read];
+      if (const auto* product = std::get_if<Product>(&step.work)) --other_reads[product->right.buffer];
+    }
+    for (size_t id = 0; id < other_reads.size(); ++id) plan_.buffers[id].only_multiplied = other_reads[id] == 0;
   }
 
   BufferKind kind_of(Value value) const {

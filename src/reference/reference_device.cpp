@@ -66,7 +66,7 @@ class ReferenceExecutable final : public Executable {
     }
     plan::Status status;
     for (const plan::Step& step : plan_.steps) execute(step, {binding.sizes, buffers, &status});
-    plan::throw_if_failed(plan_, binding.sizes, status);
+    plan::throw_if_failed(plan_.checks, binding.sizes, status);
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       const plan::BufferId buffer = plan_.outputs[i].buffer;
       copy_bytes(destinations[i], buffers[buffer], plan_.bytes_of(buffer, binding.sizes));

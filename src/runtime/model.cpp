@@ -20,6 +20,7 @@ Request Model::run(const NamedRequest& named) const {
 std::unique_ptr<Job> Model::submit(const NamedRequest& named) const {
   Request request = binder_.bind(named);
   request.caller_waits = false;
+  executable_->catch_up();
   return scheduler_->submit(executable_, std::move(request));
 }
 

@@ -1,4 +1,4 @@
-#include "ort/search.h"
+#include "base/python_packages.h"
 
 #include <algorithm>
 #include <functional>
@@ -7,7 +7,7 @@
 
 #include "base/os.h"
 
-namespace lw::ort {
+namespace lw {
 namespace {
 
 namespace fs = std::filesystem;
@@ -24,10 +24,10 @@ std::vector<fs::path> entries(const fs::path& folder, std::string_view prefix) {
   return found;
 }
 
-std::optional<fs::path> find_under(const fs::path& prefix) {
+std::optional<fs::path> find_under(const fs::path& prefix, const fs::path& package, std::string_view file_prefix) {
   for (const fs::path& python : entries(prefix / "lib", "python3")) {
     for (const char* packages : {"site-packages", "dist-packages"}) {
-      const auto libraries = entries(python / packages / "onnxruntime" / "capi", "libonnxruntime.so");
+      const auto libraries = entries(python / packages / package, file_prefix);
       if (!libraries.empty()) return libraries.front();
     }
   }
@@ -59,7 +59,8 @@ void add_pythons_on_path(std::vector<fs::path>& prefixes) {
 
 }  // namespace
 
-std::optional<fs::path> find_in_python_environments(const fs::path& binary_folder) {
+std::optional<fs::path> find_in_python_environments(const fs::path& binary_folder, const fs::path& package,
+                                                    std::string_view file_prefix) {
   std::vector<fs::path> prefixes;
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (const auto prefix = environment(variable)) prefixes.emplace_back(*prefix);
@@ -68,9 +69,9 @@ std::optional<fs::path> find_in_python_environments(const fs::path& binary_folde
   add_pythons_on_path(prefixes);
   if (const auto home = environment("HOME")) prefixes.push_back(fs::path(*home) / ".local");
   for (const fs::path& prefix : prefixes) {
-    if (auto library = find_under(prefix)) return library;
+    if (auto library = find_under(prefix, package, file_prefix)) return library;
   }
   return std::nullopt;
 }
 
-}  // namespace lw::ort
+}  // namespace lw

@@ -1,0 +1,181 @@
+#include "codegen/emitter.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/body_builder.h"
+
+namespace lw::codegen {
+namespace {
+
+using ir::Expr;
+using ir::Op;
+
+constexpr int kLane = 2;
+
+std::string_view register_type(DType type) {
+  if (type == DType::Bool) return "bool";
+  return is_half(type) ? "float" : stored_type(type);
+}
+
+// By its bits, which is exact and also serves infinities and NaN.
+std::string literal(ir::Number value, DType type) {
+  if (type == DType::Float64) return text("bits_as<double>({:#x}ull)", std::bit_cast<uint64_t>(value));
+  if (is_float(type)) return text("bits_as<float>({:#x}u)", std::bit_cast<uint32_t>(static_cast<float>(value.real)));
+  return text("{}({:#x}ull)", register_type(type), std::bit_cast<uint64_t>(value));
+}
+
+std::string combiner(const ir::Instruction& in) {
+  return text("[]({0} x, {0} y) {{ return op_{1}(x, y); }}", register_type(in.type),
+              name_of(static_cast<Op>(in.target)));
+}
+
+plan::Kernel split_into_lanes(const plan::Kernel& kernel, Lanes lanes) {
+  plan::Kernel split{.rows = kernel.rows, .columns = kernel.columns, .output = kernel.output};
+  Expr& runs = lanes.variable == plan::kRow ? split.rows : split.columns;
+  runs = floor_div(runs, lanes.count);
+  ir::Dims index{Expr::variable(plan::kRow, split.rows), Expr::variable(plan::kColumn, split.columns)};
+  if (lanes.count > 1) index[lanes.variable] = index[lanes.variable] * lanes.count + Expr::variable(kLane, lanes.count);
+  ir::BodyBuilder body;
+  split.body = body.finish(body.inline_body(kernel.body, index, kernel.reads), split.reads);
+  split.position = substitute_variables(kernel.position, index);
+  return split;
+}
+
+std::vector<Expr> counts_of(const plan::Plan& plan, const plan::Kernel& kernel) {
+  std::vector<Expr> counts{kernel.columns, kernel.rows, plan.buffers[kernel.output].count};
+  for (const plan::BufferId read : kernel.reads) counts.push_back(plan.buffers[read].count);
+  return counts;
+}
+
+}  // namespace
+
+Emitter::Emitter(const plan::Plan& plan, const plan::Kernel& kernel, Lanes lanes, bool lifts_factors)
+    : plan_(plan),
+      lanes_(lanes),
+      kernel_(split_into_lanes(kernel, lanes)),
+      indices_(counts_of(plan, kernel), lifts_factors, [this](const ir::Atom& leaf) -> std::string {
+        if (leaf.kind == ir::AtomKind::Data) return name(leaf.id);
+        return leaf.id == kLane ? "l" : text("i{}", leaf.id);
+      }) {
+  const bool lanes_are_rows = lanes.variable == plan::kRow;
+  const auto has_lane = [&](const ir::Instruction& in) {
+    return in.uses_variable(kLane) || (lanes.count > 1 && in.op == Op::Accumulator);
+  };
+  per_lane_ = depends_on(kernel_.body, has_lane, lanes_are_rows);
+  per_column_ = kernel_.column_values();
+  for (int id = 0; id < kernel_.body.size(); ++id)
+    per_column_[id] = per_column_[id] || (per_lane_[id] && !lanes_are_rows);
+}
+
+std::string Emitter::slot(int id) const { return text("t{}{}", id, kept_columns_ > 0 && per_column_[id] ? "[u]" : ""); }
+
+std::string Emitter::name(int id) const {
+  const ir::Instruction& in = kernel_.body[id];
+  if (in.op == Op::Constant) return literal(in.constant, in.type);
+  return per_lane_[id] ? slot(id) + "[l]" : slot(id);
+}
+
+std::string Emitter::for_lanes(bool has_lanes, const std::string& statement) const {
+  return has_lanes ? text("LW_FOR(l, {}) {};\n", lanes_.count, statement) : statement + ";\n";
+}
+
+std::string Emitter::declaration(int id) const {
+  const ir::Instruction& in = kernel_.body[id];
+  if (in.op == Op::Constant) return {};
+  return text("{} t{}{}{};\n", in.op == Op::CheckedIndex ? "i32" : register_type(in.type), id,
+              kept_columns_ > 0 && per_column_[id] ? text("[{}]", kept_columns_) : "",
+              per_lane_[id] ? text("[{}]", lanes_.count) : "");
+}
+
+// Where the lanes read or write neighbouring elements from an aligned start, that start.
+std::optional<Expr> Emitter::vector_start(const Expr& position) const {
+  const Expr start = position - Expr::variable(kLane, lanes_.count);
+  const bool differs_by_lane = start.contains([&](const ir::Atom& atom) {
+    return atom.kind == ir::AtomKind::Data ? per_lane_[atom.id]
+                                           : atom.kind == ir::AtomKind::Variable && atom.id == kLane;
+  });
+  return !differs_by_lane && exact_div(start, lanes_.count) ? std::optional(start) : std::nullopt;
+}
+
+std::string Emitter::expression(const ir::Instruction& in) {
+  const auto arg = [&](size_t i) { return name(in.args[i]); };
+  const std::string_view type = register_type(in.type);
+  switch (in.op) {
+    case Op::Index: return text("{}({})", type, indices_.value(in.index[0]));
+    case Op::Load: {
+      const std::string element = text("{}(widen(a.p{}[{}]))", type, in.target, indices_.position(in.index[0]));
+      return in.args.empty() ? element : text("{} ? {} : {}(0)", arg(0), element, type);
+    }
+    case Op::CheckedIndex: {
+      const std::string extent = indices_.argument(in.index[0]);
+      const std::string is_needed = in.args.size() > 1 ? arg(1) : "true";
+      return text("checked_index({}, {}, {}, {}, a.status)", arg(0), extent, in.target < 0 ? "false" : is_needed,
+                  indices_.argument(in.target));
+    }
+    case Op::Cast:
+      return text("{}<{}>({})", is_half(in.type) ? "round_to" : "cast", is_half(in.type) ? stored_type(in.type) : type,
+                  arg(0));
+    case Op::Select: return text("{} ? {} : {}", arg(0), arg(1), arg(2));
+    case Op::Accumulator: return lanes_.count > 1 ? "accumulators[l]" : "accumulators[0]";
+    case Op::Scan: return text("team.scan({}, carry, {})", arg(0), combiner(in));
+    default: return text("op_{}({})", name_of(in.op), join(in.args, ", ", [&](int id) { return name(id); }));
+  }
+}
+
+std::string Emitter::statement(int id) {
+  const ir::Instruction& in = kernel_.body[id];
+  if (in.op == Op::Constant) return {};
+  if (in.op == Op::Reduce) {
+    const bool has_lanes = per_lane_[id] || (lanes_.variable == plan::kColumn && lanes_.count > 1);
+    return for_lanes(has_lanes,
+                     text("{0} = op_{1}({0}, {2})", name(id), name_of(static_cast<Op>(in.target)), name(in.args[0])));
+  }
+  if (in.op == Op::Load && per_lane_[id] && (in.args.empty() || !per_lane_[in.args[0]])) {
+    if (const std::optional<Expr> start = vector_start(in.index[0])) {
+      return text("lw::load({}, a.p{} + ({}), {});\n", slot(id), in.target, indices_.position(*start),
+                  in.args.empty() ? "true" : name(in.args[0]));
+    }
+  }
+  return for_lanes(per_lane_[id], text("{} = {}", name(id), expression(in)));
+}
+
+std::string Emitter::start_reduction(int id) const {
+  const ir::Instruction& in = kernel_.body[id];
+  const std::string identity = literal(identity_of(static_cast<Op>(in.target), in.type), in.type);
+  if (in.op == Op::Scan) return text("{} carry = {};\n", register_type(in.type), identity);
+  return for_lanes(per_lane_[id], text("{} = {}", name(id), identity));
+}
+
+std::string Emitter::finish_reduction(int id) const {
+  const ir::Instruction& in = kernel_.body[id];
+  if (in.op == Op::Scan) return {};
+  return for_lanes(per_lane_[id], text("{0} = team.reduce({0}, {1})", name(id), combiner(in)));
+}
+
+std::string Emitter::store_result() {
+  const plan::Buffer& output = plan_.buffers[kernel_.output];
+  const bool has_lanes = kernel_.position.uses_variable(kLane);
+  if (const std::optional<Expr> start = has_lanes ? vector_start(kernel_.position) : std::nullopt) {
+    return text("{{\n{} results[{}];\n{}lw::store<{}>(a.output + ({}), results);\n}}\n",
+                register_type(kernel_.body.result().type), lanes_.count, for_lanes(true, "results[l] = " + result()),
+                output.narrowed, indices_.position(*start));
+  }
+  return for_lanes(has_lanes, text("a.output[{}] = narrow<{}, {}>({})", indices_.position(kernel_.position),
+                                   stored_type(output.dtype), output.narrowed, result()));
+}
+
+Source Emitter::finish(const std::string& code, std::string_view header) const {
+  Source source{text("#include \"{}\"\nusing namespace lw;\n\nstruct Args {{\n", header),
+                {kernel_.reads, indices_.arguments()}};
+  for (size_t i = 0; i < kernel_.reads.size(); ++i) {
+    source.text += text("const {}* p{};\n", stored_type(plan_.buffers[kernel_.reads[i]].dtype), i);
+  }
+  source.arguments.buffers.push_back(kernel_.output);
+  source.text += text("{}* output;\nlw::Status* status;\n", stored_type(plan_.buffers[kernel_.output].dtype));
+  for (size_t i = 0; i < indices_.arguments().size(); ++i) source.text += text("i64 s{};\n", i);
+  source.text += "};\n\n" + code;
+  return source;
+}
+
+}  // namespace lw::codegen

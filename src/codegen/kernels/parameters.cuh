@@ -1,0 +1,39 @@
+// What the host passes to the matmul, convolution and attention kernels. Both sides include it.
+// Strides are in elements, for batch entry, head and row; for a convolution's input, for image, y and x.
+#pragma once
+
+namespace lw::kernels {
+
+// x / value is x * multiplier >> shift, for x below 2^31.
+struct Divisor {
+  unsigned value;
+  unsigned multiplier;
+  unsigned shift;
+};
+
+struct Operand {
+  void* data;
+  unsigned strides[3];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no std::array
+};
+
+struct ProductParameters {
+  Operand left;
+  Operand right;
+  unsigned m, n, k;  // of one matrix; a convolution has a matrix for each group
+  Divisor heads;
+  Divisor tiles_m, tiles_n;
+  Divisor splits;  // blocks that share a tile, as one cluster
+  unsigned right_is_weights;
+
+  unsigned height, width;
+  Divisor channels, window_width, out_height, out_width;
+  int stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
+};
+
+struct AttentionParameters {
+  Operand queries, keys, values, output;
+  unsigned query_count, key_count;
+  Divisor heads, query_tiles;
+};
+
+}  // namespace lw::kernels

@@ -1,0 +1,267 @@
+// Element types and the operations of ir/op.h. It includes nothing, so that NVRTC needs no headers, and it also
+// compiles as host C++.
+#pragma once
+
+#ifdef __CUDACC_RTC__
+#define LW_DEVICE __device__ __forceinline__
+#define LW_UNROLL _Pragma("unroll")
+#define LW_UNROLL_SOME _Pragma("unroll 4")
+#else
+#include <math.h>
+#define LW_DEVICE inline
+#define LW_UNROLL
+#define LW_UNROLL_SOME
+#endif
+
+#define LW_FOR(index, count) LW_UNROLL for (unsigned index = 0; index < (count); ++index)
+
+namespace lw {
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned;
+using i64 = long long;
+using u64 = unsigned long long;
+
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
+
+template <typename A, typename B>
+inline constexpr bool kSame = false;
+template <typename A>
+inline constexpr bool kSame<A, A> = true;
+template <typename T>
+inline constexpr bool kIsReal = kSame<T, float> || kSame<T, double>;
+template <typename T>
+inline constexpr bool kIsSigned = T(-1) < T(0);
+
+template <typename To, typename From>
+LW_DEVICE To bits_as(From x) {
+  union {
+    From from;
+    To to;
+  } both = {x};
+  return both.to;
+}
+
+// Storage
+
+#ifdef __CUDACC_RTC__
+LW_DEVICE float widen(f16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+LW_DEVICE f16 to_f16(float x) {
+  f16 half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
+  return half;
+}
+#else
+LW_DEVICE float widen(f16 x) { return static_cast<float>(bits_as<_Float16>(x)); }
+LW_DEVICE f16 to_f16(float x) { return bits_as<f16>(static_cast<_Float16>(x)); }
+#endif
+
+LW_DEVICE float widen(bf16 x) { return bits_as<float>(u32(x.bits) << 16); }
+
+template <typename T>
+LW_DEVICE T widen(T x) {
+  return x;
+}
+
+LW_DEVICE bf16 to_bf16(float x) {
+#if LW_LEVEL >= 80
+  bf16 half;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half.bits) : "f"(x));
+  return half;
+#else
+  const u32 word = bits_as<u32>(x);
+  return {u16(x != x ? 0x7FC0 : (word + 0x7FFF + (word >> 16 & 1)) >> 16)};
+#endif
+}
+
+// With kSaturate, a finite value stays finite.
+template <typename Stored, bool kSaturate = false, typename T>
+LW_DEVICE Stored narrow(T x) {
+  if constexpr (kSame<Stored, f16> || kSame<Stored, bf16>) {
+    constexpr float kLargest = kSame<Stored, f16> ? 65504.0f : 0x1.FEp127f;
+    if (kSaturate && fabsf(x) > kLargest && fabsf(x) <= 0x1.FFFFFEp127f) x = copysignf(kLargest, x);
+    if constexpr (kSame<Stored, f16>) {
+      return to_f16(x);
+    } else {
+      return to_bf16(x);
+    }
+  } else {
+    return static_cast<Stored>(x);
+  }
+}
+
+template <typename T, int kCount>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
+  T elements[kCount];
+};
+
+template <int kCount, typename T, typename Stored>
+LW_DEVICE void load(T (&values)[kCount], const Stored* from, bool is_needed = true) {
+  Pack<Stored, kCount> pack = {};
+  if (is_needed) pack = *reinterpret_cast<const Pack<Stored, kCount>*>(from);
+  LW_FOR(i, kCount) values[i] = static_cast<T>(widen(pack.elements[i]));
+}
+
+template <bool kSaturate, int kCount, typename T, typename Stored>
+LW_DEVICE void store(Stored* to, const T (&values)[kCount]) {
+  Pack<Stored, kCount> pack;
+  LW_FOR(i, kCount) pack.elements[i] = narrow<Stored, kSaturate>(values[i]);
+  *reinterpret_cast<Pack<Stored, kCount>*>(to) = pack;
+}
+
+// Conversions
+
+template <typename To, typename From>
+LW_DEVICE To cast(From x) {
+  if constexpr (kSame<To, bool>) {
+    return x != From(0);
+  } else if constexpr (kIsReal<From> && !kIsReal<To>) {
+    constexpr To kMost = To(~0ull >> (64 - 8 * sizeof(To) + kIsSigned<To>));
+    constexpr To kLeast = kIsSigned<To> ? To(~kMost) : To(0);
+    return x != x ? To(0) : x <= From(kLeast) ? kLeast : x >= From(kMost) ? kMost : static_cast<To>(x);
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+template <typename Half, typename From>
+LW_DEVICE float round_to(From x) {
+  return widen(narrow<Half>(static_cast<float>(x)));
+}
+
+// Operations. Integers wrap, and nothing is undefined.
+
+#define LW_REAL(name, function)                                 \
+  LW_DEVICE float op_##name(float x) { return function##f(x); } \
+  LW_DEVICE double op_##name(double x) { return function(x); }
+// clang-format off
+LW_REAL(floor, floor) LW_REAL(ceil, ceil) LW_REAL(round, rint) LW_REAL(sqrt, sqrt) LW_REAL(abs, fabs)
+LW_REAL(exp, exp) LW_REAL(expm1, expm1) LW_REAL(log, log) LW_REAL(log1p, log1p) LW_REAL(erf, erf)
+LW_REAL(sin, sin) LW_REAL(cos, cos) LW_REAL(tan, tan) LW_REAL(asin, asin) LW_REAL(acos, acos) LW_REAL(atan, atan)
+LW_REAL(sinh, sinh) LW_REAL(cosh, cosh) LW_REAL(tanh, tanh)
+LW_REAL(asinh, asinh) LW_REAL(acosh, acosh) LW_REAL(atanh, atanh)
+#undef LW_REAL
+
+#define LW_OP(name, ...) template <typename T> LW_DEVICE T op_##name(T a, T b) { __VA_ARGS__ }
+#define LW_TEST(name, test) template <typename T> LW_DEVICE bool op_##name(T a, T b) { return test; }
+LW_OP(add, if constexpr (kIsReal<T>) return a + b; else return T(u64(a) + u64(b));)
+LW_OP(sub, if constexpr (kIsReal<T>) return a - b; else return T(u64(a) - u64(b));)
+LW_OP(mul, if constexpr (kIsReal<T>) return a * b; else return T(u64(a) * u64(b));)
+LW_OP(div, if constexpr (kIsReal<T>) return a / b;
+           else return b == T(0) ? T(0) : kIsSigned<T> && b == T(-1) ? T(0 - u64(a)) : T(a / b);)
+LW_OP(rem, return b == T(0) ? T(0) : op_sub(a, op_mul(op_div(a, b), b));)
+LW_OP(min, return a < b || a != a ? a : b;)
+LW_OP(max, return a > b || a != a ? a : b;)
+LW_OP(and, return T(a & b);)
+LW_OP(or, return T(a | b);)
+LW_OP(xor, return T(a ^ b);)
+LW_OP(shift_left, return u64(b) < 64 ? T(u64(a) << u64(b)) : T(0);)
+LW_OP(shift_right, if constexpr (kIsSigned<T>) return T(i64(a) >> (u64(b) < 63 ? u64(b) : 63));
+                   else return u64(b) < 64 ? T(u64(a) >> u64(b)) : T(0);)
+LW_TEST(equal, a == b)
+LW_TEST(less, a < b)
+LW_TEST(less_equal, a <= b)
+#undef LW_OP
+#undef LW_TEST
+    // clang-format on
+
+    LW_DEVICE float op_rem(float a, float b) {
+  return fmodf(a, b);
+}
+LW_DEVICE double op_rem(double a, double b) { return fmod(a, b); }
+LW_DEVICE float op_pow(float a, float b) { return powf(a, b); }
+LW_DEVICE double op_pow(double a, double b) { return pow(a, b); }
+LW_DEVICE double op_sigmoid(double x) { return 1 / (1 + exp(-x)); }
+LW_DEVICE bool op_not(bool x) { return !x; }
+
+LW_DEVICE float op_sigmoid(float x) {
+#ifdef __CUDACC_RTC__
+  return __fdividef(1, 1 + __expf(-x));
+#else
+  return 1 / (1 + expf(-x));
+#endif
+}
+
+template <typename T>
+LW_DEVICE T op_pow(T a, T b) {
+  u64 base = u64(a), exponent = u64(b), power = 1;
+  if (kIsSigned<T> && i64(exponent) < 0) {
+    if (base != 1 && base != ~0ull) return 0;
+    exponent &= 1;
+  }
+  for (; exponent != 0; exponent >>= 1, base *= base) power *= exponent & 1 ? base : 1;
+  return T(power);
+}
+
+template <typename T>
+LW_DEVICE T op_neg(T x) {
+  if constexpr (kIsReal<T>) {
+    return -x;
+  } else {
+    return T(0 - u64(x));
+  }
+}
+
+template <typename T>
+LW_DEVICE T op_abs(T x) {
+  return kIsSigned<T> && i64(x) < 0 ? op_neg(x) : x;
+}
+
+template <typename T>
+LW_DEVICE T op_not(T x) {
+  return T(~x);
+}
+
+template <typename T>
+LW_DEVICE bool op_is_nan(T x) {
+  return x != x;
+}
+
+// Indices
+
+template <typename T>
+LW_DEVICE T floor_div(T a, T b) {
+  if (b == 0) return 0;
+  return a / b - (kIsSigned<T> && a % b < 0 ? 1 : 0);
+}
+
+// As plan::Status.
+struct Status {
+  u64 failed_check;
+  i64 index;
+};
+
+LW_DEVICE i32 checked_index(i64 index, i64 extent, bool is_reported, i64 check, Status* status) {
+  const i64 wrapped = index < 0 ? index + extent : index;
+  if (u64(wrapped) < u64(extent)) return i32(wrapped);
+#ifdef __CUDACC_RTC__
+  if (is_reported && atomicCAS(&status->failed_check, 0ull, u64(check + 1)) == 0) status->index = index;
+#else
+  if (is_reported && status->failed_check == 0) *status = {u64(check + 1), index};
+#endif
+  return wrapped < 0 || extent == 0 ? 0 : i32(extent - 1);
+}
+
+// With dependent launch, a kernel starts while the one before it still runs. Until this call it may read weights and
+// nothing else. The next kernel is let in only afterwards, so that at most one waits on the multiprocessors.
+LW_DEVICE void wait_for_inputs() {
+#if LW_LEVEL >= 90
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+}  // namespace lw

@@ -1,0 +1,142 @@
+#include "codegen/product_source.h"
+
+#include <algorithm>
+
+namespace lw::codegen {
+namespace {
+
+std::string_view name_of(Math math) {
+  if (math == Math::Fma) return "Fma";
+  return math == Math::Warp ? "Warp" : "Warpgroup";
+}
+
+DType type_of(const plan::Plan& plan, const plan::View& view) { return plan.buffers[view.buffer].dtype; }
+
+Math warp_math(DType type, Precision precision, const Target& target) {
+  if (type == DType::Float16) return Math::Warp;
+  return target.has_tf32() && (type != DType::Float32 || precision != Precision::Fp32) ? Math::Warp : Math::Fma;
+}
+
+bool is_aligned(const plan::Plan& plan, const plan::Product& product) {
+  return plan::is_aligned(plan, product.left) && plan::is_aligned(plan, product.right);
+}
+
+std::string entry_point(int threads, std::string_view parameters, std::string_view call) {
+  return text("extern \"C\" __global__ void __launch_bounds__({}) {}(const kernels::{} p, const Args a) {{\n{};\n}}\n",
+              threads, kEntryPoint, parameters, call);
+}
+
+}  // namespace
+
+std::string ProductConfig::name() const {
+  return text("{}-{}x{}-{}x{}-{}", is_thin ? "Thin" : name_of(math), rows, columns, warps_m, warps_n, stages);
+}
+
+size_t ProductConfig::shared_bytes(int64_t steps) const {
+  constexpr int64_t kAlignment = 1024;
+  if (is_thin) return 0;
+  return kAlignment +
+         std::max(std::min<int64_t>(steps, stages) * (rows + columns) * 128, int64_t{rows} * (columns + 8) * 4);
+}
+
+bool has_tf32_weights(const plan::Plan& plan, const plan::Product& product, const Target& target) {
+  const plan::BufferId weights = product.right.buffer;
+  if (plan.buffers[weights].kind != plan::BufferKind::Constant || plan.buffers[weights].dtype != DType::Float32)
+    return false;
+  return warp_math(DType::Float32, plan.precision, target) == Math::Warp && plan.buffers[weights].only_multiplied;
+}
+
+std::vector<ProductConfig> product_configs(const plan::Plan& plan, const plan::Product& product, const Target& target) {
+  const DType type = type_of(plan, product.left);
+  const Math math = warp_math(type, plan.precision, target);
+  std::vector<ProductConfig> configs;
+  if (!product.conv && is_aligned(plan, product)) {
+    configs = {{true, Math::Fma, 1, 4, 1, 4, 4}, {true, Math::Fma, 4, 4, 1, 4, 4}};
+  }
+  configs.insert(configs.end(), {{false, math, 16, 64, 1, 4, 6}, {false, math, 32, 32, 2, 2, 8}});
+  // wgmma cannot round its right operand.
+  if (target.has_warpgroups() && math == Math::Warp &&
+      (type != DType::Float32 || has_tf32_weights(plan, product, target))) {
+    constexpr Math kMath = Math::Warpgroup;
+    configs.insert(configs.end(), {{false, kMath, 64, 32, 4, 1, 6},
+                                   {false, kMath, 64, 64, 4, 1, 4},
+                                   {false, kMath, 64, 64, 4, 2, 6},
+                                   {false, kMath, 64, 128, 4, 2, 4},
+                                   {false, kMath, 128, 64, 8, 1, 4},
+                                   {false, kMath, 128, 128, 8, 1, 3}});
+  } else {
+    configs.insert(configs.end(),
+                   {{false, math, 64, 64, 2, 2, 4}, {false, math, 128, 64, 4, 2, 3}, {false, math, 128, 128, 2, 4, 3}});
+  }
+
+  for (ProductConfig& config : configs) {
+    // Without asynchronous copies, more stages only take room from other blocks.
+    if (target.level < 80 && !config.is_thin) config.stages = 2;
+    while (config.stages > 2 && config.shared_bytes(config.stages) > target.shared_bytes) --config.stages;
+  }
+  std::erase_if(configs,
+                [&](const ProductConfig& config) { return config.shared_bytes(config.stages) > target.shared_bytes; });
+  return configs;
+}
+
+Source generate_product(const plan::Plan& plan, const plan::Product& product, const ProductConfig& config,
+                        const Target& target) {
+  const ir::Expr columns = floor_div(product.shape[3], product.conv ? product.conv->groups : 1);
+  Source source =
+      generate_fused(plan, product.epilogue, FusedRole::Epilogue, !config.is_thin && exact_div(columns, 4) ? 4 : 1);
+  source.text += text(
+      "#include \"{}_product.cuh\"\nstruct Config {{\nusing Element = {};\nstatic constexpr Math kMath = Math::{};\n"
+      "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {};\n"
+      "static constexpr bool kConvolves = {}, kAligned = {}, kRoundsRight = {};\n}};\n",
+      config.is_thin ? "thin" : "tiled", stored_type(type_of(plan, product.left)), name_of(config.math), config.rows,
+      config.columns, config.warps_m, config.warps_n, config.stages, product.conv.has_value(),
+      is_aligned(plan, product), !has_tf32_weights(plan, product, target));
+  source.text += entry_point(
+      config.threads(), "ProductParameters",
+      config.is_thin ? "thin_product<Config, Fused>(p, a)" : "TiledProduct<Config, Fused, Args>(p, a).run()");
+  return source;
+}
+
+std::string AttentionConfig::name() const { return text("Attention-{}x{}-{}", query_warps, key_warps, warp_keys); }
+
+std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const plan::Attention& attention,
+                                               const Target& target) {
+  const size_t element = size_of(type_of(plan, attention.queries));
+  const auto row_bytes = [&](const plan::View& view) {
+    return (view.shape[3].constant_term() * element + 31) / 32 * 32;
+  };
+  std::vector<AttentionConfig> configs{{1, 4, 32}, {1, 8, 16}, {1, 2, 16}, {2, 2, 32}, {4, 1, 32}, {4, 1, 64}};
+  for (AttentionConfig& config : configs) {
+    const size_t keys = static_cast<size_t>(config.key_warps) * config.warp_keys;
+    const size_t tiles =
+        (config.queries() + keys) * (row_bytes(attention.keys) + 16) + keys * (row_bytes(attention.values) + 16);
+    const size_t results = config.threads() / 2 * (row_bytes(attention.values) / element + 8) * sizeof(float);
+    config.shared_bytes = std::max(tiles, results);
+  }
+  std::erase_if(configs, [&](const AttentionConfig& config) { return config.shared_bytes > target.shared_bytes; });
+  return configs;
+}
+
+Source generate_attention(const plan::Plan& plan, const plan::Attention& attention, const AttentionConfig& config,
+                          const Target& target) {
+  const DType type = type_of(plan, attention.queries);
+  Source source = generate_fused(plan, attention.score, FusedRole::Score, 1);
+  source.text += text(
+      "#include \"attention.cuh\"\nstruct Config {{\nusing Element = {};\nstatic constexpr Math kMath = Math::{};\n"
+      "static constexpr u32 kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kFeatures = {}, kValueFeatures = {};\n"
+      "static constexpr bool kZeroNanRows = {};\n}};\n",
+      stored_type(type), name_of(warp_math(type, plan.precision, target)), config.query_warps, config.key_warps,
+      config.warp_keys, attention.keys.shape[3].constant_term(), attention.values.shape[3].constant_term(),
+      attention.zero_nan_rows);
+  source.text += entry_point(config.threads(), "AttentionParameters", "Attention<Config, Fused, Args>(p, a).run()");
+  return source;
+}
+
+std::string generate_tuning_tasks(DType type) {
+  return text(
+      "#include \"tuning.cuh\"\nusing namespace lw;\n"
+      "extern \"C\" __global__ void {}(const TuningArgs args) {{ run_tuning_task<{}>(args); }}\n",
+      kEntryPoint, stored_type(type));
+}
+
+}  // namespace lw::codegen

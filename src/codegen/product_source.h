@@ -1,0 +1,58 @@
+// The forms of the matmul, convolution and attention kernels, and their source.
+#pragma once
+
+#include "codegen/source.h"
+
+namespace lw::codegen {
+
+// As in kernels/hardware.cuh.
+enum class Math : uint8_t { Fma, Warp, Warpgroup };
+
+struct ProductConfig {
+  bool is_thin = false;  // kernels/thin_product.cuh rather than kernels/tiled_product.cuh
+  Math math = Math::Fma;
+  int rows = 0;
+  int columns = 0;
+  int warps_m = 1;
+  int warps_n = 1;
+  int stages = 2;
+
+  std::string name() const;
+  int threads() const { return 32 * warps_m * warps_n; }
+  // For a block that takes `steps` steps of 128 bytes through the depth.
+  size_t shared_bytes(int64_t steps) const;
+};
+
+// Whether the product's weights go through TF32 tensor cores. They are then rounded once, when they are loaded.
+bool has_tf32_weights(const plan::Plan& plan, const plan::Product& product, const Target& target);
+
+// Every form that can compute the product: thin ones first, then by the size of the tile.
+std::vector<ProductConfig> product_configs(const plan::Plan& plan, const plan::Product& product, const Target& target);
+
+// Its parameters are a kernels::ProductParameters and the Args.
+Source generate_product(const plan::Plan& plan, const plan::Product& product, const ProductConfig& config,
+                        const Target& target);
+
+struct AttentionConfig {
+  int query_warps = 1;
+  int key_warps = 1;
+  int warp_keys = 32;
+  size_t shared_bytes = 0;
+
+  std::string name() const;
+  int threads() const { return 32 * query_warps * key_warps; }
+  int queries() const { return 16 * query_warps; }
+};
+
+// By the number of queries in a block.
+std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const plan::Attention& attention,
+                                               const Target& target);
+
+// Its parameters are a kernels::AttentionParameters and the Args.
+Source generate_attention(const plan::Plan& plan, const plan::Attention& attention, const AttentionConfig& config,
+                          const Target& target);
+
+// Its parameter is a TuningArgs of kernels/tuning.cuh, and `type` a float of 16 or 32 bits.
+std::string generate_tuning_tasks(DType type);
+
+}  // namespace lw::codegen

@@ -1,0 +1,107 @@
+#include "cuda/bench.h"
+
+#include <algorithm>
+
+#include "codegen/product_source.h"
+#include "cuda/libraries.h"
+
+namespace lw::cuda {
+namespace {
+
+bool has_tuning_tasks(DType type) { return type == DType::Float32 || is_half(type); }
+
+size_t largest_output(const plan::Plan& plan, const Sizes& sizes) {
+  size_t bytes = 0;
+  for (const plan::Step& step : plan.steps) bytes = std::max(bytes, plan.bytes_of(step.output(), sizes));
+  return bytes;
+}
+
+}  // namespace
+
+Bench::Bench(const Program& program, const plan::Binding& binding)
+    : program_(program),
+      schedule_(program, binding, {}),
+      memory_(allocate_device(program.gpu(), binding.arena_bytes + kMostWorkspaceBytes)),
+      placement_(schedule_.place(memory_.get())),
+      expected_(allocate_device(program.gpu(), largest_output(program.plan(), binding.sizes))),
+      largest_(allocate_device(program.gpu(), 2 * sizeof(float))),
+      stream_(create_stream(program.gpu())),
+      start_(create_event(program.gpu(), CU_EVENT_DEFAULT)),
+      end_(create_event(program.gpu(), CU_EVENT_DEFAULT)) {}
+
+Bench::~Bench() { driver().cuStreamSynchronize(stream_.get()); }
+
+int64_t Bench::count_of(plan::BufferId buffer) const {
+  return evaluate(program_.plan().buffers[buffer].count, schedule_.binding().sizes);
+}
+
+void Bench::run_task(Task task, DType type, void* data, int64_t count) {
+  struct {
+    Task task;
+    int64_t count;
+    void* data;
+    void* expected;
+    void* largest;
+  } arguments{task, count, data, expected_.get(), largest_.get()};
+  void* address = &arguments;
+  const Grid grid = task == Task::Delay ? Grid{} : Grid{std::clamp<int64_t>(count / 1024, 1, 256), 256};
+  launch_kernel(program_.gpu().load_kernel(codegen::generate_tuning_tasks(type), program_.target()), grid,
+                stream_.get(), false, &address);
+}
+
+void Bench::expect(size_t step, const Launcher& trusted) {
+  const plan::Plan& plan = program_.plan();
+  const Sizes& sizes = schedule_.binding().sizes;
+  for (const plan::BufferId read : plan.steps[step].reads()) {
+    const plan::Buffer& buffer = plan.buffers[read];
+    if (buffer.kind == plan::BufferKind::Constant) continue;
+    if (has_tuning_tasks(buffer.dtype)) {
+      run_task(Task::Fill, buffer.dtype, placement_->buffers[read], count_of(read));
+    } else {
+      fill_async(placement_->buffers[read], 1, plan.bytes_of(read, sizes), stream_.get());
+    }
+  }
+  output_ = plan.steps[step].output();
+  trusted.launch(schedule_.launch_in(*placement_, stream_.get()));
+  copy_async(expected_.get(), placement_->buffers[output_], plan.bytes_of(output_, sizes), stream_.get());
+}
+
+double Bench::error_of(const Launcher& launcher) {
+  const DType type = program_.plan().buffers[output_].dtype;
+  fill_async(placement_->buffers[output_], 0xFF, count_of(output_) * size_of(type), stream_.get());
+  launcher.launch(schedule_.launch_in(*placement_, stream_.get()));
+  std::array<float, 2> largest{};
+  // Only generated kernels store other types, and a last bit can flip an integer result.
+  if (has_tuning_tasks(type)) {
+    fill_async(largest_.get(), 0, sizeof(largest), stream_.get());
+    run_task(Task::Compare, type, placement_->buffers[output_], count_of(output_));
+    copy_async(largest.data(), largest_.get(), sizeof(largest), stream_.get());
+  }
+  synchronise(stream_.get());
+  return largest[0] == 0 ? 0 : largest[0] / largest[1];
+}
+
+double Bench::time(const std::vector<Launcher>& launchers, double expected_microseconds) {
+  constexpr double kMicrosecondsToMeasure = 500;
+  constexpr int64_t kNanosecondsToQueueALaunch = 5000;
+  const int64_t count =
+      std::clamp<int64_t>(static_cast<int64_t>(kMicrosecondsToMeasure / expected_microseconds), 1, 12);
+  const int64_t slowness = is_library_candidate(launchers[0].name) ? 4 : 1;
+  const Driver& api = driver();
+  Launch launch = schedule_.launch_in(*placement_, stream_.get());
+
+  const std::lock_guard alone(program_.gpu().turnstile);
+  run_task(Task::Delay, DType::Float32, nullptr, (count + 2) * slowness * kNanosecondsToQueueALaunch);
+  check(api.cuEventRecord(start_.get(), stream_.get()), "time a kernel");
+  for (int64_t i = 0; i < count; ++i) {
+    launchers[i % launchers.size()].launch(launch);
+    launch.follows_kernel = true;
+  }
+  check(api.cuEventRecord(end_.get(), stream_.get()), "time a kernel");
+  synchronise(stream_.get());
+  float milliseconds = 0;
+  check(api.event_elapsed_time(&milliseconds, start_.get(), end_.get()), "time a kernel");
+  return 1000.0 * milliseconds / static_cast<double>(count);
+}
+
+}  // namespace lw::cuda

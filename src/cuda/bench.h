@@ -1,0 +1,42 @@
+#pragma once
+
+#include "cuda/schedule.h"
+
+namespace lw::cuda {
+
+// Checks and times single steps of a program, in memory of its own.
+class Bench {
+ public:
+  Bench(const Program& program, const plan::Binding& binding);
+  Bench(const Bench&) = delete;
+  Bench& operator=(const Bench&) = delete;
+  ~Bench();
+
+  // Fills the step's operands with random numbers, and keeps the result of `trusted` on them.
+  void expect(size_t step, const Launcher& trusted);
+
+  // The largest difference from the kept result over its largest magnitude. It leaves the operands as they were.
+  double error_of(const Launcher& launcher);
+
+  // The mean time of a launch, in microseconds. The launchers are those of alike steps, so that, as in a real run,
+  // a launch does not find its weights in the cache. Requests pause meanwhile, for about a millisecond.
+  double time(const std::vector<Launcher>& launchers, double expected_microseconds);
+
+ private:
+  enum class Task : uint64_t { Fill, Compare, Delay };  // NOLINT(performance-enum-size): as in kernels/tuning.cuh
+  void run_task(Task task, DType type, void* data, int64_t count);
+  int64_t count_of(plan::BufferId buffer) const;
+
+  const Program& program_;
+  Schedule schedule_;
+  DeviceMemory memory_;
+  std::unique_ptr<Placement> placement_;
+  DeviceMemory expected_;
+  DeviceMemory largest_;
+  plan::BufferId output_ = 0;
+  Stream stream_;
+  Event start_;
+  Event end_;
+};
+
+}  // namespace lw::cuda

@@ -1,0 +1,171 @@
+#include <cublasLt.h>
+
+#include <array>
+
+#include "codegen/nvidia_library.h"
+#include "cuda/libraries.h"
+
+namespace lw::cuda {
+namespace {
+
+// clang-format off
+#define LW_CUBLAS_FUNCTIONS(X) \
+  X(cublasLtCreate) X(cublasLtGetVersion) X(cublasLtGetStatusString) X(cublasLtMatmul) \
+  X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute) \
+  X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute) \
+  X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute) \
+  X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulAlgoConfigGetAttribute)
+// clang-format on
+
+struct Cublas {
+  LW_CUBLAS_FUNCTIONS(LW_DECLARE_FUNCTION)
+
+  Cublas() {
+    const SharedLibrary library = codegen::open_nvidia_library(codegen::NvidiaLibrary::CublasLt);
+    LW_CUBLAS_FUNCTIONS(LW_BIND_FUNCTION)
+  }
+};
+
+const Cublas& cublas() {
+  static const Cublas api;
+  return api;
+}
+
+void check_cublas(cublasStatus_t status) {
+  if (status != CUBLAS_STATUS_SUCCESS)
+    fail(ErrorKind::Device, "cuBLASLt failed: {}", cublas().cublasLtGetStatusString(status));
+}
+
+// One for each GPU, shared by all threads and never destroyed.
+cublasLtHandle_t handle_for(const Gpu& gpu) {
+  static std::mutex mutex;
+  static auto& handles = *new std::map<int, cublasLtHandle_t>;
+  const std::lock_guard lock(mutex);
+  cublasLtHandle_t& handle = handles[gpu.ordinal];
+  if (handle == nullptr) check_cublas(cublas().cublasLtCreate(&handle));
+  return handle;
+}
+
+template <typename Pointer>
+using Owner = std::shared_ptr<std::remove_pointer_t<Pointer>>;
+
+template <typename Setter, typename Object, typename Attribute, typename Value>
+void set(Setter setter, const Object& object, Attribute attribute, Value value) {
+  check_cublas(setter(object.get(), attribute, &value, sizeof(value)));  // NOLINT(bugprone-sizeof-expression)
+}
+
+cudaDataType_t type_of(DType type) {
+  if (type == DType::Float32) return CUDA_R_32F;
+  return type == DType::Float16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+// Column-major, as cuBLASLt counts: `rows` are contiguous.
+Owner<cublasLtMatrixLayout_t> make_layout(DType type, int64_t rows, int64_t columns, int64_t pitch, int64_t matrices,
+                                          int64_t stride) {
+  const Cublas& api = cublas();
+  cublasLtMatrixLayout_t created = nullptr;
+  check_cublas(api.cublasLtMatrixLayoutCreate(&created, type_of(type), rows, columns, columns == 1 ? rows : pitch));
+  Owner<cublasLtMatrixLayout_t> layout(created, api.cublasLtMatrixLayoutDestroy);
+  if (matrices > 1) {
+    set(api.cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
+        static_cast<int32_t>(matrices));
+    set(api.cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, stride);
+  }
+  return layout;
+}
+
+Owner<cublasLtMatmulDesc_t> make_operation(const LibraryProduct& problem) {
+  const Cublas& api = cublas();
+  const bool uses_tf32 = problem.allows_tf32 && problem.product.left.dtype == DType::Float32;
+  cublasLtMatmulDesc_t created = nullptr;
+  check_cublas(api.cublasLtMatmulDescCreate(&created, uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                                            CUDA_R_32F));
+  Owner<cublasLtMatmulDesc_t> operation(created, api.cublasLtMatmulDescDestroy);
+  set(api.cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  cublasLtEpilogue_t epilogue = problem.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
+  if (problem.bias != nullptr) {
+    epilogue = problem.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
+    set(api.cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, problem.bias);
+  }
+  set(api.cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
+  return operation;
+}
+
+Owner<cublasLtMatmulPreference_t> make_preference() {
+  const Cublas& api = cublas();
+  cublasLtMatmulPreference_t created = nullptr;
+  check_cublas(api.cublasLtMatmulPreferenceCreate(&created));
+  Owner<cublasLtMatmulPreference_t> preference(created, api.cublasLtMatmulPreferenceDestroy);
+  const auto setter = api.cublasLtMatmulPreferenceSetAttribute;
+  set(setter, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kMostWorkspaceBytes});
+  // Partial sums stay in float32.
+  set(setter, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  set(setter, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{16});
+  set(setter, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t{16});
+  return preference;
+}
+
+// cuBLASLt has one batch stride, and needs rows that do not overlap.
+std::optional<int64_t> batch_stride(const BoundView& view) {
+  if (view.shape[2] > 1 && view.strides[2] < view.shape[3]) return std::nullopt;
+  if (view.shape[1] == 1) return view.strides[0];
+  return view.shape[0] == 1 || view.strides[0] == view.strides[1] * view.shape[1] ? std::optional(view.strides[1])
+                                                                                  : std::nullopt;
+}
+
+// NVIDIA's bug 6580689: algorithm 66 can give wrong results when its splits do not divide the depth.
+bool is_known_to_be_wrong(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) {
+  const auto read = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
+    int32_t value = 0;
+    size_t written = 0;
+    check_cublas(cublas().cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof(value), &written));
+    return value;
+  };
+  const int32_t splits = std::abs(read(CUBLASLT_ALGO_CONFIG_SPLITK_NUM));
+  return read(CUBLASLT_ALGO_CONFIG_ID) == 66 && splits > 1 && depth % splits != 0;
+}
+
+}  // namespace
+
+// The bias runs along cuBLASLt's rows, so this computes the transposed product: right times left transposed.
+std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& problem) {
+  const BoundProduct& p = problem.product;
+  const std::optional<int64_t> left_stride = batch_stride(p.left);
+  const std::optional<int64_t> right_stride = batch_stride(p.right);
+  if (!left_stride || !right_stride) return {};
+
+  const Cublas& api = cublas();
+  cublasLtHandle_t handle = handle_for(gpu);
+  const auto operation = make_operation(problem);
+  const auto right = make_layout(p.right.dtype, p.k, p.n, p.right.strides[2], p.matrices, *right_stride);
+  const auto left = make_layout(p.left.dtype, p.k, p.m, p.left.strides[2], p.matrices, *left_stride);
+  const auto result = make_layout(p.left.dtype, p.n, p.m, p.n, p.matrices, p.m * p.n);
+  std::array<cublasLtMatmulHeuristicResult_t, 6> found{};
+  int count = 0;
+  if (api.cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), right.get(), left.get(), result.get(), result.get(),
+                                         make_preference().get(), found.size(), found.data(),
+                                         &count) != CUBLAS_STATUS_SUCCESS) {
+    return {};
+  }
+
+  std::vector<Candidate> candidates;
+  for (int i = 0; i < count; ++i) {
+    const cublasLtMatmulHeuristicResult_t choice = found[i];
+    if (choice.state != CUBLAS_STATUS_SUCCESS || is_known_to_be_wrong(choice.algo, p.k)) continue;
+    const auto launch = [=](const Launch& where) {
+      const float one = 1;
+      const float residual_weight = problem.residual ? 1 : 0;
+      void* const output = where.frame.buffers[problem.output];
+      check_cublas(cublas().cublasLtMatmul(
+          handle, operation.get(), &one, problem.product.right.address(where.frame), right.get(),
+          problem.product.left.address(where.frame), left.get(), &residual_weight,
+          problem.residual ? where.frame.buffers[*problem.residual] : output, result.get(), output, result.get(),
+          &choice.algo, where.workspace, choice.workspaceSize, where.stream));
+    };
+    const Launcher launcher{text("cublasLt-{}-{}", api.cublasLtGetVersion(), i), launch, choice.workspaceSize};
+    candidates.push_back({launcher.name, [launcher] { return launcher; }});
+  }
+  return candidates;
+}
+
+}  // namespace lw::cuda

@@ -1,0 +1,97 @@
+#include "cuda/gpu.h"
+
+#include "codegen/compiler.h"
+
+namespace lw::cuda {
+
+Gpu& Gpu::get(int ordinal) {
+  static std::mutex mutex;
+  static auto& gpus = *new std::map<int, Gpu*>;
+  const std::lock_guard lock(mutex);
+  Gpu*& gpu = gpus[ordinal];
+  if (gpu == nullptr) gpu = new Gpu(ordinal);
+  return *gpu;
+}
+
+Gpu::Gpu(int number) : ordinal(number) {
+  const Driver& api = driver();
+  int count = 0;
+  int version = 0;
+  check(api.cuDeviceGetCount(&count), "count the GPUs");
+  if (ordinal >= count)
+    fail(ErrorKind::DeviceUnavailable, "there is no cuda:{}: the driver sees {} GPU(s)", ordinal, count);
+  check(api.cuDriverGetVersion(&version), "read the driver's version");
+  if (version / 1000 < CUDA_VERSION / 1000) {
+    fail(ErrorKind::DeviceUnavailable,
+         "this build is for CUDA {}, and the driver supports only {}.{}; update the driver", CUDA_VERSION / 1000,
+         version / 1000, version % 1000 / 10);
+  }
+
+  check(api.cuDeviceGet(&device, ordinal), "open the GPU");
+  std::array<char, 256> letters{};
+  check(api.cuDeviceGetName(letters.data(), letters.size() - 1, device), "read the GPU's name");
+  name = letters.data();
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(api.cuDeviceGetAttribute(&value, which, device), "read the GPU's properties");
+    return value;
+  };
+  const int architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  if (architecture < 75)
+    fail(ErrorKind::DeviceUnavailable, "{} is sm_{}, and Laneway needs sm_75 (Turing) or later", name, architecture);
+  if (attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
+    fail(ErrorKind::DeviceUnavailable, "the driver offers no virtual memory management on {}, which arenas need", name);
+  }
+  target = {architecture, architecture,
+            static_cast<size_t>(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))};
+  multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  check(api.cuDeviceTotalMem(&total_bytes, device), "read the GPU's memory size");
+  check(api.cuDevicePrimaryCtxRetain(&context, device), "create the GPU's context");
+}
+
+// If the push fails, the calls in the scope report why.
+Gpu::Scope::Scope(const Gpu& gpu) noexcept : pushed_(driver().cuCtxPushCurrent(gpu.context) == CUDA_SUCCESS) {
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
+}
+
+Gpu::Scope::~Scope() {
+  driver().cuThreadExchangeStreamCaptureMode(&mode_);
+  CUcontext popped = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&popped);
+}
+
+CUfunction Gpu::load_kernel(const std::string& source, const codegen::Target& for_target, size_t most_shared_bytes) {
+  const std::string key = codegen::kernel_key(source, for_target);
+  {
+    const std::lock_guard lock(kernels_mutex_);
+    if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second;
+  }
+  const std::string cubin = codegen::compile(source, for_target);
+
+  const Scope scope(*this);
+  const Driver& api = driver();
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  check(api.cuModuleLoadData(&module, cubin.data()), "load a kernel");
+  check(api.cuModuleGetFunction(&function, module, codegen::kEntryPoint), "load a kernel");
+  if (most_shared_bytes > 0) {
+    check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                 static_cast<int>(most_shared_bytes)),
+          "give a kernel its shared memory");
+  }
+  if (for_target.has_dependent_launch()) {
+    // Kernels that divide a multiprocessor's memory differently cannot overlap on it.
+    check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                 CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+          "give a kernel its shared memory");
+  }
+  const std::lock_guard lock(kernels_mutex_);
+  return kernels_.emplace(key, function).first->second;
+}
+
+codegen::Target chosen_target(const Gpu& gpu) {
+  return environment("LANEWAY_OLDEST_KERNELS").value_or("0") == "0" ? gpu.target : gpu.target.oldest_paths();
+}
+
+}  // namespace lw::cuda

@@ -1,0 +1,38 @@
+// cuBLASLt and cuDNN as candidates for the tuner. Each is loaded when it is first asked for.
+#pragma once
+
+#include "cuda/operands.h"
+#include "cuda/step.h"
+
+namespace lw::cuda {
+
+// The epilogue that both libraries offer: relu(product + residual + bias), each part optional.
+struct LibraryEpilogue {
+  std::optional<plan::BufferId> bias;
+  std::optional<plan::BufferId> residual;
+  bool relu = false;
+};
+
+// Nothing for any other epilogue. cuBLASLt's GELU is the tanh approximation, so it is never used.
+std::optional<LibraryEpilogue> as_library_epilogue(const plan::Plan& plan, const plan::Product& product);
+
+// The output, the residual and the bias have the operands' type.
+struct LibraryProduct {
+  BoundProduct product;
+  bool allows_tf32 = false;
+  plan::BufferId output = 0;
+  const void* bias = nullptr;
+  std::optional<plan::BufferId> residual;
+  bool relu = false;
+};
+
+constexpr size_t kMostWorkspaceBytes = size_t{32} << 20U;
+
+// Both throw DeviceUnavailable where the library is missing.
+std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& problem);
+std::vector<Candidate> cudnn_candidates(const Gpu& gpu, const LibraryProduct& problem);
+
+// Whether a candidate's name is one of theirs.
+inline bool is_library_candidate(std::string_view name) { return name.starts_with("cu"); }
+
+}  // namespace lw::cuda

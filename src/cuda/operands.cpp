@@ -1,0 +1,44 @@
+#include "cuda/operands.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace lw::cuda {
+
+kernels::Divisor make_divisor(int64_t value) {
+  const auto divisor = static_cast<uint64_t>(std::max<int64_t>(value, 1));
+  const auto shift = static_cast<unsigned>(31 + std::bit_width(divisor - 1));
+  return {static_cast<unsigned>(divisor), static_cast<unsigned>(((uint64_t{1} << shift) + divisor - 1) / divisor),
+          shift};
+}
+
+BoundView::BoundView(const plan::Plan& plan, const plan::View& view, const plan::Sizes& sizes)
+    : buffer(view.buffer),
+      dtype(plan.buffers[buffer].dtype),
+      offset_bytes(evaluate(view.offset, sizes) * static_cast<int64_t>(size_of(dtype))),
+      shape(evaluate(view.shape, sizes)),
+      strides(evaluate(view.strides, sizes)) {}
+
+kernels::Operand BoundView::operand(const plan::Frame& frame) const {
+  return {address(frame),
+          {static_cast<unsigned>(strides[0]), static_cast<unsigned>(strides[1]), static_cast<unsigned>(strides[2])}};
+}
+
+void BoundView::append_to(std::vector<int64_t>& numbers) const {
+  numbers.insert(numbers.end(), shape.begin(), shape.end());
+  numbers.insert(numbers.end(), strides.begin(), strides.end());
+}
+
+BoundProduct::BoundProduct(const plan::Plan& plan, const plan::Product& product, const plan::Sizes& sizes)
+    : conv(product.conv),
+      left(plan, product.left, sizes),
+      right(plan, product.right, sizes),
+      shape(evaluate(product.shape, sizes)),
+      pads_before(conv ? evaluate(conv->pads_before, sizes) : Shape()),
+      pads_after(conv ? evaluate(conv->pads_after, sizes) : Shape()),
+      matrices(conv ? conv->groups : shape[0] * shape[1]),
+      m(conv ? shape[0] * shape[1] * shape[2] : shape[2]),
+      n(conv ? shape[3] / conv->groups : shape[3]),
+      k(conv ? right.shape[1] * right.shape[2] * right.shape[3] : right.shape[3]) {}
+
+}  // namespace lw::cuda

@@ -1,0 +1,222 @@
+#include <algorithm>
+
+#include "base/log.h"
+#include "codegen/product_source.h"
+#include "cuda/libraries.h"
+#include "cuda/step.h"
+#include "cuda/weights.h"
+
+namespace lw::cuda {
+namespace {
+
+using codegen::ProductConfig;
+
+constexpr int64_t kMostThinRows = 4;
+
+int64_t tiles_of(const BoundProduct& p, const ProductConfig& config) {
+  return p.matrices * divide_up(p.m, config.rows) * divide_up(p.n, config.columns);
+}
+
+int64_t steps_of(const BoundProduct& p) { return divide_up(p.k * static_cast<int64_t>(size_of(p.left.dtype)), 128); }
+
+kernels::ProductParameters parameters_of(const BoundProduct& p, const ProductConfig& config, int64_t splits) {
+  kernels::ProductParameters parameters{.m = static_cast<unsigned>(p.m),
+                                        .n = static_cast<unsigned>(p.n),
+                                        .k = static_cast<unsigned>(p.k),
+                                        .heads = make_divisor(p.conv ? 1 : p.shape[1]),
+                                        .tiles_m = make_divisor(divide_up(p.m, config.rows)),
+                                        .tiles_n = make_divisor(divide_up(p.n, config.columns)),
+                                        .splits = make_divisor(splits)};
+  if (!p.conv) return parameters;
+  parameters.height = static_cast<unsigned>(p.left.shape[1]);
+  parameters.width = static_cast<unsigned>(p.left.shape[2]);
+  parameters.channels = make_divisor(p.right.shape[3]);
+  parameters.window_width = make_divisor(p.right.shape[2]);
+  parameters.out_height = make_divisor(p.shape[1]);
+  parameters.out_width = make_divisor(p.shape[2]);
+  parameters.stride_y = static_cast<int>(p.conv->strides[0]);
+  parameters.stride_x = static_cast<int>(p.conv->strides[1]);
+  parameters.dilation_y = static_cast<int>(p.conv->dilations[0]);
+  parameters.dilation_x = static_cast<int>(p.conv->dilations[1]);
+  parameters.pad_y = static_cast<int>(p.pads_before[0]);
+  parameters.pad_x = static_cast<int>(p.pads_before[1]);
+  return parameters;
+}
+
+class ProductStep final : public Step {
+ public:
+  ProductStep(const Environment& environment, const plan::Product& product)
+      : Step(environment), product_(product), configs_(product_configs(environment.plan, product, environment.target)) {
+    for (const ProductConfig& config : configs_) {
+      add_form([this, &config] { return generate_product(plan(), product_, config, this->environment().target); },
+               config.shared_bytes(config.stages));
+    }
+  }
+
+  std::vector<size_t> first_tier() const override {
+    if (constant_shape(product_.shape)) return {first_form(bind(Sizes(plan().size_names.size(), 1)))};
+    std::vector<size_t> forms{medium_form(), large_form()};
+    if (has_thin_first_form()) forms.push_back(thin_form());
+    return forms;
+  }
+
+  Launcher first_choice(const Sizes& sizes) const override {
+    constexpr int64_t kLeastStepsInASplit = 4;
+    const BoundProduct p = bind(sizes);
+    if (p.matrices * p.m * p.n == 0) return {};
+    const size_t form = first_form(p);
+    const int64_t spare = environment().gpu.multiprocessors / tiles_of(p, configs_[form]);
+    const int64_t splits =
+        std::clamp<int64_t>(std::min(spare, steps_of(p) / kLeastStepsInASplit), 1, most_splits(form));
+    return build(form, splits, sizes);
+  }
+
+  std::string tuning_key(const Sizes& sizes) const override {
+    const BoundProduct p = bind(sizes);
+    if (p.matrices * p.m * p.n * p.k == 0) return {};
+    std::vector<int64_t> numbers = p.shape;
+    p.left.append_to(numbers);
+    p.right.append_to(numbers);
+    if (p.conv) {
+      numbers.insert(numbers.end(),
+                     {p.conv->strides[0], p.conv->strides[1], p.conv->dilations[0], p.conv->dilations[1]});
+      numbers.insert(numbers.end(), {p.pads_before[0], p.pads_before[1], p.pads_after[0], p.pads_after[1]});
+    }
+    numbers.push_back(static_cast<int64_t>(plan().precision));
+    return key_of(sizes, numbers);
+  }
+
+  std::vector<Candidate> own_candidates(const Sizes& sizes) const override {
+    const BoundProduct p = bind(sizes);
+    const int64_t multiprocessors = environment().gpu.multiprocessors;
+    std::vector<Candidate> candidates;
+    for (size_t form = 0; form < configs_.size(); ++form) {
+      const ProductConfig& config = configs_[form];
+      const int64_t tiles = tiles_of(p, config);
+      const bool is_too_large =
+          !config.is_thin && config.rows > 32 && (config.rows >= 2 * p.m || config.columns >= 4 * p.n);
+      const bool is_too_small =
+          config.is_thin ? p.m > 4 * config.rows : config.rows < 64 && tiles > 4 * multiprocessors;
+      if (is_too_large || is_too_small) continue;
+      for (const int64_t splits : {1, 2, 3, 4, 6, 8}) {
+        if (splits > 1 &&
+            (splits > most_splits(form) || 2 * splits > steps_of(p) || tiles * splits > 2 * multiprocessors))
+          break;
+        candidates.push_back(
+            {name_of(form, splits), [this, form, splits, sizes] { return build(form, splits, sizes); }, form});
+      }
+    }
+    return candidates;
+  }
+
+  std::vector<Candidate> library_candidates(const Sizes& sizes) const override {
+    const BoundProduct p = bind(sizes);
+    // Libraries store the product in the operands' type before any epilogue that they lack.
+    if (plan().buffers[product_.epilogue.output].dtype != p.left.dtype) return {};
+    if (!is_aligned(plan(), product_.left) || !is_aligned(plan(), product_.right)) return {};
+    const std::optional<LibraryEpilogue> epilogue = as_library_epilogue(plan(), product_);
+    const bool allows_tf32 = plan().precision != Precision::Fp32 && environment().target.has_tf32();
+    LibraryProduct problem{p, allows_tf32, product_.epilogue.output};
+    if (epilogue) {
+      problem.bias = epilogue->bias ? environment().weights.in_type(*epilogue->bias, p.left.dtype) : nullptr;
+      problem.residual = epilogue->residual;
+      problem.relu = epilogue->relu;
+    }
+
+    std::vector<Candidate> candidates;
+    try {
+      candidates =
+          p.conv ? cudnn_candidates(environment().gpu, problem) : cublas_candidates(environment().gpu, problem);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::DeviceUnavailable) throw;
+      static std::array<std::once_flag, 2> told;
+      std::call_once(told[p.conv ? 1 : 0],
+                     [&] { log(LogLevel::Notice, text("tuning with Laneway's own kernels only: {}", error.what())); });
+    }
+    if (!epilogue) {
+      for (Candidate& candidate : candidates) candidate.build = followed_by_epilogue(std::move(candidate.build), sizes);
+    }
+    return candidates;
+  }
+
+ private:
+  const plan::Plan& plan() const { return environment().plan; }
+  BoundProduct bind(const Sizes& sizes) const { return {plan(), product_, sizes}; }
+  int64_t most_splits(size_t form) const {
+    return environment().target.has_clusters() && !configs_[form].is_thin ? 8 : 1;
+  }
+  std::string name_of(size_t form, int64_t splits) const { return text("{}/{}", configs_[form].name(), splits); }
+
+  // The last form whose tile is no larger than this.
+  size_t form_within(int rows, int64_t columns) const {
+    size_t form = configs_.size() - 1;
+    while (form > 0 && (configs_[form].rows > rows || configs_[form].columns > columns)) --form;
+    return form;
+  }
+  size_t thin_form() const { return form_within(kMostThinRows, 64); }
+  size_t medium_form() const { return form_within(64, 64); }
+  size_t large_form() const {
+    return form_within(128, std::max<int64_t>(product_.shape[3].constant().value_or(128), 64));
+  }
+
+  bool has_thin_first_form() const {
+    return configs_[0].is_thin && evaluate(product_.shape[2], Sizes(plan().size_names.size(), 1)) <= kMostThinRows;
+  }
+
+  size_t first_form(const BoundProduct& p) const {
+    if (p.m <= kMostThinRows && has_thin_first_form()) return thin_form();
+    const bool fills_gpu = p.m > 64 && tiles_of(p, configs_[large_form()]) >= environment().gpu.multiprocessors;
+    return fills_gpu ? large_form() : medium_form();
+  }
+
+  Launcher build(size_t form, int64_t splits, const Sizes& sizes) const {
+    const ProductConfig& config = configs_[form];
+    const BoundProduct p = bind(sizes);
+    kernels::ProductParameters sized = parameters_of(p, config, splits);
+    sized.right_is_weights = plan().buffers[p.right.buffer].kind == plan::BufferKind::Constant ? 1 : 0;
+    BoundView right = p.right;
+    if (p.conv) right.strides = {p.n * p.k, 0, p.k};  // each group's filters as one matrix
+    const Grid grid{tiles_of(p, config) * splits, config.threads(), config.shared_bytes(divide_up(steps_of(p), splits)),
+                    static_cast<unsigned>(splits)};
+    return {name_of(form, splits),
+            [sized, left = p.left, right, launch = bind_form(form, sizes, grid)](const Launch& where) {
+              kernels::ProductParameters parameters = sized;
+              parameters.left = left.operand(where.frame);
+              parameters.right = right.operand(where.frame);
+              launch(where, &parameters);
+            }};
+  }
+
+  std::function<std::optional<Launcher>()> followed_by_epilogue(std::function<std::optional<Launcher>()> build_product,
+                                                                const Sizes& sizes) const {
+    std::call_once(has_separate_epilogue_, [&] {
+      separate_epilogue_ = in_place_epilogue(product_.epilogue);
+      separate_step_ = make_loop_step(environment(), separate_epilogue_);
+    });
+    return [this, build_product = std::move(build_product), sizes] {
+      std::optional<Launcher> launcher = build_product();
+      if (!launcher) return launcher;
+      launcher->launch = [multiply = std::move(launcher->launch),
+                          finish = separate_step_->first_choice(sizes).launch](Launch where) {
+        multiply(where);
+        where.follows_kernel = true;
+        finish(where);
+      };
+      return launcher;
+    };
+  }
+
+  const plan::Product& product_;
+  std::vector<ProductConfig> configs_;
+  mutable std::once_flag has_separate_epilogue_;
+  mutable plan::Kernel separate_epilogue_;
+  mutable std::unique_ptr<Step> separate_step_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_product_step(const Environment& environment, const plan::Product& product) {
+  return std::make_unique<ProductStep>(environment, product);
+}
+
+}  // namespace lw::cuda

@@ -1,0 +1,52 @@
+#include "cuda/program.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/parallel.h"
+
+namespace lw::cuda {
+
+Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, bool check_memory)
+    : gpu_(gpu),
+      target_(target),
+      plan_(std::move(plan)),
+      checks_memory_(check_memory),
+      weights_(gpu, target, plan_, check_memory) {
+  plan_.forget_constants();
+  const Environment environment{gpu_, target_, plan_, weights_};
+  std::vector<StepForm> forms;
+  for (const plan::Step& step : plan_.steps) {
+    if (const auto* product = std::get_if<plan::Product>(&step.work)) {
+      steps_.push_back(make_product_step(environment, *product));
+    } else if (const auto* attention = std::get_if<plan::Attention>(&step.work)) {
+      steps_.push_back(make_attention_step(environment, *attention));
+    } else {
+      steps_.push_back(make_loop_step(environment, step.kernel()));
+    }
+    for (const size_t form : steps_.back()->first_tier()) forms.emplace_back(steps_.back().get(), form);
+  }
+  load_forms(forms, usable_cores(), [] { return false; });
+  for (const auto& [step, form] : forms) step->function(form);
+}
+
+std::vector<Launcher> Program::first_choices(const Sizes& sizes) const {
+  std::vector<Launcher> launchers;
+  launchers.reserve(steps_.size());
+  for (const std::unique_ptr<Step>& step : steps_) launchers.push_back(step->first_choice(sizes));
+  return launchers;
+}
+
+void load_forms(const std::vector<StepForm>& forms, size_t most_threads, const std::function<bool()>& should_stop) {
+  std::unordered_set<std::string_view> seen;
+  std::vector<StepForm> distinct;
+  std::ranges::copy_if(forms, std::back_inserter(distinct), [&](const StepForm& entry) {
+    return seen.insert(entry.first->source(entry.second).text).second;
+  });
+  const auto load = [&](size_t i) {
+    if (!should_stop()) distinct[i].first->function(distinct[i].second);
+  };
+  parallel_for(distinct.size(), load, most_threads);
+}
+
+}  // namespace lw::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "cuda/step.h"
+#include "cuda/weights.h"
+
+namespace lw::cuda {
+
+// A plan with its weights on the device and its first tier of kernels loaded. It never changes.
+class Program {
+ public:
+  Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, bool check_memory);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+
+  Gpu& gpu() const { return gpu_; }
+  const codegen::Target& target() const { return target_; }
+  const plan::Plan& plan() const { return plan_; }
+  const Weights& weights() const { return weights_; }
+  bool checks_memory() const { return checks_memory_; }
+  const std::vector<std::unique_ptr<Step>>& steps() const { return steps_; }
+
+  std::vector<Launcher> first_choices(const Sizes& sizes) const;
+
+ private:
+  Gpu& gpu_;
+  codegen::Target target_;
+  plan::Plan plan_;
+  bool checks_memory_;
+  Weights weights_;
+  std::vector<std::unique_ptr<Step>> steps_;
+};
+
+using StepForm = std::pair<const Step*, size_t>;
+
+// Compiles the distinct kernels side by side, until `should_stop`.
+void load_forms(const std::vector<StepForm>& forms, size_t most_threads, const std::function<bool()>& should_stop);
+
+}  // namespace lw::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "cuda/program.h"
+
+namespace lw::cuda {
+
+// A schedule's buffers in one arena.
+struct Placement {
+  std::byte* arena = nullptr;
+  std::vector<void*> buffers;
+  std::vector<DeviceMemory> separate;  // by buffer, when memory is checked
+
+  // One graph never overlaps itself, so each placement has its own. It is set once, by whichever thread captured it.
+  std::atomic<CUgraphExec> graph = nullptr;
+  ExecutableGraph graph_owner;
+  std::atomic<bool> capture_requested = false;
+};
+
+// A program at one request's sizes, with a choice for each step. Safe from any thread.
+class Schedule {
+ public:
+  Schedule(const Program& program, plan::Binding binding, std::vector<Launcher> launchers);
+
+  const plan::Binding& binding() const { return binding_; }
+  size_t arena_bytes() const { return binding_.arena_bytes + workspace_bytes_; }
+
+  std::unique_ptr<Placement> place(std::byte* arena) const;
+
+  // The same, kept for as long as the schedule.
+  Placement& placement_in(const Arena& arena) const;
+
+  Launch launch_in(const Placement& placement, CUstream stream) const;
+
+  // Launches each step.
+  void issue(const Placement& placement, CUstream stream) const;
+
+  // Replays the placement's graph, or issues the steps if it has none.
+  void run(const Placement& placement, CUstream stream) const;
+
+  // False if another thread broke the capture, which cudaDeviceSynchronize does.
+  bool capture(Placement& placement) const;
+
+ private:
+  const Program& program_;
+  plan::Binding binding_;
+  std::vector<Launcher> launchers_;
+  size_t workspace_bytes_ = 0;
+
+  mutable std::mutex mutex_;  // guards placements_
+  mutable std::map<const std::byte*, std::unique_ptr<Placement>> placements_;
+};
+
+}  // namespace lw::cuda

@@ -1,0 +1,109 @@
+// The ways to run one step of a plan.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <memory>
+
+#include "cuda/gpu.h"
+
+namespace lw::cuda {
+
+using plan::Sizes;
+
+struct Launch {
+  plan::Frame frame;
+  void* workspace = nullptr;
+  CUstream stream = nullptr;
+  bool follows_kernel = false;  // of this plan, so that it may start before that one ends
+};
+
+// A step at fixed sizes. Launching allocates no device memory, and is safe from any thread.
+struct Launcher {
+  std::string name;
+  std::function<void(const Launch&)> launch;  // empty where the result has no elements
+  size_t workspace_bytes = 0;
+};
+
+struct Candidate {
+  std::string name;                                // the same in every process, for the same libraries
+  std::function<std::optional<Launcher>()> build;  // nothing if a library turns out to refuse it
+  std::optional<size_t> form;                      // of the generated kernel that it needs
+};
+
+class Weights;
+
+// What the steps of one model share.
+struct Environment {
+  Gpu& gpu;
+  codegen::Target target;
+  const plan::Plan& plan;
+  const Weights& weights;
+};
+
+struct Grid {
+  int64_t blocks = 1;
+  int threads = 1;
+  size_t shared_bytes = 0;
+  unsigned cluster = 1;
+};
+
+// A step has one or more forms of its generated kernel, each compiled when it is first needed. The first tier's are
+// compiled on loading, and between them serve any sizes.
+class Step {
+ public:
+  explicit Step(const Environment& environment) : environment_(environment) {}
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  virtual ~Step() = default;
+
+  virtual std::vector<size_t> first_tier() const = 0;
+
+  // By rule of thumb, with no compile and no search.
+  virtual Launcher first_choice(const Sizes& sizes) const = 0;
+
+  // Equal for steps that are bound to tune alike; empty if there is nothing to choose.
+  virtual std::string tuning_key(const Sizes& /*sizes*/) const { return {}; }
+  virtual std::vector<Candidate> own_candidates(const Sizes& /*sizes*/) const { return {}; }
+
+  // Loads the library, and gives none if it is missing.
+  virtual std::vector<Candidate> library_candidates(const Sizes& /*sizes*/) const { return {}; }
+
+  const codegen::Source& source(size_t form) const;
+  CUfunction function(size_t form) const;
+
+ protected:
+  void add_form(std::function<codegen::Source()> generate, size_t most_shared_bytes = 0);
+  const Environment& environment() const { return environment_; }
+
+  // Launches `form` with its generated arguments, after `parameters` if the kernel has any.
+  using KernelLaunch = std::function<void(const Launch&, void* parameters)>;
+  KernelLaunch bind_form(size_t form, const Sizes& sizes, const Grid& grid) const;
+
+  // The first form's text and arguments, with `numbers`.
+  std::string key_of(const Sizes& sizes, const std::vector<int64_t>& numbers) const;
+
+ private:
+  struct Form {
+    std::function<codegen::Source()> generate;
+    size_t most_shared_bytes = 0;
+    std::once_flag generated;
+    codegen::Source source;
+    std::atomic<CUfunction> function = nullptr;
+  };
+
+  Environment environment_;
+  mutable std::deque<Form> forms_;
+};
+
+// `kernel`, `product` and `attention` must outlive the step.
+std::unique_ptr<Step> make_loop_step(const Environment& environment, const plan::Kernel& kernel);
+std::unique_ptr<Step> make_product_step(const Environment& environment, const plan::Product& product);
+std::unique_ptr<Step> make_attention_step(const Environment& environment, const plan::Attention& attention);
+
+void launch_kernel(CUfunction function, const Grid& grid, CUstream stream, bool starts_early, void** arguments);
+
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace lw::cuda

@@ -1,0 +1,87 @@
+#include "cuda/stream_lanes.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace lw::cuda {
+namespace {
+
+// With more streams than this at once, some wait on the GPU for one another's arenas.
+constexpr size_t kMostLanes = 16;
+
+constexpr size_t kStatusesInABlock = 4096;
+
+}  // namespace
+
+// The stream's own last lane, else an idle one, else a new one, else the one that was used longest ago.
+StreamLanes::StreamLane* StreamLanes::choose_lane(CUstream stream) {
+  std::vector<StreamLane*> available;
+  for (StreamLane& lane : lanes_) {
+    // Another thread is enqueuing on this stream: waiting for it costs less than a second arena.
+    if (lane.last_stream == stream) return lane.is_lent ? nullptr : &lane;
+    if (!lane.is_lent) available.push_back(&lane);
+  }
+  std::ranges::sort(available, {}, &StreamLane::last_use);
+  const auto idle = std::ranges::find_if(available, [](const StreamLane* lane) { return is_complete(lane->done); });
+  if (idle != available.end()) return *idle;
+  if (lanes_.size() < kMostLanes)
+    return &lanes_.emplace_back(StreamLane{std::make_shared<Arena>(gpu_), create_event(gpu_)});
+  return available.empty() ? nullptr : available.front();
+}
+
+void StreamLanes::with_arena(CUstream stream, const std::function<void(const std::shared_ptr<Arena>&)>& enqueue) {
+  StreamLane* lane = nullptr;
+  {
+    std::unique_lock lock(mutex_);
+    lane_returned_.wait(lock, [&] { return (lane = choose_lane(stream)) != nullptr; });
+    lane->is_lent = true;
+    lane->last_stream = stream;
+    lane->last_use = ++clock_;
+  }
+  // Also after a failure, part of the work may be on the stream.
+  const auto give_back = [&](StreamLane* lent) {
+    driver().cuEventRecord(lent->done.get(), stream);
+    const std::lock_guard lock(mutex_);
+    lent->is_lent = false;
+    lane_returned_.notify_all();
+  };
+  const std::unique_ptr<StreamLane, decltype(give_back)> loan(lane, give_back);
+  // Also on the same stream: a handle may have been reused, or be the per-thread stream.
+  check(driver().cuStreamWaitEvent(stream, lane->done.get(), 0), "order work on the stream");
+  enqueue(lane->arena);
+}
+
+std::shared_ptr<Receipt> StreamLanes::take_receipt() {
+  const std::lock_guard lock(mutex_);
+  Receipt* receipt = nullptr;
+  if (!released_.empty()) {
+    // One that is still pending goes to the back, so that a stalled stream does not block the rest.
+    receipt = released_.front();
+    released_.pop_front();
+    if (!is_complete(receipt->done)) released_.push_back(std::exchange(receipt, nullptr));
+  }
+  if (receipt == nullptr) {
+    const size_t slot = receipts_.size() % kStatusesInABlock;
+    if (receipts_.size() / kStatusesInABlock == status_blocks_.size()) {
+      status_blocks_.push_back(allocate_pinned(gpu_, kStatusesInABlock * sizeof(plan::Status)));
+    }
+    receipt = &receipts_.emplace_back(
+        Receipt{reinterpret_cast<plan::Status*>(status_blocks_.back().get()) + slot, create_event(gpu_)});
+  }
+  *receipt->status = {};
+  return {receipt, [self = shared_from_this()](Receipt* done) {
+            const std::lock_guard release_lock(self->mutex_);
+            self->released_.push_back(done);
+          }};
+}
+
+void StreamLanes::drain() {
+  std::vector<CUevent> events;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const StreamLane& lane : lanes_) events.push_back(lane.done.get());
+  }
+  for (CUevent event : events) driver().cuEventSynchronize(event);
+}
+
+}  // namespace lw::cuda

@@ -1,0 +1,182 @@
+#include "cuda/tuner.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "base/log.h"
+#include "codegen/compiler.h"
+#include "codegen/disk_cache.h"
+#include "cuda/bench.h"
+#include "cuda/libraries.h"
+
+namespace lw::cuda {
+namespace {
+
+// Steps that are tuned as one, as the layers of a transformer are.
+struct Family {
+  std::string cache_key;
+  std::vector<size_t> steps;
+};
+
+// Far above what a different order of summation or rounding gives, and far below what a fault does.
+double tolerance_for(const plan::Plan& plan, const plan::Step& step) {
+  double tolerance = plan.precision == Precision::Fp32 ? 1e-4 : 4e-3;
+  std::vector<plan::BufferId> buffers = step.reads();
+  buffers.push_back(step.output());
+  for (const plan::BufferId id : buffers) {
+    if (is_half(plan.buffers[id].dtype))
+      tolerance = std::max(tolerance, plan.buffers[id].dtype == DType::Float16 ? 4e-3 : 3e-2);
+  }
+  return tolerance;
+}
+
+class Tuner {
+ public:
+  Tuner(const Program& program, const plan::Binding& binding, const TuningOptions& options)
+      : program_(program), binding_(binding), options_(options), launchers_(program.first_choices(binding.sizes)) {}
+
+  std::vector<Launcher> run() && {
+    std::vector<Family> families = find_families();
+    std::erase_if(families, [&](const Family& family) {
+      const std::optional<std::string> name = codegen::read_cache(family.cache_key);
+      return options_.should_stop() || (name && adopt(family, *name));
+    });
+    if (families.empty()) return std::move(launchers_);
+
+    std::vector<StepForm> forms;
+    for (const Family& family : families) {
+      const Step& step = step_at(family.steps[0]);
+      for (const Candidate& candidate : step.own_candidates(binding_.sizes)) forms.emplace_back(&step, *candidate.form);
+    }
+    load_forms(forms, options_.in_background ? divide_up(usable_cores(), 4) : usable_cores(), options_.should_stop);
+
+    Bench bench(program_, binding_);
+    for (const Family& family : families) {
+      const std::string name = find_fastest(bench, family);
+      if (options_.should_stop()) break;
+      if (adopt(family, name)) codegen::write_cache(family.cache_key, name);
+    }
+    return std::move(launchers_);
+  }
+
+ private:
+  struct Entrant {
+    std::vector<Launcher> launchers;  // for each step of the family
+    double microseconds = 0;
+  };
+
+  const Step& step_at(size_t index) const { return *program_.steps()[index]; }
+
+  std::vector<Family> find_families() const {
+    std::vector<Family> families;
+    for (size_t index = 0; index < program_.steps().size(); ++index) {
+      const std::string step_key = step_at(index).tuning_key(binding_.sizes);
+      if (step_key.empty()) continue;
+      const std::string key =
+          codegen::cache_key({"tuning", program_.gpu().name, codegen::kernel_key(step_key, program_.target())});
+      auto family = std::ranges::find(families, key, &Family::cache_key);
+      if (family == families.end()) family = families.insert(family, {key, {}});
+      family->steps.push_back(index);
+    }
+    return families;
+  }
+
+  std::vector<Candidate> candidates_of(size_t step, bool from_libraries) const {
+    return from_libraries ? step_at(step).library_candidates(binding_.sizes)
+                          : step_at(step).own_candidates(binding_.sizes);
+  }
+
+  bool adopt(const Family& family, const std::string& name) {
+    for (const size_t step : family.steps) {
+      if (launchers_[step].name == name) continue;
+      const std::vector<Candidate> candidates = candidates_of(step, is_library_candidate(name));
+      const auto found = std::ranges::find(candidates, name, &Candidate::name);
+      std::optional<Launcher> launcher = found == candidates.end() ? std::nullopt : found->build();
+      if (!launcher) return false;
+      launchers_[step] = *std::move(launcher);
+    }
+    return true;
+  }
+
+  // The first choice, then every candidate that agrees with it.
+  std::vector<Entrant> find_entrants(Bench& bench, const Family& family) const {
+    const size_t first = family.steps[0];
+    const double tolerance = tolerance_for(program_.plan(), program_.plan().steps[first]);
+    std::vector<Entrant> entrants(1);
+    for (const size_t step : family.steps) entrants[0].launchers.push_back(launchers_[step]);
+    bench.expect(first, launchers_[first]);
+
+    for (const bool from_libraries : {false, true}) {
+      std::vector<std::vector<Candidate>> by_step;
+      for (const size_t step : family.steps) {
+        if (!options_.should_stop()) by_step.push_back(candidates_of(step, from_libraries));
+      }
+      for (size_t i = 0; !options_.should_stop() && i < by_step[0].size(); ++i) {
+        if (by_step[0][i].name == launchers_[first].name) continue;
+        Entrant entrant;
+        for (const std::vector<Candidate>& candidates : by_step) {
+          std::optional<Launcher> launcher = i < candidates.size() ? candidates[i].build() : std::nullopt;
+          if (launcher) entrant.launchers.push_back(*std::move(launcher));
+        }
+        if (entrant.launchers.size() == by_step.size() && agrees(bench, entrant.launchers[0], tolerance)) {
+          entrants.push_back(std::move(entrant));
+        }
+      }
+    }
+    return entrants;
+  }
+
+  static bool agrees(Bench& bench, const Launcher& launcher, double tolerance) {
+    try {
+      const double error = bench.error_of(launcher);
+      if (error <= tolerance) return true;
+      log(LogLevel::Debug, text("leaving out {}: its result differs by {:.2g}", launcher.name, error));
+    } catch (const Error& error) {
+      // A library, or a GPU that is partitioned, may refuse a launch.
+      log(LogLevel::Debug, text("leaving out {}: {}", launcher.name, error.what()));
+    }
+    return false;
+  }
+
+  std::string find_fastest(Bench& bench, const Family& family) const {
+    if (options_.should_stop()) return {};
+    std::vector<Entrant> entrants = find_entrants(bench, family);
+    const double typical = bench.time(entrants[0].launchers, std::numeric_limits<double>::max());
+    // Each round times again those that are close to the best, and keeps the least of their times.
+    double limit = std::numeric_limits<double>::infinity();
+    for (Entrant& entrant : entrants) entrant.microseconds = limit;
+    for (const double margin : {1.5, 1.15, 1.0}) {
+      for (Entrant& entrant : entrants) {
+        if (entrant.microseconds > limit || options_.should_stop()) continue;
+        const auto start = std::chrono::steady_clock::now();
+        entrant.microseconds = std::min(entrant.microseconds, bench.time(entrant.launchers, typical));
+        if (options_.in_background) std::this_thread::sleep_for(std::chrono::steady_clock::now() - start);
+      }
+      std::ranges::stable_sort(entrants, {}, &Entrant::microseconds);
+      limit = entrants[0].microseconds * margin;
+    }
+
+    if (log_enabled(LogLevel::Debug)) {
+      const auto show = [](const Entrant& e) { return text("{} {:.1f}", e.launchers[0].name, e.microseconds); };
+      log(LogLevel::Debug, text("step {} and {} like it, in microseconds: {}", family.steps[0], family.steps.size() - 1,
+                                join(entrants, ", ", show)));
+    }
+    return entrants[0].launchers[0].name;
+  }
+
+  const Program& program_;
+  const plan::Binding& binding_;
+  const TuningOptions& options_;
+  std::vector<Launcher> launchers_;
+};
+
+}  // namespace
+
+std::vector<Launcher> tune(const Program& program, const plan::Binding& binding, const TuningOptions& options) {
+  const std::lock_guard one_at_a_time(program.gpu().tuning);
+  const Gpu::Scope scope(program.gpu());
+  return Tuner(program, binding, options).run();
+}
+
+}  // namespace lw::cuda

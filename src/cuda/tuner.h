@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cuda/program.h"
+
+namespace lw::cuda {
+
+struct TuningOptions {
+  bool in_background = false;  // leave most cores, and half of the GPU's time, to requests
+  std::function<bool()> should_stop = [] { return false; };
+};
+
+// The fastest way to run each step at these sizes, among those that agree with the first choice. Results are kept in
+// the disk cache. Steps that it does not reach before it is stopped keep their first choice.
+std::vector<Launcher> tune(const Program& program, const plan::Binding& binding, const TuningOptions& options);
+
+}  // namespace lw::cuda

@@ -1,0 +1,86 @@
+#include "cuda/weights.h"
+
+#include <utility>
+
+#include "base/parallel.h"
+#include "codegen/product_source.h"
+#include "cuda/libraries.h"
+#include "ir/arithmetic.h"
+#include "plan/weights.h"
+
+namespace lw::cuda {
+namespace {
+
+// To nearest even, as the kernels round the other operand.
+Tensor rounded_to_tf32(const Tensor& weights) {
+  constexpr int64_t kShare = 1 << 18;
+  Tensor rounded = Tensor::allocate(weights.dtype, weights.shape);
+  const int64_t count = weights.count();
+  parallel_for(divide_up(count, kShare), [&](size_t part) {
+    const auto first = static_cast<int64_t>(part) * kShare;
+    for (int64_t i = first; i < std::min(first + kShare, count); ++i) {
+      uint32_t bits = 0;
+      std::memcpy(&bits, static_cast<const std::byte*>(weights.data) + 4 * i, 4);
+      const uint32_t nearest = (bits + 0xFFFU + (bits >> 13U & 1U)) & ~0x1FFFU;
+      const auto is_finite = [](uint32_t word) { return (word & 0x7F800000U) != 0x7F800000U; };
+      static_cast<uint32_t*>(rounded.data)[i] = is_finite(bits) && is_finite(nearest) ? nearest : bits;
+    }
+  });
+  return rounded;
+}
+
+Tensor converted(const Tensor& tensor, DType type) {
+  Tensor result = Tensor::allocate(type, tensor.shape);
+  for (int64_t i = 0; i < result.count(); ++i) {
+    ir::store_elements(std::array{ir::load_element(tensor.data, tensor.dtype, i)}, result.data, type, i, true);
+  }
+  return result;
+}
+
+}  // namespace
+
+Weights::Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan& plan, bool check_memory)
+    : addresses_(plan.buffers.size()) {
+  std::vector<bool> is_tf32(plan.buffers.size());
+  for (const plan::Step& step : plan.steps) {
+    const auto* product = std::get_if<plan::Product>(&step.work);
+    if (product == nullptr) continue;
+    is_tf32[product->right.buffer] = has_tf32_weights(plan, *product, target);
+    if (const auto epilogue = as_library_epilogue(plan, *product); epilogue && epilogue->bias) {
+      biases_[{*epilogue->bias, plan.buffers[product->left.buffer].dtype}] = nullptr;
+    }
+  }
+
+  std::vector<std::pair<void**, size_t>> needs;
+  for (const plan::BufferId id : plan.weights()) needs.emplace_back(&addresses_[id], plan.bytes_of(id));
+  for (auto& [bias, address] : biases_) {
+    const plan::Buffer& buffer = plan.buffers[bias.first];
+    if (buffer.dtype != bias.second) needs.emplace_back(&address, buffer.count.constant_term() * size_of(bias.second));
+  }
+  size_t total = 0;
+  for (const auto& [address, bytes] : needs) total += plan::aligned_size(bytes);
+  std::byte* next = check_memory ? nullptr : allocations_.emplace_back(allocate_device(gpu, total)).get();
+  for (const auto& [address, bytes] : needs) {
+    *address = check_memory ? allocations_.emplace_back(allocate_device(gpu, bytes)).get()
+                            : std::exchange(next, next + plan::aligned_size(bytes));
+  }
+
+  // A copy from pageable memory has read its source by the time the call returns.
+  const Stream stream = create_stream(gpu);
+  const auto upload = [&](void* to, const Tensor& from) { copy_async(to, from.data, from.bytes(), stream.get()); };
+  plan::prepare_weights(plan, [&](plan::BufferId id, const Tensor& tensor) {
+    upload(addresses_[id], is_tf32[id] ? rounded_to_tf32(tensor) : tensor);
+    for (const DType type : {DType::Float32, DType::Float16, DType::BFloat16}) {
+      const auto bias = biases_.find({id, type});
+      if (bias == biases_.end()) continue;
+      if (type == tensor.dtype) {
+        bias->second = addresses_[id];
+      } else {
+        upload(bias->second, converted(tensor, type));
+      }
+    }
+  });
+  synchronise(stream.get());
+}
+
+}  // namespace lw::cuda
