@@ -44,7 +44,7 @@ NpyHeader take_header(std::string_view& bytes) {
   return parse_npy_header(take(bytes, length));
 }
 
-void copy_from_fortran_order(const char* source, const Tensor& target) {
+void copy_from_fortran_order(std::string_view source, const Tensor& target) {
   const size_t width = size_of(target.dtype);
   const Shape& shape = target.shape;
   std::vector<size_t> strides(shape.size(), width);  // of the source, whose first axis moves fastest
@@ -53,7 +53,7 @@ void copy_from_fortran_order(const char* source, const Tensor& target) {
   Shape index(shape.size());
   size_t from = 0;
   for (size_t to = 0, end = target.bytes(); to < end; to += width) {
-    std::memcpy(static_cast<char*>(target.data) + to, source + from, width);
+    std::memcpy(static_cast<char*>(target.data) + to, &source[from], width);
     for (size_t axis = shape.size(); axis-- > 0;) {
       from += strides[axis];
       if (++index[axis] < shape[axis]) break;
@@ -82,7 +82,7 @@ Tensor decode_npy(std::string_view bytes) {
   Tensor tensor = Tensor::allocate(header.dtype, header.shape);
   const std::span<char> data(static_cast<char*>(tensor.data), bytes.size());
   if (header.fortran_order) {
-    copy_from_fortran_order(bytes.data(), tensor);
+    copy_from_fortran_order(bytes, tensor);
   } else {
     std::ranges::copy(bytes, data.begin());
   }

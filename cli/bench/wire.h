@@ -37,7 +37,7 @@ inline void take_bytes(std::string_view& bytes, void* target, size_t count) {
 // Takes one value off the front of `bytes`.
 template <typename T>
 T decode(std::string_view& bytes) {
-  T value{};
+  T value;
   if constexpr (std::is_trivially_copyable_v<T>) {
     take_bytes(bytes, &value, sizeof(T));
   } else if constexpr (std::is_same_v<T, Tensor>) {

@@ -89,7 +89,7 @@ constexpr uint32_t kCudaApiVersion = 16;
   X(kDefaultMemoryType, OrtMemTypeDefault, 0)
 // clang-format on
 
-#define LW_DECLARE(name, ort_name, value) constexpr int name = (value);
+#define LW_DECLARE(name, ort_name, value) constexpr int name = value;  // NOLINT(bugprone-macro-parentheses)
 LW_ORT_CONSTANTS(LW_DECLARE)
 #undef LW_DECLARE
 
