@@ -1,0 +1,308 @@
+#include "engine/cases.h"
+
+#include <cmath>
+#include <limits>
+#include <random>
+
+#include "ir/arithmetic.h"
+#include "reference/reference_device.h"
+#include "support/tensors.h"
+
+namespace lw::test {
+namespace {
+
+using ir::Builder;
+using ir::Dims;
+using ir::Expr;
+using ir::Op;
+using ir::Scalar;
+using ir::Value;
+using Scalars = std::span<const Scalar>;
+using Values = std::vector<Value>;
+
+constexpr DType kFloat = DType::Float32;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Value relu(Builder& b, Value x) { return binary(b, Op::Max, x, fill(b, {}, 0, b.dtype(x))); }
+
+Value gelu(Builder& b, Value x) {
+  return elementwise(b, {x}, [](Scalars in) { return in[0] * 0.5 * (1.0 + apply(Op::Erf, in[0] / std::sqrt(2.0))); });
+}
+
+Value linear(Builder& b, Value x, int64_t width) {
+  const int64_t depth = b.shape(x).back().constant_term();
+  const Value product = matmul(b, x, weights(b, {depth, width}, 2 / std::sqrt(depth)));
+  return binary(b, Op::Add, product, weights(b, {width}));
+}
+
+Value conv(Builder& b, Value x, int64_t filters, const ir::Window& window, int64_t groups = 1) {
+  const int64_t channels = b.shape(x)[1].constant_term() / groups;
+  const Shape shape{filters, channels, window.sizes[0], window.sizes[1]};
+  const Value sums =
+      convolution(b, x, weights(b, shape, 2 / std::sqrt(channels * shape[2] * shape[3])), window, groups);
+  return binary(b, Op::Add, sums, weights(b, {filters, 1, 1}));
+}
+
+ir::Window square(int64_t size, int64_t stride) {
+  return {{size, size}, {stride, stride}, {1, 1}, {size / 2, size / 2}, {size / 2, size / 2}};
+}
+
+// Channels-first axes over channels-last memory, as between two convolutions.
+Value images(Builder& b, int64_t channels) {
+  const Dims shape{b.add_size("n"), b.add_size("h"), b.add_size("w"), channels};
+  return transpose(b, b.input(kFloat, shape), {0, 3, 1, 2});
+}
+
+Value layer_norm(Builder& b, Value x) {
+  const std::vector<int> last{b.rank(x) - 1};
+  const Value centred = binary(b, Op::Sub, x, mean(b, x, last));
+  const Value variance = mean(b, binary(b, Op::Mul, centred, centred), last);
+  return elementwise(b, {centred, variance, weights(b, {b.shape(x).back().constant_term()})},
+                     [](Scalars in) { return in[0] / apply(Op::Sqrt, in[1] + 1e-5) * in[2]; });
+}
+
+Values every_operation(Builder& b, DType type) {
+  const Value x = b.input(type, {b.add_size("n"), 6});
+  const Value y = binary(b, Op::Sub, b.input(type, {6}), fill(b, {}, 1, type));
+  Values results;
+  for (auto op = Op::Neg; op <= Op::LessEqual; op = static_cast<Op>(static_cast<int>(op) + 1)) {
+    if (is_float(type) ? is_integer_only(op) : is_float_only(op)) continue;
+    results.push_back(cast(b, is_unary(op) ? unary(b, op, x) : binary(b, op, x, y), type));
+  }
+  for (const DType other : {DType::Int8, DType::UInt64, DType::Bool, DType::Float16, DType::BFloat16}) {
+    results.push_back(cast(b, cast(b, binary(b, Op::Mul, x, fill(b, {}, 100, type)), other), type));
+  }
+  return {concat(b, results, 0)};
+}
+
+Value heads_of(Builder& b, Value x, int64_t features) {
+  const Dims shape = b.shape(x);
+  return transpose(b, reshape(b, x, {shape[0], shape[1], floor_div(shape[2], features), features}), {0, 2, 1, 3});
+}
+
+Value scores_of(Builder& b, Value q, Value k) {
+  return binary(b, Op::Mul, matmul(b, q, transpose(b, k, {0, 1, 3, 2})), fill(b, {}, 0.7, kFloat));
+}
+
+// A key is masked where the mask is 0, and all are for the first query.
+Values masked_attention(Builder& b, int64_t features, double masked_score) {
+  const Expr batch = b.add_size("batch");
+  const Expr queries = b.add_size("queries");
+  const Expr keys = b.add_size("keys");
+  const Value q = heads_of(b, b.input(kFloat, {batch, queries, 3 * features}), features);
+  const Value k = heads_of(b, b.input(kFloat, {batch, keys, 3 * features}), features);
+  const Value v = heads_of(b, b.input(kFloat, {batch, keys, 3 * features}), features);
+  const Value mask = b.input(DType::Int64, {batch, keys});
+  const Value bias = b.map({batch, 1, queries, keys}, [&](ir::MapBuilder& m, const Dims& i) {
+    const Scalar is_kept = apply(Op::And, cast(m.load(mask, {i[0], i[3]}), DType::Bool), m.condition(less(0, i[2])));
+    return select(is_kept, m.constant(0.0, kFloat), m.constant(masked_score, kFloat));
+  });
+  Value p = softmax(b, binary(b, Op::Add, scores_of(b, q, k), bias), {3});
+  if (std::isinf(masked_score)) {
+    p = elementwise(b, {p}, [](Scalars in) { return select(apply(Op::IsNan, in[0]), constant_like(in[0], 0), in[0]); });
+  }
+  return {matmul(b, p, v)};
+}
+
+Values causal_self_attention(Builder& b) {
+  const Dims shape{b.add_size("batch"), b.add_size("tokens"), 48};
+  const Value x = b.input(kFloat, shape);
+  const Value q = heads_of(b, linear(b, x, 48), 24);
+  const Value k = heads_of(b, linear(b, x, 48), 24);
+  const Value v = heads_of(b, linear(b, x, 48), 24);
+  const Value scores = scores_of(b, q, k);
+  const Value causal = b.map(b.shape(scores), [&](ir::MapBuilder& m, const Dims& i) {
+    return select(m.condition(less_equal(i[3], i[2])), m.load(scores, i), m.constant(-1e4, kFloat));
+  });
+  const Value mixed = transpose(b, matmul(b, softmax(b, causal, {3}), v), {0, 2, 1, 3});
+  return {layer_norm(b, binary(b, Op::Add, linear(b, reshape(b, mixed, shape), 48), x))};
+}
+
+}  // namespace
+
+const std::vector<Case>& loop_cases() {
+  static const std::vector<Case> cases{
+      {"FloatOperations", [](Builder& b) { return every_operation(b, kFloat); }, {{5}}},
+      {"DoubleOperations", [](Builder& b) { return every_operation(b, DType::Float64); }, {{5}}},
+      {"IntegerOperations", [](Builder& b) { return every_operation(b, DType::Int32); }, {{5}}},
+      {"ByteOperations", [](Builder& b) { return every_operation(b, DType::UInt8); }, {{5}}},
+      {"LayerNorm",
+       [](Builder& b) {
+         return Values{layer_norm(b, b.input(kFloat, {b.add_size("n"), 768}))};
+       },
+       {{1}, {37}, {0}}},
+      {"OddLayerNorm",
+       [](Builder& b) {
+         return Values{layer_norm(b, b.input(kFloat, {b.add_size("n"), 51}))};
+       },
+       {{130}}},
+      {"Softmax",
+       [](Builder& b) {
+         const Value x = b.input(kFloat, {b.add_size("n"), b.add_size("m")});
+         return Values{softmax(b, x, {1}), softmax(b, x, {0}), reduce(b, Op::Max, x, {1}),
+                       reduce(b, Op::Add, x, {0, 1})};
+       },
+       {{1, 1}, {37, 45}, {3, 2500}, {2100, 3}, {4, 0}}},
+      {"Pooling",
+       [](Builder& b) {
+         const Value x = images(b, 12);
+         const Value patches =
+             windows(b, x, square(3, 2), window_counts(b, b.shape(x), square(3, 2)), identity_of(Op::Max, kFloat));
+         return Values{transpose(b,
+                                 reshape(b, reduce(b, Op::Max, patches, {4, 5}),
+                                         {b.shape(x)[0], 12, b.shape(patches)[2], b.shape(patches)[3]}),
+                                 {0, 2, 3, 1}),
+                       mean(b, x, {2, 3}), conv(b, x, 12, square(3, 1), 12)};
+       },
+       {{2, 9, 14}, {1, 1, 1}}},
+      {"Scan",
+       [](Builder& b) {
+         const Value x = b.input(DType::Int64, {b.add_size("n"), b.add_size("m"), 3});
+         return Values{scan(b, Op::Add, x, 1), scan(b, Op::Add, cast(b, x, kFloat), 2)};
+       },
+       {{5, 77}, {1, 32}, {2, 0}}},
+      {"GatherPadAndJoin",
+       [](Builder& b) {
+         const Expr count = b.add_size("n");
+         const Value ids = b.input(DType::Int64, {count});
+         const Value table = weights(b, {4, 40});
+         const int check = b.add_check("ids", 4);
+         const Value rows = b.map({count, 40}, [&](ir::MapBuilder& m, const Dims& i) {
+           return m.load(table, {m.checked_index(m.load(ids, {i[0]}), 4, check), i[1]});
+         });
+         const Value padded = pad(b, slice(b, rows, 1, 39, 20, -2), {1, 3}, {2, 17}, fill(b, {}, 7, kFloat));
+         return Values{transpose(b, concat(b, {padded, rows}, 0), {1, 0}), cast(b, rows, DType::Float16)};
+       },
+       {{11}, {0}}},
+  };
+  return cases;
+}
+
+const std::vector<Case>& product_cases() {
+  static const std::vector<Case> cases{
+      {"LinearGelu",
+       [](Builder& b) {
+         return Values{gelu(b, linear(b, b.input(kFloat, {b.add_size("m"), 200}), 136))};
+       },
+       {{1}, {3}, {17}, {150}, {0}}},
+      {"DeepResidual",
+       [](Builder& b) {
+         const Expr rows = b.add_size("m");
+         const Value sums = linear(b, b.input(kFloat, {rows, 1096}), 72);
+         return Values{linear(b, relu(b, binary(b, Op::Add, sums, b.input(kFloat, {rows, 72}))), 4)};
+       },
+       {{2}, {131}}},
+      {"UnalignedBatches",
+       [](Builder& b) {
+         const Expr rows = b.add_size("m");
+         const Expr depth = b.add_size("k");
+         const Value left = b.input(kFloat, {2, 3, rows, depth});
+         return Values{matmul(b, left, b.input(kFloat, {3, depth, 35}))};
+       },
+       {{70, 77}, {5, 0}}},
+      {"Convolutions",
+       [](Builder& b) {
+         const Value first = relu(b, conv(b, images(b, 3), 40, square(7, 2)));
+         const Value second = relu(b, binary(b, Op::Add, conv(b, first, 40, square(3, 1)), first));
+         return Values{mean(b, second, {2}), conv(b, second, 24, square(1, 1))};
+       },
+       {{2, 19, 27}, {1, 1, 2}}},
+      {"GroupedDilatedConvolution",
+       [](Builder& b) {
+         return Values{conv(b, images(b, 12), 18, {{2, 3}, {1, 2}, {3, 1}, {2, 0}, {1, 1}}, 2)};
+       },
+       {{3, 8, 11}}},
+  };
+  return cases;
+}
+
+const std::vector<Case>& attention_cases() {
+  static const std::vector<Case> cases{
+      {"AttentionMaskedByInfinity",
+       [](Builder& b) { return masked_attention(b, 64, -kInfinity); },
+       {{2, 37, 45}, {1, 70, 300}, {1, 1, 1}, {1, 3, 0}}},
+      {"AttentionMaskedByLowest",
+       [](Builder& b) { return masked_attention(b, 128, std::numeric_limits<float>::lowest()); },
+       {{2, 19, 133}}},
+      {"CausalSelfAttention", causal_self_attention, {{2, 41}}},
+  };
+  return cases;
+}
+
+std::vector<Case> all_cases() {
+  std::vector<Case> cases = loop_cases();
+  cases.insert(cases.end(), product_cases().begin(), product_cases().end());
+  cases.insert(cases.end(), attention_cases().begin(), attention_cases().end());
+  return cases;
+}
+
+const Case& find_case(std::string_view name) {
+  static const std::vector<Case> cases = all_cases();
+  return cases.at(std::ranges::find(cases, name, &Case::name) - cases.begin());
+}
+
+ir::Graph graph_of(const Case& example) {
+  Builder b;
+  Values outputs = example.build(b);
+  return std::move(b).finish(std::move(outputs));
+}
+
+plan::Plan plan_of(const Case& example, Precision precision) {
+  ir::Graph graph = graph_of(example);
+  const Signature signature{std::vector<TensorInfo>(graph.inputs.size()),
+                            std::vector<TensorInfo>(graph.outputs.size())};
+  return plan::make_plan(std::move(graph), signature, precision);
+}
+
+Tensor random_tensor(DType dtype, const Shape& shape, uint32_t seed, double scale) {
+  std::mt19937 random(seed);
+  Tensor tensor = Tensor::allocate(dtype, shape);
+  std::vector<ir::Number> numbers(tensor.count());
+  for (ir::Number& number : numbers) {
+    const double unit = static_cast<double>(random()) * 0x1p-32;
+    number = ir::number_of(is_float(dtype) ? (2 * unit - 1) * scale : 4 * unit, dtype);
+  }
+  ir::store_elements(numbers, tensor.data, dtype, 0);
+  return tensor;
+}
+
+Value weights(Builder& b, const Shape& shape, double scale) {
+  // The number of a node that is always new makes each tensor different.
+  const Value seed = b.constant(random_tensor(DType::UInt8, {2048}, 0));
+  return b.constant(random_tensor(kFloat, shape, seed, scale));
+}
+
+std::vector<Tensor> inputs_for(const plan::Plan& plan, const std::vector<int64_t>& sizes) {
+  std::vector<Tensor> inputs;
+  inputs.reserve(plan.inputs.size());
+  for (const plan::Port& port : plan.inputs)
+    inputs.push_back(random_tensor(port.dtype, evaluate(port.shape, sizes), 1000 + inputs.size()));
+  return inputs;
+}
+
+std::vector<Tensor> expected_outputs(const plan::Plan& plan, const std::vector<Tensor>& inputs) {
+  return run_on(*reference::prepare(plan, true), *reference::open_device()->create_lane(), plan, inputs);
+}
+
+std::vector<Tensor> run_on(const Executable& executable, Lane& lane, const plan::Plan& plan,
+                           const std::vector<Tensor>& inputs) {
+  Request request{inputs, std::vector<std::optional<Tensor>>(plan.outputs.size())};
+  executable.run(lane, request);
+  std::vector<Tensor> outputs;
+  outputs.reserve(request.outputs.size());
+  for (const std::optional<Tensor>& output : request.outputs) outputs.push_back(*output);
+  return outputs;
+}
+
+testing::AssertionResult are_close(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
+                                   double tolerance) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double error = laneway::test::relative_error(to_doubles(actual.at(i)), to_doubles(expected[i]));
+    if (actual[i].shape != expected[i].shape || !(error <= tolerance)) {
+      return testing::AssertionFailure() << "output " << i << ", " << format_type(actual[i]) << ", is off by " << error;
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace lw::test

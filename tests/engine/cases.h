@@ -1,0 +1,43 @@
+// Small graphs that between them use every kernel, with sizes that are no multiple of any tile.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "device/device.h"
+#include "ir/ops.h"
+#include "plan/plan.h"
+
+namespace lw::test {
+
+struct Case {
+  std::string name;
+  std::function<std::vector<ir::Value>(ir::Builder&)> build;
+  std::vector<std::vector<int64_t>> sizes;  // one set for each run
+};
+
+const std::vector<Case>& loop_cases();
+const std::vector<Case>& product_cases();
+const std::vector<Case>& attention_cases();
+std::vector<Case> all_cases();
+const Case& find_case(std::string_view name);
+
+ir::Graph graph_of(const Case& example);
+plan::Plan plan_of(const Case& example, Precision precision = Precision::Default);
+
+// Floats in [-scale, scale), and integers from 0 to 3.
+Tensor random_tensor(DType dtype, const Shape& shape, uint32_t seed, double scale = 1);
+ir::Value weights(ir::Builder& b, const Shape& shape, double scale = 1);
+std::vector<Tensor> inputs_for(const plan::Plan& plan, const std::vector<int64_t>& sizes);
+
+std::vector<Tensor> run_on(const Executable& executable, Lane& lane, const plan::Plan& plan,
+                           const std::vector<Tensor>& inputs);
+
+// On the reference device.
+std::vector<Tensor> expected_outputs(const plan::Plan& plan, const std::vector<Tensor>& inputs);
+
+testing::AssertionResult are_close(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected,
+                                   double tolerance);
+
+}  // namespace lw::test

@@ -1,0 +1,63 @@
+// NVRTC needs no GPU, so every kernel is compiled here for every generation.
+#include <algorithm>
+#include <set>
+
+#include "base/parallel.h"
+#include "codegen/compiler.h"
+#include "codegen/product_source.h"
+#include "engine/cases.h"
+
+namespace lw::test {
+namespace {
+
+constexpr std::array kPrecisions{Precision::Default, Precision::Fp32, Precision::Fp16, Precision::Bf16};
+
+// Forms take turns among the precisions: each form and each precision's instructions are compiled, in a quarter of
+// the time that all pairs would take.
+void add_forms(const std::string& name, size_t turn, const codegen::Target& target, std::set<std::string>& sources) {
+  for (const Precision precision : kPrecisions) {
+    const plan::Plan plan = plan_of(find_case(name), precision);
+    const auto step = std::ranges::find_if(plan.steps, [](const plan::Step& s) { return s.work.index() != 0; });
+    const auto add = [&](const auto& configs, auto generate) {
+      for (size_t i = turn++ % kPrecisions.size(); i < configs.size(); i += kPrecisions.size())
+        sources.insert(generate(configs[i]).text);
+    };
+    if (const auto* product = std::get_if<plan::Product>(&step->work)) {
+      add(product_configs(plan, *product, target),
+          [&](const auto& config) { return generate_product(plan, *product, config, target); });
+    } else {
+      const auto& attention = std::get<plan::Attention>(step->work);
+      add(attention_configs(plan, attention, target),
+          [&](const auto& config) { return generate_attention(plan, attention, config, target); });
+    }
+  }
+}
+
+using Nvrtc = testing::TestWithParam<codegen::Target>;
+
+TEST_P(Nvrtc, CompilesEveryKernel) {
+  std::set<std::string> sources{codegen::generate_tuning_tasks(DType::BFloat16)};
+  for (const Case& example : loop_cases()) {
+    const plan::Plan plan = plan_of(example);
+    for (const plan::Step& step : plan.steps)
+      sources.insert(generate_loop(plan, step.kernel(), codegen::LoopForm::Usual).source.text);
+  }
+  add_forms("LinearGelu", 0, GetParam(), sources);
+  add_forms("Convolutions", 1, GetParam(), sources);
+  add_forms("GroupedDilatedConvolution", 2, GetParam(), sources);
+  add_forms("AttentionMaskedByInfinity", 0, GetParam(), sources);
+  ASSERT_GT(sources.size(), 35U);
+
+  const std::vector<std::string> list(sources.begin(), sources.end());
+  parallel_for(list.size(),
+               [&](size_t i) { EXPECT_TRUE(codegen::compile(list[i], GetParam()).starts_with("\177ELF")); });
+}
+
+INSTANTIATE_TEST_SUITE_P(, Nvrtc,
+                         testing::Values(codegen::Target{75, 75, 64 << 10}, codegen::Target{80, 80, 163 << 10},
+                                         codegen::Target{86, 86, 99 << 10}, codegen::Target{90, 90, 227 << 10},
+                                         codegen::Target{120, 120, 99 << 10}),
+                         [](const auto& instance) { return text("sm_{}", instance.param.architecture); });
+
+}  // namespace
+}  // namespace lw::test

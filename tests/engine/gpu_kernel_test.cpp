@@ -1,0 +1,121 @@
+// Every way that the tuner could run a step, against the reference device.
+
+#include <set>
+
+#include "base/parallel.h"
+#include "cuda/run_lane.h"
+#include "engine/cases.h"
+#include "support/devices.h"
+
+namespace lw::test {
+namespace {
+
+// A few roundings of the operands' type. Both devices store the same types, so only arithmetic differs.
+double tolerance_of(Precision precision) {
+  if (precision == Precision::Fp32) return 2e-5;
+  return precision == Precision::Bf16 ? 2e-2 : 3e-3;
+}
+
+std::vector<Tensor> run_with(const cuda::Program& program, cuda::RunLane& lane, const plan::Sizes& sizes,
+                             std::vector<cuda::Launcher> launchers, const std::vector<Tensor>& inputs) {
+  const cuda::Schedule schedule(program, plan::bind(program.plan(), sizes), std::move(launchers));
+  lane.arena()->grow_to(schedule.arena_bytes());
+  // What an earlier candidate left behind must not pass for this one's result.
+  const cuda::Stream stream = create_stream(program.gpu());
+  cuda::fill_async(lane.arena()->base(), 0xFF, schedule.arena_bytes(), stream.get());
+  cuda::synchronise(stream.get());
+
+  std::vector<Tensor> outputs;
+  outputs.reserve(program.plan().outputs.size());
+  for (const plan::Port& port : program.plan().outputs)
+    outputs.push_back(Tensor::allocate(port.dtype, evaluate(port.shape, sizes)));
+  lane.run(program.plan(), schedule, schedule.placement_in(*lane.arena()), {inputs, {outputs.begin(), outputs.end()}});
+  return outputs;
+}
+
+class GpuKernels : public testing::TestWithParam<Precision> {
+ protected:
+  void SetUp() override { LANEWAY_NEEDS_GPU(); }
+
+  // Gives the families of the candidates that ran, such as "Warp" or "cudnn".
+  static std::set<std::string> check(const std::vector<Case>& cases) {
+    cuda::Gpu& gpu = cuda::Gpu::get(0);
+    std::vector<std::unique_ptr<cuda::Program>> programs(cases.size());
+    parallel_for(cases.size(), [&](size_t i) {
+      const cuda::Gpu::Scope scope(gpu);
+      programs[i] = std::make_unique<cuda::Program>(gpu, chosen_target(gpu), plan_of(cases[i], GetParam()),
+                                                    memory_checking_requested());
+    });
+    std::vector<cuda::StepForm> forms;
+    for (size_t i = 0; i < cases.size(); ++i) {
+      for (const plan::Sizes& sizes : cases[i].sizes) {
+        for (const auto& step : programs[i]->steps()) {
+          if (step->tuning_key(sizes).empty()) continue;
+          for (const cuda::Candidate& candidate : step->own_candidates(sizes))
+            forms.emplace_back(step.get(), *candidate.form);
+        }
+      }
+    }
+    cuda::load_forms(forms, usable_cores(), [] { return false; });
+
+    const cuda::Gpu::Scope scope(gpu);
+    std::set<std::string> families;
+    for (size_t i = 0; i < cases.size(); ++i) {
+      for (const plan::Sizes& sizes : cases[i].sizes) check(cases[i], *programs[i], sizes, families);
+    }
+    return families;
+  }
+
+ private:
+  static void check(const Case& example, const cuda::Program& program, const plan::Sizes& sizes,
+                    std::set<std::string>& families) {
+    const std::string where = example.name + " at " + format_shape(sizes);
+    cuda::RunLane lane(program.gpu());
+    const std::vector<Tensor> inputs = inputs_for(program.plan(), sizes);
+    const std::vector<Tensor> expected = expected_outputs(plan_of(example, GetParam()), inputs);
+    const double tolerance = tolerance_of(GetParam());
+    const std::vector<cuda::Launcher> first = program.first_choices(sizes);
+    ASSERT_TRUE(are_close(run_with(program, lane, sizes, first, inputs), expected, tolerance))
+        << where << ": " << join(first, " ", [](const cuda::Launcher& launcher) { return launcher.name; });
+
+    for (size_t index = 0; index < first.size(); ++index) {
+      const cuda::Step& step = *program.steps()[index];
+      if (step.tuning_key(sizes).empty()) continue;
+      for (const std::vector<cuda::Candidate>& candidates :
+           {step.own_candidates(sizes), step.library_candidates(sizes)}) {
+        for (const cuda::Candidate& candidate : candidates) {
+          std::optional<cuda::Launcher> launcher = candidate.build();
+          if (!launcher) continue;
+          std::vector<cuda::Launcher> launchers = first;
+          launchers[index] = *std::move(launcher);
+          EXPECT_TRUE(are_close(run_with(program, lane, sizes, launchers, inputs), expected, tolerance))
+              << where << ", step " << index << ": " << candidate.name;
+          families.insert(candidate.name.substr(0, candidate.name.find('-')));
+        }
+      }
+    }
+  }
+};
+
+using GpuLoops = GpuKernels;
+TEST_P(GpuLoops, AgreeWithReference) { check(loop_cases()); }
+
+TEST_P(GpuKernels, AgreeWithReference) {
+  std::vector<Case> cases = product_cases();
+  cases.insert(cases.end(), attention_cases().begin(), attention_cases().end());
+  const std::set<std::string> families = check(cases);
+  for (const char* family : {"Thin", "Attention", "cublasLt", "cudnn"})
+    EXPECT_TRUE(families.contains(family)) << family;
+}
+
+std::string name_of(const testing::TestParamInfo<Precision>& instance) {
+  return std::array{"default", "fp32", "fp16", "bf16"}.at(static_cast<size_t>(instance.param));
+}
+
+INSTANTIATE_TEST_SUITE_P(, GpuLoops, testing::Values(Precision::Fp32), name_of);
+INSTANTIATE_TEST_SUITE_P(, GpuKernels,
+                         testing::Values(Precision::Default, Precision::Fp32, Precision::Fp16, Precision::Bf16),
+                         name_of);
+
+}  // namespace
+}  // namespace lw::test

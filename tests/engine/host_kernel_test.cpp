@@ -1,0 +1,125 @@
+// Compiles the generated kernels as host C++ and runs them in the interpreter's place. Each buffer has an allocation
+// of its own, so in a build with AddressSanitizer any overrun in their index arithmetic shows.
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/os.h"
+#include "codegen/embedded_headers.h"
+#include "codegen/source.h"
+#include "engine/cases.h"
+#include "reference/reference_device.h"
+
+namespace lw::test {
+namespace {
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr std::string_view kSanitizers = "-fsanitize=address,undefined -fno-sanitize-recover=all";
+#else
+constexpr std::string_view kSanitizers;
+#endif
+
+// What a product or attention kernel does with a Fused.
+constexpr std::string_view kFusedDriver = R"(
+void run(const Args& a, long first_row, long rows, long columns, float* sums) {
+  for (long row = 0; row < rows; ++row) {
+    for (long column = 0; column < columns; column += Fused::kWidth) {
+      Fused fused;
+      fused.load(a, first_row + row, column / Fused::kWidth);
+      fused.finish(a, first_row + row, column / Fused::kWidth, sums + row * columns + column);
+    }
+  }
+}
+)";
+
+codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
+  if (std::holds_alternative<plan::Kernel>(step.work)) {
+    codegen::Source source = generate_loop(plan, step.kernel(), codegen::LoopForm::Host).source;
+    source.text += "void run(const Args& a, long, long, long, float*) { run(a); }\n";
+    return source;
+  }
+  const bool is_score = std::holds_alternative<plan::Attention>(step.work);
+  codegen::Source source =
+      generate_fused(plan, step.kernel(), is_score ? codegen::FusedRole::Score : codegen::FusedRole::Epilogue,
+                     !is_score && exact_div(step.kernel().columns, 4) ? 4 : 1);
+  source.text += kFusedDriver;
+  return source;
+}
+
+class HostKernels {
+ public:
+  HostKernels(const plan::Plan& plan, const std::string& name) {
+    const std::filesystem::path folder = module_folder() / "host-kernels" / name;
+    for (const codegen::Header& header : codegen::embedded_headers())
+      write_file_atomically(folder / header.name, header.text);
+    std::string program = "#include \"team.cuh\"\n";
+    for (const plan::Step& step : plan.steps) {
+      const codegen::Source source = host_source(plan, step);
+      program += text(
+          "namespace k{0} {{\n{1}}}\nextern \"C\" void step{0}(const k{0}::Args* a, long first, long rows, "
+          "long columns, float* sums) {{ k{0}::run(*a, first, rows, columns, sums); }}\n",
+          arguments_.size(), source.text);
+      arguments_.push_back(source.arguments);
+    }
+    write_file_atomically(folder / "kernels.cpp", program);
+    const std::filesystem::path previous = std::filesystem::current_path();
+    std::filesystem::current_path(folder);
+    // NOLINTNEXTLINE(bugprone-command-processor): the command is fixed.
+    const int status =
+        std::system(text("${{CXX:-c++}} -std=c++17 -shared -fPIC {} kernels.cpp -o kernels.so", kSanitizers).c_str());
+    std::filesystem::current_path(previous);
+    ensure(status == 0, "the kernels compile for the host");
+    library_ = SharedLibrary::open(std::array{(folder / "kernels.so").string()});
+  }
+
+  reference::KernelRunner runner() const {
+    const auto run = [this](const plan::Plan& plan, const plan::Kernel& kernel, const plan::Frame& frame, int64_t first,
+                            int64_t rows, const float* sums) {
+      const auto step = std::ranges::find_if(plan.steps, [&](const plan::Step& s) { return &s.kernel() == &kernel; }) -
+                        plan.steps.begin();
+      std::vector<int64_t> packed = arguments_[step].pack_sizes(frame.sizes);
+      arguments_[step].pack_addresses(frame, packed);
+      void (*function)(const void*, int64_t, int64_t, int64_t, const float*) = nullptr;
+      library_->bind(function, text("step{}", step).c_str());
+      function(packed.data(), first, rows, evaluate(kernel.columns, frame.sizes), sums);
+    };
+    return {[run](const plan::Plan& plan, const plan::Kernel& kernel, const plan::Frame& frame, const float* sums) {
+              run(plan, kernel, frame, 0, evaluate(kernel.rows, frame.sizes), sums);
+            },
+            run};
+  }
+
+ private:
+  std::vector<codegen::Arguments> arguments_;
+  std::optional<SharedLibrary> library_;
+};
+
+using GeneratedOnHost = testing::TestWithParam<std::string>;
+
+TEST_P(GeneratedOnHost, AgreesWithTheInterpreter) {
+  const Case& example = find_case(GetParam());
+  for (const Precision precision : {Precision::Fp32, Precision::Fp16}) {
+    const plan::Plan plan = plan_of(example, precision);
+    const bool is_narrowed = std::ranges::any_of(plan.buffers, &plan::Buffer::narrowed);
+    if (precision == Precision::Fp16 && !is_narrowed) continue;
+    const HostKernels kernels(plan, example.name + (is_narrowed ? "16" : ""));
+    const auto executable = reference::prepare(plan, true, kernels.runner());
+    for (const plan::Sizes& sizes : example.sizes) {
+      const std::vector<Tensor> inputs = inputs_for(plan, sizes);
+      const std::vector<Tensor> outputs = run_on(*executable, *reference::open_device()->create_lane(), plan, inputs);
+      // A last bit in float32 can move a stored float16 by one step.
+      EXPECT_TRUE(are_close(outputs, expected_outputs(plan, inputs), is_narrowed ? 1e-3 : 1e-5)) << format_shape(sizes);
+    }
+  }
+}
+
+std::vector<std::string> case_names() {
+  std::vector<std::string> names;
+  for (const Case& example : all_cases()) names.push_back(example.name);
+  return names;
+}
+
+INSTANTIATE_TEST_SUITE_P(, GeneratedOnHost, testing::ValuesIn(case_names()),
+                         [](const auto& instance) { return instance.param; });
+
+}  // namespace
+}  // namespace lw::test

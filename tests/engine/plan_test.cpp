@@ -1,0 +1,75 @@
+#include "engine/cases.h"
+#include "plan/binding.h"
+
+namespace lw::test {
+namespace {
+
+// A letter for each step: a Map, Rows, a Product or Attention.
+std::string steps_of(std::string_view name) {
+  return join(plan_of(find_case(name)).steps, "", [](const plan::Step& step) {
+    return step.work.index() == 0 && step.kernel().works_on_rows() ? 'R' : "MPA"[step.work.index()];
+  });
+}
+
+TEST(Fusion, LayerNormIsOneKernel) { EXPECT_EQ(steps_of("LayerNorm"), "R"); }
+
+TEST(Fusion, BiasResidualAndActivationAreEpilogues) {
+  EXPECT_EQ(steps_of("LinearGelu"), "P");
+  EXPECT_EQ(steps_of("DeepResidual"), "PP");
+}
+
+TEST(Fusion, NothingIsCopiedAroundAttention) { EXPECT_EQ(steps_of("CausalSelfAttention"), "PAPR"); }
+
+TEST(Fusion, NothingIsCopiedBetweenConvolutions) {
+  // The channels are padded at the start, and the last output is made channels-first at the end.
+  EXPECT_EQ(steps_of("Convolutions"), "MPPPMR");
+}
+
+TEST(Plan, HalfPrecisionNarrowsOnlyWhatProductsTouch) {
+  const plan::Plan plan = plan_of(find_case("DeepResidual"), Precision::Fp16);
+  const auto& last = std::get<plan::Product>(plan.steps.back().work);
+  EXPECT_EQ(plan.buffers[last.left.buffer].dtype, DType::Float16);
+  EXPECT_EQ(plan.buffers[last.right.buffer].dtype, DType::Float16);
+  EXPECT_EQ(plan.buffers[last.epilogue.output].dtype, DType::Float32);
+}
+
+TEST(Binding, BuffersThatAreLiveTogetherDoNotOverlap) {
+  for (const Case& example : all_cases()) {
+    const plan::Plan plan = plan_of(example);
+    for (const plan::Sizes& sizes : example.sizes) {
+      const plan::Binding binding = plan::bind(plan, sizes);
+      const auto end_of = [&](plan::BufferId id) { return binding.offsets[id] + plan.bytes_of(id, sizes); };
+      for (size_t writer = 0; writer < plan.steps.size(); ++writer) {
+        const plan::BufferId written = plan.steps[writer].output();
+        ASSERT_LE(end_of(written), binding.arena_bytes);
+        for (size_t reader = writer; reader < plan.steps.size(); ++reader) {
+          for (const plan::BufferId read : plan.steps[reader].reads()) {
+            // Buffers are numbered in the order in which they are written.
+            if (read >= written || plan.buffers[read].kind == plan::BufferKind::Constant) continue;
+            EXPECT_TRUE(end_of(read) <= binding.offsets[written] || end_of(written) <= binding.offsets[read])
+                << example.name;
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(Binding, AChainOfLayersNeedsTwoBuffers) {
+  const auto chain = [](ir::Builder& b) {
+    ir::Value x = b.input(DType::Float32, {b.add_size("m"), 64});
+    for (int layer = 0; layer < 9; ++layer) x = matmul(b, x, weights(b, {64, 64}));
+    return std::vector{x};
+  };
+  const plan::Binding binding = plan::bind(plan_of({"", chain}), {100});
+  EXPECT_EQ(binding.arena_bytes - binding.outputs_end, sizeof(float) * 2 * 100 * 64);
+}
+
+TEST(Binding, RefusesWhatThirtyTwoBitsCannotIndex) {
+  const plan::Plan plan = plan_of(find_case("LinearGelu"));
+  EXPECT_THROW(plan::bind(plan, {ir::kLargestCount / 136 + 1}), Error);
+  EXPECT_NO_THROW(plan::bind(plan, {ir::kLargestCount / 200}));
+}
+
+}  // namespace
+}  // namespace lw::test
