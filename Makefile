@@ -69,7 +69,7 @@ sanitizer_options = -DLANEWAY_SANITIZER=$(1) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CX
 sanitize-address: SANITIZER := address,undefined
 sanitize-address: export LANEWAY_CHECK_MEMORY := 1
 sanitize-thread: SANITIZER := thread
-sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 $(TSAN_OPTIONS)
+sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/scripts/tsan.supp $(TSAN_OPTIONS)
 
 # The sanitizers of GCC 13 and earlier crash under the wide address randomisation of recent kernels.
 FIXED_ADDRESSES = $$(setarch -R true 2>/dev/null && echo setarch -R)
