@@ -118,10 +118,11 @@ gpu-test-oldest: compile models
 gpu-test-stress: compile models
 	$(call with_errors,errors-stress.txt,$(ON_GPU) $(PYTEST) -n 5 -m stress)
 
-# Some tests provoke errors from the driver, and CUPTI cannot share a process with compute-sanitizer.
+# Some tests provoke errors from the driver, and CUPTI cannot share a process with compute-sanitizer. Under it a
+# stalled stream holds up all others.
 gpu-test-memcheck: compile
 	LANEWAY_CHECK_MEMORY=1 $(ON_GPU) $(COMPUTE_SANITIZER) --tool memcheck --error-exitcode 1 --report-api-errors no \
-	  $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-*Cupti*'
+	  $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-*Cupti*:*Stalled*'
 
 bench: compile
 	$(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.run --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)

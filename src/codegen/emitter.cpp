@@ -133,7 +133,7 @@ std::string Emitter::statement(int id) {
   }
   if (in.op == Op::Load && per_lane_[id] && (in.args.empty() || !per_lane_[in.args[0]])) {
     if (const std::optional<Expr> start = vector_start(in.index[0])) {
-      return text("lw::load({}, a.p{} + ({}), {});\n", slot(id), in.target, indices_.position(*start),
+      return text("lw::load({}, a.p{} + {}, {});\n", slot(id), in.target, indices_.position(*start),
                   in.args.empty() ? "true" : name(in.args[0]));
     }
   }
@@ -157,7 +157,7 @@ std::string Emitter::store_result() {
   const plan::Buffer& output = plan_.buffers[kernel_.output];
   const bool has_lanes = kernel_.position.uses_variable(kLane);
   if (const std::optional<Expr> start = has_lanes ? vector_start(kernel_.position) : std::nullopt) {
-    return text("{{\n{} results[{}];\n{}lw::store<{}>(a.output + ({}), results);\n}}\n",
+    return text("{{\n{} results[{}];\n{}lw::store<{}>(a.output + {}, results);\n}}\n",
                 register_type(kernel_.body.result().type), lanes_.count, for_lanes(true, "results[l] = " + result()),
                 output.narrowed, indices_.position(*start));
   }

@@ -19,8 +19,9 @@ class IndexPrinter {
   IndexPrinter(std::vector<ir::Expr> counts, bool lifts_factors, LeafName leaf_name)
       : counts_(std::move(counts)), lifts_factors_(lifts_factors), leaf_name_(std::move(leaf_name)) {}
 
-  // As a u32. It may wrap on the way, and is right if the true value is a position in a buffer.
-  std::string position(const ir::Expr& e) { return polynomial(e, "u32"); }
+  // As an i32. It may wrap on the way, and is right if the true value is a position in a buffer. It must be signed:
+  // NVRTC 13.0 moves a constant term out of an unsigned index even where the rest is below zero.
+  std::string position(const ir::Expr& e) { return signed_value(e, true); }
 
   // As an i32 where it is sure to fit, and otherwise as an i64.
   std::string value(const ir::Expr& e) { return signed_value(e, fits_32_bits(e)); }

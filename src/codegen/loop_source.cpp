@@ -12,6 +12,9 @@ using ir::Op;
 using plan::kColumn;
 using plan::kRow;
 
+// One thread takes a row this short, such as a window, in a loop that is unrolled.
+constexpr int64_t kShortRow = 64;
+
 // How threads divide the work; see Team in kernels/team.cuh.
 struct Division {
   Lanes lanes;
@@ -43,13 +46,14 @@ bool has_contiguous_rows(const plan::Plan& plan, const plan::Kernel& kernel) {
 
 Division divide_rows(const plan::Plan& plan, const plan::Kernel& kernel, LoopForm form) {
   const std::optional<int64_t> columns = kernel.columns.constant();
-  const bool is_short = columns && *columns <= 32;
+  const bool is_short = columns && *columns <= kShortRow;
   const bool is_long = columns ? *columns >= 1024 : form == LoopForm::LongRows;
   if (kernel.has(Op::Scan)) return is_short ? Division{} : Division{.threads = 32, .rows = 4};
 
   if (!has_contiguous_rows(plan, kernel)) {
-    if (is_short) return {.lanes = {kRow, lane_count(kernel.rows)}, .keeps_columns = *columns <= 16};
-    return {.threads = is_long ? 32 : 8, .rows = 32, .adjacent = false};
+    const Lanes lanes{kRow, lane_count(kernel.rows)};
+    if (is_short) return {.lanes = lanes, .keeps_columns = *columns <= 16};
+    return {.lanes = lanes, .threads = is_long ? 256 : 32, .rows = is_long ? 4 : 8, .adjacent = false};
   }
   const Lanes lanes{kColumn, lane_count(kernel.columns)};
   if (!columns) return {.lanes = lanes, .threads = is_long ? 512 : 32, .rows = is_long ? 1 : 4};
@@ -105,7 +109,7 @@ class RowWriter {
         stages_(find_stages(plan, emitter_.kernel())),
         last_stage_(std::max(stages_.back(), 1)),
         stores_once_(kernel.stores_once_a_row()),
-        runs_(emitter_.indices().position(emitter_.kernel().columns)) {
+        runs_(text("u32({})", emitter_.indices().position(emitter_.kernel().columns))) {
     if (division.keeps_columns) {
       kept_ = static_cast<int>((emitter_.kernel().columns.constant_term() + division.threads - 1) / division.threads);
       emitter_.keep_columns(kept_);
@@ -185,6 +189,9 @@ class RowWriter {
           "for (u32 first = 0; first < {0}; first += {1}) {{\n"
           "const u32 i1 = op_min(first + team.member, {0} - 1);\n{2}}}\n",
           runs_, step, inside);
+    }
+    if (step == 1 && emitter_.kernel().columns.constant().value_or(kShortRow + 1) <= kShortRow) {
+      return text("LW_FOR(i1, {}) {{\n{}}}\n", runs_, inside);
     }
     return text("LW_UNROLL_SOME for (u32 i1 = team.member; i1 < {}; i1 += {}) {{\n{}}}\n", runs_, step, inside);
   }

@@ -21,9 +21,11 @@ bool is_aligned(const plan::Plan& plan, const plan::Product& product) {
   return plan::is_aligned(plan, product.left) && plan::is_aligned(plan, product.right);
 }
 
-std::string entry_point(int threads, std::string_view parameters, std::string_view call) {
-  return text("extern \"C\" __global__ void __launch_bounds__({}) {}(const kernels::{} p, const Args a) {{\n{};\n}}\n",
-              threads, kEntryPoint, parameters, call);
+// Registers are limited so that `blocks` fit on a multiprocessor.
+std::string entry_point(int threads, int blocks, std::string_view parameters, std::string_view call) {
+  return text(
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const kernels::{} p, const Args a) {{\n{};\n}}\n",
+      threads, blocks, kEntryPoint, parameters, call);
 }
 
 }  // namespace
@@ -92,7 +94,7 @@ Source generate_product(const plan::Plan& plan, const plan::Product& product, co
       config.columns, config.warps_m, config.warps_n, config.stages, product.conv.has_value(),
       is_aligned(plan, product), !has_tf32_weights(plan, product, target));
   source.text += entry_point(
-      config.threads(), "ProductParameters",
+      config.threads(), config.math == Math::Warpgroup ? 2 : 1, "ProductParameters",
       config.is_thin ? "thin_product<Config, Fused>(p, a)" : "TiledProduct<Config, Fused, Args>(p, a).run()");
   return source;
 }
@@ -128,7 +130,7 @@ Source generate_attention(const plan::Plan& plan, const plan::Attention& attenti
       stored_type(type), name_of(warp_math(type, plan.precision, target)), config.query_warps, config.key_warps,
       config.warp_keys, attention.keys.shape[3].constant_term(), attention.values.shape[3].constant_term(),
       attention.zero_nan_rows);
-  source.text += entry_point(config.threads(), "AttentionParameters", "Attention<Config, Fused, Args>(p, a).run()");
+  source.text += entry_point(config.threads(), 1, "AttentionParameters", "Attention<Config, Fused, Args>(p, a).run()");
   return source;
 }
 

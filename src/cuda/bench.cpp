@@ -1,6 +1,8 @@
 #include "cuda/bench.h"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "codegen/product_source.h"
 #include "cuda/libraries.h"
@@ -58,7 +60,9 @@ void Bench::expect(size_t step, const Launcher& trusted) {
     if (has_tuning_tasks(buffer.dtype)) {
       run_task(Task::Fill, buffer.dtype, placement_->buffers[read], count_of(read));
     } else {
-      fill_async(placement_->buffers[read], 1, plan.bytes_of(read, sizes), stream_.get());
+      // Ones leave a mask open, and zeros keep an index in range.
+      const bool may_index = plan.steps[step].kernel().has(ir::Op::CheckedIndex);
+      fill_async(placement_->buffers[read], may_index ? 0 : 1, plan.bytes_of(read, sizes), stream_.get());
     }
   }
   output_ = plan.steps[step].output();
@@ -83,6 +87,7 @@ double Bench::error_of(const Launcher& launcher) {
 
 double Bench::time(const std::vector<Launcher>& launchers, double expected_microseconds) {
   constexpr double kMicrosecondsToMeasure = 500;
+  constexpr std::chrono::milliseconds kLongestPause{10};
   constexpr int64_t kNanosecondsToQueueALaunch = 5000;
   const int64_t count =
       std::clamp<int64_t>(static_cast<int64_t>(kMicrosecondsToMeasure / expected_microseconds), 1, 12);
@@ -90,7 +95,7 @@ double Bench::time(const std::vector<Launcher>& launchers, double expected_micro
   const Driver& api = driver();
   Launch launch = schedule_.launch_in(*placement_, stream_.get());
 
-  const std::lock_guard alone(program_.gpu().turnstile);
+  std::unique_lock alone(program_.gpu().turnstile);
   run_task(Task::Delay, DType::Float32, nullptr, (count + 2) * slowness * kNanosecondsToQueueALaunch);
   check(api.cuEventRecord(start_.get(), stream_.get()), "time a kernel");
   for (int64_t i = 0; i < count; ++i) {
@@ -98,6 +103,10 @@ double Bench::time(const std::vector<Launcher>& launchers, double expected_micro
     launch.follows_kernel = true;
   }
   check(api.cuEventRecord(end_.get(), stream_.get()), "time a kernel");
+  // This stream may share a hardware queue with a caller's that is stalled, and that must not hold up requests.
+  const auto deadline = std::chrono::steady_clock::now() + kLongestPause;
+  while (!is_complete(end_) && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  alone.unlock();
   synchronise(stream_.get());
   float milliseconds = 0;
   check(api.event_elapsed_time(&milliseconds, start_.get(), end_.get()), "time a kernel");

@@ -163,7 +163,7 @@ std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& p
           &choice.algo, where.workspace, choice.workspaceSize, where.stream));
     };
     const Launcher launcher{text("cublasLt-{}-{}", api.cublasLtGetVersion(), i), launch, choice.workspaceSize};
-    candidates.push_back({launcher.name, [launcher] { return launcher; }});
+    candidates.push_back({launcher.name, [launcher] { return std::optional(launcher); }});
   }
   return candidates;
 }

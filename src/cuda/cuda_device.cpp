@@ -7,19 +7,29 @@
 namespace lw::cuda {
 namespace {
 
+// The driver has 8 hardware queues by default, and streams that share one wait for each other.
+constexpr int kLanes = 8;
+
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(Gpu& gpu) : gpu_(gpu), stream_lanes_(std::make_shared<StreamLanes>(gpu)) {}
+  explicit CudaDevice(Gpu& gpu) : gpu_(gpu), stream_lanes_(std::make_shared<StreamLanes>(gpu)) {
+    // Streams that are created one after another get different hardware queues.
+    const Gpu::Scope scope(gpu_);
+    for (int lane = 0; lane < kLanes; ++lane) spare_streams_.push_back(create_stream(gpu_));
+  }
   ~CudaDevice() override { free_what_graphs_released(); }
 
   std::string name() const override { return text("cuda:{}", gpu_.ordinal); }
 
-  // The driver has 8 hardware queues by default, and streams that share one wait for each other.
-  int default_lanes() const override { return 4; }
+  int default_lanes() const override { return kLanes; }
 
   std::unique_ptr<Lane> create_lane() override {
     const Gpu::Scope scope(gpu_);
-    return std::make_unique<RunLane>(gpu_);
+    const std::lock_guard lock(mutex_);
+    if (spare_streams_.empty()) spare_streams_.push_back(create_stream(gpu_));
+    Stream stream = std::move(spare_streams_.back());
+    spare_streams_.pop_back();
+    return std::make_unique<RunLane>(gpu_, std::move(stream));
   }
 
   std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
@@ -46,6 +56,8 @@ class CudaDevice final : public Device {
  private:
   Gpu& gpu_;
   std::shared_ptr<StreamLanes> stream_lanes_;
+  std::mutex mutex_;  // guards spare_streams_
+  std::vector<Stream> spare_streams_;
 };
 
 }  // namespace

@@ -4,6 +4,8 @@
 #include <shared_mutex>
 #include <utility>
 
+#include "base/host_copy.h"
+
 namespace lw::cuda {
 namespace {
 
@@ -54,7 +56,8 @@ Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, const
        role, quote(name), ordinal, gpu.ordinal);
 }
 
-RunLane::RunLane(Gpu& gpu) : gpu_(gpu), stream_(create_stream(gpu)), arena_(std::make_shared<Arena>(gpu)) {}
+RunLane::RunLane(Gpu& gpu, Stream stream)
+    : gpu_(gpu), stream_(std::move(stream)), arena_(std::make_shared<Arena>(gpu)) {}
 
 void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement,
                   const Request& request) {
@@ -88,7 +91,7 @@ void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placem
     throw;
   }
   for (const Transfer& transfer : downloads_) {
-    if (transfer.is_pageable) std::memcpy(transfer.outside, transfer.staged, transfer.bytes);
+    if (transfer.is_pageable) copy_in_pieces(transfer.outside, transfer.staged, transfer.bytes);
     plan::throw_if_failed(plan.checks, binding.sizes, status);
   }
 }
@@ -118,20 +121,16 @@ void RunLane::stage() {
 
 // A large tensor goes in pieces, so that one travels while the next is staged.
 void RunLane::upload() {
-  constexpr size_t kLeastPiece = size_t{256} * 1024;
   CopyJoiner copies(stream_.get());
   for (const Transfer& transfer : uploads_) {
     if (!transfer.is_pageable) {
       copy_async(transfer.inside, transfer.outside, transfer.bytes, stream_.get());
       continue;
     }
-    const size_t piece = std::max(kLeastPiece, plan::aligned_size(transfer.bytes / 16));
-    for (size_t done = 0; done < transfer.bytes; done += piece) {
-      const size_t bytes = std::min(piece, transfer.bytes - done);
-      std::memcpy(transfer.staged + done, transfer.outside + done, bytes);
-      copies.add(transfer.inside + done, transfer.staged + done, bytes);
-      if (bytes == piece) copies.flush();
-    }
+    copy_in_pieces(transfer.staged, transfer.outside, transfer.bytes, [&](size_t first, size_t end) {
+      copies.add(transfer.inside + first, transfer.staged + first, end - first);
+      if (end < transfer.bytes) copies.flush();
+    });
   }
   copies.flush();
 }

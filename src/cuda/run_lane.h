@@ -13,7 +13,7 @@ Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, const
 // Runs requests on its own stream, staging pageable tensors through its pinned memory.
 class RunLane final : public Lane {
  public:
-  explicit RunLane(Gpu& gpu);
+  RunLane(Gpu& gpu, Stream stream);
 
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 

@@ -31,6 +31,16 @@ double tolerance_for(const plan::Plan& plan, const plan::Step& step) {
   return tolerance;
 }
 
+void log_profile(const Program& program, const plan::Binding& binding, const std::vector<Launcher>& launchers) {
+  Bench bench(program, binding);
+  for (size_t step = 0; step < launchers.size(); ++step) {
+    if (!launchers[step].launch) continue;
+    bench.expect(step, launchers[step]);
+    log(LogLevel::Debug, text("step {} takes {:.1f} microseconds as {}: {}", step, bench.time({launchers[step]}, 50),
+                              launchers[step].name, summarise(program.plan(), program.plan().steps[step])));
+  }
+}
+
 class Tuner {
  public:
   Tuner(const Program& program, const plan::Binding& binding, const TuningOptions& options)
@@ -176,7 +186,9 @@ class Tuner {
 std::vector<Launcher> tune(const Program& program, const plan::Binding& binding, const TuningOptions& options) {
   const std::lock_guard one_at_a_time(program.gpu().tuning);
   const Gpu::Scope scope(program.gpu());
-  return Tuner(program, binding, options).run();
+  std::vector<Launcher> launchers = Tuner(program, binding, options).run();
+  if (log_enabled(LogLevel::Debug) && !options.should_stop()) log_profile(program, binding, launchers);
+  return launchers;
 }
 
 }  // namespace lw::cuda

@@ -35,6 +35,7 @@ std::optional<std::vector<Scalar>> elements_of(const Dims& shape, const std::fun
   const std::optional<int64_t> count = constant_shape(shape) ? product(shape).constant() : std::nullopt;
   if (!count || *count > kMostFoldedElements) return std::nullopt;
   std::vector<Scalar> elements;
+  elements.reserve(*count);
   for (int64_t position = 0; position < *count; ++position)
     elements.push_back(element(unflatten_index(position, shape)));
   return elements;

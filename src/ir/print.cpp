@@ -43,6 +43,7 @@ std::string instruction_to_string(const Instruction& in, Names operand_names, Na
 
 std::string primitive_to_string(const Node& node, Names size_names) {
   std::vector<std::string> operands;
+  operands.reserve(node.operands.size());
   for (const Value operand : node.operands) operands.push_back(text("%{}", operand));
   if (const auto* input = node.as<Input>()) return text("input {}", input->position);
   if (node.as<Constant>() != nullptr) return "constant";
@@ -73,6 +74,7 @@ std::string to_string(const Expr& e, Names size_names) {
   std::vector<std::pair<std::string, int64_t>> terms;
   for (const Term& term : e.terms()) {
     std::vector<std::string> factors;
+    factors.reserve(term.factors.size());
     for (const AtomPtr& atom : term.factors) factors.push_back(atom_to_string(*atom, size_names));
     std::ranges::sort(factors);
     terms.emplace_back(join(factors, "*"), term.coefficient);

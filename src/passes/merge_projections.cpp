@@ -48,7 +48,7 @@ class Merger {
     const ir::Node& node = graph_[value];
     if (node.as<ir::MatMul>() == nullptr || !rewriter_.is_constant(node.operands[1])) return std::nullopt;
     if (node.shape[0] != 1 || node.shape[1] != 1) return std::nullopt;
-    const Projection plain{value, value, std::nullopt, ir::loop_index(node.shape)};
+    Projection plain{value, value, std::nullopt, ir::loop_index(node.shape)};
     if (users_[value].size() != 1) return plain;
 
     const ir::Node& user = graph_[users_[value][0]];

@@ -2,18 +2,22 @@
 #include "passes/passes.h"
 
 namespace lw::passes {
+namespace {
+
+ir::Graph tidied(ir::Graph graph, const char* pass) {
+  graph = remove_dead_nodes(std::move(graph));
+  dump(text("{}.ir", pass), [&] { return ir::to_string(graph); });
+  ir::verify(graph);
+  return graph;
+}
+
+}  // namespace
 
 ir::Graph optimise(ir::Graph graph, Precision precision) {
-  const auto accept = [&](ir::Graph result, const char* name) {
-    graph = remove_dead_nodes(std::move(result));
-    dump(text("{}.ir", name), [&] { return ir::to_string(graph); });
-    ir::verify(graph);
-  };
-  accept(std::move(graph), "lowered");
-  accept(fuse_attention(graph), "fuse_attention");
-  accept(merge_projections(graph), "merge_projections");
-  accept(align_channels(graph, precision), "align_channels");
-  return graph;
+  graph = tidied(std::move(graph), "lowered");
+  graph = tidied(fuse_attention(graph), "fuse_attention");
+  graph = tidied(merge_projections(graph), "merge_projections");
+  return tidied(align_channels(graph, precision), "align_channels");
 }
 
 }  // namespace lw::passes

@@ -44,6 +44,7 @@ class OffsetAllocator {
 
 std::string describe_sizes(const Plan& plan, const Sizes& sizes) {
   std::vector<std::string> parts;
+  parts.reserve(sizes.size());
   for (size_t id = 0; id < sizes.size(); ++id) parts.push_back(text("{}={}", plan.size_names[id], sizes[id]));
   return join(parts);
 }

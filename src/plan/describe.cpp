@@ -24,6 +24,15 @@ std::string operations_of(const Kernel& kernel) {
   return join(names, " ");
 }
 
+std::string listing_of(const Plan& plan, const Kernel& kernel) {
+  std::vector<std::string> names;
+  names.reserve(kernel.reads.size());
+  for (const BufferId read : kernel.reads) names.push_back(text("b{}", read));
+  return to_string(kernel.body, names, plan.size_names);
+}
+
+}  // namespace
+
 std::string summarise(const Plan& plan, const Step& step) {
   const auto show = [&](const ir::Expr& e) { return to_string(e, plan.size_names); };
   const auto type_of = [&](BufferId buffer) { return name_of(plan.buffers[buffer].dtype); };
@@ -48,14 +57,6 @@ std::string summarise(const Plan& plan, const Step& step) {
   }
   return operations.empty() ? work : text("{} {{{}}}", work, operations);
 }
-
-std::string listing_of(const Plan& plan, const Kernel& kernel) {
-  std::vector<std::string> names;
-  for (const BufferId read : kernel.reads) names.push_back(text("b{}", read));
-  return to_string(kernel.body, names, plan.size_names);
-}
-
-}  // namespace
 
 std::string to_string(const Plan& plan) {
   std::string listing;

@@ -2,6 +2,7 @@
 #include "plan/fusion.h"
 
 #include <algorithm>
+#include <array>
 
 namespace lw::plan {
 namespace {
@@ -44,8 +45,10 @@ class Fuser {
         groups_(graph.size()),
         sizes_(graph.size()),
         accesses_(graph.size()),
-        follows_product_(find_followers(is_product)),
-        follows_reduction_(find_followers([](const Node& node) { return node.as<ir::Reduce>() != nullptr; })) {}
+        follows_product_(graph.size()),
+        follows_reduction_(graph.size()) {
+    find_followers();
+  }
 
   std::vector<std::optional<Group>> run() && {
     for (const Value output : graph_.outputs) store(output).order = row_major(graph_[output].rank());
@@ -61,16 +64,41 @@ class Fuser {
   }
 
  private:
-  // Anchors, and maps of their size that follow from them: storing such a map takes no further kernel.
-  std::vector<bool> find_followers(bool (*is_anchor)(const Node&)) const {
-    std::vector<bool> follows(graph_.size());
+  // Marks the maps that could be stored by a product's epilogue, or by a reduction's kernel, at no further launch.
+  void find_followers() {
     for (Value value = 0; value < graph_.size(); ++value) {
       const Node& node = graph_[value];
-      const auto leads_here = [&](Value x) { return follows[x] && product(graph_[x].shape) == product(node.shape); };
-      follows[value] =
-          is_anchor(node) || (node.as<ir::Map>() != nullptr && std::ranges::any_of(node.operands, leads_here));
+      follows_product_[value] = is_product(node);
+      follows_reduction_[value] = node.as<ir::Reduce>() != nullptr;
+      if (node.as<ir::Map>() == nullptr) continue;
+      bool needs_row_statistic = false;
+      for (const Value operand : node.operands) {
+        const bool is_same_size = product(graph_[operand].shape) == product(node.shape);
+        follows_product_[value] = follows_product_[value] || (follows_product_[operand] && is_same_size);
+        follows_reduction_[value] = follows_reduction_[value] || (follows_reduction_[operand] && is_same_size);
+        needs_row_statistic = needs_row_statistic || (follows_reduction_[operand] && is_statistic_of(operand, node));
+      }
+      if (needs_row_statistic) {
+        follows_product_[value] = false;
+        follows_reduction_[value] = true;
+      }
     }
-    return follows;
+  }
+
+  bool is_statistic_of(Value operand, const Node& node) const {
+    return estimate(product(graph_[operand].shape)) < estimate(product(node.shape));
+  }
+
+  // Heads side by side, unless that would not give the one view that reads it in order.
+  AxisOrder attention_order(Value value) const {
+    const std::array<AxisOrder, 3> orders{{{0, 2, 1, 3}, {2, 0, 1, 3}, {0, 1, 2, 3}}};
+    if (users_[value].size() != 1 || !graph_[users_[value][0]].is_view()) return orders[0];
+    const Node& view = graph_[users_[value][0]];
+    const auto in_sequence = std::ranges::find_if(orders, [&](const AxisOrder& order) {
+      return position_in(order, view.as<ir::Map>()->body.result().index, graph_[value].shape) ==
+             flatten_index(ir::loop_index(view.shape), view.shape);
+    });
+    return in_sequence == orders.end() ? orders[0] : *in_sequence;
   }
 
   Group& store(Value value) {
@@ -96,7 +124,7 @@ class Fuser {
       group.product = value;
       group.order = row_major(4);
     } else if (node.as<ir::Attention>() != nullptr) {
-      group.order = {0, 2, 1, 3};  // heads side by side, as the next projection reads them
+      group.order = attention_order(value);
     } else if (node.as<ir::Reduce>() != nullptr) {
       group.columns = reduced_count(node);
     } else if (const auto* scan = node.as<ir::Scan>()) {
@@ -125,8 +153,9 @@ class Fuser {
     const GroupSize& size = sizes_[access.group];
     if (size.instructions + body.size() > kMostInstructions) return false;
     if (size.loads + static_cast<int>(node.operands.size()) > kMostLoads) return false;
-    // The kernel is one product's epilogue already, and this map can be another's.
-    if (store(access.group).product && is_sole_follower(value)) return false;
+    // Better as its own product's epilogue, if the kernel is another's already or walks its input as pooling does.
+    const Group& group = store(access.group);
+    if ((group.product || (group.columns && group.column_axes.empty())) && is_sole_follower(value)) return false;
     const Expr visits = visit_count(access);
     if (visits == product(node.shape)) return true;
     // Windows, upsampling, slices and concatenation.

@@ -119,6 +119,8 @@ bool is_aligned(const Plan& plan, const View& view);
 // The epilogue as a kernel of its own, which finds the product in its output buffer.
 Kernel in_place_epilogue(const Kernel& epilogue);
 
+// One line, for people.
+std::string summarise(const Plan& plan, const Step& step);
 std::string to_string(const Plan& plan);
 
 }  // namespace lw::plan

@@ -48,6 +48,7 @@ class Planner {
   Planner(ir::Graph graph, Precision precision) : graph_(std::move(graph)), is_constant_(ir::find_constants(graph_)) {
     give_outputs_own_nodes(graph_, is_constant_);
     groups_ = fuse(graph_, is_constant_);
+    users_ = users_of(graph_);
     storage_.resize(graph_.size());
     feeds_product_.resize(graph_.size());
     for (const Node& node : graph_.nodes) {
@@ -71,6 +72,7 @@ class Planner {
       } else if (const auto* constant = node.as<ir::Constant>()) {
         storage_[value] = add_buffer(node, row_major(node.rank()), false, BufferKind::Constant);
         plan_.buffers.back().contents = constant->tensor;
+        unread_constants_[storage_[value]->buffer] = value;
       }
     }
     mark_only_multiplied();
@@ -135,13 +137,43 @@ class Planner {
     return order;
   }
 
+  // Lays a constant out anew where neighbouring threads would read it with a stride, as they would the filters of a
+  // depthwise convolution. Only its first reader may, so that there is never a second copy.
+  bool reorder_constants(const ir::Body& body, const std::vector<BufferId>& reads, int axis, const Dims& shape) {
+    bool has_changed = false;
+    for (const ir::Instruction& in : body.instructions) {
+      if (in.op != ir::Op::Load) continue;
+      const auto unread = unread_constants_.extract(reads[in.target]);
+      if (!unread || users_[unread.mapped()].size() != 1 || dependencies_of(in).size() > in.args.size()) continue;
+      const Dims& own = graph_[unread.mapped()].shape;
+      const double stride = estimate_stride(in.index[0], axis, shape[axis]);
+      AxisOrder order = row_major(own.size());
+      const auto strided = std::ranges::find_if(order, [&](int own_axis) {
+        return own[own_axis] != 1 && estimate(product(std::span(own).subspan(own_axis + 1))) == stride;
+      });
+      if (stride <= 1 || strided == order.end()) continue;
+      std::rotate(strided, strided + 1, order.end());
+      storage_[unread.mapped()] = add_group(unread.mapped(), Group{.order = order}, false, BufferKind::Constant);
+      has_changed = true;
+    }
+    return has_changed;
+  }
+
   Storage add_group(Value value, const Group& group, bool may_narrow, BufferKind kind) {
     const Node& node = graph_[value];
-    Composer composer(graph_, storage_, group.column_index(node.shape), group.product);
     std::vector<BufferId> reads;
-    const ir::Body body = composer.finish(composer.element(value, ir::loop_index(node.shape)), reads);
-    Storage stored =
-        add_buffer(node, group.order ? *group.order : choose_order(body, reads, group, node.shape), may_narrow, kind);
+    const auto compose = [&] {
+      Composer composer(graph_, storage_, group.column_index(node.shape), group.product);
+      return composer.finish(composer.element(value, ir::loop_index(node.shape)), reads);
+    };
+    ir::Body body = compose();
+    const AxisOrder order = group.order ? *group.order : choose_order(body, reads, group, node.shape);
+    const auto innermost = std::find_if(order.rbegin(), order.rend(), [&](int axis) { return node.shape[axis] != 1; });
+    if (kind != BufferKind::Constant && innermost != order.rend() &&
+        reorder_constants(body, reads, *innermost, node.shape)) {
+      body = compose();
+    }
+    Storage stored = add_buffer(node, order, may_narrow, kind);
 
     Kernel kernel{.rows = 1, .columns = plan_.buffers[stored.buffer].count, .output = stored.buffer};
     Dims index(node.rank() + 1);
@@ -249,7 +281,9 @@ class Planner {
   std::vector<std::optional<Group>> groups_;
   std::vector<bool> feeds_product_;
   std::vector<std::optional<Storage>> storage_;
+  std::vector<std::vector<Value>> users_;
   std::map<Value, BufferId> copies_;
+  std::map<BufferId, Value> unread_constants_;
   Plan plan_;
 };
 

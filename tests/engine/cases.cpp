@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <random>
 
 #include "ir/arithmetic.h"
@@ -26,7 +27,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 Value relu(Builder& b, Value x) { return binary(b, Op::Max, x, fill(b, {}, 0, b.dtype(x))); }
 
 Value gelu(Builder& b, Value x) {
-  return elementwise(b, {x}, [](Scalars in) { return in[0] * 0.5 * (1.0 + apply(Op::Erf, in[0] / std::sqrt(2.0))); });
+  return elementwise(b, {x},
+                     [](Scalars in) { return in[0] * 0.5 * (1.0 + apply(Op::Erf, in[0] / std::numbers::sqrt2)); });
 }
 
 Value linear(Builder& b, Value x, int64_t width) {
@@ -152,15 +154,21 @@ const std::vector<Case>& loop_cases() {
                                  reshape(b, reduce(b, Op::Max, patches, {4, 5}),
                                          {b.shape(x)[0], 12, b.shape(patches)[2], b.shape(patches)[3]}),
                                  {0, 2, 3, 1}),
-                       mean(b, x, {2, 3}), conv(b, x, 12, square(3, 1), 12)};
+                       mean(b, x, {2, 3}), conv(b, x, 12, square(3, 1), 12), conv(b, x, 12, square(7, 2), 12)};
        },
-       {{2, 9, 14}, {1, 1, 1}}},
+       {{2, 9, 14}, {1, 1, 1}, {1, 47, 45}}},
       {"Scan",
        [](Builder& b) {
          const Value x = b.input(DType::Int64, {b.add_size("n"), b.add_size("m"), 3});
          return Values{scan(b, Op::Add, x, 1), scan(b, Op::Add, cast(b, x, kFloat), 2)};
        },
        {{5, 77}, {1, 32}, {2, 0}}},
+      {"PositionsWithNegativeTerms",
+       [](Builder& b) {
+         const Value pairs = b.input(kFloat, {2, 1, 15, 2});
+         return Values{broadcast_to(b, slice(b, pairs, 3, 1, 1), {2, 4, 15, 1})};
+       },
+       {{}}},
       {"GatherPadAndJoin",
        [](Builder& b) {
          const Expr count = b.add_size("n");

@@ -70,7 +70,7 @@ class GpuKernels : public testing::TestWithParam<Precision> {
   static void check(const Case& example, const cuda::Program& program, const plan::Sizes& sizes,
                     std::set<std::string>& families) {
     const std::string where = example.name + " at " + format_shape(sizes);
-    cuda::RunLane lane(program.gpu());
+    cuda::RunLane lane(program.gpu(), create_stream(program.gpu()));
     const std::vector<Tensor> inputs = inputs_for(program.plan(), sizes);
     const std::vector<Tensor> expected = expected_outputs(plan_of(example, GetParam()), inputs);
     const double tolerance = tolerance_of(GetParam());

@@ -63,9 +63,9 @@ class HostKernels {
     write_file_atomically(folder / "kernels.cpp", program);
     const std::filesystem::path previous = std::filesystem::current_path();
     std::filesystem::current_path(folder);
-    // NOLINTNEXTLINE(bugprone-command-processor): the command is fixed.
-    const int status =
-        std::system(text("${{CXX:-c++}} -std=c++17 -shared -fPIC {} kernels.cpp -o kernels.so", kSanitizers).c_str());
+    const std::string command =
+        text("${{CXX:-c++}} -std=c++17 -shared -fPIC {} kernels.cpp -o kernels.so", kSanitizers);
+    const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): the command is fixed
     std::filesystem::current_path(previous);
     ensure(status == 0, "the kernels compile for the host");
     library_ = SharedLibrary::open(std::array{(folder / "kernels.so").string()});

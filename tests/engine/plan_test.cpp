@@ -5,24 +5,37 @@ namespace lw::test {
 namespace {
 
 // A letter for each step: a Map, Rows, a Product or Attention.
-std::string steps_of(std::string_view name) {
-  return join(plan_of(find_case(name)).steps, "", [](const plan::Step& step) {
+std::string steps_of(const Case& example) {
+  return join(plan_of(example).steps, "", [](const plan::Step& step) {
     return step.work.index() == 0 && step.kernel().works_on_rows() ? 'R' : "MPA"[step.work.index()];
   });
 }
 
-TEST(Fusion, LayerNormIsOneKernel) { EXPECT_EQ(steps_of("LayerNorm"), "R"); }
+TEST(Fusion, LayerNormIsOneKernel) { EXPECT_EQ(steps_of(find_case("LayerNorm")), "R"); }
 
 TEST(Fusion, BiasResidualAndActivationAreEpilogues) {
-  EXPECT_EQ(steps_of("LinearGelu"), "P");
-  EXPECT_EQ(steps_of("DeepResidual"), "PP");
+  EXPECT_EQ(steps_of(find_case("LinearGelu")), "P");
+  EXPECT_EQ(steps_of(find_case("DeepResidual")), "PP");
 }
 
-TEST(Fusion, NothingIsCopiedAroundAttention) { EXPECT_EQ(steps_of("CausalSelfAttention"), "PAPR"); }
+TEST(Fusion, NothingIsCopiedAroundAttention) { EXPECT_EQ(steps_of(find_case("CausalSelfAttention")), "PAPR"); }
+
+TEST(Fusion, NothingIsCopiedWhereTokensComeBeforeTheBatch) {
+  const auto block = [](ir::Builder& b) {
+    const ir::Expr batch = b.add_size("batch");
+    const ir::Value x = b.input(DType::Float32, {batch, 5, 32});
+    const ir::Value tokens = transpose(b, softmax(b, matmul(b, x, weights(b, {32, 32})), {2}), {1, 0, 2});
+    const ir::Value heads =
+        transpose(b, reshape(b, matmul(b, tokens, weights(b, {32, 32})), {5, batch, 2, 16}), {1, 2, 0, 3});
+    const ir::Value mixed = matmul(b, softmax(b, matmul(b, heads, transpose(b, heads, {0, 1, 3, 2})), {3}), heads);
+    return std::vector{matmul(b, reshape(b, transpose(b, mixed, {2, 0, 1, 3}), {5, batch, 32}), weights(b, {32, 8}))};
+  };
+  EXPECT_EQ(steps_of({"", block}), "PRPAP");
+}
 
 TEST(Fusion, NothingIsCopiedBetweenConvolutions) {
   // The channels are padded at the start, and the last output is made channels-first at the end.
-  EXPECT_EQ(steps_of("Convolutions"), "MPPPMR");
+  EXPECT_EQ(steps_of(find_case("Convolutions")), "MPPRPM");
 }
 
 TEST(Plan, HalfPrecisionNarrowsOnlyWhatProductsTouch) {

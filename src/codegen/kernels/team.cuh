@@ -19,10 +19,11 @@ struct Team {
   template <typename T, typename Combine>
   LW_DEVICE T reduce(T x, [[maybe_unused]] Combine combine) const {
 #ifdef __CUDACC_RTC__
-    constexpr int kByShuffle = !kAdjacent ? 1 : kThreads < 32 ? kThreads : 32;
+    constexpr int kSpacing = kAdjacent ? 1 : kRows;
+    constexpr int kByShuffle = kThreads * kSpacing < 32 ? kThreads : 32 / kSpacing;
     constexpr int kParts = kThreads / kByShuffle;
     LW_UNROLL for (int distance = kByShuffle / 2; distance > 0; distance /= 2) {
-      x = combine(x, T(__shfl_xor_sync(~0u, +x, distance)));
+      x = combine(x, T(__shfl_xor_sync(~0u, +x, distance * kSpacing)));
     }
     if constexpr (kParts > 1) {
       __shared__ T parts[kParts][kRows];

@@ -75,7 +75,7 @@ class TileLoader {
     LW_FOR(i, kCount) {
       bool is_inside = is_in_depth;
       if constexpr (kWindows) is_inside = is_inside && top_[i] + y < p_.height && left_[i] + x < p_.width;
-      visit(i, static_cast<const T*>(operand_.data) + (is_inside ? starts_[i] + k : 0), is_inside);
+      visit(i, static_cast<const T*>(operand_.data) + i32(is_inside ? starts_[i] + k : 0), is_inside);
     }
   }
 
