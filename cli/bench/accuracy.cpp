@@ -4,33 +4,11 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <map>
-
-#include "onnx/document.h"
 
 namespace lw::cli {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-DType weight_type(const onnx::Model& model) {
-  std::map<DType, int64_t> elements;
-  const auto count = [&](const onnx::StoredTensor& stored) {
-    if (stored.tensor && is_float(stored.tensor->dtype)) elements[stored.tensor->dtype] += stored.tensor->count();
-  };
-  const onnx::Graph& graph = model.document->graph;
-  std::ranges::for_each(graph.initializers, count);
-  for (const onnx::Node& node : graph.nodes) {
-    for (const onnx::Attribute& attribute : node.attributes) {
-      if (attribute.tensor) count(*attribute.tensor);
-    }
-  }
-  for (const TensorInfo& input : model.signature.inputs) {
-    if (is_float(input.dtype)) ++elements[input.dtype];
-  }
-  const auto most = std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; });
-  return most == elements.end() ? DType::Float32 : most->first;
-}
 
 }  // namespace
 
@@ -56,7 +34,7 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
 }
 
 DType working_type(const onnx::Model& model, Precision precision) {
-  const DType type = weight_type(model);
+  const DType type = onnx::weight_type(model);
   if (type == DType::Float32 && precision == Precision::Fp16) return DType::Float16;
   if (type == DType::Float32 && precision == Precision::Bf16) return DType::BFloat16;
   return type;

@@ -14,7 +14,7 @@ constexpr size_t kStatusesInABlock = 4096;
 }  // namespace
 
 // The stream's own last lane, else an idle one, else a new one, else the one that was used longest ago.
-StreamLanes::StreamLane* StreamLanes::choose_lane(CUstream stream) {
+StreamLanes::StreamLane* StreamLanes::choose_lane(const void* stream) {
   std::vector<StreamLane*> available;
   for (StreamLane& lane : lanes_) {
     // Another thread is enqueuing on this stream: waiting for it costs less than a second arena.
@@ -30,12 +30,15 @@ StreamLanes::StreamLane* StreamLanes::choose_lane(CUstream stream) {
 }
 
 void StreamLanes::with_arena(CUstream stream, const std::function<void(const std::shared_ptr<Arena>&)>& enqueue) {
+  // The per-thread stream has one handle for all threads.
+  thread_local const char this_thread = 0;
+  const void* const identity = stream == CU_STREAM_PER_THREAD ? static_cast<const void*>(&this_thread) : stream;
   StreamLane* lane = nullptr;
   {
     std::unique_lock lock(mutex_);
-    lane_returned_.wait(lock, [&] { return (lane = choose_lane(stream)) != nullptr; });
+    lane_returned_.wait(lock, [&] { return (lane = choose_lane(identity)) != nullptr; });
     lane->is_lent = true;
-    lane->last_stream = stream;
+    lane->last_stream = identity;
     lane->last_use = ++clock_;
   }
   // Also after a failure, part of the work may be on the stream.
@@ -46,7 +49,7 @@ void StreamLanes::with_arena(CUstream stream, const std::function<void(const std
     lane_returned_.notify_all();
   };
   const std::unique_ptr<StreamLane, decltype(give_back)> loan(lane, give_back);
-  // Also on the same stream: a handle may have been reused, or be the per-thread stream.
+  // Also on the same stream: its handle may have been reused.
   check(driver().cuStreamWaitEvent(stream, lane->done.get(), 0), "order work on the stream");
   enqueue(lane->arena);
 }

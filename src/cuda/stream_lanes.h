@@ -35,12 +35,12 @@ class StreamLanes : public std::enable_shared_from_this<StreamLanes> {
   struct StreamLane {
     std::shared_ptr<Arena> arena;
     Event done;
-    CUstream last_stream = nullptr;
+    const void* last_stream = nullptr;
     int64_t last_use = 0;
     bool is_lent = false;
   };
 
-  StreamLane* choose_lane(CUstream stream);
+  StreamLane* choose_lane(const void* stream);
 
   const Gpu& gpu_;
   std::mutex mutex_;  // guards all below

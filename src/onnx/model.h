@@ -26,4 +26,7 @@ Model read_file(const std::filesystem::path& path);
 // Copies the bytes.
 Model read_bytes(std::span<const std::byte> bytes);
 
+// The float type that holds most of the weights.
+DType weight_type(const Model& model);
+
 }  // namespace lw::onnx
