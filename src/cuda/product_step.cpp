@@ -128,10 +128,11 @@ class ProductStep final : public Step {
       candidates =
           p.conv ? cudnn_candidates(environment().gpu, problem) : cublas_candidates(environment().gpu, problem);
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::DeviceUnavailable) throw;
-      static std::array<std::once_flag, 2> told;
-      std::call_once(told[p.conv ? 1 : 0],
-                     [&] { log(LogLevel::Notice, text("tuning with Laneway's own kernels only: {}", error.what())); });
+      // The generated kernels serve every shape, so a library that is missing or refuses one costs only speed.
+      static std::array<std::atomic<bool>, 2> has_told{};
+      const bool is_news = error.kind() == ErrorKind::DeviceUnavailable && !has_told[p.conv ? 1 : 0].exchange(true);
+      log(is_news ? LogLevel::Notice : LogLevel::Debug,
+          text("tuning with Laneway's own kernels only: {}", error.what()));
     }
     if (!epilogue) {
       for (Candidate& candidate : candidates) candidate.build = followed_by_epilogue(std::move(candidate.build), sizes);

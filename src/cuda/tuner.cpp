@@ -163,7 +163,7 @@ class Tuner {
         entrant.microseconds = std::min(entrant.microseconds, bench.time(entrant.launchers, typical));
         if (options_.in_background) std::this_thread::sleep_for(std::chrono::steady_clock::now() - start);
       }
-      std::ranges::stable_sort(entrants, {}, &Entrant::microseconds);
+      std::ranges::sort(entrants, {}, &Entrant::microseconds);
       limit = entrants[0].microseconds * margin;
     }
 

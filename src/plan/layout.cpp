@@ -66,7 +66,7 @@ double estimate_stride(const Expr& position, int variable, const Expr& extent) {
 AxisOrder order_following(const Expr& position, const ir::Dims& shape, AxisOrder axes) {
   std::vector<double> strides(shape.size());
   for (const int axis : axes) strides[axis] = estimate_stride(position, axis, shape[axis]);
-  std::ranges::stable_sort(axes, std::greater(), [&](int axis) { return strides[axis]; });
+  std::ranges::sort(axes, {}, [&](int axis) { return std::pair(-strides[axis], axis); });
   return axes;
 }
 

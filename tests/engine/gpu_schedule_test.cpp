@@ -1,0 +1,92 @@
+// A shape's way from plain launches to a tuned graph.
+#include <chrono>
+
+#include "cuda/run_lane.h"
+#include "cuda/schedule_cache.h"
+#include "engine/cases.h"
+#include "support/devices.h"
+#include "support/threads.h"
+
+namespace lw::test {
+namespace {
+
+class GpuSchedules : public testing::Test {
+ protected:
+  struct Outcome {
+    std::shared_ptr<const cuda::Schedule> schedule;
+    bool replayed_graph = false;
+  };
+
+  void SetUp() override {
+    LANEWAY_NEEDS_GPU();
+    const cuda::Gpu::Scope scope(gpu());
+    program_.emplace(gpu(), chosen_target(gpu()), plan_, memory_checking_requested());
+    schedules_.emplace(*program_);
+  }
+
+  static cuda::Gpu& gpu() { return cuda::Gpu::get(0); }
+  const cuda::Program& program() const { return *program_; }
+
+  static std::unique_ptr<cuda::RunLane> new_lane() {
+    const cuda::Gpu::Scope scope(gpu());
+    return std::make_unique<cuda::RunLane>(gpu(), create_stream(gpu()));
+  }
+
+  // Runs `rows` rows, and checks the result.
+  Outcome run(cuda::RunLane& lane, int64_t rows, bool caller_is_blocked = true) {
+    const cuda::Gpu::Scope scope(gpu());
+    const std::vector<Tensor> inputs = inputs_for(plan_, {rows});
+    const std::vector<Tensor> expected = expected_outputs(plan_, inputs);
+    const Tensor output = random_tensor(DType::Float32, expected[0].shape, 0);
+    const cuda::ScheduleCache::Use use = schedules_->use(inputs);
+    const cuda::Placement& placement = schedules_->place(use, lane.arena(), caller_is_blocked);
+    lane.run(plan_, *use.schedule, placement, {inputs, {output}});
+    EXPECT_TRUE(are_close({output}, expected, 3e-3));
+    return {use.schedule, placement.graph != nullptr};
+  }
+
+  void catch_up() {
+    const cuda::Gpu::Scope scope(gpu());
+    schedules_->catch_up();
+  }
+
+ private:
+  plan::Plan plan_ = plan_of(find_case("DeepResidual"));
+  std::optional<cuda::Program> program_;
+  std::optional<cuda::ScheduleCache> schedules_;
+};
+
+TEST_F(GpuSchedules, ARecurringShapeIsTunedWhileItKeepsRunning) {
+  const Outcome first = run(*new_lane(), 2);
+  EXPECT_FALSE(first.replayed_graph);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(2);
+  laneway::test::on_threads(2, [&](uint32_t) {
+    const auto lane = new_lane();
+    Outcome latest = first;
+    while (latest.schedule == first.schedule && std::chrono::steady_clock::now() < deadline) latest = run(*lane, 2);
+    EXPECT_NE(latest.schedule, first.schedule);
+    EXPECT_TRUE(latest.replayed_graph);
+  });
+}
+
+TEST_F(GpuSchedules, ACaptureWaitsForABlockedCaller) {
+  const auto lane = new_lane();
+  for (int i = 0; i < 8; ++i) EXPECT_FALSE(run(*lane, 2, false).replayed_graph);
+  catch_up();
+  EXPECT_TRUE(run(*lane, 2, false).replayed_graph);
+}
+
+TEST_F(GpuSchedules, ABrokenCaptureCostsOnlySpeed) {
+  const auto lane = new_lane();
+  const auto break_it = [](const cuda::Launch& launch) { cuda::synchronise(launch.stream); };
+  const Outcome before = run(*lane, 2);
+  const cuda::Gpu::Scope scope(gpu());
+  const cuda::Schedule broken(program(), before.schedule->binding(), {{"Synchronise", break_it}});
+  cuda::Placement& placement = broken.placement_in(*lane->arena());
+  EXPECT_FALSE(broken.capture(placement));
+  EXPECT_EQ(placement.graph, nullptr);
+  run(*lane, 2);
+}
+
+}  // namespace
+}  // namespace lw::test
