@@ -74,6 +74,8 @@ sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/s
 # The sanitizers of GCC 13 and earlier crash under the wide address randomisation of recent kernels.
 FIXED_ADDRESSES = $$(setarch -R true 2>/dev/null && echo setarch -R)
 
+# NVRTC is not instrumented, so compiling every kernel again would show nothing new.
+sanitize-address sanitize-thread: export LANEWAY_CACHE_DIR := $(abspath $(BUILD_DIR))/kernel-cache
 sanitize-address sanitize-thread: sanitize-%: setup-test
 	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_stress)
 	$(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
