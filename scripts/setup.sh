@@ -66,7 +66,7 @@ find_nvidia_header() {
 
 install_nvidia_wheels() {
   local header version
-  for header in cuda.h nvrtc.h cublasLt.h crt/host_defines.h; do
+  for header in cuda.h nvrtc.h cublasLt.h crt/host_defines.h nv/target; do
     if ! find_nvidia_header $header >/dev/null; then
       install_requirements cuda
       return
