@@ -1,9 +1,9 @@
 #include "cli/bench/accuracy.h"
 
-#include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <limits>
+
+#include "base/relative_error.h"
 
 namespace lw::cli {
 namespace {
@@ -16,21 +16,7 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
   if (actual.dtype != expected.dtype || actual.shape != expected.shape) return kInfinity;
   if (actual.bytes() == 0 || std::memcmp(actual.data, expected.data, actual.bytes()) == 0) return 0;
   if (!is_float(expected.dtype)) return kInfinity;
-
-  const std::vector<double> got = to_doubles(actual);
-  const std::vector<double> wanted = to_doubles(expected);
-  double error = 0;
-  double magnitude = 0;
-  for (size_t i = 0; i < got.size(); ++i) {
-    if (std::isfinite(got[i]) && std::isfinite(wanted[i])) {
-      error = std::max(error, std::abs(got[i] - wanted[i]));
-      magnitude = std::max(magnitude, std::abs(wanted[i]));
-    } else if (got[i] != wanted[i] && !(std::isnan(got[i]) && std::isnan(wanted[i]))) {
-      return kInfinity;
-    }
-  }
-  if (error == 0) return 0;
-  return magnitude > 0 ? error / magnitude : kInfinity;
+  return lw::relative_error(to_doubles(actual), to_doubles(expected));
 }
 
 DType working_type(const onnx::Model& model, Precision precision) {

@@ -1,7 +1,5 @@
 #include "support/tensors.h"
 
-#include <cmath>
-#include <limits>
 #include <random>
 
 #include "base/tensor.h"
@@ -30,22 +28,6 @@ Tensor random_indices(const Shape& shape, uint32_t seed, int64_t limit) {
 }
 
 std::vector<double> to_doubles(const Tensor& tensor) { return lw::to_doubles(view_of(tensor)); }
-
-double relative_error(std::span<const double> actual, std::span<const double> expected) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (actual.size() != expected.size()) return kInfinity;
-  double error = 0;
-  double magnitude = 0;
-  for (size_t i = 0; i < actual.size(); ++i) {
-    if (std::isfinite(actual[i]) && std::isfinite(expected[i])) {
-      error = std::max(error, std::abs(actual[i] - expected[i]));
-      magnitude = std::max(magnitude, std::abs(expected[i]));
-    } else if (actual[i] != expected[i] && !(std::isnan(actual[i]) && std::isnan(expected[i]))) {
-      return kInfinity;
-    }
-  }
-  return error == 0 ? 0 : error / magnitude;
-}
 
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance) {
   if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {

@@ -7,7 +7,11 @@
 #include <laneway/laneway.hpp>
 #include <vector>
 
+#include "base/relative_error.h"
+
 namespace laneway::test {
+
+using lw::relative_error;
 
 template <typename T>
 Tensor tensor_of(const Shape& shape, const std::vector<T>& elements) {
@@ -24,10 +28,6 @@ Tensor random_floats(const Shape& shape, uint32_t seed, float scale = 1);
 Tensor random_indices(const Shape& shape, uint32_t seed, int64_t limit);
 
 std::vector<double> to_doubles(const Tensor& tensor);
-
-// The largest error over the largest expected magnitude. It is infinite where the lengths differ, or where a NaN or
-// an infinity is on one side only.
-double relative_error(std::span<const double> actual, std::span<const double> expected);
 
 // Whether the types and shapes are equal and the relative error is at most `tolerance`.
 testing::AssertionResult is_close(const Tensor& actual, const Tensor& expected, double tolerance);
