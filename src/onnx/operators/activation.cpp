@@ -119,7 +119,7 @@ Value lower_dropout(Builder& b, Call& call) {
   return x;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kActivationOperators[] = {
     {"Celu", lower_celu},
     {"Dropout", lower_dropout},
     {"Elu", lower_elu},
@@ -145,6 +145,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family activation_operators() { return kOperators; }
+Family activation_operators() { return kActivationOperators; }
 
 }  // namespace lw::onnx

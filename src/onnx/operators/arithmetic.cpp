@@ -132,7 +132,7 @@ Value lower_cast(Builder& b, Call& call) { return convert(b, call, call.dtype("t
 
 Value lower_cast_like(Builder& b, Call& call) { return convert(b, call, b.dtype(call.input(1))); }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kArithmeticOperators[] = {
     {"Abs", lower_unary<Op::Abs>},
     {"Acos", lower_unary<Op::Acos>},
     {"Acosh", lower_unary<Op::Acosh>},
@@ -191,6 +191,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family arithmetic_operators() { return kOperators; }
+Family arithmetic_operators() { return kArithmeticOperators; }
 
 }  // namespace lw::onnx

@@ -125,13 +125,13 @@ Value lower_rotary_embedding(Builder& b, Call& call) {
   return is_merged ? merge_heads(b, whole) : whole;
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kAttentionOperators[] = {
     {"Attention", lower_attention},
     {"RotaryEmbedding", lower_rotary_embedding},
 };
 
 }  // namespace
 
-Family attention_operators() { return kOperators; }
+Family attention_operators() { return kAttentionOperators; }
 
 }  // namespace lw::onnx

@@ -104,13 +104,13 @@ Value lower_conv_transpose(Builder& b, Call& call) {
   return add_bias(b, call, y);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kConvolutionOperators[] = {
     {"Conv", lower_conv},
     {"ConvTranspose", lower_conv_transpose},
 };
 
 }  // namespace
 
-Family convolution_operators() { return kOperators; }
+Family convolution_operators() { return kConvolutionOperators; }
 
 }  // namespace lw::onnx

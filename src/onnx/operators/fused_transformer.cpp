@@ -5,11 +5,11 @@
 namespace lw::onnx {
 namespace {
 
-constexpr double kDefaultEpsilon = 1e-12;
+constexpr double kFusedNormEpsilon = 1e-12;
 
 Value normalize_rows(Builder& b, Call& call, Value x, Value scale, std::optional<Value> bias, bool centre = true) {
   const int last = to_axis(-1, b.rank(x));
-  const Value y = standardize(b, x, {last}, call.real("epsilon", kDefaultEpsilon), centre).value;
+  const Value y = standardize(b, x, {last}, call.real("epsilon", kFusedNormEpsilon), centre).value;
   return scale_and_shift(b, y, scale, bias, b.dtype(x));
 }
 
@@ -131,7 +131,7 @@ Value lower_multi_head_attention(Builder& b, Call& call) {
   return attend(b, call, qkv, call.optional_input(4), call.optional_input(5));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kFusedTransformerOperators[] = {
     {"Attention", lower_packed_attention, kMicrosoft},
     {"EmbedLayerNormalization", lower_embed_layer_normalization, kMicrosoft},
     {"MultiHeadAttention", lower_multi_head_attention, kMicrosoft},
@@ -141,6 +141,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family fused_transformer_operators() { return kOperators; }
+Family fused_transformer_operators() { return kFusedTransformerOperators; }
 
 }  // namespace lw::onnx

@@ -85,7 +85,7 @@ Value lower_one_hot(Builder& b, Call& call) {
   });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kGatherOperators[] = {
     {"Gather", lower_gather},
     {"GatherElements", lower_gather_elements},
     {"GatherND", lower_gather_nd},
@@ -94,6 +94,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family gather_operators() { return kOperators; }
+Family gather_operators() { return kGatherOperators; }
 
 }  // namespace lw::onnx

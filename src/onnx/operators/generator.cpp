@@ -64,7 +64,7 @@ Value lower_eye_like(Builder& b, Call& call) {
   return b.map(shape, [&](MapBuilder& m, const Dims& i) { return cast(m.condition(equal(i[1] - i[0], k)), dtype); });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kGeneratorOperators[] = {
     {"Constant", lower_constant},
     {"ConstantOfShape", lower_constant_of_shape},
     {"EyeLike", lower_eye_like},
@@ -73,6 +73,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family generator_operators() { return kOperators; }
+Family generator_operators() { return kGeneratorOperators; }
 
 }  // namespace lw::onnx

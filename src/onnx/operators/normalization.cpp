@@ -108,7 +108,7 @@ Value lower_lrn(Builder& b, Call& call) {
                          [&](Scalars in) { return cast(in[0] * apply(Op::Pow, in[1] * weight + bias, -beta), dtype); });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kNormalizationOperators[] = {
     {"BatchNormalization", lower_batch_normalization},
     {"GroupNormalization", lower_group_normalization},
     {"InstanceNormalization", lower_instance_normalization},
@@ -122,6 +122,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family normalization_operators() { return kOperators; }
+Family normalization_operators() { return kNormalizationOperators; }
 
 }  // namespace lw::onnx

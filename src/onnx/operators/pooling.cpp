@@ -89,7 +89,7 @@ Value lower_global_lp_pool(Builder& b, Call& call) {
   return norm(b, call, [&](Value powers) { return ir::reduce(b, Op::Add, powers, spatial_axes(b, call)); });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kPoolingOperators[] = {
     {"AveragePool", lower_average_pool},
     {"GlobalAveragePool", lower_global_average_pool},
     {"GlobalLpPool", lower_global_lp_pool},
@@ -100,6 +100,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family pooling_operators() { return kOperators; }
+Family pooling_operators() { return kPoolingOperators; }
 
 }  // namespace lw::onnx

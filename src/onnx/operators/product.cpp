@@ -38,7 +38,7 @@ Value lower_fused_matmul(Builder& b, Call& call) {
 
 Value lower_einsum(Builder& b, Call& call) { return einsum(b, call.string("equation"), call.all_inputs()); }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kProductOperators[] = {
     {"Einsum", lower_einsum},
     {"Gemm", lower_gemm},
     {"MatMul", lower_matmul},
@@ -47,6 +47,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family product_operators() { return kOperators; }
+Family product_operators() { return kProductOperators; }
 
 }  // namespace lw::onnx

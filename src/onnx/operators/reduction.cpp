@@ -139,7 +139,7 @@ Value lower_lp_normalization(Builder& b, Call& call) {
   });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReductionOperators[] = {
     {"ArgMax", lower_arg_extreme<Op::Max>},
     {"ArgMin", lower_arg_extreme<Op::Min>},
     {"CumProd", lower_cumulative<Op::Mul>},
@@ -162,6 +162,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family reduction_operators() { return kOperators; }
+Family reduction_operators() { return kReductionOperators; }
 
 }  // namespace lw::onnx

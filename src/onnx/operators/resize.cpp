@@ -185,13 +185,13 @@ Value lower_resize(Builder& b, Call& call) {
   return resize(b, x, method, sizes.empty() ? by_scales(shape, axes, scales) : by_sizes(shape, axes, sizes, policy));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kResizeOperators[] = {
     {"Resize", lower_resize},
     {"Upsample", lower_upsample},
 };
 
 }  // namespace
 
-Family resize_operators() { return kOperators; }
+Family resize_operators() { return kResizeOperators; }
 
 }  // namespace lw::onnx

@@ -70,12 +70,12 @@ Value lower_grid_sample(Builder& b, Call& call) {
   });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSamplingOperators[] = {
     {"GridSample", lower_grid_sample},
 };
 
 }  // namespace
 
-Family sampling_operators() { return kOperators; }
+Family sampling_operators() { return kSamplingOperators; }
 
 }  // namespace lw::onnx

@@ -137,7 +137,7 @@ Value lower_space_to_depth(Builder& b, Call& call) {
   });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kShapeOperators[] = {
     {"DepthToSpace", lower_depth_to_space},
     {"Expand", lower_expand},
     {"Flatten", lower_flatten},
@@ -154,6 +154,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family shape_operators() { return kOperators; }
+Family shape_operators() { return kShapeOperators; }
 
 }  // namespace lw::onnx

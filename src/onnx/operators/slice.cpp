@@ -155,7 +155,7 @@ Value lower_trilu(Builder& b, Call& call) {
   });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSliceOperators[] = {
     {"CenterCropPad", lower_center_crop_pad},
     {"Concat", lower_concat},
     {"Pad", lower_pad},
@@ -166,6 +166,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-Family slice_operators() { return kOperators; }
+Family slice_operators() { return kSliceOperators; }
 
 }  // namespace lw::onnx
