@@ -80,7 +80,7 @@ install_nvidia_wheels() {
 
 # One test compares src/ort/api.h with ONNX Runtime's own header, which its wheel lacks.
 fetch_ort_header() {
-  [[ -f .cache/ort/include/onnxruntime_c_api.h ]] && return
+  [[ -f .cache/ort/include/dml_provider_factory.h ]] && return
   if ! command -v micromamba >/dev/null; then
     echo "setup: without micromamba, the test against ONNX Runtime's header is skipped"
     return
@@ -90,7 +90,7 @@ fetch_ort_header() {
   scratch=$(mktemp -d)
   micromamba create -y -q -p "$scratch/env" -c conda-forge --no-deps 'onnxruntime-cpp=*=*cpu*'
   mkdir -p .cache/ort/include
-  cp "$scratch"/env/include/onnxruntime/core/session/*.h .cache/ort/include
+  cp "$scratch"/env/include/onnxruntime/core/{session,providers/dml}/*.h .cache/ort/include
   rm -rf "$scratch"
 }
 
