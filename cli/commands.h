@@ -1,8 +1,11 @@
 // The subcommands. Each gives the exit status, or throws.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "cli/settings.h"
 
 namespace lw::cli {
 
@@ -10,8 +13,7 @@ struct RunOptions {
   std::string model;
   std::vector<std::string> inputs;  // NAME=FILE
   std::string output_folder;
-  std::string device = "auto";
-  std::string precision = "default";
+  Settings settings;
 };
 
 int run(const RunOptions& options);
@@ -23,16 +25,30 @@ struct InspectOptions {
 
 int inspect(const InspectOptions& options);
 
-struct BenchOptions {
-  std::string model;
-  std::vector<std::string> inputs;  // NAME=FILE
-  std::vector<std::string> dims;    // NAME=SIZE
-  std::vector<int> threads{1};
-  double seconds = 1.5;
-  std::string device = "auto";
+struct PlanOptions {
+  std::vector<std::string> models;
+  std::vector<std::string> dims;  // NAME=MAX
   std::string precision = "default";
-  std::string against;  // ORT's library; this and the rest are empty unless given
+  std::string budget;  // these two are empty unless given
+  std::string json;
+};
+
+int plan_memory(const PlanOptions& options);
+
+struct BenchOptions {
+  std::vector<std::string> models;
+  std::vector<std::string> inputs;  // NAME=FILE
+  std::vector<std::string> dims;    // NAME=SIZE or NAME=LOW:HIGH
+  std::vector<int> threads{1};
+  int beside_threads = 16;
+  bool watch_memory = false;
+  Settings settings;
+  std::optional<double> seconds;  // this and the rest are empty unless given
+  std::optional<int64_t> requests;
+  std::string beside;
+  std::string against;  // ORT's library
   std::string against_model;
+  std::optional<double> against_seconds;
   std::vector<std::string> setups;
   std::string json;
 };

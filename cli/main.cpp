@@ -21,34 +21,47 @@ CLI::Option* add_repeatable(CLI::App& command, const char* name, std::vector<T>&
   return command.add_option(name, values, purpose)->type_name(type)->allow_extra_args(false);
 }
 
-// Reads "--input a=1.npy b=2.npy" as two uses of --input. CLI11 wants the words last first.
+// Reads "--input a=1.npy b=2.npy" as two uses of --input, and --dim likewise. CLI11 wants the words last first.
 std::vector<std::string> words_to_parse(int argc, char** argv) {
   std::vector<std::string> words;
   for (int i = 1; i < argc; ++i) {
     const std::string word = argv[i];
-    const bool after_input = words.size() >= 2 && words[words.size() - 2] == "--input";
-    if (after_input && !word.starts_with('-') && word.find('=') != std::string::npos) words.emplace_back("--input");
+    const std::string option = words.size() >= 2 ? words[words.size() - 2] : "";
+    const bool is_assignment = !word.starts_with('-') && word.find('=') != std::string::npos;
+    if (is_assignment && (option == "--input" || option == "--dim")) words.push_back(option);
     words.push_back(word);
   }
   return {words.rbegin(), words.rend()};
 }
 
-CLI::App* add_command(CLI::App& app, const char* name, const char* purpose, std::string& model,
-                      std::string& precision) {
+// `models` is a string, or a vector of them.
+template <typename Models>
+CLI::App* add_command(CLI::App& app, const char* name, const char* purpose, Models& models, std::string& precision) {
   CLI::App* command = app.add_subcommand(name, purpose);
-  command->add_option("MODEL", model, "An ONNX file")->type_name("FILE")->required();
+  command->add_option("MODEL", models, "An ONNX file")->type_name("FILE")->required();
   command->add_option("--precision", precision, "default (the model's types, TF32 allowed), fp32, fp16 or bf16")
       ->type_name("P");
   return command;
 }
 
-void add_device(CLI::App& command, std::string& device) {
-  command.add_option("--device", device, "auto (default), cuda, cuda:N, cpu or reference")->type_name("D");
+void add_settings(CLI::App& command, Settings& settings) {
+  command.add_option("--device", settings.device, "auto (default), cuda, cuda:N, cpu, ort:PROVIDER or reference")
+      ->type_name("D");
+  command.add_option("--memory-budget", settings.memory_budget, "The most device memory, such as 2GiB")
+      ->type_name("SIZE");
+  command.add_flag("--deterministic", settings.deterministic, "No batching, splitting or tuning, for equal bits");
+  command.add_option("--ort-library", settings.ort_library, "The ONNX Runtime behind cpu and ort:PROVIDER")
+      ->type_name("LIBONNXRUNTIME");
+  add_repeatable(command, "--provider-option", settings.provider_options, "KEY=VALUE", "For ort:PROVIDER's provider");
+}
+
+void add_json(CLI::App& command, std::string& path) {
+  command.add_option("--json", path, "Also write the results here")->type_name("FILE");
 }
 
 CLI::App* add_run(CLI::App& app, RunOptions& options) {
-  CLI::App* command = add_command(app, "run", "Run a model on .npy files", options.model, options.precision);
-  add_device(*command, options.device);
+  CLI::App* command = add_command(app, "run", "Run a model on .npy files", options.model, options.settings.precision);
+  add_settings(*command, options.settings);
   add_repeatable(*command, "--input", options.inputs, "NAME=FILE.npy", "Once for each input");
   command->add_option("--output-dir", options.output_folder, "Where to write NAME.npy for each output")
       ->type_name("DIR")
@@ -56,26 +69,60 @@ CLI::App* add_run(CLI::App& app, RunOptions& options) {
   return command;
 }
 
-CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
-  CLI::App* command =
-      add_command(app, "bench", "Measure throughput, latency and device memory", options.model, options.precision);
-  add_device(*command, options.device);
-  add_repeatable(*command, "--threads", options.threads, "N,N", "How many threads send requests (default 1)")
+CLI::App* add_plan(CLI::App& app, PlanOptions& options) {
+  CLI::App* command = add_command(app, "plan", "Tell the device memory that models need, without a GPU", options.models,
+                                  options.precision);
+  add_repeatable(*command, "--dim", options.dims, "NAME=MAX", "The largest size of each free dimension");
+  command
+      ->add_option("--budget,--memory-budget", options.budget, "Tell what this budget serves; fail if it is too small")
+      ->type_name("SIZE");
+  add_json(*command, options.json);
+  return command;
+}
+
+void add_bench_traffic(CLI::App& command, BenchOptions& options) {
+  add_repeatable(command, "--threads", options.threads, "N,N", "How many threads send requests (default 1)")
       ->delimiter(',');
-  add_repeatable(*command, "--dim", options.dims, "NAME=SIZE",
-                 "The size of a free dimension (default 1 for a first axis, else 128)");
-  add_repeatable(*command, "--input", options.inputs, "NAME=FILE.npy", "In place of a generated input");
-  command->add_option("--seconds", options.seconds, "How long each measurement takes (default 1.5)")->type_name("S");
-  command->add_option("--json", options.json, "Also write the results here")->type_name("FILE");
-  CLI::Option* against = command->add_option("--against", options.against, "Compare with this build of ONNX Runtime")
+  add_repeatable(command, "--dim", options.dims, "NAME=SIZE",
+                 "The size of a free dimension (default 1 for a first axis, else 128), or LOW:HIGH for random sizes");
+  add_repeatable(command, "--input", options.inputs, "NAME=FILE.npy", "In place of a generated input");
+  command.add_option("--seconds", options.seconds, "How long each measurement takes (default 1.5)")->type_name("S");
+  command.add_option("--requests", options.requests, "Stop after this many requests instead")->type_name("N");
+  CLI::Option* beside =
+      command.add_option("--beside", options.beside, "A model that keeps the device busy meanwhile")->type_name("FILE");
+  command.add_option("--beside-threads", options.beside_threads, "How many threads call that model (default 16)")
+      ->type_name("N")
+      ->needs(beside);
+}
+
+void add_bench_peer(CLI::App& command, BenchOptions& options) {
+  CLI::Option* against = command.add_option("--against", options.against, "Compare with this build of ONNX Runtime")
                              ->type_name("LIBONNXRUNTIME");
-  command->add_option("--against-model", options.against_model, "What ONNX Runtime runs, such as a copy in fp16")
+  command.add_option("--against-model", options.against_model, "What ONNX Runtime runs, such as a copy in fp16")
       ->type_name("FILE")
       ->needs(against);
-  add_repeatable(*command, "--setups", options.setups, "NAME,NAME",
+  command.add_option("--against-seconds", options.against_seconds, "In place of --seconds, for ONNX Runtime")
+      ->type_name("S")
+      ->needs(against);
+  add_repeatable(command, "--setups", options.setups, "NAME,NAME",
                  "Of ONNX Runtime: shared, sessions, expert (default all)")
       ->delimiter(',')
       ->needs(against);
+}
+
+CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
+  Settings& settings = options.settings;
+  CLI::App* command =
+      add_command(app, "bench", "Measure throughput, latency and device memory", options.models, settings.precision);
+  add_settings(*command, settings);
+  command->add_option("--max-batch", settings.max_batch, "The most rows that requests merge into (default 64)")
+      ->type_name("N");
+  command->add_option("--priority", settings.priority, "Over --beside: low, normal (default) or high")->type_name("P");
+  add_bench_traffic(*command, options);
+  command->add_flag("--watch-memory", options.watch_memory,
+                    "Read device memory every millisecond, from before loading");
+  add_json(*command, options.json);
+  add_bench_peer(*command, options);
   return command;
 }
 
@@ -86,10 +133,12 @@ int dispatch(int argc, char** argv) {
 
   RunOptions run_options;
   InspectOptions inspect_options;
+  PlanOptions plan_options;
   BenchOptions bench_options;
   const CLI::App* run_command = add_run(app, run_options);
   const CLI::App* inspect_command = add_command(app, "inspect", "Show a model's inputs, outputs and kernels",
                                                 inspect_options.model, inspect_options.precision);
+  const CLI::App* plan_command = add_plan(app, plan_options);
   const CLI::App* bench_command = add_bench(app, bench_options);
   const CLI::App* side_command = app.add_subcommand(kBenchSideCommand)->group("");
 
@@ -104,9 +153,10 @@ int dispatch(int argc, char** argv) {
 
   if (run_command->parsed()) return run(run_options);
   if (inspect_command->parsed()) return inspect(inspect_options);
+  if (plan_command->parsed()) return plan_memory(plan_options);
   if (bench_command->parsed()) return bench(bench_options);
   if (side_command->parsed()) bench_side();
-  print_error("expected a subcommand: run, inspect or bench; see --help");
+  print_error("expected a subcommand: run, inspect, plan or bench; see --help");
   return kWrongUsage;
 }
 

@@ -29,8 +29,8 @@ int run(const RunOptions& options) {
   const Signature signature = onnx::read_file(options.model).signature;
   const std::vector<Tensor> inputs = read_all_inputs(options.inputs, signature.inputs);
 
-  const laneway::Runtime runtime({.device = options.device});
-  const laneway::Model model = runtime.load(options.model, {.precision = options.precision});
+  const laneway::Runtime runtime(options.settings.for_runtime());
+  const laneway::Model model = runtime.load(options.model, options.settings.for_model());
   const std::vector<Tensor> outputs = share(model.run(lend(signature.inputs, inputs)));
 
   const std::vector<std::string> names = names_of(signature.outputs);

@@ -1,4 +1,4 @@
-// Sixteen threads call one model. There is one copy of the weights, and no lock in this file.
+// Sixteen threads call one model. Their requests are batched, with one copy of the weights and no lock in this file.
 #include <chrono>
 #include <future>
 #include <iostream>
@@ -17,7 +17,7 @@ int main(int argc, char** argv) try {
   }
   const laneway::Runtime runtime({.device = argc == 3 ? argv[2] : "auto"});
   const laneway::Model model = runtime.load(argv[1]);
-  model.warm(sample_inputs(runtime, model, 0));  // optional: tunes now rather than in the background
+  model.warm(sample_inputs(runtime, model, 0).shapes(), kThreads);  // optional: tunes now, not in the background
 
   const auto work = [&](int thread) {
     const laneway::Tensors inputs = sample_inputs(runtime, model, static_cast<float>(thread));
@@ -36,7 +36,8 @@ int main(int argc, char** argv) try {
     const laneway::Tensors outputs = threads[thread].get();
     std::cout << "thread " << thread << ": " << summary(outputs) << '\n';
   }
-  std::cout << kThreads * kRunsPerThread << " runs on " << runtime.device() << " in " << elapsed.count() << " s\n";
+  std::cout << kThreads * kRunsPerThread << " runs on " << runtime.device() << " in " << elapsed.count() << " s, "
+            << runtime.stats().mean_batch_size << " to a batch\n";
   return 0;
 } catch (const laneway::Error& error) {
   std::cerr << "error: " << error.what() << '\n';

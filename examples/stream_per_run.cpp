@@ -53,7 +53,7 @@ int main(int argc, char** argv) try {
   const laneway::Model model = gpu.load(argv[1]);
   std::vector<Run> runs(kStreams);
   for (int i = 0; i < kStreams; ++i) runs[i] = prepare(gpu, model, static_cast<float>(i));
-  model.warm(runs[0].host_inputs);
+  model.warm(runs[0].host_inputs.shapes(), 1);  // for one caller: enqueue does not batch
 
   // Nothing in this loop waits for the GPU. Kernels of your own can go before and after enqueue.
   for (Run& run : runs) {

@@ -1,66 +1,97 @@
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <fstream>
+#include <laneway/laneway.hpp>
 #include <set>
 
 #include "base/log.h"
 #include "cli/arguments.h"
 #include "cli/bench/accuracy.h"
+#include "cli/bench/check.h"
 #include "cli/bench/comparison.h"
+#include "cli/bench/oracle.h"
 #include "cli/bench/side_process.h"
-#include "cli/bench/workload.h"
 #include "cli/commands.h"
+#include "cli/json_file.h"
 #include "ort/library.h"
 #include "runtime/options.h"
 
 namespace lw::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr int kMostThreads = 1024;
+constexpr double kDefaultSeconds = 1.5;
 constexpr double kMostSeconds = 3600;
+constexpr int64_t kMostRequests = 100'000'000;
+constexpr double kOracleSeconds = 2;
 
-std::vector<int> thread_counts(const BenchOptions& options) {
-  const std::set<int> counts(options.threads.begin(), options.threads.end());
-  if (counts.empty() || *counts.begin() < 1 || *counts.rbegin() > kMostThreads) {
-    fail(ErrorKind::InvalidArgument, "--threads is {}; expected 1 to {}", join(options.threads, ","), kMostThreads);
-  }
-  return {counts.begin(), counts.end()};
+template <typename Number>
+Number within(const char* option, Number value, Number most) {
+  if (value > 0 && value <= most) return value;
+  fail(ErrorKind::InvalidArgument, "{} is {}; expected more than 0 and at most {}", option, value, most);
 }
 
-double seconds_of(const BenchOptions& options) {
-  if (options.seconds > 0 && options.seconds <= kMostSeconds) return options.seconds;
-  fail(ErrorKind::InvalidArgument, "--seconds is {}; expected more than 0 and at most {}", options.seconds,
-       kMostSeconds);
+Job job_of(const BenchOptions& options) {
+  Job job{.side = "laneway",
+          .models = options.models,
+          .inputs = options.inputs,
+          .dims = options.dims,
+          .settings = options.settings,
+          .ort_library = library_path(options.against),
+          .watch_memory = options.watch_memory};
+  for (const int threads : std::set(options.threads.begin(), options.threads.end())) {
+    job.thread_counts.push_back(within("--threads", threads, kMostThreads));
+  }
+  if (!options.beside.empty()) {
+    job.models.push_back(options.beside);
+    job.beside_threads = within("--beside-threads", options.beside_threads, kMostThreads);
+  }
+  if (options.requests) job.limits.requests = within("--requests", *options.requests, kMostRequests);
+  if (options.seconds || !options.requests) {
+    job.limits.seconds = within("--seconds", options.seconds.value_or(kDefaultSeconds), kMostSeconds);
+  }
+  if (options.against_seconds) within("--against-seconds", *options.against_seconds, kMostSeconds);
+
+  // A mistake in these shows now, rather than as the failure of Laneway's side.
+  job.settings.for_runtime();
+  const std::string max_batch = std::to_string(job.settings.max_batch == 0 ? 1 : job.settings.max_batch);
+  parse_model_options(std::array{Option{"priority", job.settings.priority}, Option{"max_batch", max_batch}});
+  return job;
 }
 
 // A Runtime would also choose the device, but it would leave this process with a context on the GPU being measured.
-void choose_device(const std::string& name, Report& report) {
+void choose_device(Report& report) {
   using Kind = DeviceChoice::Kind;
-  const DeviceChoice choice = parse_runtime_options(std::array{Option{"device", name}}).device;
-  report.device = choice.kind == Kind::Reference ? "reference" : "cpu";
-  if (choice.kind == Kind::Cpu || choice.kind == Kind::Reference) return;
+  Settings& settings = report.job.settings;
+  const DeviceChoice choice = parse_runtime_options(std::array{Option{"device", settings.device}}).device;
   try {
-    report.gpu = describe_gpu(choice.ordinal);
-    report.device = text("cuda:{}", choice.ordinal);
+    if (choice.kind == Kind::Auto || choice.kind == Kind::Cuda) {
+      report.gpu = describe_gpu(choice.ordinal);
+      report.job.gpu = choice.ordinal;
+      settings.device = text("cuda:{}", choice.ordinal);
+    }
   } catch (const Error& error) {
     if (choice.kind != Kind::Auto || error.kind() != ErrorKind::DeviceUnavailable) throw;
     log(LogLevel::Notice, text("using the cpu device: {}", error.what()));
+    settings.device = "cpu";
   }
+  // A device that runs on ORT stands against the same build of it.
+  const bool runs_on_ort = !report.gpu && choice.kind != Kind::Reference;
+  if (runs_on_ort && settings.ort_library.empty()) settings.ort_library = report.job.ort_library;
 }
 
-std::vector<std::string> choose_setups(const BenchOptions& options, bool has_gpu) {
+std::vector<std::string> choose_setups(const BenchOptions& options, const Report& report) {
   if (options.against.empty()) return {};
+  const bool allows_expert = report.gpu && report.workloads.size() == 1 && !report.workloads[0].varies();
   std::vector<std::string> setups{"shared", "sessions", "expert"};
   for (const std::string& setup : options.setups) {
     if (std::ranges::count(setups, setup) == 0) {
       fail(ErrorKind::InvalidArgument, "there is no set-up {}; expected shared, sessions or expert", quote(setup));
     }
-    if (setup == "expert" && !has_gpu) fail(ErrorKind::InvalidArgument, "the expert set-up needs a cuda device");
+    if (setup == "expert" && !allows_expert) {
+      fail(ErrorKind::InvalidArgument, "the expert set-up needs a cuda device, and one model at fixed shapes");
+    }
   }
-  if (!has_gpu) setups.pop_back();
+  if (!allows_expert) setups.pop_back();
   if (!options.setups.empty()) {
     std::erase_if(setups, [&](const std::string& setup) { return std::ranges::count(options.setups, setup) == 0; });
   }
@@ -87,77 +118,65 @@ void check_comparable(const onnx::Model& ours, const onnx::Model& theirs, Precis
   }
 }
 
-// The loader would look for a bare file name in its own folders only.
-std::string library_path(const std::string& name) {
-  std::error_code ignored;
-  return fs::exists(name, ignored) ? fs::absolute(name).string() : name;
-}
-
-// Before the minutes of measuring.
-void check_json_path(const fs::path& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored) || !fs::is_directory(fs::absolute(path).parent_path(), ignored)) {
-    fail(ErrorKind::File, "cannot write {}: expected a file in a folder that exists", printable(path.string()));
+// Settles what the sides run, and how near their outputs must be.
+void examine_models(const BenchOptions& options, Report& report) {
+  const Precision precision = parse_precision(options.settings.precision);
+  if (!options.against_model.empty()) {
+    if (report.job.models.size() > 1) fail(ErrorKind::InvalidArgument, "--against-model needs a single model");
+    report.against_model = options.against_model;
   }
-}
-
-void write_json(const std::string& path, const Report& report) {
-  std::ofstream file(path);
-  if (file) file << to_json(report) << std::flush;
-  if (!file) fail(ErrorKind::File, "cannot write {}: {}", printable(path), std::generic_category().message(errno));
-}
-
-std::vector<TensorInfo> with_shapes_of(const std::vector<Tensor>& tensors, std::vector<TensorInfo> declared) {
-  for (size_t i = 0; i < declared.size(); ++i) {
-    declared[i].has_shape = true;
-    declared[i].shape = tensors[i].shape;
+  for (const std::string& path : report.job.models) {
+    const onnx::Model model = onnx::read_file(path);
+    report.checks.tolerance =
+        std::max(report.checks.tolerance, tolerance_for(working_type(model, precision), precision));
+    if (options.against.empty()) continue;
+    check_comparable(model, report.against_model ? onnx::read_file(*report.against_model) : model, precision);
   }
-  return declared;
+  if (!options.against.empty()) report.ort_version = ort::Library::open(report.job.ort_library).version();
+}
+
+Job job_for(const std::string& side, Job job, const BenchOptions& options, Oracle& oracle) {
+  if (side == job.side) return job;
+  job.side = side;
+  if (!options.against_model.empty()) job.models = {options.against_model};
+  if (options.against_seconds) job.limits.seconds = options.against_seconds;
+  for (size_t number = 0; side == "expert" && number < job.thread_counts.back() * kExamplesPerThread; ++number) {
+    job.right_outputs.push_back(oracle.outputs_of({0, number}));
+  }
+  return job;
 }
 
 }  // namespace
 
 int bench(const BenchOptions& options) {
-  const Precision precision = parse_precision(options.precision);
-  Job job{.precision = options.precision, .thread_counts = thread_counts(options), .seconds = seconds_of(options)};
-  Report report{.model = options.model, .precision = options.precision, .seconds = job.seconds};
-  if (!options.json.empty()) check_json_path(options.json);
+  check_json_path(options.json);
+  Report report{.job = job_of(options)};
+  const std::vector<Workload> workloads = workloads_of(report.job);
+  report.workloads = workloads;
+  examine_models(options, report);
+  choose_device(report);
+  const std::vector<std::string> setups = choose_setups(options, report);
 
-  const onnx::Model model = onnx::read_file(options.model);
-  const std::vector<TensorInfo>& inputs = model.signature.inputs;
-  const Workload workload(inputs, read_inputs(options.inputs, inputs), options.dims);
-  job.tolerance = report.tolerance = tolerance_for(working_type(model, precision), precision);
-
-  if (!options.against_model.empty()) report.against_model = options.against_model;
-  const std::string ort_model = report.against_model.value_or(options.model);
-  const ort::Library* library = nullptr;
-  if (!options.against.empty()) {
-    check_comparable(model, onnx::read_file(ort_model), precision);
-    job.ort_library = library_path(options.against);
-    library = &ort::Library::open(job.ort_library);
-    report.ort_version = library->version();
-  }
-
-  choose_device(options.device, report);
-  job.device = report.device;
-  if (report.gpu) job.gpu = report.gpu->ordinal;
-  const std::vector<std::string> setups = choose_setups(options, report.gpu.has_value());
-
-  job.examples.resize(job.thread_counts.back() * kExamplesPerThread);
-  for (size_t i = 0; i < job.examples.size(); ++i) job.examples[i].inputs = workload.request(i);
-  report.inputs = with_shapes_of(job.examples[0].inputs, inputs);
-  report.batch = workload.batch();
-  report.oracle = consult_oracle(model, library, job.examples);
+  Oracle oracle(report.job, workloads);
+  const auto right_outputs = [&](RequestId request) -> const Tensors& { return oracle.outputs_of(request); };
+  Checker checker(report.job, workloads, right_outputs, report.checks.tolerance, kOracleSeconds);
+  const auto measure = [&](const std::string& side) {
+    std::vector<Outcome> outcomes = run_side(job_for(side, report.job, options, oracle));
+    for (Outcome& outcome : outcomes) {
+      if (!outcome.figures) continue;
+      oracle.prepare();
+      checker.check(outcome);
+    }
+    return outcomes;
+  };
 
   print_heading(report);
-  const auto measure = [&](const std::string& side) {
-    job.side = side;
-    job.model = side == "laneway" ? options.model : ort_model;
-    return run_side(job);
-  };
   compare_sides(setups, measure,
                 [&](const Result& result) { print_result(report, report.results.emplace_back(result)); });
-  if (!options.json.empty()) write_json(options.json, report);
+  report.checks.oracle = oracle.name();
+  report.checks.separation = oracle.separation();
+  print_checks(report.checks);
+  if (!options.json.empty()) write_json(options.json, to_json(report));
   return report.ok() ? 0 : 1;
 }
 

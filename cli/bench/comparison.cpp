@@ -11,8 +11,8 @@ std::optional<Ratios> ratios_of(const Outcome& laneway, const Outcome& other) {
   if (!is_sound(laneway) || !is_sound(other)) return std::nullopt;
   const Figures& ours = *laneway.figures;
   const Figures& theirs = *other.figures;
-  Ratios ratios{ours.requests_per_second / theirs.requests_per_second, ours.p50_ms / theirs.p50_ms,
-                ours.p99_ms / theirs.p99_ms, std::nullopt};
+  Ratios ratios{ours.speed.items_per_second / theirs.speed.items_per_second, ours.speed.p50_ms / theirs.speed.p50_ms,
+                ours.speed.p99_ms / theirs.speed.p99_ms, std::nullopt};
   if (ours.device_mib && theirs.device_mib > 0.0) ratios.device_memory = *ours.device_mib / *theirs.device_mib;
   return ratios;
 }
@@ -37,7 +37,8 @@ void fall_back(Result& expert, Sides& sides, size_t index) {
   for (const char* side : {"shared", "sessions"}) {
     const Outcome& other = sides[side][index];
     if (!is_sound(other)) continue;
-    if (expert.fallback && other.figures->requests_per_second <= expert.outcome.figures->requests_per_second) continue;
+    if (expert.fallback && other.figures->speed.items_per_second <= expert.outcome.figures->speed.items_per_second)
+      continue;
     expert.outcome = other;
     expert.fallback = {side, reason};
   }

@@ -1,13 +1,12 @@
 #include "cli/bench/crew.h"
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
-#include <condition_variable>
-#include <functional>
-#include <future>
 #include <latch>
-#include <mutex>
-#include <thread>
+#include <limits>
+
+#include "cli/bench/worker.h"
 
 namespace lw::cli {
 namespace {
@@ -15,118 +14,204 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-struct Tally {
-  Clock::time_point start;
-  Clock::time_point end;
-  std::vector<float> latencies_ms;
-  std::vector<Sample> samples;
-};
+constexpr size_t kMostKeptBytes = size_t{256} << 20U;
+constexpr size_t kSamplingMoments = 8;
+constexpr size_t kSamplingMomentsWhereShapesVary = 32;
 
-// At how many moments of a round a thread keeps outputs.
-size_t sampling_moments(const Example& example, size_t threads) {
-  constexpr size_t kMostMoments = 8;
-  constexpr size_t kMostKeptBytes = size_t{256} << 20U;
-  size_t bytes = 1;
-  for (const Tensor& output : example.outputs) bytes += output.bytes();
-  return std::clamp<size_t>(kMostKeptBytes / (bytes * threads * kExamplesPerThread), 1, kMostMoments);
+float milliseconds_of(Caller& caller, size_t example) {
+  const Clock::time_point sent = Clock::now();
+  caller.call(example);
+  return std::chrono::duration<float, std::milli>(Clock::now() - sent).count();
 }
 
-// At evenly spaced moments it keeps the outputs of one call for each example, and it keeps those of the last call.
-Tally call_in_a_loop(Caller& caller, size_t first_example, Seconds length, size_t moments) {
-  Tally tally;
-  tally.start = Clock::now();
-  size_t moments_passed = 0;
-  size_t to_keep = 0;
-  for (size_t calls = 1;; ++calls) {
-    const size_t example = calls % kExamplesPerThread;
-    const Clock::time_point sent = Clock::now();
-    caller.call(example);
-    tally.end = Clock::now();
-    tally.latencies_ms.push_back(std::chrono::duration<float, std::milli>(tally.end - sent).count());
+// Picks the calls of one thread whose outputs are kept: a burst of them at evenly spaced moments, while there is room.
+class Sampler {
+ public:
+  Sampler(size_t moments, size_t burst, size_t most_bytes)
+      : moments_(moments), burst_(burst), most_bytes_(most_bytes) {}
 
-    const Seconds elapsed = tally.end - tally.start;
-    if (to_keep == 0 && elapsed * moments >= length * moments_passed) {
-      ++moments_passed;
-      to_keep = kExamplesPerThread;
+  // `progress` runs from 0 to 1 over the round.
+  bool wants(double progress) {
+    const bool has_room = static_cast<double>(bytes_) <= static_cast<double>(most_bytes_) * std::min(progress, 1.0);
+    const bool is_due = passed_ < moments_ && progress * static_cast<double>(moments_) >= static_cast<double>(passed_);
+    if (to_keep_ == 0 && is_due && has_room) {
+      ++passed_;
+      to_keep_ = burst_;
     }
-    const bool is_last = elapsed >= length && calls >= kExamplesPerThread;
-    if (to_keep > 0 || is_last) tally.samples.push_back({first_example + example, caller.take_outputs()});
-    if (is_last) return tally;
-    if (to_keep > 0) --to_keep;
+    return to_keep_ > 0;
   }
+
+  void note(const Tensors& kept) {
+    if (to_keep_ > 0) --to_keep_;
+    for (const Tensor& output : kept) bytes_ += output.bytes();
+  }
+
+ private:
+  size_t moments_;
+  size_t burst_;
+  size_t most_bytes_;
+  size_t passed_ = 0;
+  size_t to_keep_ = 0;
+  size_t bytes_ = 0;
+};
+
+void add_to(Round& round, Round part) {
+  round.seconds = std::max(round.seconds, part.seconds);
+  round.calls.insert(round.calls.end(), part.calls.begin(), part.calls.end());
+  round.items += part.items;
+  std::ranges::move(part.samples, std::back_inserter(round.samples));
+  round.failed += part.failed;
+  if (round.failure.empty()) round.failure = part.failure;
 }
 
 }  // namespace
 
-// A thread that does one task at a time.
-class Crew::Member {
+struct Crew::Member {
+  std::vector<std::vector<Tensors>> examples;  // these two are by model, from the crew's first
+  std::vector<std::unique_ptr<Caller>> callers;
+  Worker worker;
+};
+
+// One round, as the threads share it.
+class Crew::Shift {
  public:
-  std::unique_ptr<Caller> caller;
+  Shift(Crew& crew, const Limits& limits, std::stop_token stop)
+      : crew_(crew),
+        limits_(limits),
+        stop_(std::move(stop)),
+        threads_(crew.members_.size()),
+        all_awake_(static_cast<std::ptrdiff_t>(threads_)) {}
 
-  // The task before this one has ended.
-  std::future<void> start(std::function<void()> work) {
-    const std::scoped_lock lock(mutex_);
-    task_ = std::packaged_task<void()>(std::move(work));
-    wake_.notify_one();
-    return task_.get_future();
-  }
-
- private:
-  void serve(const std::stop_token& stop) {
-    while (true) {
-      std::unique_lock lock(mutex_);
-      if (!wake_.wait(lock, stop, [&] { return task_.valid(); })) return;
-      std::packaged_task<void()> task = std::move(task_);
-      lock.unlock();
-      task();
+  // A thread that no count of requests stops sends each of its examples at least once.
+  Round work(size_t thread) {
+    const size_t examples = kExamplesPerThread * crew_.model_count_;
+    Sampler sampler(crew_.varies_ ? kSamplingMomentsWhereShapesVary : kSamplingMoments, examples,
+                    kMostKeptBytes / threads_);
+    Round part;
+    all_awake_.arrive_and_wait();
+    std::call_once(started_, [&] { start_ = Clock::now(); });
+    for (size_t calls = 0;; ++calls) {
+      // The shared count would slow down many threads of tiny requests.
+      const size_t turn = crew_.varies_ || limits_.requests ? turns_++ : 0;
+      if (limits_.requests && turn >= *limits_.requests) return part;
+      const bool is_last = calls + 1 >= examples && is_over(part.seconds);
+      const bool keeps = sampler.wants(progress(part.seconds, turn)) || is_last;
+      try {
+        send(thread, crew_.varies_ ? turn : calls, keeps, part);
+        if (keeps) sampler.note(part.samples.back().outputs);
+      } catch (const std::exception& error) {
+        if (part.failed++ == 0) part.failure = error.what();
+      }
+      part.seconds = Seconds(Clock::now() - start_).count();
+      if (is_last) return part;
     }
   }
 
-  std::mutex mutex_;  // guards task_
-  std::condition_variable_any wake_;
-  std::packaged_task<void()> task_;
-  std::jthread thread_{[this](const std::stop_token& stop) { serve(stop); }};
+ private:
+  bool is_over(double elapsed) const {
+    return stop_.stop_possible() ? stop_.stop_requested() : limits_.seconds && elapsed >= *limits_.seconds;
+  }
+
+  double progress(double elapsed, size_t turn) const {
+    return std::max(limits_.seconds ? elapsed / *limits_.seconds : 0,
+                    limits_.requests ? static_cast<double>(turn) / static_cast<double>(*limits_.requests) : 0);
+  }
+
+  void send(size_t thread, size_t count, bool keeps, Round& part) const {
+    const size_t place = count % crew_.model_count_;
+    const size_t model = crew_.first_model_ + place;
+    const Workload& workload = crew_.workloads_[model];
+    const auto call = [&](Caller& caller, size_t example, const Tensors& inputs, uint64_t number) {
+      part.calls.push_back({{model, number}, milliseconds_of(caller, example)});
+      part.items += workload.items_in(inputs);
+      if (keeps) part.samples.push_back({{model, number}, thread, caller.take_outputs()});
+    };
+    if (crew_.varies_) {
+      // Each count of threads has its own sequence, so that it too meets new shapes.
+      const uint64_t number = (uint64_t{threads_} << 32U) + count;
+      const Tensors inputs = workload.request(number);
+      call(*crew_.side_.open(model, thread, {&inputs, 1}), 0, inputs, number);
+    } else {
+      const Member& member = *crew_.members_[thread];
+      const size_t example = count / crew_.model_count_ % kExamplesPerThread;
+      call(*member.callers[place], example, member.examples[place][example], thread * kExamplesPerThread + example);
+    }
+  }
+
+  Crew& crew_;
+  Limits limits_;
+  std::stop_token stop_;
+  size_t threads_;
+  std::latch all_awake_;
+  std::once_flag started_;
+  Clock::time_point start_;
+  std::atomic<size_t> turns_ = 0;
 };
 
-Crew::Crew(Side& side, std::span<const Example> examples) : side_(side), examples_(examples) {}
+Crew::Crew(Side& side, std::span<const Workload> workloads, size_t first_model, size_t model_count)
+    : side_(side),
+      workloads_(workloads),
+      first_model_(first_model),
+      model_count_(model_count),
+      varies_(std::ranges::any_of(workloads.subspan(first_model, model_count), &Workload::varies)) {}
 
 Crew::~Crew() = default;
 
+void Crew::load(size_t threads) {
+  for (size_t model = first_model_; model < first_model_ + model_count_; ++model) side_.load(model, threads);
+}
+
 void Crew::grow_to(size_t threads) {
+  if (threads <= members_.size()) return;
+  for (size_t model = first_model_; !varies_ && model < first_model_ + model_count_; ++model) {
+    side_.warm(model, workloads_[model].request(0), threads);
+  }
   for (size_t thread = members_.size(); thread < threads; ++thread) {
     Member& member = *members_.emplace_back(std::make_unique<Member>());
-    const auto examples = examples_.subspan(thread * kExamplesPerThread, kExamplesPerThread);
-    member.start([&] { member.caller = side_.open(thread, examples); }).get();
+    member.examples.resize(model_count_);
+    const auto open = [&](size_t model, std::vector<Tensors>& examples) {
+      if (varies_) {
+        const Tensors smallest = workloads_[model].smallest_request();
+        side_.open(model, thread, {&smallest, 1})->call(0);
+        return;
+      }
+      for (size_t i = 0; i < kExamplesPerThread; ++i) {
+        examples.push_back(workloads_[model].request(thread * kExamplesPerThread + i));
+      }
+      member.callers.push_back(side_.open(model, thread, examples));
+    };
+    for (size_t place = 0; place < model_count_; ++place) {
+      member.worker.start([&] { open(first_model_ + place, member.examples[place]); }).get();
+    }
   }
 }
 
-Round Crew::run(double seconds) {
-  const size_t threads = members_.size();
-  const size_t moments = sampling_moments(examples_[0], threads);
-  std::vector<Tally> tallies(threads);
-  std::latch all_awake(static_cast<std::ptrdiff_t>(threads));
+Round Crew::run(const Limits& limits, const std::stop_token& stop) {
+  Shift shift(*this, limits, stop);
+  std::vector<Round> parts(members_.size());
   std::vector<std::future<void>> ends;
-  ends.reserve(threads);
-  for (size_t thread = 0; thread < threads; ++thread) {
-    ends.push_back(members_[thread]->start([&, thread] {
-      all_awake.arrive_and_wait();
-      tallies[thread] =
-          call_in_a_loop(*members_[thread]->caller, thread * kExamplesPerThread, Seconds(seconds), moments);
-    }));
+  ends.reserve(parts.size());
+  for (size_t thread = 0; thread < parts.size(); ++thread) {
+    ends.push_back(members_[thread]->worker.start([&, thread] { parts[thread] = shift.work(thread); }));
   }
   // All threads stop before one's failure is thrown.
   for (const std::future<void>& end : ends) end.wait();
   for (std::future<void>& end : ends) end.get();
 
   Round round;
-  round.seconds = Seconds(std::ranges::max_element(tallies, {}, &Tally::end)->end -
-                          std::ranges::min_element(tallies, {}, &Tally::start)->start)
-                      .count();
-  for (Tally& tally : tallies) {
-    round.latencies_ms.insert(round.latencies_ms.end(), tally.latencies_ms.begin(), tally.latencies_ms.end());
-    std::ranges::move(tally.samples, std::back_inserter(round.samples));
-  }
+  for (Round& part : parts) add_to(round, std::move(part));
   return round;
+}
+
+float Crew::repeat(RequestId request, int times) {
+  const Tensors inputs = workloads_[request.model].request(request.number);
+  float least = std::numeric_limits<float>::infinity();
+  const auto work = [&] {
+    const std::unique_ptr<Caller> caller = side_.open(request.model, 0, {&inputs, 1});
+    for (int i = 0; i < times; ++i) least = std::min(least, milliseconds_of(*caller, 0));
+  };
+  members_[0]->worker.start(work).get();
+  return least;
 }
 
 }  // namespace lw::cli

@@ -19,7 +19,7 @@ struct Buffer {
 class ExpertCaller final : public Caller {
  public:
   ExpertCaller(const ort::Library& library, const ort::Session& session, const Gpu& gpu, CUstream stream,
-               std::span<const Example> examples)
+               std::span<const Tensors> examples, const Tensors& outputs_like)
       : library_(library),
         api_(library.api()),
         driver_(cuda::driver()),
@@ -29,14 +29,14 @@ class ExpertCaller final : public Caller {
         gpu_memory_(library.memory_info("Cuda", gpu.ordinal())),
         binding_(library.create(api_.CreateIoBinding, api_.ReleaseIoBinding, session.get())),
         run_options_(library.create(api_.CreateRunOptions, api_.ReleaseRunOptions)),
-        inputs_(bind(gpu, api_.BindInput, session.signature().inputs, examples[0].inputs)),
-        outputs_(bind(gpu, api_.BindOutput, session.signature().outputs, examples[0].outputs)) {
+        inputs_(bind(gpu, api_.BindInput, session.signature().inputs, examples[0])),
+        outputs_(bind(gpu, api_.BindOutput, session.signature().outputs, outputs_like)) {
     library.check(api_.AddRunConfigEntry(run_options_.get(), "disable_synchronize_execution_providers", "1"));
   }
 
   void call(size_t example) override {
     for (size_t i = 0; i < inputs_.size(); ++i) {
-      std::memcpy(inputs_[i].pinned, examples_[example].inputs[i].data, inputs_[i].bytes);
+      std::memcpy(inputs_[i].pinned, examples_[example][i].data, inputs_[i].bytes);
       copy(inputs_[i].device.data, inputs_[i].pinned, inputs_[i].bytes);
     }
     library_.check(api_.RunWithBinding(session_.get(), run_options_.get(), binding_.get()));
@@ -49,11 +49,11 @@ class ExpertCaller final : public Caller {
     for (size_t i = 0; i < outputs_.size(); ++i) std::memcpy(results_[i].data, outputs_[i].pinned, outputs_[i].bytes);
   }
 
-  std::vector<Tensor> take_outputs() override { return std::exchange(results_, {}); }
+  Tensors take_outputs() override { return std::exchange(results_, {}); }
 
  private:
   std::vector<Buffer> bind(const Gpu& gpu, decltype(ort::Api::BindInput) bind_one,
-                           const std::vector<TensorInfo>& declared, const std::vector<Tensor>& like) const {
+                           const std::vector<TensorInfo>& declared, const Tensors& like) const {
     std::vector<Buffer> buffers;
     for (size_t i = 0; i < declared.size(); ++i) {
       const size_t bytes = like[i].bytes();
@@ -77,21 +77,22 @@ class ExpertCaller final : public Caller {
   const cuda::Driver& driver_;
   const ort::Session& session_;
   CUstream stream_;
-  std::span<const Example> examples_;
+  std::span<const Tensors> examples_;
   ort::Owned<OrtMemoryInfo> gpu_memory_;
   ort::Owned<OrtIoBinding> binding_;
   ort::Owned<OrtRunOptions> run_options_;
   std::vector<Buffer> inputs_;
   std::vector<Buffer> outputs_;
-  std::vector<Tensor> results_;
+  Tensors results_;
 };
 
 }  // namespace
 
 std::unique_ptr<Caller> make_expert_caller(const ort::Library& library, const ort::Session& session, const Gpu& gpu,
-                                           CUstream stream, std::span<const Example> examples) {
+                                           CUstream stream, std::span<const Tensors> examples,
+                                           const Tensors& outputs_like) {
   gpu.make_current();
-  auto caller = std::make_unique<ExpertCaller>(library, session, gpu, stream, examples);
+  auto caller = std::make_unique<ExpertCaller>(library, session, gpu, stream, examples, outputs_like);
   for (int i = 0; i < kRunsToCapture; ++i) caller->call(0);
   return caller;
 }

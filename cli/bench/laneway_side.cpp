@@ -1,52 +1,76 @@
-#include "base/process.h"
+#include <map>
+
 #include "cli/bench/side.h"
 #include "cli/public_tensors.h"
 
 namespace lw::cli {
 namespace {
 
+// Generated inputs are a guess, which a model may not take.
+template <typename Work>
+void with_advice(const Work& work) {
+  try {
+    work();
+  } catch (const laneway::InvalidInput& error) {
+    fail(ErrorKind::InvalidInput, "{}; choose other inputs with --dim or --input", error.what());
+  }
+}
+
 class LanewayCaller final : public Caller {
  public:
-  LanewayCaller(laneway::Model model, std::vector<laneway::Tensors> requests)
-      : model_(std::move(model)), requests_(std::move(requests)) {}
+  LanewayCaller(const laneway::Model& model, std::vector<laneway::Tensors> requests)
+      : model_(model), requests_(std::move(requests)) {}
 
-  void call(size_t example) override { outputs_ = model_.run(requests_[example]); }
-  std::vector<Tensor> take_outputs() override { return share(outputs_); }
+  void call(size_t example) override {
+    with_advice([&] { outputs_ = model_.run(requests_[example]); });
+  }
+  Tensors take_outputs() override { return share(outputs_); }
 
  private:
-  laneway::Model model_;
+  const laneway::Model& model_;
   std::vector<laneway::Tensors> requests_;
   laneway::Tensors outputs_;
 };
 
 class LanewaySide final : public Side {
  public:
-  LanewaySide(const Job& job, const Signature& signature) : job_(job), signature_(signature) {}
+  LanewaySide(const Job& job, std::span<const Workload> workloads) : job_(job), workloads_(workloads) {}
 
-  void load(size_t /*threads*/) override {
-    if (model_) return;
-    // The cpu device stands against the same build of ORT that it runs on.
-    if (!job_.ort_library.empty()) set_environment_default("LANEWAY_ORT_LIBRARY", job_.ort_library);
-    model_ = laneway::Runtime({.device = job_.device}).load(job_.model, {.precision = job_.precision});
+  void load(size_t model, size_t /*threads*/) override {
+    if (!runtime_) runtime_.emplace(job_.settings.for_runtime());
+    if (models_.contains(model)) return;
+    laneway::ModelOptions options = job_.settings.for_model();
+    if (model >= job_.measured_models()) options.priority = "normal";
+    models_.emplace(model, runtime_->load(job_.models[model], options));
   }
 
-  std::unique_ptr<Caller> open(size_t thread, std::span<const Example> examples) override {
+  void warm(size_t model, const Tensors& like, size_t threads) override {
+    with_advice([&] { models_.at(model).warm(named(model, like).shapes(), threads); });
+  }
+
+  std::unique_ptr<Caller> open(size_t model, size_t /*thread*/, std::span<const Tensors> examples) override {
     std::vector<laneway::Tensors> requests;
-    for (const Example& example : examples) requests.push_back(lend(signature_.inputs, example.inputs));
-    if (thread == 0) model_->warm(requests[0]);
-    return std::make_unique<LanewayCaller>(*model_, std::move(requests));
+    for (const Tensors& inputs : examples) requests.push_back(named(model, inputs));
+    return std::make_unique<LanewayCaller>(models_.at(model), std::move(requests));
   }
+
+  std::optional<laneway_stats> stats() const override { return runtime_->stats(); }
 
  private:
+  laneway::Tensors named(size_t model, const Tensors& inputs) const {
+    return lend(workloads_[model].signature().inputs, inputs);
+  }
+
   const Job& job_;
-  const Signature& signature_;
-  std::optional<laneway::Model> model_;
+  std::span<const Workload> workloads_;
+  std::optional<laneway::Runtime> runtime_;
+  std::map<size_t, laneway::Model> models_;
 };
 
 }  // namespace
 
-std::unique_ptr<Side> make_laneway_side(const Job& job, const Signature& signature) {
-  return std::make_unique<LanewaySide>(job, signature);
+std::unique_ptr<Side> make_laneway_side(const Job& job, std::span<const Workload> workloads) {
+  return std::make_unique<LanewaySide>(job, workloads);
 }
 
 }  // namespace lw::cli

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
-
-#include "cli/bench/accuracy.h"
+#include <future>
+#include <set>
 
 namespace lw::cli {
 namespace {
@@ -21,32 +21,86 @@ double percentile(std::vector<float>& values, size_t percent) {
   return *rank;
 }
 
+Speed speed_of(const Round& round) {
+  if (round.calls.empty()) fail(ErrorKind::Device, "every request failed: {}", round.failure);
+  std::vector<float> latencies;
+  latencies.reserve(round.calls.size());
+  for (const Call& call : round.calls) latencies.push_back(call.latency_ms);
+  return {latencies.size(), round.seconds, static_cast<double>(round.items) / round.seconds, percentile(latencies, 50),
+          percentile(latencies, 99)};
+}
+
+RuntimeFigures between(const laneway_stats& before, const laneway_stats& after) {
+  const auto requests = [](const laneway_stats& stats) {
+    return stats.mean_batch_size * static_cast<double>(stats.batches);
+  };
+  const uint64_t batches = std::max<uint64_t>(after.batches - before.batches, 1);
+  return {(requests(after) - requests(before)) / static_cast<double>(batches), after.split - before.split,
+          after.variants_compiled - before.variants_compiled, after.shapes_tuned - before.shapes_tuned,
+          static_cast<double>(after.peak_device_bytes) / 0x1p20};
+}
+
 }  // namespace
 
-Measurement::Measurement(const Job& job, const Signature& signature, Side& side,
-                         std::function<std::optional<double>()> device_mib)
-    : job_(job), signature_(signature), side_(side), device_mib_(std::move(device_mib)), crew_(side, job.examples) {}
+Measurement::Measurement(const Job& job, std::span<const Workload> workloads, Side& side,
+                         std::function<double()> device_mib)
+    : job_(job),
+      workloads_(workloads),
+      side_(side),
+      device_mib_(std::move(device_mib)),
+      crew_(side, workloads, 0, job.measured_models()) {
+  if (job.watch_memory && device_mib_) watch_.emplace(device_mib_);
+  if (job.beside_threads > 0) beside_.emplace(side, workloads, job.measured_models(), 1);
+}
 
 Outcome Measurement::at(int threads) {
   Figures figures;
-  load_seconds_ += seconds_taken([&] { side_.load(threads); });
+  load_seconds_ += seconds_taken([&] {
+    crew_.load(threads);
+    if (beside_) beside_->load(job_.beside_threads);
+  });
   figures.load_seconds = load_seconds_;
   figures.warm_seconds = seconds_taken([&] {
     crew_.grow_to(threads);
-    warm_up();
+    if (beside_) beside_->grow_to(job_.beside_threads);
+    // Where shapes vary, the first sight of each is part of what is measured.
+    if (!crew_.varies()) warm_up();
   });
 
-  Round round = crew_.run(job_.seconds);
-  figures.device_mib = device_mib_();
-  figures.requests = round.latencies_ms.size();
-  figures.requests_per_second = round.requests_per_second();
-  figures.p50_ms = percentile(round.latencies_ms, 50);
-  figures.p99_ms = percentile(round.latencies_ms, 99);
+  const std::optional<laneway_stats> before = side_.stats();
+  auto [round, beside] = run(job_.limits);
+  if (before) figures.runtime = between(*before, *side_.stats());
+  if (device_mib_) figures.device_mib = device_mib_();
+  figures.speed = speed_of(round);
+  if (beside_) figures.beside = speed_of(beside);
+  figures.failed = round.failed + beside.failed;
+  // Among other threads, a request's time is mostly its wait for theirs.
+  if (crew_.varies() && threads == 1 && !beside_) figures.first_runs = compare_first_runs(round.calls);
 
-  Outcome outcome{.threads = threads};
-  check(round.samples, figures, outcome.error);
+  Outcome outcome{.threads = threads, .samples = std::move(round.samples)};
+  std::ranges::move(beside.samples, std::back_inserter(outcome.samples));
+  if (figures.failed > 0) {
+    outcome.error =
+        text("{} of {} requests failed: {}", figures.failed, figures.failed + round.calls.size() + beside.calls.size(),
+             round.failed > 0 ? round.failure : beside.failure);
+  }
+  if (watch_) {
+    outcome.timeline = watch_->timeline();
+    figures.device_mib = std::ranges::max(outcome.timeline.changes, {}, &MemoryReading::mib).mib;
+  }
   outcome.figures = figures;
   return outcome;
+}
+
+Measurement::Rounds Measurement::run(const Limits& limits) {
+  if (!beside_) return {crew_.run(limits)};
+  std::packaged_task<Round(std::stop_token)> keep_busy(
+      [&](const std::stop_token& stop) { return beside_->run({.seconds = limits.seconds}, stop); });
+  std::future<Round> beside = keep_busy.get_future();
+  std::jthread thread(std::move(keep_busy));
+  Round measured = crew_.run(limits);
+  thread.request_stop();
+  return {std::move(measured), beside.get()};
 }
 
 // A lane or a thread that gets its arena, its handles or its graph shows as more device memory or more throughput.
@@ -54,34 +108,45 @@ void Measurement::warm_up() {
   constexpr int kMostRounds = 20;
   constexpr double kLongestRound = 0.1;
   constexpr double kNoise = 1.05;
+  const Limits limits{.seconds = std::min(kLongestRound, job_.limits.seconds.value_or(1) / 4)};
   double best = 0;
-  std::optional<double> memory;
+  double memory = 0;
   for (int round = 0; round < kMostRounds; ++round) {
-    const double throughput = crew_.run(std::min(kLongestRound, job_.seconds / 4)).requests_per_second();
-    const std::optional<double> memory_now = device_mib_();
+    const auto [measured, beside] = run(limits);
+    if (measured.failed + beside.failed > 0) {
+      throw Error(ErrorKind::Device, measured.failed > 0 ? measured.failure : beside.failure);
+    }
+    const double throughput = speed_of(measured).items_per_second;
+    const double memory_now = device_mib_ ? device_mib_() : 0;
     if (throughput <= best * kNoise && memory_now <= memory) return;
     best = std::max(best, throughput);
     memory = memory_now;
   }
 }
 
-void Measurement::check(const std::vector<Sample>& samples, Figures& figures, std::string& error) const {
-  figures.checked = samples.size();
-  for (const Sample& sample : samples) {
-    const std::vector<Tensor>& expected = job_.examples[sample.example].outputs;
-    for (size_t i = 0; i < expected.size(); ++i) {
-      const Tensor& actual = sample.outputs.at(i);
-      const double distance = relative_error(actual, expected[i]);
-      if (distance <= figures.largest_error) continue;
-      figures.largest_error = distance;
-      if (distance <= job_.tolerance) continue;
-      const bool same_type = actual.dtype == expected[i].dtype && actual.shape == expected[i].shape;
-      error = text("output {} of thread {} is wrong: {}", quote(signature_.outputs[i].name),
-                   sample.example / kExamplesPerThread,
-                   same_type ? text("its error is {:.2g}, and the tolerance {:g}", distance, job_.tolerance)
-                             : text("expected {}, got {}", format_type(expected[i]), format_type(actual)));
+FirstRuns Measurement::compare_first_runs(const std::vector<Call>& calls) {
+  constexpr int kLaterRuns = 2;
+  const auto excess = [](double first_ms, double later_ms) { return first_ms - (2 * later_ms + 2); };
+  FirstRuns runs;
+  std::set<std::pair<size_t, Shape>> seen;
+  std::vector<float> ratios;
+  for (const auto& [request, first_ms] : calls) {
+    Shape sizes;
+    for (const Tensor& input : workloads_[request.model].request(request.number)) {
+      sizes.insert(sizes.end(), input.shape.begin(), input.shape.end());
+    }
+    if (!seen.emplace(request.model, sizes).second) continue;
+
+    const float later_ms = crew_.repeat(request, kLaterRuns);
+    ratios.push_back(first_ms / later_ms);
+    if (excess(first_ms, later_ms) > 0) ++runs.stalled;
+    if (runs.shapes++ == 0 || excess(first_ms, later_ms) > excess(runs.worst_first_ms, runs.worst_later_ms)) {
+      runs.worst_first_ms = first_ms;
+      runs.worst_later_ms = later_ms;
     }
   }
+  runs.median_ratio = percentile(ratios, 50);
+  return runs;
 }
 
 }  // namespace lw::cli

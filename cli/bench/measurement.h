@@ -3,28 +3,36 @@
 #include <functional>
 
 #include "cli/bench/crew.h"
+#include "cli/bench/memory_watch.h"
 
 namespace lw::cli {
 
 // Takes one side through rising thread counts.
 class Measurement {
  public:
-  // `device_mib` gives the device memory in use, or nothing without a GPU. The references outlive this object.
-  Measurement(const Job& job, const Signature& signature, Side& side,
-              std::function<std::optional<double>()> device_mib);
+  // `device_mib` gives the device memory in use, and is empty without a GPU. The references outlive this object.
+  Measurement(const Job& job, std::span<const Workload> workloads, Side& side, std::function<double()> device_mib);
 
-  // Loads, warms up, times, and checks the outputs. Throws what the side throws.
+  // Loads, warms up and times. Throws what the side throws, except for timed requests, whose failures it counts.
   Outcome at(int threads);
 
  private:
+  struct Rounds {
+    Round measured;
+    Round beside;
+  };
+
+  Rounds run(const Limits& limits);
   void warm_up();
-  void check(const std::vector<Sample>& samples, Figures& figures, std::string& error) const;
+  FirstRuns compare_first_runs(const std::vector<Call>& calls);
 
   const Job& job_;
-  const Signature& signature_;
+  std::span<const Workload> workloads_;
   Side& side_;
-  std::function<std::optional<double>()> device_mib_;
+  std::function<double()> device_mib_;
+  std::optional<MemoryWatch> watch_;
   Crew crew_;
+  std::optional<Crew> beside_;
   double load_seconds_ = 0;
 };
 

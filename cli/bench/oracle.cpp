@@ -6,57 +6,66 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "cli/bench/accuracy.h"
+#include "cli/public_tensors.h"
 #include "ort/library.h"
-#include "ort/ort_device.h"
-#include "reference/reference_device.h"
 
 namespace lw::cli {
-namespace {
 
-double separation_of(const std::vector<Example>& examples) {
+Oracle::Oracle(const Job& job, std::span<const Workload> workloads)
+    : paths_(job.models),
+      ort_library_(job.ort_library.empty() ? library_path(job.settings.ort_library) : job.ort_library),
+      workloads_(workloads),
+      models_(paths_.size()) {}
+
+void Oracle::prepare() {
+  if (!name_.empty()) return;
+  std::string obstacle;
+  try {
+    const ort::Library& library = ort_library_.empty() ? ort::Library::find() : ort::Library::open(ort_library_);
+    load_on({.device = "cpu", .ort_library = ort_library_}, text("ONNX Runtime {}, CPU provider", library.version()));
+    return;
+  } catch (const laneway::Unsupported& error) {
+    obstacle = error.what();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::DeviceUnavailable) throw;
+    obstacle = error.what();
+  }
+  log(LogLevel::Notice, text("checking outputs with the reference device, which is slow: {}", obstacle));
+  load_on({.device = "reference"}, "the reference device");
+}
+
+void Oracle::load_on(const laneway::RuntimeOptions& where, std::string name) {
+  const laneway::Runtime runtime(where);
+  parallel_for(paths_.size(),
+               [&](size_t i) { models_[i] = runtime.load(paths_[i], {.precision = "fp32", .deterministic = true}); });
+  name_ = std::move(name);
+}
+
+const Tensors& Oracle::outputs_of(RequestId request) {
+  if (!outputs_.contains(request)) {
+    prepare();
+    const Workload& workload = workloads_[request.model];
+    const Tensors inputs = workload.request(request.number);
+    outputs_.emplace(request, share(models_[request.model]->run(lend(workload.signature().inputs, inputs))));
+  }
+  return outputs_.at(request);
+}
+
+double Oracle::separation() const {
   double least = std::numeric_limits<double>::infinity();
-  for (size_t i = 1; i < examples.size(); ++i) {
-    double largest = 0;
-    for (size_t k = 0; k < examples[i].outputs.size(); ++k) {
-      largest = std::max(largest, relative_error(examples[i].outputs[k], examples[i - 1].outputs[k]));
+  const decltype(outputs_)::value_type* previous = nullptr;
+  for (const auto& entry : outputs_) {
+    const auto& [request, outputs] = entry;
+    if (previous != nullptr && previous->first.model == request.model) {
+      double largest = 0;
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        largest = std::max(largest, relative_error(outputs[i], previous->second[i]));
+      }
+      least = std::min(least, largest);
     }
-    least = std::min(least, largest);
+    previous = &entry;
   }
   return least;
-}
-
-Oracle consult(Device& device, std::string name, const onnx::Model& model, std::vector<Example>& examples) {
-  const std::shared_ptr<const Executable> executable = device.load(model, Precision::Fp32);
-  try {
-    parallel_for(examples.size(), [&](size_t i) {
-      Request request{examples[i].inputs, std::vector<std::optional<Tensor>>(model.signature.outputs.size())};
-      executable->run(*device.create_lane(), request);
-      examples[i].outputs.clear();
-      for (const std::optional<Tensor>& output : request.outputs) examples[i].outputs.push_back(*output);
-    });
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::InvalidInput) throw;
-    fail(error.kind(), "{}; choose other inputs with --dim or --input", error.what());
-  }
-  return {std::move(name), separation_of(examples)};
-}
-
-Oracle consult_ort(const ort::Library& library, const onnx::Model& model, std::vector<Example>& examples) {
-  return consult(*ort::open_cpu_device(library), text("ONNX Runtime {}, CPU provider", library.version()), model,
-                 examples);
-}
-
-}  // namespace
-
-Oracle consult_oracle(const onnx::Model& model, const ort::Library* library, std::vector<Example>& examples) {
-  if (library != nullptr) return consult_ort(*library, model, examples);
-  try {
-    return consult_ort(ort::Library::find(), model, examples);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::DeviceUnavailable && error.kind() != ErrorKind::Unsupported) throw;
-    log(LogLevel::Notice, text("checking outputs with the reference device, which is slow: {}", error.what()));
-  }
-  return consult(*reference::open_device(), "the reference device", model, examples);
 }
 
 }  // namespace lw::cli

@@ -1,24 +1,41 @@
 #pragma once
 
+#include <laneway/laneway.hpp>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "cli/bench/job.h"
-#include "onnx/model.h"
-
-namespace lw::ort {
-class Library;
-}
+#include "cli/bench/workload.h"
 
 namespace lw::cli {
 
-struct Oracle {
-  std::string name;
-  double separation = 0;  // the least error that swapping two neighbouring examples' outputs would give
-};
+// Knows the right outputs of requests. It loads nothing until it is asked.
+class Oracle {
+ public:
+  // It is the CPU provider of the job's ORT. Without one, it is the ORT that the cpu device would take or, if there is
+  // none that runs the models, the reference device.
+  Oracle(const Job& job, std::span<const Workload> workloads);
 
-// Fills in the outputs of the examples, with the CPU provider of `library`. Where that is null, it takes the ORT that
-// the cpu device would or, if there is none that runs the model, the reference device.
-Oracle consult_oracle(const onnx::Model& model, const ort::Library* library, std::vector<Example>& examples);
+  // Loads the models unless it has.
+  void prepare();
+
+  const Tensors& outputs_of(RequestId request);
+
+  // Empty until it is prepared.
+  const std::string& name() const { return name_; }
+
+  // The least error that swapping the outputs of two neighbours, among the requests it knows, would give.
+  double separation() const;
+
+ private:
+  void load_on(const laneway::RuntimeOptions& where, std::string name);
+
+  std::vector<std::string> paths_;
+  std::string ort_library_;
+  std::span<const Workload> workloads_;
+  std::string name_;
+  std::vector<std::optional<laneway::Model>> models_;
+  std::map<RequestId, Tensors> outputs_;
+};
 
 }  // namespace lw::cli

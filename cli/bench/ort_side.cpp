@@ -14,11 +14,11 @@ using Values = std::vector<ort::Owned<OrtValue>>;
 
 class PlainCaller final : public Caller {
  public:
-  PlainCaller(const ort::Library& library, const ort::Session& session, std::span<const Example> examples)
+  PlainCaller(const ort::Library& library, const ort::Session& session, std::span<const Tensors> examples)
       : library_(library), session_(session), outputs_(session.empty_outputs()) {
-    for (const Example& example : examples) {
+    for (const Tensors& example : examples) {
       Values& inputs = requests_.emplace_back();
-      for (const Tensor& input : example.inputs) inputs.push_back(library.wrap(input));
+      for (const Tensor& input : example) inputs.push_back(library.wrap(input));
     }
   }
 
@@ -27,8 +27,8 @@ class PlainCaller final : public Caller {
     session_.run(requests_[example], outputs_);
   }
 
-  std::vector<Tensor> take_outputs() override {
-    std::vector<Tensor> outputs;
+  Tensors take_outputs() override {
+    Tensors outputs;
     outputs.reserve(outputs_.size());
     for (auto& output : outputs_) outputs.push_back(library_.adopt(std::move(output)));
     return outputs;
@@ -42,7 +42,7 @@ class PlainCaller final : public Caller {
 };
 
 // The size of each named free dimension; -1 where the inputs give it more than one.
-std::map<std::string, int64_t> free_sizes(const std::vector<TensorInfo>& declared, const std::vector<Tensor>& inputs) {
+std::map<std::string, int64_t> free_sizes(const std::vector<TensorInfo>& declared, const Tensors& inputs) {
   std::map<std::string, int64_t> sizes;
   for (size_t i = 0; i < declared.size(); ++i) {
     for (size_t axis = 0; axis < declared[i].shape.size(); ++axis) {
@@ -56,44 +56,46 @@ std::map<std::string, int64_t> free_sizes(const std::vector<TensorInfo>& declare
 
 class OrtSide final : public Side {
  public:
-  OrtSide(const Job& job, const Gpu* gpu)
+  OrtSide(const Job& job, std::span<const Workload> workloads, const Gpu* gpu)
       : job_(job),
+        workloads_(workloads),
         gpu_(gpu),
         library_(ort::Library::open(job.ort_library)),
-        model_(onnx::read_file(job.model)),
         is_shared_(job.side == "shared"),
-        is_expert_(job.side == "expert") {
+        is_expert_(job.side == "expert"),
+        sessions_(job.models.size()) {
     if (is_expert_) require_fixed_output_shapes();
   }
 
-  void load(size_t threads) override {
-    const size_t first = sessions_.size();
+  void load(size_t model, size_t threads) override {
+    std::vector<std::unique_ptr<ort::Session>>& sessions = sessions_[model];
+    const size_t first = sessions.size();
     const size_t count = is_shared_ ? 1 : threads;
     // The first options load the provider's library, so they are made in turn. Sessions can be made all at once.
     std::vector<ort::Owned<OrtSessionOptions>> options;
     for (size_t i = first; i < count; ++i) {
-      streams_.push_back(is_expert_ ? gpu_->create_stream() : nullptr);
-      options.push_back(session_options(streams_.back()));
+      options.push_back(session_options(is_expert_ ? streams_.emplace_back(gpu_->create_stream()) : nullptr));
     }
-    sessions_.resize(count);
+    sessions.resize(count);
+    const onnx::Model file = onnx::read_file(job_.models[model]);
     parallel_for(options.size(), [&](size_t i) {
-      sessions_[first + i] = std::make_unique<ort::Session>(library_, model_, options[i].get());
+      sessions[first + i] = std::make_unique<ort::Session>(library_, file, options[i].get());
     });
   }
 
-  std::unique_ptr<Caller> open(size_t thread, std::span<const Example> examples) override {
-    const ort::Session& session = *sessions_[is_shared_ ? 0 : thread];
-    if (is_expert_) return make_expert_caller(library_, session, *gpu_, streams_[thread], examples);
-    return std::make_unique<PlainCaller>(library_, session, examples);
+  std::unique_ptr<Caller> open(size_t model, size_t thread, std::span<const Tensors> examples) override {
+    const ort::Session& session = *sessions_[model][is_shared_ ? 0 : thread];
+    if (!is_expert_) return std::make_unique<PlainCaller>(library_, session, examples);
+    return make_expert_caller(library_, session, *gpu_, streams_[thread], examples, job_.right_outputs[0]);
   }
 
  private:
   void require_fixed_output_shapes() const {
-    for (const Example& example : job_.examples) {
-      for (size_t i = 0; i < example.outputs.size(); ++i) {
-        if (example.outputs[i].shape == job_.examples[0].outputs[i].shape) continue;
+    for (const Tensors& outputs : job_.right_outputs) {
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        if (outputs[i].shape == job_.right_outputs[0][i].shape) continue;
         fail(ErrorKind::Unsupported, "the shape of output {} depends on the data, so no graph can be captured",
-             quote(model_.signature.outputs[i].name));
+             quote(workloads_[0].signature().outputs[i].name));
       }
     }
   }
@@ -107,7 +109,7 @@ class OrtSide final : public Side {
 
     library_.require_cuda_functions();
     if (is_expert_) {
-      for (const auto& [name, size] : free_sizes(model_.signature.inputs, job_.examples[0].inputs)) {
+      for (const auto& [name, size] : free_sizes(workloads_[0].signature().inputs, workloads_[0].request(0))) {
         if (size >= 0) library_.check(api.AddFreeDimensionOverrideByName(options.get(), name.c_str(), size));
       }
     }
@@ -124,7 +126,7 @@ class OrtSide final : public Side {
       values.push_back(value);
     };
     set("device_id", ordinal.c_str());
-    if (job_.precision == "fp32") set("use_tf32", "0");
+    if (job_.settings.precision == "fp32") set("use_tf32", "0");
     if (is_expert_) {
       set("enable_cuda_graph", "1");
       set("prefer_nhwc", "1");
@@ -140,17 +142,19 @@ class OrtSide final : public Side {
   }
 
   const Job& job_;
+  std::span<const Workload> workloads_;
   const Gpu* gpu_;
   const ort::Library& library_;
-  onnx::Model model_;
   bool is_shared_;
   bool is_expert_;
-  std::vector<CUstream> streams_;  // for each session; null unless expert
-  std::vector<std::unique_ptr<ort::Session>> sessions_;
+  std::vector<CUstream> streams_;  // the expert set-up's, for each session of its one model
+  std::vector<std::vector<std::unique_ptr<ort::Session>>> sessions_;  // by model
 };
 
 }  // namespace
 
-std::unique_ptr<Side> make_ort_side(const Job& job, const Gpu* gpu) { return std::make_unique<OrtSide>(job, gpu); }
+std::unique_ptr<Side> make_ort_side(const Job& job, std::span<const Workload> workloads, const Gpu* gpu) {
+  return std::make_unique<OrtSide>(job, workloads, gpu);
+}
 
 }  // namespace lw::cli

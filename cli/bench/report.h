@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "cli/bench/gpu.h"
-#include "cli/bench/job.h"
-#include "cli/bench/oracle.h"
+#include "cli/bench/workload.h"
 
 namespace lw::cli {
 
@@ -31,29 +30,29 @@ struct Result {
   std::optional<Ratios> ratios;
 };
 
+// What the outputs were checked against.
+struct Checks {
+  std::string oracle;  // empty if nothing was checked
+  double tolerance = 0;
+  double separation = 0;
+};
+
 struct Report {
-  std::string model;
+  Job job;  // Laneway's
+  std::span<const Workload> workloads;
   std::optional<std::string> against_model;
   std::optional<std::string> ort_version;
-  std::string device;
   std::optional<GpuInfo> gpu;
-  std::string precision;
-  double seconds = 0;
-  int64_t batch = 1;
-  std::vector<TensorInfo> inputs;  // with the shapes in use
-  Oracle oracle;
-  double tolerance = 0;
+  Checks checks;
   std::vector<Result> results;
 
   bool ok() const;
-  double items_per_second(const Figures& figures) const {
-    return figures.requests_per_second * static_cast<double>(batch);
-  }
 };
 
-// For people: the heading goes out first, and each result when it is known.
+// For people: the heading goes out first, each result when it is known, and the checks last.
 void print_heading(const Report& report);
 void print_result(const Report& report, const Result& result);
+void print_checks(const Checks& checks);
 
 // As docs/cli.md describes it.
 std::string to_json(const Report& report);

@@ -7,7 +7,6 @@
 #include "cli/bench/measurement.h"
 #include "cli/bench/wire.h"
 #include "cli/commands.h"
-#include "onnx/model.h"
 
 namespace lw::cli {
 namespace {
@@ -33,16 +32,18 @@ template <typename Work>
 }
 
 [[noreturn]] void measure(const Job& job) {
-  const Signature signature = onnx::read_file(job.model).signature;
+  const std::vector<Workload> workloads = workloads_of(job);
   const std::unique_ptr<const Gpu> gpu = job.gpu ? std::make_unique<Gpu>(*job.gpu) : nullptr;
-  const size_t bare_context = gpu ? gpu->used_bytes() : 0;
-  const auto device_mib = [&]() -> std::optional<double> {
-    if (!gpu) return std::nullopt;
-    return (static_cast<double>(gpu->used_bytes()) - static_cast<double>(bare_context)) / 0x1p20;
-  };
+  std::function<double()> device_mib;
+  if (gpu) {
+    device_mib = [&, bare_context = static_cast<double>(gpu->used_bytes())] {
+      return (static_cast<double>(gpu->used_bytes()) - bare_context) / 0x1p20;
+    };
+  }
 
-  const auto side = job.side == "laneway" ? make_laneway_side(job, signature) : make_ort_side(job, gpu.get());
-  Measurement measurement(job, signature, *side, device_mib);
+  const auto side =
+      job.side == "laneway" ? make_laneway_side(job, workloads) : make_ort_side(job, workloads, gpu.get());
+  Measurement measurement(job, workloads, *side, device_mib);
   exit_after([&] {
     for (const int threads : job.thread_counts) answer(measurement.at(threads));
   });

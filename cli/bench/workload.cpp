@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <map>
 #include <random>
 
 #include "cli/arguments.h"
+#include "onnx/model.h"
 
 namespace lw::cli {
 namespace {
@@ -18,70 +18,31 @@ constexpr int64_t kDefaultLength = 128;
 constexpr uint32_t kFirstId = 3;
 constexpr uint32_t kIdCount = 61;
 
-using Sizes = std::map<std::string, int64_t>;
+constexpr int64_t kWindows = 4093;  // a prime, so that every model's share of the numbers reaches them all
+constexpr int64_t kWindowStep = 64;
 
-bool is_named_free(const TensorInfo& input, size_t axis) {
-  return input.shape[axis] < 0 && !input.dim_names[axis].empty();
-}
+Dim exactly(int64_t size) { return {size, size, false}; }
 
-Sizes parse_dims(const std::vector<std::string>& dims, const std::vector<TensorInfo>& inputs) {
-  std::vector<std::string> names;
-  for (const TensorInfo& input : inputs) {
-    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
-      const std::string& name = input.dim_names[axis];
-      if (is_named_free(input, axis) && std::ranges::count(names, name) == 0) names.push_back(name);
-    }
-  }
-  Sizes sizes;
-  for (const std::string& argument : dims) {
-    const auto [index, digits] = parse_assignment(argument, names, "--dim NAME=SIZE", "free dimension");
-    int64_t size = 0;
-    const char* const end = digits.data() + digits.size();
-    if (std::from_chars(digits.data(), end, size).ptr != end || size < 1) {
-      fail(ErrorKind::InvalidArgument, "--dim {}: expected a whole number above 0", printable(argument));
-    }
-    if (!sizes.emplace(names[index], size).second) {
-      fail(ErrorKind::InvalidArgument, "--dim {} is given twice", printable(names[index]));
-    }
-  }
-  return sizes;
-}
-
-Sizes choose_sizes(const std::vector<TensorInfo>& inputs, const std::vector<std::optional<Tensor>>& given,
-                   const Sizes& asked) {
-  Sizes sizes = asked;
+Dims choose_dims(const std::vector<TensorInfo>& inputs, const std::vector<std::optional<Tensor>>& given,
+                 const Dims& asked) {
+  Dims dims = asked;
   for (size_t i = 0; i < inputs.size(); ++i) {
     for (size_t axis = 0; given[i] && axis < inputs[i].shape.size(); ++axis) {
-      if (!is_named_free(inputs[i], axis)) continue;
-      const std::string& name = inputs[i].dim_names[axis];
+      if (inputs[i].shape[axis] >= 0) continue;
+      const std::string name = name_of_axis(inputs[i], axis);
       const int64_t size = given[i]->shape[axis];
-      if (asked.contains(name) && asked.at(name) != size) {
+      const Dim dim = dims.emplace(name, exactly(size)).first->second;
+      if (asked.contains(name) && (dim.low != size || dim.high != size)) {
         fail(ErrorKind::InvalidArgument, "--dim makes {} {}, but it is {} in the file for input {}", quote(name),
-             asked.at(name), size, quote(inputs[i].name));
+             dim.low != size ? dim.low : dim.high, size, quote(inputs[i].name));
       }
-      sizes.emplace(name, size);
     }
   }
   // A name that is some input's first axis is the batch wherever else it appears.
   for (const TensorInfo& input : inputs) {
-    if (!input.shape.empty() && is_named_free(input, 0)) sizes.emplace(input.dim_names[0], kDefaultBatch);
+    if (!input.shape.empty() && input.shape[0] < 0) dims.emplace(name_of_axis(input, 0), exactly(kDefaultBatch));
   }
-  return sizes;
-}
-
-Shape shape_for(const TensorInfo& input, const Sizes& sizes) {
-  if (!input.has_shape) {
-    fail(ErrorKind::InvalidArgument, "the model gives no shape for input {}: use --input {}=FILE.npy",
-         quote(input.name), printable(input.name));
-  }
-  Shape shape = input.shape;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] >= 0) continue;
-    const auto chosen = sizes.find(input.dim_names[axis]);
-    const int64_t usual = axis == 0 ? kDefaultBatch : kDefaultLength;
-    shape[axis] = chosen != sizes.end() ? chosen->second : usual;
-  }
-  return shape;
+  return dims;
 }
 
 template <typename ValueAt>
@@ -95,48 +56,125 @@ Tensor fill(DType dtype, const Shape& shape, const ValueAt& value_at) {
   return tensor;
 }
 
-Tensor generate(const TensorInfo& input, const Shape& shape, std::mt19937& random) {
-  std::string name = input.name;
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  const auto named = [&](std::string_view word) { return name.find(word) != std::string::npos; };
-  const DType dtype = input.dtype;
+bool is_named(const TensorInfo& input, std::string_view word) {
+  const auto same = [](char letter, char lower) { return std::tolower(static_cast<unsigned char>(letter)) == lower; };
+  return !std::ranges::search(input.name, word, same).empty();
+}
 
-  if (dtype == DType::Bool || named("mask")) return fill(dtype, shape, [](int64_t) { return 1; });
+bool counts_up(const TensorInfo& input) {
+  return is_named(input, "position") && !input.shape.empty() && !is_float(input.dtype) && size_of(input.dtype) >= 4;
+}
+
+Tensor generate(const TensorInfo& input, const Shape& shape, uint64_t seed) {
+  const DType dtype = input.dtype;
+  std::mt19937 random(seed);
+  if (dtype == DType::Bool || is_named(input, "mask")) return fill(dtype, shape, [](int64_t) { return 1; });
   if (is_float(dtype)) {
     std::uniform_real_distribution<float> uniform(-1, 1);
     return fill(dtype, shape, [&](int64_t) { return uniform(random); });
   }
-  if (named("token_type") || named("segment")) return fill(dtype, shape, [](int64_t) { return 0; });
-  if (named("position") && !shape.empty() && size_of(dtype) >= 4) {
-    return fill(dtype, shape, [&](int64_t i) { return i % shape.back(); });
-  }
+  if (is_named(input, "token_type") || is_named(input, "segment")) return fill(dtype, shape, [](int64_t) { return 0; });
+  if (counts_up(input)) return fill(dtype, shape, [&](int64_t i) { return i % shape.back(); });
   return fill(dtype, shape, [&](int64_t) { return kFirstId + random() % kIdCount; });
 }
 
 }  // namespace
 
-Workload::Workload(std::vector<TensorInfo> declared, std::vector<std::optional<Tensor>> given,
-                   const std::vector<std::string>& dims)
-    : declared_(std::move(declared)), given_(std::move(given)) {
-  const Sizes sizes = choose_sizes(declared_, given_, parse_dims(dims, declared_));
-  for (size_t i = 0; i < declared_.size(); ++i) {
-    shapes_.push_back(given_[i] ? given_[i]->shape : shape_for(declared_[i], sizes));
+template <typename Choose>
+Shape Workload::shape_of(size_t input, const Choose& choose) const {
+  Shape shape;
+  for (const size_t dim : axes_[input]) shape.push_back(choose(dim));
+  return shape;
+}
+
+Workload::Workload(Signature signature, std::vector<std::optional<Tensor>> given, const Dims& dims)
+    : signature_(std::move(signature)), given_(std::move(given)), axes_(given_.size()), pools_(given_.size()) {
+  Dims chosen = choose_dims(signature_.inputs, given_, dims);
+  std::map<std::string, size_t> places;
+  for (size_t i = 0; i < given_.size(); ++i) {
+    const TensorInfo& input = signature_.inputs[i];
+    if (!given_[i] && !input.has_shape) {
+      fail(ErrorKind::InvalidArgument, "the model gives no shape for input {}: use --input {}=FILE.npy",
+           quote(input.name), printable(input.name));
+    }
+    const Shape& shape = given_[i] ? given_[i]->shape : input.shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] >= 0) {
+        axes_[i].push_back(dims_.size());
+        dims_.push_back(exactly(shape[axis]));
+        continue;
+      }
+      const std::string name = name_of_axis(input, axis);
+      const auto [place, is_new] = places.emplace(name, dims_.size());
+      axes_[i].push_back(place->second);
+      if (is_new) dims_.push_back(chosen.emplace(name, exactly(kDefaultLength)).first->second);
+    }
+  }
+
+  varies_ = std::ranges::any_of(dims_, &Dim::is_range);
+  for (size_t i = 0; varies_ && i < given_.size(); ++i) {
+    if (given_[i] || counts_up(signature_.inputs[i])) continue;
+    pools_[i] = generate(signature_.inputs[i], {element_count(largest_shape(i)) + kWindows * kWindowStep}, i);
   }
 }
 
-std::vector<Tensor> Workload::request(size_t number) const {
-  std::mt19937 random(number);
-  std::vector<Tensor> inputs;
-  inputs.reserve(declared_.size());
-  for (size_t i = 0; i < declared_.size(); ++i) {
-    inputs.push_back(given_[i] ? *given_[i] : generate(declared_[i], shapes_[i], random));
+Tensor Workload::values_of(size_t input, const Shape& shape, uint64_t number) const {
+  if (given_[input]) return *given_[input];
+  if (!pools_[input]) return generate(signature_.inputs[input], shape, number * given_.size() + input);
+  const Tensor& pool = *pools_[input];
+  const size_t offset = number % kWindows * kWindowStep * size_of(pool.dtype);
+  return {pool.dtype, shape, static_cast<std::byte*>(pool.data) + offset, pool.owner};
+}
+
+Tensors Workload::request(uint64_t number) const {
+  std::mt19937_64 random(number);
+  Shape sizes;
+  for (const Dim& dim : dims_) sizes.push_back(std::uniform_int_distribution(dim.low, dim.high)(random));
+  Tensors inputs;
+  for (size_t i = 0; i < given_.size(); ++i) {
+    inputs.push_back(values_of(i, shape_of(i, [&](size_t dim) { return sizes[dim]; }), number));
   }
   return inputs;
 }
 
-int64_t Workload::batch() const {
-  const bool is_free = !declared_.empty() && !declared_[0].shape.empty() && declared_[0].shape[0] < 0;
-  return is_free ? shapes_[0][0] : 1;
+Tensors Workload::smallest_request() const {
+  Tensors inputs;
+  for (size_t i = 0; i < given_.size(); ++i) {
+    inputs.push_back(values_of(i, shape_of(i, [&](size_t dim) { return dims_[dim].low; }), 0));
+  }
+  return inputs;
+}
+
+std::string Workload::describe(size_t input) const {
+  const auto sizes = [&](size_t place) {
+    const Dim& dim = dims_[place];
+    return dim.is_range ? text("{}:{}", dim.low, dim.high) : text("{}", dim.low);
+  };
+  return text("{} [{}]", name_of(signature_.inputs[input].dtype), join(axes_[input], ", ", sizes));
+}
+
+Shape Workload::largest_shape(size_t input) const {
+  return shape_of(input, [&](size_t dim) { return dims_[dim].high; });
+}
+
+int64_t Workload::items_in(const Tensors& request) const {
+  const std::vector<TensorInfo>& inputs = signature_.inputs;
+  const bool is_free = !inputs.empty() && !inputs[0].shape.empty() && inputs[0].shape[0] < 0;
+  return is_free ? request[0].shape[0] : 1;
+}
+
+std::vector<Workload> workloads_of(const Job& job) {
+  std::vector<Signature> signatures;
+  signatures.reserve(job.models.size());
+  for (const std::string& path : job.models) signatures.push_back(onnx::read_file(path).signature);
+  const Dims dims = parse_dims(job.dims, signatures);
+
+  std::vector<Workload> workloads;
+  for (size_t model = 0; model < signatures.size(); ++model) {
+    const std::vector<std::string> files = model < job.measured_models() ? job.inputs : std::vector<std::string>();
+    workloads.emplace_back(signatures[model], read_inputs(files, signatures[model].inputs), dims);
+  }
+  return workloads;
 }
 
 }  // namespace lw::cli

@@ -4,27 +4,50 @@
 #include <string>
 #include <vector>
 
-#include "base/tensor.h"
+#include "cli/bench/job.h"
+#include "cli/dims.h"
 
 namespace lw::cli {
 
-// The requests that bench sends.
+// The requests that bench sends to one model. Safe from any thread.
 class Workload {
  public:
-  // `given` has an entry for each of `declared`, and `dims` are NAME=SIZE. Throws where a shape cannot be told.
-  Workload(std::vector<TensorInfo> declared, std::vector<std::optional<Tensor>> given,
-           const std::vector<std::string>& dims);
+  // `given` has an entry for each input. Throws where a shape cannot be told.
+  Workload(Signature signature, std::vector<std::optional<Tensor>> given, const Dims& dims);
 
-  // All requests have the same shapes, and each number gives other values.
-  std::vector<Tensor> request(size_t number) const;
+  const Signature& signature() const { return signature_; }
+
+  // Whether some size is drawn from a range.
+  bool varies() const { return varies_; }
+
+  // Each number gives other values, and draws its own sizes.
+  Tensors request(uint64_t number) const;
+
+  // With the lowest size of every range.
+  Tensors smallest_request() const;
+
+  // "int64 [1:32, 128]"
+  std::string describe(size_t input) const;
+  Shape largest_shape(size_t input) const;
 
   // The items in a request: the first input's first size where the model leaves that free, else 1.
-  int64_t batch() const;
+  int64_t items_in(const Tensors& request) const;
 
  private:
-  std::vector<TensorInfo> declared_;
+  template <typename Choose>
+  Shape shape_of(size_t input, const Choose& choose) const;
+  Tensor values_of(size_t input, const Shape& shape, uint64_t number) const;
+
+  Signature signature_;
   std::vector<std::optional<Tensor>> given_;
-  std::vector<Shape> shapes_;
+  std::vector<Dim> dims_;
+  std::vector<std::vector<size_t>> axes_;  // for each input and axis, its place in dims_
+  bool varies_ = false;
+  // Generating a request can take longer than running it. So where sizes vary, an input is a window on its pool.
+  std::vector<std::optional<Tensor>> pools_;
 };
+
+// One for each of the job's models.
+std::vector<Workload> workloads_of(const Job& job);
 
 }  // namespace lw::cli

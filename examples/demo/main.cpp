@@ -2,6 +2,7 @@
 // usage: laneway_demo MODEL DEVICE, with a line on standard input for each sentence: its text, a tab, its token ids
 #include <algorithm>
 #include <chrono>
+#include <cinttypes>
 #include <cmath>
 #include <cstdio>
 #include <future>
@@ -18,6 +19,7 @@ using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 constexpr size_t kThreads = 16;
+constexpr uint64_t kBudgetMiB = 256;
 constexpr Seconds kWarmUpTime{1};
 constexpr Seconds kMeasuredTime{2};
 
@@ -115,14 +117,19 @@ void demonstrate(const std::string& model_path, const std::string& device) {
               fell_back ? ": no usable NVIDIA GPU was found, so ONNX Runtime runs the model behind Laneway's API" : "");
   std::fflush(stdout);
 
+  // ONNX Runtime allocates for itself, so its devices take no budget.
+  const bool has_budget = runtime.device().starts_with("cuda") || runtime.device() == "reference";
+  if (has_budget) runtime.set_memory_budget(kBudgetMiB << 20U);
   const MemoryMeter memory(runtime.device());
   const laneway::Model model = runtime.load(model_path);
-  model.warm(sentences.front().inputs);
+  model.warm(sentences.front().inputs.shapes(), kThreads);
   embed_from_threads(model, sentences, kWarmUpTime);
 
+  const laneway::Stats before = runtime.stats();
   const auto start = Clock::now();
   const std::vector<Seconds> latencies = embed_from_threads(model, sentences, kMeasuredTime);
   const Seconds elapsed = Clock::now() - start;
+  const laneway::Stats after = runtime.stats();
   const auto milliseconds = [&](size_t percentile) {
     return latencies[latencies.size() * percentile / 100].count() * 1e3;
   };
@@ -131,6 +138,12 @@ void demonstrate(const std::string& model_path, const std::string& device) {
   std::printf("\nthroughput  %.0f sentences a second from %zu threads on %s\n",
               static_cast<double>(latencies.size()) / elapsed.count(), kThreads, runtime.device().c_str());
   std::printf("latency     p50 %.2f ms, p99 %.2f ms\n", milliseconds(50), milliseconds(99));
+  std::printf("batches     %.1f requests on average, though each call holds one sentence\n",
+              static_cast<double>(latencies.size()) / static_cast<double>(after.batches - before.batches));
+  if (has_budget) {
+    std::printf("budget      %" PRIu64 " MiB, of which at most %" PRIu64 " were in use; the weights take %" PRIu64 "\n",
+                kBudgetMiB, after.peak_device_bytes >> 20U, after.weight_bytes >> 20U);
+  }
   std::printf("memory      %s\n", memory.describe().c_str());
 }
 

@@ -29,12 +29,13 @@ typedef enum laneway_status {
   LANEWAY_INVALID_MODEL = 3,      /* not ONNX, truncated, or at odds with itself */
   LANEWAY_UNSUPPORTED = 4,        /* valid, but this device cannot do it */
   LANEWAY_INVALID_INPUT = 5,      /* a tensor with a wrong name, type, rank or size, or an index out of range */
-  LANEWAY_OUT_OF_MEMORY = 6,      /* host or device */
+  LANEWAY_OUT_OF_MEMORY = 6,      /* host or device, or the budget */
   LANEWAY_DEVICE_UNAVAILABLE = 7, /* no such GPU, or a driver or library is missing */
   LANEWAY_DEVICE_ERROR = 8,       /* the driver or a library failed */
   LANEWAY_WRONG_CONTEXT = 9,      /* a stream or pointer from another CUDA context */
   LANEWAY_CANCELLED = 10,
-  LANEWAY_INTERNAL_ERROR = 11 /* a bug in Laneway */
+  LANEWAY_INTERNAL_ERROR = 11, /* a bug in Laneway */
+  LANEWAY_DEADLINE_EXCEEDED = 12
 } laneway_status;
 
 /* The numbers are ONNX's. */
@@ -79,15 +80,71 @@ LANEWAY_API const char* laneway_last_error(void);
 
 /* Runtimes */
 
-/* Options:
- *   device     auto (default), cuda, cuda:N, cpu, reference
- *   max_lanes  how many calls of run and submit may execute at once */
+/* Options. A size is a number of bytes, or has a unit: "2GiB", "1.5 GB".
+ *   device         auto (default), cuda, cuda:N, cpu, ort:PROVIDER, reference
+ *   memory_budget  a size: the most device memory for all that the runtime holds; no limit by default
+ *   pinned_budget  a size: the most pinned host memory; 2GiB by default
+ *   max_lanes      how many batches may execute at once
+ *   max_queue      how many submitted requests may wait for each model before submit blocks; 1024 by default
+ *   graphs         when CUDA graphs are captured: on (default), load (only while loading and warming), off
+ *   ort_library    the path of the ONNX Runtime library, for cpu and ort:PROVIDER
+ *   provider.KEY   the option KEY of ort:PROVIDER's provider */
 LANEWAY_API laneway_status laneway_runtime_create(const laneway_option* options, size_t option_count,
                                                   laneway_runtime** runtime);
 LANEWAY_API void laneway_runtime_release(laneway_runtime* runtime);
 
 /* The device in use, such as "cuda:0"; never "auto". */
 LANEWAY_API const char* laneway_runtime_device(const laneway_runtime* runtime);
+
+/* Replaces the budget; 0 lifts it. It fails with LANEWAY_OUT_OF_MEMORY if what is loaded and held would not fit. */
+LANEWAY_API laneway_status laneway_runtime_set_memory_budget(const laneway_runtime* runtime, uint64_t bytes);
+
+/* Gives back the device and pinned memory that no request is using. */
+LANEWAY_API laneway_status laneway_runtime_trim(const laneway_runtime* runtime);
+
+enum { LANEWAY_BATCH_SIZE_BUCKETS = 8 };
+
+/* Counts and times run from the runtime's creation, and cover run and submit. */
+typedef struct laneway_stats {
+  size_t struct_size; /* set it to sizeof(laneway_stats), so that later releases can add fields */
+
+  uint64_t memory_budget; /* 0 for none */
+  uint64_t device_bytes;  /* the sum of the five kinds below */
+  uint64_t peak_device_bytes;
+  uint64_t weight_bytes;
+  uint64_t arena_bytes; /* inputs, intermediates, outputs and the libraries' workspaces */
+  uint64_t tuning_bytes;
+  uint64_t tensor_bytes;       /* device tensors that callers hold, and the arenas of their own graphs */
+  uint64_t reserve_bytes;      /* set aside for graphs and code */
+  uint64_t reserve_used_bytes; /* what graphs and code have taken, by the driver's figure */
+  uint64_t pinned_budget;
+  uint64_t pinned_bytes;
+
+  uint64_t models; /* that share no weights with each other */
+  uint64_t lanes;
+  uint64_t queued;  /* requests that wait now */
+  uint64_t running; /* requests that have started and not ended */
+
+  uint64_t succeeded;
+  uint64_t failed; /* after they started */
+  uint64_t cancelled;
+  uint64_t expired;
+  uint64_t split; /* requests that ran in parts, to fit the budget */
+
+  uint64_t batches;
+  uint64_t batch_sizes[LANEWAY_BATCH_SIZE_BUCKETS]; /* batches of 1, 2, 3-4, 5-8, ..., and over 64 requests */
+  double mean_batch_size;
+  double queue_seconds_mean;
+  double queue_seconds_p50; /* the percentiles are right to within a fifth */
+  double queue_seconds_p99;
+  double queue_seconds_max;
+
+  uint64_t variants_compiled; /* kernels that a request had to wait for */
+  uint64_t shapes_tuned;
+  uint64_t graphs; /* that exist now */
+} laneway_stats;
+
+LANEWAY_API laneway_status laneway_runtime_stats(const laneway_runtime* runtime, laneway_stats* stats);
 
 /* Tensors: dense and row-major. */
 
@@ -121,8 +178,11 @@ typedef struct laneway_tensor_info {
   const char* const* dim_names; /* "" for a dimension without a name */
 } laneway_tensor_info;
 
-/* Options:
- *   precision  default (the model's types, TF32 allowed), fp32, fp16, bf16 */
+/* A model that the runtime holds already, at the same precision, shares its weights. Options:
+ *   precision      default (the model's types, TF32 allowed), fp32, fp16, bf16
+ *   priority       low, normal (default), high
+ *   max_batch      the most rows that requests are merged into; 64 by default, and 1 turns batching off
+ *   deterministic  false (default), or true: no batching, splitting or tuning, so that equal inputs give equal bits */
 LANEWAY_API laneway_status laneway_model_load(const laneway_runtime* runtime, const char* path,
                                               const laneway_option* options, size_t option_count,
                                               laneway_model** model);
@@ -131,6 +191,8 @@ LANEWAY_API laneway_status laneway_model_load(const laneway_runtime* runtime, co
 LANEWAY_API laneway_status laneway_model_load_bytes(const laneway_runtime* runtime, const void* bytes, size_t size,
                                                     const laneway_option* options, size_t option_count,
                                                     laneway_model** model);
+
+/* Requests in flight go on. The memory goes back when the last of them has ended. */
 LANEWAY_API void laneway_model_release(laneway_model* model);
 
 LANEWAY_API size_t laneway_model_input_count(const laneway_model* model);
@@ -153,15 +215,32 @@ typedef struct laneway_request {
   size_t input_count;
   const laneway_named_tensor* outputs; /* tensors to write into; any other output is allocated in host memory */
   size_t output_count;
+
+  /* For run and submit. A request that has not started after this long fails with LANEWAY_DEADLINE_EXCEEDED. 0 sets
+   * no deadline, and a negative time is one that has passed. */
+  double timeout_seconds;
+
+  /* NULL, or called about 50 times a second on the caller's thread, while run waits for its turn or submit for room in
+   * the queue. A result other than 0 fails the call with LANEWAY_CANCELLED. */
+  int (*should_cancel)(void* context);
+  void* cancel_context;
 } laneway_request;
+
+typedef struct laneway_named_shape {
+  const char* name;
+  const int64_t* shape;
+  size_t rank;
+} laneway_named_shape;
 
 /* Allocates the outputs that this request's input shapes give. `results` has room for one tensor for each of the
  * model's outputs, in their order; the caller releases each. */
 LANEWAY_API laneway_status laneway_model_allocate_outputs(const laneway_model* model, const laneway_request* request,
                                                           laneway_memory memory, laneway_tensor** results);
 
-/* Tunes for this request's input shapes now, rather than in the background once they have recurred. */
-LANEWAY_API laneway_status laneway_model_warm(const laneway_model* model, const laneway_request* request);
+/* Tunes and captures now, for inputs of these shapes and for the batches that up to `callers` such requests form,
+ * rather than once they have recurred. With 0 callers, it does so for every batch up to max_batch. */
+LANEWAY_API laneway_status laneway_model_warm(const laneway_model* model, const laneway_named_shape* inputs,
+                                              size_t input_count, size_t callers);
 
 /* Runs the request and waits. Device inputs must be complete. `results` is as above, or NULL. */
 LANEWAY_API laneway_status laneway_model_run(const laneway_model* model, const laneway_request* request,
@@ -176,6 +255,11 @@ LANEWAY_API int laneway_future_wait_for(const laneway_future* future, double sec
 
 /* Waits, and gives the request's results or its error. May be called more than once. */
 LANEWAY_API laneway_status laneway_future_get(const laneway_future* future, laneway_tensor** results);
+
+/* Calls `callback` once, when the request has ended: at once if it has, and otherwise on the thread that ends it,
+ * before laneway_future_release returns. It must be brief, and call nothing of Laneway's. A future takes only one. */
+LANEWAY_API laneway_status laneway_future_notify(laneway_future* future, void (*callback)(void* context),
+                                                 void* context);
 
 /* Withdraws a request that has not started, and says whether it did. */
 LANEWAY_API int laneway_future_cancel(laneway_future* future);

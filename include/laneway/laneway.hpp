@@ -1,6 +1,7 @@
 // Laneway's C++20 API, header-only over the C API in laneway.h.
 //
-//   laneway::Runtime gpu({.device = "cuda:0"});
+//   using namespace laneway::literals;
+//   laneway::Runtime gpu({.device = "cuda:0", .memory_budget = 2_GiB});
 //   laneway::Model model = gpu.load("model.onnx");
 //   laneway::Tensors outputs = model.run({{"images", images}});
 //
@@ -16,6 +17,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -29,6 +31,15 @@
 namespace laneway {
 
 inline std::string_view version() { return laneway_version(); }
+
+inline namespace literals {
+// NOLINTBEGIN(google-runtime-int): the language fixes these parameter types.
+constexpr uint64_t operator""_KiB(unsigned long long count) { return count << 10U; }
+constexpr uint64_t operator""_MiB(unsigned long long count) { return count << 20U; }
+constexpr uint64_t operator""_GiB(unsigned long long count) { return count << 30U; }
+constexpr uint64_t operator""_GiB(long double count) { return static_cast<uint64_t>(count * (1U << 30U)); }
+// NOLINTEND(google-runtime-int)
+}  // namespace literals
 
 // Errors
 
@@ -53,6 +64,7 @@ class Error : public std::runtime_error {
   X(DeviceError, LANEWAY_DEVICE_ERROR)             \
   X(WrongContext, LANEWAY_WRONG_CONTEXT)           \
   X(Cancelled, LANEWAY_CANCELLED)                  \
+  X(DeadlineExceeded, LANEWAY_DEADLINE_EXCEEDED)   \
   X(InternalError, LANEWAY_INTERNAL_ERROR)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): Name is a type.
@@ -188,6 +200,11 @@ struct NamedTensor {
   Tensor tensor;
 };
 
+struct NamedShape {
+  std::string name;
+  Shape shape;
+};
+
 // The inputs or outputs of a request. A model gives its outputs in the order of its file.
 class Tensors {
  public:
@@ -209,6 +226,13 @@ class Tensors {
       if (item.name == name) return item.tensor;
     }
     throw InvalidArgument("there is no tensor \"" + std::string(name) + "\" among " + listing());
+  }
+
+  std::vector<NamedShape> shapes() const {
+    std::vector<NamedShape> named;
+    named.reserve(items_.size());
+    for (const NamedTensor& item : items_) named.push_back({item.name, item.tensor.shape()});
+    return named;
   }
 
   size_t size() const { return items_.size(); }
@@ -235,6 +259,11 @@ struct TensorInfo {
   std::vector<std::string> dim_names;  // one for each dimension; empty where it has none
 };
 
+struct RequestOptions {
+  // A request that has not started after this long throws DeadlineExceeded.
+  std::optional<std::chrono::duration<double>> timeout = std::nullopt;
+};
+
 namespace detail {
 
 inline TensorInfo describe(const laneway_tensor_info& info) {
@@ -243,8 +272,8 @@ inline TensorInfo describe(const laneway_tensor_info& info) {
           std::vector<std::string>(info.dim_names, info.dim_names + info.rank)};
 }
 
-struct LoadedModel {
-  std::unique_ptr<laneway_model, Releaser<laneway_model_release>> handle;
+// Apart from the model's handle, so that a future which has ended holds no weights.
+struct Signature {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
 
@@ -270,11 +299,16 @@ struct LoadedModel {
 // A laneway_request that borrows from the tensors it was made of.
 class Request {
  public:
-  Request(const Tensors& inputs, const Tensors& outputs) {
+  Request(const Tensors& inputs, const Tensors& outputs, const RequestOptions& options = {}) {
     tensors_.reserve(inputs.size() + outputs.size());
     for (const NamedTensor& input : inputs) tensors_.push_back({input.name.c_str(), input.tensor.handle()});
     for (const NamedTensor& output : outputs) tensors_.push_back({output.name.c_str(), output.tensor.handle()});
-    view_ = {sizeof(view_), tensors_.data(), inputs.size(), tensors_.data() + inputs.size(), outputs.size()};
+    view_.struct_size = sizeof(view_);
+    view_.inputs = tensors_.data();
+    view_.input_count = inputs.size();
+    view_.outputs = tensors_.data() + inputs.size();
+    view_.output_count = outputs.size();
+    if (options.timeout) view_.timeout_seconds = options.timeout->count() == 0 ? -1 : options.timeout->count();
   }
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
@@ -286,6 +320,33 @@ class Request {
   laneway_request view_{};
 };
 
+// Options as the C API takes them.
+class Options {
+ public:
+  void add(std::string name, std::string value) { texts_.emplace_back(std::move(name), std::move(value)); }
+
+  // 0 leaves the default.
+  template <typename Number>
+  void add_number(std::string name, Number value) {
+    if (value != 0) add(std::move(name), std::to_string(value));
+  }
+
+  std::vector<laneway_option> views() const {
+    std::vector<laneway_option> options;
+    options.reserve(texts_.size());
+    for (const auto& [name, value] : texts_) options.push_back({name.c_str(), value.c_str()});
+    return options;
+  }
+
+ private:
+  std::vector<std::pair<std::string, std::string>> texts_;
+};
+
+inline std::string utf8_of(const std::filesystem::path& path) {
+  const std::u8string utf8 = path.u8string();
+  return {utf8.begin(), utf8.end()};
+}
+
 }  // namespace detail
 
 // A submitted request. Destroying it cancels the request or, if that has started, waits for it.
@@ -294,7 +355,7 @@ class [[nodiscard]] Future {
   // Waits, and gives the outputs or throws the request's error. May be called more than once.
   Tensors get() const {
     if (!handle_) throw InvalidArgument("the future was moved from");
-    return model_->collect([&](laneway_tensor** results) { return laneway_future_get(handle_.get(), results); });
+    return signature_->collect([&](laneway_tensor** results) { return laneway_future_get(handle_.get(), results); });
   }
 
   // Whether the request has ended, after waiting up to `time` for it.
@@ -307,11 +368,11 @@ class [[nodiscard]] Future {
 
  private:
   friend class Model;
-  Future(laneway_future* handle, std::shared_ptr<const detail::LoadedModel> model)
-      : handle_(handle), model_(std::move(model)) {}
+  Future(laneway_future* handle, std::shared_ptr<const detail::Signature> signature)
+      : handle_(handle), signature_(std::move(signature)) {}
 
   std::unique_ptr<laneway_future, detail::Releaser<laneway_future_release>> handle_;
-  std::shared_ptr<const detail::LoadedModel> model_;
+  std::shared_ptr<const detail::Signature> signature_;
 };
 
 // A request on a caller's stream. Destroying it neither waits nor cancels.
@@ -332,22 +393,22 @@ class Ticket {
 
 class Model {
  public:
-  const std::vector<TensorInfo>& inputs() const { return loaded().inputs; }
-  const std::vector<TensorInfo>& outputs() const { return loaded().outputs; }
+  const std::vector<TensorInfo>& inputs() const { return signature().inputs; }
+  const std::vector<TensorInfo>& outputs() const { return signature().outputs; }
 
   // Runs and waits. Gives every output: those in `outputs` are written in place, and the rest are allocated in host
   // memory. Device inputs must be complete.
-  Tensors run(const Tensors& inputs, const Tensors& outputs = {}) const {
-    const detail::Request request(inputs, outputs);
-    return loaded().collect(
+  Tensors run(const Tensors& inputs, const Tensors& outputs = {}, const RequestOptions& options = {}) const {
+    const detail::Request request(inputs, outputs, options);
+    return signature().collect(
         [&](laneway_tensor** results) { return laneway_model_run(handle(), request.get(), results); });
   }
 
   // As run, but waits only while the queue is full. The tensors must not change until the future is ready.
-  Future submit(const Tensors& inputs, const Tensors& outputs = {}) const {
+  Future submit(const Tensors& inputs, const Tensors& outputs = {}, const RequestOptions& options = {}) const {
     laneway_future* future = nullptr;
-    detail::check(laneway_model_submit(handle(), detail::Request(inputs, outputs).get(), &future));
-    return {future, loaded_};
+    detail::check(laneway_model_submit(handle(), detail::Request(inputs, outputs, options).get(), &future));
+    return {future, signature_};
   }
 
   // Orders the request on `stream`, a cudaStream_t that may be under capture, and does not wait for the GPU. Tensors
@@ -358,87 +419,124 @@ class Model {
     return Ticket(ticket);
   }
 
-  // Tunes for the shapes of these inputs now, rather than in the background once they have recurred.
-  void warm(const Tensors& inputs) const {
-    detail::check(laneway_model_warm(handle(), detail::Request(inputs, {}).get()));
+  // Tunes and captures now, for inputs of these shapes and for the batches that up to `callers` such requests form,
+  // rather than once they have recurred. With 0 callers, it does so for every batch up to max_batch.
+  void warm(const std::vector<NamedShape>& inputs, size_t callers = 0) const {
+    std::vector<laneway_named_shape> shapes;
+    shapes.reserve(inputs.size());
+    for (const auto& [name, shape] : inputs) shapes.push_back({name.c_str(), shape.data(), shape.size()});
+    detail::check(laneway_model_warm(handle(), shapes.data(), shapes.size(), callers));
   }
 
   // Uninitialised outputs of the shapes that these inputs give.
   Tensors allocate_outputs(const Tensors& inputs, Memory memory = Memory::Host) const {
     const detail::Request request(inputs, {});
-    return loaded().collect([&](laneway_tensor** results) {
+    return signature().collect([&](laneway_tensor** results) {
       return laneway_model_allocate_outputs(handle(), request.get(), static_cast<laneway_memory>(memory), results);
     });
   }
 
-  const laneway_model* handle() const { return loaded().handle.get(); }
+  const laneway_model* handle() const {
+    if (!handle_) throw InvalidArgument("the model was moved from");
+    return handle_.get();
+  }
 
  private:
   friend class Runtime;
 
-  explicit Model(laneway_model* handle) {
-    detail::LoadedModel loaded;
-    loaded.handle.reset(handle);
+  explicit Model(laneway_model* handle) : handle_(handle, laneway_model_release) {
+    detail::Signature read;
     for (size_t i = 0; i < laneway_model_input_count(handle); ++i) {
-      loaded.inputs.push_back(detail::describe(*laneway_model_input(handle, i)));
+      read.inputs.push_back(detail::describe(*laneway_model_input(handle, i)));
     }
     for (size_t i = 0; i < laneway_model_output_count(handle); ++i) {
-      loaded.outputs.push_back(detail::describe(*laneway_model_output(handle, i)));
+      read.outputs.push_back(detail::describe(*laneway_model_output(handle, i)));
     }
-    loaded_ = std::make_shared<const detail::LoadedModel>(std::move(loaded));
+    signature_ = std::make_shared<const detail::Signature>(std::move(read));
   }
 
-  const detail::LoadedModel& loaded() const {
-    if (!loaded_) throw InvalidArgument("the model was moved from");
-    return *loaded_;
+  const detail::Signature& signature() const {
+    handle();  // throws for a model that was moved from
+    return *signature_;
   }
 
-  std::shared_ptr<const detail::LoadedModel> loaded_;
+  std::shared_ptr<laneway_model> handle_;
+  std::shared_ptr<const detail::Signature> signature_;
 };
 
 // Runtimes
 
+// laneway.h describes each. A number that is 0 leaves the default.
 struct RuntimeOptions {
-  std::string device = "auto";  // auto, cuda, cuda:N, cpu or reference
-  int max_lanes = 0;            // how many calls of run and submit may execute at once; 0 lets the device choose
+  std::string device = "auto";  // auto, cuda, cuda:N, cpu, ort:PROVIDER or reference
+  uint64_t memory_budget = 0;
+  std::optional<uint64_t> pinned_budget = std::nullopt;
+  int max_lanes = 0;
+  int max_queue = 0;
+  std::string graphs = "on";               // on, load or off
+  std::filesystem::path ort_library = {};  // NOLINT(readability-redundant-member-init): or leaving it out warns
+  std::map<std::string, std::string> provider_options = {};  // NOLINT(readability-redundant-member-init)
 };
 
 struct ModelOptions {
   std::string precision = "default";  // default (the model's types, TF32 allowed), fp32, fp16 or bf16
+  std::string priority = "normal";    // low, normal or high
+  int max_batch = 0;                  // 1 turns batching off
+  bool deterministic = false;
 };
 
-// A device, and the lanes that all the models loaded on it share.
+using Stats = laneway_stats;
+
+// A device, with the lanes and the memory budget that all the models loaded on it share.
 class Runtime {
  public:
   explicit Runtime(const RuntimeOptions& options = {}) {
-    const std::string max_lanes = std::to_string(options.max_lanes);
-    std::vector<laneway_option> given{{"device", options.device.c_str()}};
-    if (options.max_lanes != 0) given.push_back({"max_lanes", max_lanes.c_str()});
+    detail::Options given;
+    given.add("device", options.device);
+    given.add_number("memory_budget", options.memory_budget);
+    if (options.pinned_budget) given.add("pinned_budget", std::to_string(*options.pinned_budget));
+    given.add_number("max_lanes", options.max_lanes);
+    given.add_number("max_queue", options.max_queue);
+    given.add("graphs", options.graphs);
+    if (!options.ort_library.empty()) given.add("ort_library", detail::utf8_of(options.ort_library));
+    for (const auto& [key, value] : options.provider_options) given.add("provider." + key, value);
+    const std::vector<laneway_option> views = given.views();
     laneway_runtime* handle = nullptr;
-    detail::check(laneway_runtime_create(given.data(), given.size(), &handle));
+    detail::check(laneway_runtime_create(views.data(), views.size(), &handle));
     handle_.reset(handle, laneway_runtime_release);
   }
 
   // The device in use, such as "cuda:0"; never "auto".
   std::string device() const { return laneway_runtime_device(handle()); }
 
+  // A model that is loaded already, at the same precision, shares its weights.
   Model load(const std::filesystem::path& path, const ModelOptions& options = {}) const {
-    const laneway_option precision{"precision", options.precision.c_str()};
-    const std::u8string utf8 = path.u8string();
-    laneway_model* model = nullptr;
-    detail::check(laneway_model_load(handle(), reinterpret_cast<const char*>(utf8.c_str()), &precision, 1, &model));
-    return Model(model);
+    return load_with(options, [&](const std::vector<laneway_option>& given, laneway_model** model) {
+      return laneway_model_load(handle(), detail::utf8_of(path).c_str(), given.data(), given.size(), model);
+    });
   }
 
   // A model without external data. The bytes are not needed afterwards.
   Model load(std::span<const std::byte> bytes, const ModelOptions& options = {}) const {
-    const laneway_option precision{"precision", options.precision.c_str()};
-    laneway_model* model = nullptr;
-    detail::check(laneway_model_load_bytes(handle(), bytes.data(), bytes.size(), &precision, 1, &model));
-    return Model(model);
+    return load_with(options, [&](const std::vector<laneway_option>& given, laneway_model** model) {
+      return laneway_model_load_bytes(handle(), bytes.data(), bytes.size(), given.data(), given.size(), model);
+    });
   }
 
-  // An uninitialised tensor. Allocating or freeing pinned and device memory can stall the GPU: keep and reuse them.
+  Stats stats() const {
+    Stats stats{};
+    stats.struct_size = sizeof(stats);
+    detail::check(laneway_runtime_stats(handle(), &stats));
+    return stats;
+  }
+
+  // Gives back the device and pinned memory that no request is using.
+  void trim() const { detail::check(laneway_runtime_trim(handle())); }
+
+  // 0 lifts the budget. Throws OutOfMemory if what is loaded and held would not fit.
+  void set_memory_budget(uint64_t bytes) const { detail::check(laneway_runtime_set_memory_budget(handle(), bytes)); }
+
+  // An uninitialised tensor. Pinned memory comes from a pool. Freeing device memory can stall the GPU: reuse it.
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) const {
     laneway_tensor* tensor = nullptr;
     detail::check(laneway_tensor_create(handle(), static_cast<laneway_memory>(memory),
@@ -449,6 +547,18 @@ class Runtime {
   const laneway_runtime* handle() const { return handle_.get(); }
 
  private:
+  template <typename Load>
+  static Model load_with(const ModelOptions& options, const Load& load) {
+    detail::Options given;
+    given.add("precision", options.precision);
+    given.add("priority", options.priority);
+    given.add_number("max_batch", options.max_batch);
+    given.add("deterministic", options.deterministic ? "true" : "false");
+    laneway_model* model = nullptr;
+    detail::check(load(given.views(), &model));
+    return Model(model);
+  }
+
   std::shared_ptr<laneway_runtime> handle_;
 };
 

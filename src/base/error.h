@@ -21,6 +21,7 @@ enum class ErrorKind : uint8_t {
   WrongContext = LANEWAY_WRONG_CONTEXT,
   Cancelled = LANEWAY_CANCELLED,
   Internal = LANEWAY_INTERNAL_ERROR,
+  DeadlineExceeded = LANEWAY_DEADLINE_EXCEEDED,
 };
 
 class Error : public std::runtime_error {

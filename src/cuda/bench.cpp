@@ -20,16 +20,23 @@ size_t largest_output(const plan::Plan& plan, const Sizes& sizes) {
 
 }  // namespace
 
-Bench::Bench(const Program& program, const plan::Binding& binding)
+size_t Bench::bytes_needed(const plan::Plan& plan, const plan::Binding& binding) {
+  return in_whole_pages(binding.arena_bytes + kMostWorkspaceBytes + plan::aligned_size(2 * sizeof(float)) +
+                        largest_output(plan, binding.sizes));
+}
+
+Bench::Bench(const Program& program, const plan::Binding& binding, const std::shared_ptr<Budget>& budget)
     : program_(program),
       schedule_(program, binding, {}),
-      memory_(allocate_device(program.gpu(), binding.arena_bytes + kMostWorkspaceBytes)),
-      placement_(schedule_.place(memory_.get())),
-      expected_(allocate_device(program.gpu(), largest_output(program.plan(), binding.sizes))),
-      largest_(allocate_device(program.gpu(), 2 * sizeof(float))),
+      memory_(program.gpu(), budget, Use::Tuning),
+      largest_(memory_.base() + binding.arena_bytes + kMostWorkspaceBytes),
+      expected_(largest_ + plan::aligned_size(2 * sizeof(float))),
+      placement_(schedule_.place(memory_.base())),
       stream_(create_stream(program.gpu())),
       start_(create_event(program.gpu(), CU_EVENT_DEFAULT)),
-      end_(create_event(program.gpu(), CU_EVENT_DEFAULT)) {}
+      end_(create_event(program.gpu(), CU_EVENT_DEFAULT)) {
+  memory_.grow(bytes_needed(program.plan(), binding), [&] { return "tuning " + program.name(); });
+}
 
 Bench::~Bench() { driver().cuStreamSynchronize(stream_.get()); }
 
@@ -44,10 +51,10 @@ void Bench::run_task(Task task, DType type, void* data, int64_t count) {
     void* data;
     void* expected;
     void* largest;
-  } arguments{task, count, data, expected_.get(), largest_.get()};
+  } arguments{task, count, data, expected_, largest_};
   void* address = &arguments;
   const Grid grid = task == Task::Delay ? Grid{} : Grid{std::clamp<int64_t>(count / 1024, 1, 256), 256};
-  launch_kernel(program_.gpu().load_kernel(codegen::generate_tuning_tasks(type), program_.target()), grid,
+  launch_kernel(program_.gpu().load_kernel(codegen::generate_tuning_tasks(type), program_.target()).get(), grid,
                 stream_.get(), false, &address);
 }
 
@@ -67,7 +74,7 @@ void Bench::expect(size_t step, const Launcher& trusted) {
   }
   output_ = plan.steps[step].output();
   trusted.launch(schedule_.launch_in(*placement_, stream_.get()));
-  copy_async(expected_.get(), placement_->buffers[output_], plan.bytes_of(output_, sizes), stream_.get());
+  copy_async(expected_, placement_->buffers[output_], plan.bytes_of(output_, sizes), stream_.get());
 }
 
 double Bench::error_of(const Launcher& launcher) {
@@ -77,9 +84,9 @@ double Bench::error_of(const Launcher& launcher) {
   std::array<float, 2> largest{};
   // Only generated kernels store other types, and a last bit can flip an integer result.
   if (has_tuning_tasks(type)) {
-    fill_async(largest_.get(), 0, sizeof(largest), stream_.get());
+    fill_async(largest_, 0, sizeof(largest), stream_.get());
     run_task(Task::Compare, type, placement_->buffers[output_], count_of(output_));
-    copy_async(largest.data(), largest_.get(), sizeof(largest), stream_.get());
+    copy_async(largest.data(), largest_, sizeof(largest), stream_.get());
   }
   synchronise(stream_.get());
   return largest[0] == 0 ? 0 : largest[0] / largest[1];

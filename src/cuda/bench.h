@@ -7,7 +7,10 @@ namespace lw::cuda {
 // Checks and times single steps of a program, in memory of its own.
 class Bench {
  public:
-  Bench(const Program& program, const plan::Binding& binding);
+  static size_t bytes_needed(const plan::Plan& plan, const plan::Binding& binding);
+
+  // Throws OutOfMemory where the budget has no room.
+  Bench(const Program& program, const plan::Binding& binding, const std::shared_ptr<Budget>& budget);
   Bench(const Bench&) = delete;
   Bench& operator=(const Bench&) = delete;
   ~Bench();
@@ -29,10 +32,10 @@ class Bench {
 
   const Program& program_;
   Schedule schedule_;
-  DeviceMemory memory_;
+  Arena memory_;  // the schedule's arena and workspace, then these two
+  std::byte* largest_;
+  std::byte* expected_;
   std::unique_ptr<Placement> placement_;
-  DeviceMemory expected_;
-  DeviceMemory largest_;
   plan::BufferId output_ = 0;
   Stream stream_;
   Event start_;

@@ -10,58 +10,101 @@ namespace {
 // The driver has 8 hardware queues by default, and streams that share one wait for each other.
 constexpr int kLanes = 8;
 
+// What callers' graphs have let go of stays charged until it is freed.
+class ReleasedGraphs final : public Reclaimer {
+ public:
+  bool reclaim(const Attempt& attempt) override {
+    free_what_graphs_released();
+    return attempt();
+  }
+};
+
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(Gpu& gpu) : gpu_(gpu), stream_lanes_(std::make_shared<StreamLanes>(gpu)) {
-    // Streams that are created one after another get different hardware queues.
+  CudaDevice(Gpu& gpu, const DeviceOptions& options)
+      : Device(std::make_shared<Budget>(options.memory_budget, [&gpu] { return gpu.free_bytes(); })), gpu_(gpu) {
     const Gpu::Scope scope(gpu_);
+    commons_ = std::make_shared<Commons>(gpu_, budget(), options);
+    budget()->add_reclaimer(released_graphs_);
+    // Streams that are created one after another get different hardware queues.
+    const DriverMemory::Watch watch(*commons_->driver_memory);
     for (int lane = 0; lane < kLanes; ++lane) spare_streams_.push_back(create_stream(gpu_));
   }
   ~CudaDevice() override { free_what_graphs_released(); }
 
   std::string name() const override { return text("cuda:{}", gpu_.ordinal); }
-
-  int default_lanes() const override { return kLanes; }
+  Traits traits() const override {
+    return {.default_lanes = kLanes, .prefers_batches = true, .pads_batches = true, .keeps_budget = true};
+  }
 
   std::unique_ptr<Lane> create_lane() override {
     const Gpu::Scope scope(gpu_);
     const std::lock_guard lock(mutex_);
     if (spare_streams_.empty()) spare_streams_.push_back(create_stream(gpu_));
-    Stream stream = std::move(spare_streams_.back());
+    const std::vector<std::shared_ptr<Arena>>& first = commons_->first_arenas;
+    auto arena = lanes_ < first.size() ? first[lanes_] : std::make_shared<Arena>(gpu_, budget());
+    auto lane = std::make_unique<RunLane>(gpu_, std::move(spare_streams_.back()), std::move(arena), commons_->pinned);
     spare_streams_.pop_back();
-    return std::make_unique<RunLane>(gpu_, std::move(stream));
+    ++lanes_;
+    return lane;
   }
 
   std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
     free_what_graphs_released();
     plan::Plan plan = plan::make_plan(model, precision);
     const Gpu::Scope scope(gpu_);
-    return make_executable(
-        std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), memory_checking_requested()),
-        stream_lanes_);
+    const DriverMemory::Watch watch(*commons_->driver_memory);
+    auto program = std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), *budget(), model.name,
+                                                   memory_checking_requested());
+    commons_->pinned->prime();
+    return make_executable(std::move(program), commons_);
   }
 
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) override {
     if (memory == Memory::Host) return Tensor::allocate(dtype, shape);
-    const Gpu::Scope scope(gpu_);
     Tensor tensor{dtype, shape};
-    const std::shared_ptr<std::byte> owner = memory == Memory::Device
-                                                 ? std::shared_ptr<std::byte>(allocate_device(gpu_, tensor.bytes()))
-                                                 : allocate_pinned(gpu_, tensor.bytes());
+    std::shared_ptr<std::byte> owner;
+    if (memory == Memory::Pinned) {
+      owner = commons_->pinned->take(tensor.bytes());
+    } else {
+      free_what_graphs_released();
+      const Gpu::Scope scope(gpu_);
+      owner = allocate_charged(gpu_, *budget(), Use::Tensors, tensor.bytes(),
+                               [&] { return "a device tensor of " + format_type(tensor); });
+    }
     tensor.data = owner.get();
     tensor.owner = owner;
     return tensor;
   }
 
+  void trim() override {
+    free_what_graphs_released();
+    commons_->stream_lanes->trim();
+    commons_->pinned->trim();
+  }
+
+  void add_stats(laneway_stats& stats) const override {
+    stats.reserve_used_bytes = commons_->driver_memory->used_bytes();
+    stats.graphs = commons_->driver_memory->graphs();
+    stats.pinned_budget = commons_->pinned->limit();
+    stats.pinned_bytes = commons_->pinned->bytes();
+    stats.variants_compiled = commons_->variants_compiled;
+    stats.shapes_tuned = commons_->shapes_tuned;
+  }
+
  private:
   Gpu& gpu_;
-  std::shared_ptr<StreamLanes> stream_lanes_;
-  std::mutex mutex_;  // guards spare_streams_
+  std::shared_ptr<Commons> commons_;
+  std::shared_ptr<Reclaimer> released_graphs_ = std::make_shared<ReleasedGraphs>();
+  std::mutex mutex_;  // guards what follows
   std::vector<Stream> spare_streams_;
+  size_t lanes_ = 0;
 };
 
 }  // namespace
 
-std::shared_ptr<Device> open_device(int ordinal) { return std::make_shared<CudaDevice>(Gpu::get(ordinal)); }
+std::shared_ptr<Device> open_device(int ordinal, const DeviceOptions& options) {
+  return std::make_shared<CudaDevice>(Gpu::get(ordinal), options);
+}
 
 }  // namespace lw::cuda

@@ -1,11 +1,16 @@
 #include "cuda/executable.h"
 
+#include "base/host_copy.h"
 #include "cuda/callers_graph.h"
 #include "cuda/run_lane.h"
 #include "cuda/schedule_cache.h"
+#include "device/planned_executable.h"
 
 namespace lw::cuda {
 namespace {
+
+// A smaller tensor is better off sharing one copy with its neighbours than having a pinned block of its own.
+constexpr size_t kLeastOwnBlockBytes = size_t{128} * 1024;
 
 // It holds no weights, so that keeping a ticket keeps no model in memory.
 class StreamTicket final : public Ticket {
@@ -47,71 +52,103 @@ void check_context_of(CUstream stream, const Gpu& gpu) {
        "the stream belongs to another CUDA context; create it in the primary context of cuda:{}", gpu.ordinal);
 }
 
-class CudaExecutable final : public Executable {
+class CudaExecutable final : public PlannedExecutable {
  public:
-  CudaExecutable(std::shared_ptr<const Program> program, std::shared_ptr<StreamLanes> stream_lanes)
-      : program_(std::move(program)),
+  CudaExecutable(std::shared_ptr<const Program> program, std::shared_ptr<Commons> commons)
+      : commons_(std::move(commons)),
+        program_(std::move(program)),
         plan_(program_->plan()),
         gpu_(program_->gpu()),
         checks_(std::make_shared<const std::vector<ir::IndexCheck>>(plan_.checks)),
-        stream_lanes_(std::move(stream_lanes)),
-        schedules_(*program_) {}
+        schedules_(*program_, *commons_) {}
 
   ~CudaExecutable() override {
     const Gpu::Scope scope(gpu_);
-    if (has_enqueued_) stream_lanes_->drain();
+    if (has_enqueued_) commons_->stream_lanes->drain();
   }
 
-  std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override {
-    return plan::bind(plan_, plan::sizes_of(plan_, inputs)).output_shapes;
+  Demand admit(Request& request) const override {
+    Demand demand = PlannedExecutable::admit(request);
+    const auto place_of = [&](const Tensor& tensor, std::string_view role, const plan::Port& port) {
+      return tensor.data == nullptr || tensor.count() == 0 ? Memory::Host : locate(gpu_, tensor, role, port.name);
+    };
+    const size_t inputs = plan_.inputs.size();
+    request.places.assign(inputs + plan_.outputs.size(), Memory::Host);
+    for (size_t i = 0; i < inputs; ++i) request.places[i] = place_of(request.inputs[i], "input", plan_.inputs[i]);
+    for (size_t i = 0; i < request.outputs.size(); ++i) {
+      if (const std::optional<Tensor>& given = request.outputs[i])
+        request.places[inputs + i] = place_of(*given, "output", plan_.outputs[i]);
+    }
+    return demand;
   }
 
-  void warm(const std::vector<Tensor>& inputs) const override {
+  void stage(Request& request) const override {
+    for (size_t i = 0; i < request.inputs.size(); ++i) {
+      Tensor& input = request.inputs[i];
+      if (request.places[i] != Memory::Host || input.bytes() < kLeastOwnBlockBytes) continue;
+      const PinnedPool::Block block = commons_->pinned->try_take_for_staging(input.bytes());
+      if (!block) continue;
+      copy_in_pieces(block.get(), static_cast<const std::byte*>(input.data), input.bytes());
+      input.data = block.get();
+      input.owner = block;
+      request.places[i] = Memory::Pinned;
+    }
+  }
+
+  void warm(const Request& like, int64_t rows) const override {
     const Gpu::Scope scope(gpu_);
-    schedules_.warm(inputs);
+    const std::shared_ptr<const plan::Binding> binding = bind(like, rows);
+    std::vector<std::shared_ptr<Arena>> arenas = commons_->first_arenas;
+    if (binding->sizes == bind(like)->sizes)
+      std::ranges::copy(commons_->stream_lanes->arenas(), std::back_inserter(arenas));
+    schedules_.warm(*binding, !like.deterministic, arenas);
   }
 
   void catch_up() const override {
+    if (!schedules_.has_catching_up()) return;
     const Gpu::Scope scope(gpu_);
     schedules_.catch_up();
   }
 
-  void run(Lane& any_lane, Request& request) const override {
+  void run(Lane& any_lane, const Batch& batch) const override {
     const Gpu::Scope scope(gpu_);
     auto& lane = dynamic_cast<RunLane&>(any_lane);
-    const ScheduleCache::Use use = schedules_.use(request.inputs);
-    const Placement& placement = schedules_.place(use, lane.arena(), request.caller_waits);
-    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
-      const plan::Port& port = plan_.outputs[i];
-      prepare_output(request.outputs[i], port.name, port.dtype, use.schedule->binding().output_shapes[i]);
-    }
-    lane.run(plan_, *use.schedule, placement, request);
+    const Request& first = *batch.requests[0];
+    const std::shared_ptr<const plan::Binding> binding = bind(first, batch.rows);
+    const ScheduleCache::Use use = use_in(*lane.arena(), *binding, first);
+    const Placement& placement = schedules_.place(use, lane.arena(), batch.caller_waits);
+    for (Request* request : batch.requests) allocate_outputs(*request, *binding);
+    lane.run(plan_, *use.schedule, placement, batch);
   }
 
   std::shared_ptr<Ticket> enqueue(void* callers_stream, const Request& request) const override {
     auto* const stream = static_cast<CUstream>(callers_stream);
     check_context_of(stream, gpu_);
     const Gpu::Scope scope(gpu_);
-    const ScheduleCache::Use use = schedules_.use(request.inputs);
-    const Schedule& schedule = *use.schedule;
-    check_tensors(request, schedule.binding());
-    const std::shared_ptr<Receipt> receipt = stream_lanes_->take_receipt();
+    const std::shared_ptr<const plan::Binding> binding = bind(request);
+    check_tensors(request, *binding);
+    const std::shared_ptr<Receipt> receipt = commons_->stream_lanes->take_receipt();
+    const auto describe = [&] { return describe_run(program_->name(), request); };
 
     if (CUgraph graph = graph_under_capture(stream)) {
       free_what_graphs_released();
+      const std::shared_ptr<const Schedule> schedule = schedules_.use(*binding, !request.deterministic).schedule;
       const auto kept = std::make_shared<Captured>(
-          Captured{program_, use.schedule, receipt, allocate_device(gpu_, schedule.arena_bytes())});
-      kept->placement = schedule.place(kept->arena.get());
+          Captured{program_, schedule, receipt,
+                   allocate_charged(gpu_, *commons_->budget, Use::Tensors, schedule->arena_bytes(), describe)});
+      kept->placement = schedule->place(kept->arena.get());
       keep_alive_with(graph, kept);
-      put_on(stream, schedule, *kept->placement, request, *receipt);
+      put_on(stream, *schedule, *kept->placement, request, *receipt);
     } else {
       has_enqueued_ = true;
-      stream_lanes_->with_arena(stream, [&](const std::shared_ptr<Arena>& arena) {
-        put_on(stream, schedule, schedules_.place(use, arena, true), request, *receipt);
-        check(driver().cuEventRecord(receipt->done.get(), stream), "record an event");
-      });
+      commons_->stream_lanes->with_arena(
+          stream, binding->arena_bytes, describe, [&](const std::shared_ptr<Arena>& arena) {
+            const ScheduleCache::Use use = use_in(*arena, *binding, request);
+            put_on(stream, *use.schedule, schedules_.place(use, arena, true), request, *receipt);
+            check(driver().cuEventRecord(receipt->done.get(), stream), "record an event");
+          });
     }
-    return std::make_shared<StreamTicket>(gpu_, receipt, checks_, schedule.binding().sizes);
+    return std::make_shared<StreamTicket>(gpu_, receipt, checks_, binding->sizes);
   }
 
  private:
@@ -120,9 +157,34 @@ class CudaExecutable final : public Executable {
     std::shared_ptr<const Program> program;
     std::shared_ptr<const Schedule> schedule;
     std::shared_ptr<Receipt> receipt;
-    DeviceMemory arena;
+    std::shared_ptr<std::byte> arena;
     std::unique_ptr<Placement> placement;
   };
+
+  const plan::Plan& plan() const override { return plan_; }
+
+  // The first tier needs no workspace, so it serves where the budget has no room for a library's.
+  ScheduleCache::Use use_in(Arena& arena, const plan::Binding& binding, const Request& request) const {
+    ensure(arena.bytes() >= binding.arena_bytes, "an arena has been grown for its batch");
+    ScheduleCache::Use use = schedules_.use(binding, !request.deterministic);
+    return arena.try_grow(use.schedule->arena_bytes()) ? use : schedules_.use(binding, false);
+  }
+
+  // A large output comes down straight into the memory that the caller gets.
+  void allocate_outputs(Request& request, const plan::Binding& binding) const {
+    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
+      if (request.outputs[i]) continue;
+      Tensor output{plan_.outputs[i].dtype, output_shape(binding, request, i)};
+      const PinnedPool::Block block =
+          output.bytes() < kLeastOwnBlockBytes ? nullptr : commons_->pinned->try_take_for_output(output.bytes());
+      if (block) {
+        request.outputs[i] = {output.dtype, std::move(output.shape), block.get(), block};
+        request.places[plan_.inputs.size() + i] = Memory::Pinned;
+      } else {
+        request.outputs[i] = Tensor::allocate(output.dtype, std::move(output.shape));
+      }
+    }
+  }
 
   void check_tensors(const Request& request, const plan::Binding& binding) const {
     const auto check_memory = [&](const Tensor& tensor, std::string_view role, const std::string& name) {
@@ -159,11 +221,11 @@ class CudaExecutable final : public Executable {
     copy_async(receipt.status, status, status_bytes, stream);
   }
 
+  std::shared_ptr<Commons> commons_;
   std::shared_ptr<const Program> program_;
   const plan::Plan& plan_;
   Gpu& gpu_;
   std::shared_ptr<const std::vector<ir::IndexCheck>> checks_;
-  std::shared_ptr<StreamLanes> stream_lanes_;
   mutable std::atomic<bool> has_enqueued_ = false;
   mutable ScheduleCache schedules_;
 };
@@ -171,8 +233,8 @@ class CudaExecutable final : public Executable {
 }  // namespace
 
 std::shared_ptr<const Executable> make_executable(std::shared_ptr<const Program> program,
-                                                  std::shared_ptr<StreamLanes> stream_lanes) {
-  return std::make_shared<CudaExecutable>(std::move(program), std::move(stream_lanes));
+                                                  std::shared_ptr<Commons> commons) {
+  return std::make_shared<CudaExecutable>(std::move(program), std::move(commons));
 }
 
 }  // namespace lw::cuda

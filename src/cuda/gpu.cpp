@@ -3,6 +3,16 @@
 #include "codegen/compiler.h"
 
 namespace lw::cuda {
+namespace {
+
+// Kernels that no model holds are kept for the next model, since unloading one synchronises the device.
+constexpr size_t kMostSpareKernels = 2048;
+
+thread_local uint64_t kernels_loaded = 0;
+
+}  // namespace
+
+uint64_t kernels_loaded_by_this_thread() { return kernels_loaded; }
 
 Gpu& Gpu::get(int ordinal) {
   static std::mutex mutex;
@@ -61,14 +71,46 @@ Gpu::Scope::~Scope() {
   if (pushed_) driver().cuCtxPopCurrent(&popped);
 }
 
-CUfunction Gpu::load_kernel(const std::string& source, const codegen::Target& for_target, size_t most_shared_bytes) {
+Gpu::OwnChange::OwnChange(const Gpu& gpu) noexcept : gpu_(gpu) { ++gpu_.changes_begun_; }
+
+Gpu::OwnChange::~OwnChange() {
+  gpu_.own_bytes_ += bytes;
+  ++gpu_.changes_ended_;
+}
+
+size_t Gpu::free_bytes() const {
+  const Scope scope(*this);
+  size_t free = 0;
+  size_t total = 0;
+  driver().cuMemGetInfo(&free, &total);
+  return free;
+}
+
+std::optional<int64_t> Gpu::unexplained_bytes() const {
+  constexpr int kTries = 3;
+  for (int i = 0; i < kTries; ++i) {
+    const uint64_t ended = changes_ended_;
+    const int64_t bytes = static_cast<int64_t>(total_bytes - free_bytes()) - own_bytes_;
+    if (changes_begun_ == ended) return bytes;
+  }
+  return std::nullopt;
+}
+
+Kernel Gpu::load_kernel(const std::string& source, const codegen::Target& for_target, size_t most_shared_bytes) {
   const std::string key = codegen::kernel_key(source, for_target);
   {
     const std::lock_guard lock(kernels_mutex_);
     if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second;
   }
   const std::string cubin = codegen::compile(source, for_target);
+  ++kernels_loaded;
 
+  const std::lock_guard lock(kernels_mutex_);
+  if (const auto found = kernels_.find(key); found != kernels_.end()) return found->second;
+  if (kernels_.size() >= kernels_in_use_ + kMostSpareKernels) {
+    std::erase_if(kernels_, [](const auto& entry) { return entry.second.use_count() == 1; });
+    kernels_in_use_ = kernels_.size();
+  }
   const Scope scope(*this);
   const Driver& api = driver();
   CUmodule module = nullptr;
@@ -86,8 +128,11 @@ CUfunction Gpu::load_kernel(const std::string& source, const codegen::Target& fo
                                  CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
           "give a kernel its shared memory");
   }
-  const std::lock_guard lock(kernels_mutex_);
-  return kernels_.emplace(key, function).first->second;
+  const auto unload = [this, module](CUfunction) {
+    const Scope unloading(*this);
+    driver().cuModuleUnload(module);
+  };
+  return kernels_[key] = Kernel(function, unload);
 }
 
 codegen::Target chosen_target(const Gpu& gpu) {

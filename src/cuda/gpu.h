@@ -10,8 +10,10 @@
 
 namespace lw::cuda {
 
+using Kernel = std::shared_ptr<CUfunc_st>;
+
 // A GPU's primary context, and what all runtimes on it share. Like the CUDA runtime's, it lasts as long as the
-// process: unloading code or destroying a library's handle would synchronise the device under its other users.
+// process: destroying a library's handle would synchronise the device under its other users.
 class Gpu {
  public:
   // Throws DeviceUnavailable.
@@ -31,8 +33,28 @@ class Gpu {
     CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
-  // Compiles and loads the kernel, unless that has been done.
-  CUfunction load_kernel(const std::string& source, const codegen::Target& for_target, size_t most_shared_bytes = 0);
+  // Marks an allocation or a release of ours, so that it is not taken for the driver's. Set `bytes` once it is made.
+  class OwnChange {
+   public:
+    explicit OwnChange(const Gpu& gpu) noexcept;
+    OwnChange(const OwnChange&) = delete;
+    OwnChange& operator=(const OwnChange&) = delete;
+    ~OwnChange();
+
+    int64_t bytes = 0;
+
+   private:
+    const Gpu& gpu_;
+  };
+
+  // By the driver's figure.
+  size_t free_bytes() const;
+
+  // The memory in use that is not of our own allocating. Nothing if an allocation got in the way of reading it.
+  std::optional<int64_t> unexplained_bytes() const;
+
+  // Compiles and loads the kernel, unless that has been done. It stays loaded at least while it is held.
+  Kernel load_kernel(const std::string& source, const codegen::Target& for_target, size_t most_shared_bytes = 0);
 
   int ordinal = 0;
   CUdevice device = 0;
@@ -48,9 +70,16 @@ class Gpu {
  private:
   explicit Gpu(int number);
 
-  std::mutex kernels_mutex_;  // guards kernels_
-  std::map<std::string, CUfunction> kernels_;
+  mutable std::atomic<int64_t> own_bytes_ = 0;
+  mutable std::atomic<uint64_t> changes_begun_ = 0;
+  mutable std::atomic<uint64_t> changes_ended_ = 0;
+
+  std::mutex kernels_mutex_;  // guards what follows
+  std::map<std::string, Kernel> kernels_;
+  size_t kernels_in_use_ = 0;  // when they were last counted
 };
+
+uint64_t kernels_loaded_by_this_thread();
 
 // The GPU's own target or, with LANEWAY_OLDEST_KERNELS, the paths that sm_75 takes.
 codegen::Target chosen_target(const Gpu& gpu);

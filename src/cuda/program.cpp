@@ -7,12 +7,14 @@
 
 namespace lw::cuda {
 
-Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, bool check_memory)
+Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budget& budget, std::string name,
+                 bool check_memory)
     : gpu_(gpu),
       target_(target),
+      name_(std::move(name)),
       plan_(std::move(plan)),
       checks_memory_(check_memory),
-      weights_(gpu, target, plan_, check_memory) {
+      weights_(gpu, target, plan_, budget, name_, check_memory) {
   plan_.forget_constants();
   const Environment environment{gpu_, target_, plan_, weights_};
   std::vector<StepForm> forms;

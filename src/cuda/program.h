@@ -8,12 +8,14 @@ namespace lw::cuda {
 // A plan with its weights on the device and its first tier of kernels loaded. It never changes.
 class Program {
  public:
-  Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, bool check_memory);
+  Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budget& budget, std::string name,
+          bool check_memory);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
   Gpu& gpu() const { return gpu_; }
   const codegen::Target& target() const { return target_; }
+  const std::string& name() const { return name_; }
   const plan::Plan& plan() const { return plan_; }
   const Weights& weights() const { return weights_; }
   bool checks_memory() const { return checks_memory_; }
@@ -24,6 +26,7 @@ class Program {
  private:
   Gpu& gpu_;
   codegen::Target target_;
+  std::string name_;
   plan::Plan plan_;
   bool checks_memory_;
   Weights weights_;

@@ -38,7 +38,10 @@ using PinnedMemory = std::unique_ptr<std::byte, Deleter<&Driver::cuMemFreeHost>>
 
 // It does not synchronise with the default stream.
 Stream create_stream(const Gpu& gpu);
+Stream create_urgent_stream(const Gpu& gpu);
 Event create_event(const Gpu& gpu, unsigned flags = CU_EVENT_DISABLE_TIMING);
+
+// Outside any budget.
 DeviceMemory allocate_device(const Gpu& gpu, size_t bytes);
 PinnedMemory allocate_pinned(const Gpu& gpu, size_t bytes);
 
@@ -48,25 +51,5 @@ void synchronise(CUstream stream);
 
 // Also true of an event that was never recorded, and after a failure, which waiting for it reports.
 bool is_complete(const Event& event);
-
-// Device memory whose address never changes, so that graphs that name it stay valid as it grows.
-class Arena {
- public:
-  explicit Arena(const Gpu& gpu);
-  Arena(const Arena&) = delete;
-  Arena& operator=(const Arena&) = delete;
-  ~Arena();
-
-  void grow_to(size_t bytes);
-  std::byte* base() const { return reinterpret_cast<std::byte*>(base_); }
-
- private:
-  const Gpu& gpu_;
-  CUmemAllocationProp properties_{};
-  size_t page_bytes_ = 0;
-  size_t reserved_bytes_ = 0;
-  CUdeviceptr base_ = 0;
-  std::vector<size_t> ends_{0};  // of each mapping
-};
 
 }  // namespace lw::cuda

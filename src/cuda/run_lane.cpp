@@ -2,38 +2,15 @@
 
 #include <algorithm>
 #include <shared_mutex>
-#include <utility>
 
 #include "base/host_copy.h"
+#include "device/planned_executable.h"
 
 namespace lw::cuda {
 namespace {
 
-// Joins staged copies that are neighbours on both sides, since each copy costs microseconds however small it is.
-class CopyJoiner {
- public:
-  explicit CopyJoiner(CUstream stream) : stream_(stream) {}
-
-  void add(std::byte* to, const std::byte* from, size_t bytes) {
-    const size_t offset = plan::aligned_size(bytes_);
-    if (bytes_ > 0 && to == to_ + offset && from == from_ + offset) {
-      bytes_ = offset + bytes;
-      return;
-    }
-    flush();
-    to_ = to;
-    from_ = from;
-    bytes_ = bytes;
-  }
-
-  void flush() { copy_async(to_, from_, std::exchange(bytes_, 0), stream_); }
-
- private:
-  CUstream stream_;
-  std::byte* to_ = nullptr;
-  const std::byte* from_ = nullptr;
-  size_t bytes_ = 0;
-};
+// Each copy costs microseconds however small it is, so staged tensors wait for their neighbours up to this size.
+constexpr ptrdiff_t kBytesWorthACopy = ptrdiff_t{256} * 1024;
 
 }  // namespace
 
@@ -56,95 +33,117 @@ Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, const
        role, quote(name), ordinal, gpu.ordinal);
 }
 
-RunLane::RunLane(Gpu& gpu, Stream stream)
-    : gpu_(gpu), stream_(std::move(stream)), arena_(std::make_shared<Arena>(gpu)) {}
-
-void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement,
-                  const Request& request) {
-  const plan::Binding& binding = schedule.binding();
-  const auto add = [&](std::vector<Transfer>& list, const Tensor& tensor, const plan::Port& port,
-                       std::string_view role) {
-    if (tensor.count() == 0) return;
-    list.push_back({static_cast<std::byte*>(tensor.data), placement.arena + binding.offsets[port.buffer],
-                    tensor.bytes(), locate(gpu_, tensor, role, port.name) == Memory::Host});
-  };
+void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement, const Batch& batch) {
+  if (batch.is_urgent && !urgent_stream_) urgent_stream_ = create_urgent_stream(gpu_);
+  CUstream stream = batch.is_urgent ? urgent_stream_.get() : stream_.get();
   plan::Status status;
-  uploads_.clear();
-  downloads_.clear();
-  for (size_t i = 0; i < plan.inputs.size(); ++i) add(uploads_, request.inputs[i], plan.inputs[i], "input");
-  if (!plan.checks.empty()) {
-    uploads_.push_back(
-        {reinterpret_cast<std::byte*>(&status), placement.arena + binding.status_offset, sizeof(status)});
-    downloads_.push_back(uploads_.back());
-  }
-  for (size_t i = 0; i < plan.outputs.size(); ++i) add(downloads_, *request.outputs[i], plan.outputs[i], "output");
-  stage();
+  list_transfers(plan, schedule.binding(), placement.arena, batch, status);
+  const PinnedPool::Block staging = stage();
 
   try {
     const std::shared_lock beside_other_runs(gpu_.turnstile);
-    upload();
-    schedule.run(placement, stream_.get());
-    download();
-    synchronise(stream_.get());
+    upload(stream);
+    schedule.run(placement, stream);
+    download(stream);
+    synchronise(stream);
   } catch (...) {
-    driver().cuStreamSynchronize(stream_.get());  // nothing may touch the caller's memory after this call
+    driver().cuStreamSynchronize(stream);  // nothing may touch the callers' memory after this call
     throw;
   }
   for (const Transfer& transfer : downloads_) {
-    if (transfer.is_pageable) copy_in_pieces(transfer.outside, transfer.staged, transfer.bytes);
-    plan::throw_if_failed(plan.checks, binding.sizes, status);
+    if (transfer.staged != nullptr) copy_in_pieces(transfer.outside, transfer.staged, transfer.bytes);
+    plan::throw_if_failed(plan.checks, schedule.binding().sizes, status);
   }
 }
 
-// Results come down only after the inputs have gone up, so both use the same memory.
-void RunLane::stage() {
-  constexpr size_t kLeastBytes = size_t{64} * 1024;
-  const auto lay_out = [](std::vector<Transfer>& list, std::byte* base) {
-    size_t bytes = 0;
-    for (Transfer& transfer : list) {
-      if (!transfer.is_pageable) continue;
-      if (base != nullptr) transfer.staged = base + bytes;
-      bytes += plan::aligned_size(transfer.bytes);
+void RunLane::list_transfers(const plan::Plan& plan, const plan::Binding& binding, std::byte* arena, const Batch& batch,
+                             plan::Status& status) {
+  uploads_.clear();
+  downloads_.clear();
+  for (size_t i = 0; i < plan.inputs.size(); ++i) {
+    const plan::BufferId buffer = plan.inputs[i].buffer;
+    const auto add = [&](const Request& request, size_t offset, size_t bytes) {
+      uploads_.push_back({static_cast<std::byte*>(request.inputs[i].data), arena + binding.offsets[buffer] + offset,
+                          bytes, request.places[i] == Memory::Host});
+    };
+    for_each_stretch(batch, i, plan.bytes_of(buffer, binding.sizes), add);
+  }
+  if (!plan.checks.empty()) {
+    uploads_.push_back({reinterpret_cast<std::byte*>(&status), arena + binding.status_offset, sizeof(status)});
+    downloads_.push_back(uploads_.back());
+  }
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    std::byte* next = arena + binding.offsets[plan.outputs[i].buffer];
+    for (const Request* request : batch.requests) {
+      const Tensor& output = *request->outputs[i];
+      if (output.count() == 0) continue;
+      downloads_.push_back({static_cast<std::byte*>(output.data), next, output.bytes(),
+                            request->places[plan.inputs.size() + i] == Memory::Host});
+      next += output.bytes();
     }
-    return bytes;
+  }
+}
+
+// Results come down only after the inputs have gone up, so both use the same memory. Neighbours in the arena lie the
+// same way in staging. Without a block, the driver copies from and to pageable memory itself, more slowly.
+PinnedPool::Block RunLane::stage() {
+  const auto lay_out = [](std::vector<Transfer>& list, std::byte* base) {
+    size_t end = 0;
+    const std::byte* previous_end = nullptr;
+    for (Transfer& transfer : list) {
+      const auto gap = previous_end == nullptr ? SIZE_MAX : static_cast<size_t>(transfer.inside - previous_end);
+      previous_end = transfer.is_pageable ? transfer.inside + transfer.bytes : nullptr;
+      if (!transfer.is_pageable) continue;
+      transfer.joins_previous = gap < plan::aligned_size(1);
+      const size_t offset = transfer.joins_previous ? end + gap : (end == 0 ? 0 : plan::aligned_size(end));
+      if (base != nullptr) transfer.staged = base + offset;
+      end = offset + transfer.bytes;
+    }
+    return end;
   };
   const size_t needed = std::max(lay_out(uploads_, nullptr), lay_out(downloads_, nullptr));
-  if (needed == 0) return;
-  if (needed > staging_bytes_) {
-    const size_t bytes = std::max({needed, 2 * staging_bytes_, kLeastBytes});
-    staging_.push_back(allocate_pinned(gpu_, bytes));
-    staging_bytes_ = bytes;
-  }
-  lay_out(uploads_, staging_.back().get());
-  lay_out(downloads_, staging_.back().get());
+  PinnedPool::Block block = needed == 0 ? nullptr : pinned_->try_take_for_staging(needed);
+  lay_out(uploads_, block.get());
+  lay_out(downloads_, block.get());
+  return block;
 }
 
 // A large tensor goes in pieces, so that one travels while the next is staged.
-void RunLane::upload() {
-  CopyJoiner copies(stream_.get());
+void RunLane::upload(CUstream stream) {
+  std::byte* to = nullptr;
+  const std::byte* from = nullptr;
+  const std::byte* staged_end = nullptr;
+  const auto send = [&] {
+    copy_async(to, from, staged_end - from, stream);
+    to += staged_end - from;
+    from = staged_end;
+  };
   for (const Transfer& transfer : uploads_) {
-    if (!transfer.is_pageable) {
-      copy_async(transfer.inside, transfer.outside, transfer.bytes, stream_.get());
+    if (transfer.staged == nullptr) {
+      copy_async(transfer.inside, transfer.outside, transfer.bytes, stream);
       continue;
     }
-    copy_in_pieces(transfer.staged, transfer.outside, transfer.bytes, [&](size_t first, size_t end) {
-      copies.add(transfer.inside + first, transfer.staged + first, end - first);
-      if (end < transfer.bytes) copies.flush();
+    if (!transfer.joins_previous) {
+      send();
+      to = transfer.inside;
+      from = transfer.staged;
+    }
+    copy_in_pieces(transfer.staged, transfer.outside, transfer.bytes, [&](size_t /*first*/, size_t end) {
+      staged_end = transfer.staged + end;
+      if (staged_end - from >= kBytesWorthACopy) send();
     });
   }
-  copies.flush();
+  send();
 }
 
-void RunLane::download() {
-  CopyJoiner copies(stream_.get());
-  for (const Transfer& transfer : downloads_) {
-    if (transfer.is_pageable) {
-      copies.add(transfer.staged, transfer.inside, transfer.bytes);
-    } else {
-      copy_async(transfer.outside, transfer.inside, transfer.bytes, stream_.get());
-    }
+void RunLane::download(CUstream stream) {
+  for (auto first = downloads_.begin(); first != downloads_.end();) {
+    auto last = first;
+    while (first->staged != nullptr && last + 1 != downloads_.end() && (last + 1)->joins_previous) ++last;
+    copy_async(first->staged != nullptr ? first->staged : first->outside, first->inside,
+               last->inside + last->bytes - first->inside, stream);
+    first = last + 1;
   }
-  copies.flush();
 }
 
 }  // namespace lw::cuda

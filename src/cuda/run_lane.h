@@ -1,6 +1,7 @@
-// Moving a request's tensors into an arena and out of it.
+// Moving a batch's tensors into an arena and out of it.
 #pragma once
 
+#include "cuda/pinned_pool.h"
 #include "cuda/schedule.h"
 #include "device/device.h"
 
@@ -10,15 +11,20 @@ namespace lw::cuda {
 // memory of another context or GPU; `role` and `name` say which tensor it is.
 Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, const std::string& name);
 
-// Runs requests on its own stream, staging pageable tensors through its pinned memory.
+// Runs batches on its own stream, staging pageable tensors through pinned memory while the pool has any.
 class RunLane final : public Lane {
  public:
-  RunLane(Gpu& gpu, Stream stream);
+  RunLane(Gpu& gpu, Stream stream, std::shared_ptr<Arena> arena, std::shared_ptr<PinnedPool> pinned)
+      : gpu_(gpu), stream_(std::move(stream)), arena_(std::move(arena)), pinned_(std::move(pinned)) {}
+
+  size_t bytes() const override { return arena_->bytes(); }
+  bool try_grow(size_t bytes) override { return arena_->try_grow(bytes); }
+  void trim() override { arena_->trim(); }
 
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
-  // Every output of the request has been allocated.
-  void run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement, const Request& request);
+  // Every request has all its outputs, and the places of its tensors.
+  void run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement, const Batch& batch);
 
  private:
   struct Transfer {
@@ -27,18 +33,21 @@ class RunLane final : public Lane {
     size_t bytes = 0;
     bool is_pageable = true;
     std::byte* staged = nullptr;
+    bool joins_previous = false;  // one copy serves both
   };
 
-  void stage();
-  void upload();
-  void download();
+  void list_transfers(const plan::Plan& plan, const plan::Binding& binding, std::byte* arena, const Batch& batch,
+                      plan::Status& status);
+  PinnedPool::Block stage();
+  void upload(CUstream stream);
+  void download(CUstream stream);
 
   Gpu& gpu_;
   Stream stream_;
+  Stream urgent_stream_;  // made when it is first needed
   std::shared_ptr<Arena> arena_;
-  std::vector<PinnedMemory> staging_;  // the last is in use; freeing an outgrown one would synchronise the device
-  size_t staging_bytes_ = 0;
-  std::vector<Transfer> uploads_;
+  std::shared_ptr<PinnedPool> pinned_;
+  std::vector<Transfer> uploads_;  // both are in the arena's order
   std::vector<Transfer> downloads_;
 };
 

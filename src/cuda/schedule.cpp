@@ -71,7 +71,7 @@ void Schedule::run(const Placement& placement, CUstream stream) const {
   }
 }
 
-bool Schedule::capture(Placement& placement) const {
+bool Schedule::capture(Placement& placement, std::shared_ptr<const void> permit) const {
   // Two captures at once would each last longer, and all that time is open to being broken.
   static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
@@ -92,6 +92,7 @@ bool Schedule::capture(Placement& placement) const {
   const Graph graph(captured, {&program_.gpu()});
   CUgraphExec instance = nullptr;
   if (!is_whole || api.cuGraphInstantiateWithFlags(&instance, captured, 0) != CUDA_SUCCESS) return false;
+  placement.graph_permit = std::move(permit);
   placement.graph_owner = {instance, {&program_.gpu()}};
   placement.graph = instance;
   return true;

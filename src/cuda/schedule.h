@@ -12,6 +12,7 @@ struct Placement {
 
   // One graph never overlaps itself, so each placement has its own. It is set once, by whichever thread captured it.
   std::atomic<CUgraphExec> graph = nullptr;
+  std::shared_ptr<const void> graph_permit;
   ExecutableGraph graph_owner;
   std::atomic<bool> capture_requested = false;
 };
@@ -23,6 +24,8 @@ class Schedule {
 
   const plan::Binding& binding() const { return binding_; }
   size_t arena_bytes() const { return binding_.arena_bytes + workspace_bytes_; }
+
+  size_t launches() const { return launchers_.size(); }
 
   std::unique_ptr<Placement> place(std::byte* arena) const;
 
@@ -37,8 +40,8 @@ class Schedule {
   // Replays the placement's graph, or issues the steps if it has none.
   void run(const Placement& placement, CUstream stream) const;
 
-  // False if another thread broke the capture, which cudaDeviceSynchronize does.
-  bool capture(Placement& placement) const;
+  // False if another thread broke the capture, which cudaDeviceSynchronize does. The graph keeps `permit`.
+  bool capture(Placement& placement, std::shared_ptr<const void> permit) const;
 
  private:
   const Program& program_;

@@ -4,97 +4,159 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/spin.h"
 #include "cuda/background.h"
 
 namespace lw::cuda {
 namespace {
 
-constexpr size_t kMostShapes = 64;
+constexpr size_t kMostShapes = 256;
 
-// A capture costs about as much as a few runs save; tuning, far more.
+// A capture costs about as much as a few runs save.
 constexpr int64_t kUsesBeforeCapture = 4;
+
+// Tuning costs seconds, and pauses requests. It is for a shape that has a thirtieth of the traffic, or a long history.
 constexpr int64_t kUsesBeforeTuning = 32;
+constexpr int64_t kLongestStreak = 1024;
+constexpr int64_t kUsesOfALongHistory = 4096;
+constexpr int kMostAwaitingTuning = 16;
+
+// In runs of the model. It keeps a flood of shapes that are seen once from pushing out those that took work.
+constexpr int64_t kAgeOfAStaleShape = 16384;
 
 }  // namespace
 
 ScheduleCache::~ScheduleCache() { background::cancel(this); }
 
-ScheduleCache::Entry& ScheduleCache::entry_for(const Sizes& sizes, std::unique_lock<std::mutex>& lock) {
-  auto entry = entries_.find(sizes);
-  if (entry == entries_.end()) {
+ScheduleCache::Entry& ScheduleCache::entry_for(const plan::Binding& binding, bool may_be_tuned, Lock& lock) {
+  auto found = entries_.find(binding.sizes);
+  if (found == entries_.end() || !(found->second.plain || (may_be_tuned && found->second.tuned))) {
+    const bool is_new = found == entries_.end();
     lock.unlock();
-    plan::Binding binding = plan::bind(program_.plan(), sizes);
-    auto schedule = std::make_shared<const Schedule>(program_, std::move(binding), program_.first_choices(sizes));
+    const uint64_t loaded = kernels_loaded_by_this_thread();
+    auto schedule = std::make_shared<const Schedule>(program_, binding, program_.first_choices(binding.sizes));
+    commons_.variants_compiled += kernels_loaded_by_this_thread() - loaded;
+    if (is_new) evict_oldest(0);
     lock.lock();
-    if (entries_.size() >= kMostShapes) {
-      // Tuned shapes go last, so that a flood of shapes that are seen once does not push them out.
-      entries_.erase(std::ranges::min_element(entries_, {}, [&](const auto& other) {
-        return other.second.last_use + (other.second.is_tuned ? 64 * static_cast<int64_t>(kMostShapes) : 0);
-      }));
-    }
-    entry = entries_.try_emplace(sizes, Entry{std::move(schedule)}).first;
+    found = entries_.try_emplace(binding.sizes).first;
+    if (!found->second.plain) found->second.plain = std::move(schedule);
   }
-  entry->second.last_use = ++clock_;
-  return entry->second;
+  found->second.last_use = ++clock_;
+  return found->second;
 }
 
-ScheduleCache::Use ScheduleCache::use(const std::vector<Tensor>& inputs) {
-  const Sizes sizes = plan::sizes_of(program_.plan(), inputs);
-  std::unique_lock lock(mutex_);
-  Entry& entry = entry_for(sizes, lock);
-  if (++entry.uses == kUsesBeforeTuning && !entry.is_tuned) {
-    background::post(this, [this, sizes](const std::function<bool()>& should_stop) {
-      tune_now(sizes, {true, should_stop});
-    });
-  }
-  return {entry.schedule, entry.is_tuned || entry.uses >= kUsesBeforeCapture};
+// With an age of 0, it makes room for a new shape. Otherwise it makes room for a graph.
+void ScheduleCache::evict_oldest(int64_t least_age) {
+  decltype(entries_)::node_type evicted;  // its graphs are destroyed after the lock is let go
+  const std::lock_guard lock(mutex_);
+  if (entries_.size() < (least_age == 0 ? kMostShapes : 1)) return;
+  const auto oldest = std::ranges::min_element(entries_, {}, [&](const auto& other) {
+    const Entry& entry = other.second;
+    return entry.last_use + (entry.tuned || entry.is_warmed ? kAgeOfAStaleShape : 0);
+  });
+  if (clock_ - oldest->second.last_use >= least_age) evicted = entries_.extract(oldest);
 }
 
-void ScheduleCache::warm(const std::vector<Tensor>& inputs) { tune_now(plan::sizes_of(program_.plan(), inputs), {}); }
+ScheduleCache::Use ScheduleCache::use(const plan::Binding& binding, bool may_be_tuned) {
+  Lock lock = lock_eagerly(mutex_);
+  Entry& entry = entry_for(binding, may_be_tuned, lock);
+  ++entry.uses;
+  if (may_be_tuned && entry.tuned) return {entry.tuned, true};
+  if (may_be_tuned) count_towards_tuning(entry, binding);
+  return {entry.plain, entry.is_warmed || entry.uses >= kUsesBeforeCapture};
+}
 
-void ScheduleCache::tune_now(const Sizes& sizes, const TuningOptions& options) {
-  std::unique_lock lock(mutex_);
-  if (options.in_background && !entries_.contains(sizes)) return;
-  const Entry untuned = entry_for(sizes, lock);
-  if (untuned.is_tuned) return;
+void ScheduleCache::count_towards_tuning(Entry& entry, const plan::Binding& binding) {
+  if (entry.awaits_tuning || entry.tuned) return;
+  if (entry.streak++ == 0) entry.streak_start = clock_;
+  if (entry.streak < kUsesBeforeTuning) return;
+  entry.streak = 0;
+  const bool is_worth_it = clock_ - entry.streak_start <= kLongestStreak || entry.uses >= kUsesOfALongHistory;
+  if (!is_worth_it || awaiting_tuning_ == kMostAwaitingTuning) return;
+  background::post(this, [this, binding](const std::function<bool()>& should_stop) {
+    Lock lock(mutex_);
+    --awaiting_tuning_;
+    const auto found = entries_.find(binding.sizes);
+    if (found == entries_.end() || found->second.tuned) return;
+    lock.unlock();
+    tune_now(binding, {true, should_stop});
+  });
+  entry.awaits_tuning = true;
+  ++awaiting_tuning_;
+}
+
+void ScheduleCache::tune_now(const plan::Binding& binding, const TuningOptions& options) {
+  std::optional<std::vector<Launcher>> launchers = tune(program_, binding, commons_, options);
+  std::shared_ptr<const Schedule> schedule;
+  if (launchers) schedule = std::make_shared<const Schedule>(program_, binding, *std::move(launchers));
+
+  std::shared_ptr<const Schedule> replaced;  // its graphs are destroyed after the lock is let go
+  Lock lock(mutex_);
+  Entry& entry = entry_for(binding, true, lock);
+  entry.awaits_tuning = false;
+  if (!schedule) entry.streak = -kLongestStreak;  // memory was short; it may not be later
+  if (!schedule || entry.tuned) return;
+  entry.tuned = std::move(schedule);
+  replaced = std::exchange(entry.plain, nullptr);
+  ++commons_.shapes_tuned;
+}
+
+void ScheduleCache::warm(const plan::Binding& binding, bool may_be_tuned,
+                         const std::vector<std::shared_ptr<Arena>>& arenas) {
+  Lock lock(mutex_);
+  if (may_be_tuned && !entry_for(binding, true, lock).tuned) {
+    lock.unlock();
+    tune_now(binding, {});
+    lock.lock();
+  }
+  Entry& entry = entry_for(binding, may_be_tuned, lock);
+  entry.is_warmed = true;
+  const std::shared_ptr<const Schedule> schedule = may_be_tuned && entry.tuned ? entry.tuned : entry.plain;
   lock.unlock();
-
-  const plan::Binding& binding = untuned.schedule->binding();
-  auto schedule = std::make_shared<const Schedule>(program_, binding, tune(program_, binding, options));
-  lock.lock();
-  Entry& entry = entry_for(sizes, lock);
-  if (!std::exchange(entry.is_tuned, true)) entry.schedule = std::move(schedule);
+  if (commons_.graphs == Graphs::Off || in_whole_pages(binding.arena_bytes) > commons_.budget->room()) return;
+  for (const std::shared_ptr<Arena>& arena : arenas) capture(*schedule, schedule->placement_in(*arena));
 }
 
 const Placement& ScheduleCache::place(const Use& use, const std::shared_ptr<Arena>& arena, bool caller_is_blocked) {
-  arena->grow_to(use.schedule->arena_bytes());
   Placement& placement = use.schedule->placement_in(*arena);
-  if (!use.recurs || placement.graph != nullptr || captures_break_) return placement;
+  if (!use.recurs || placement.graph != nullptr || commons_.graphs != Graphs::On) return placement;
   if (caller_is_blocked) {
     capture(*use.schedule, placement);
   } else if (!placement.capture_requested.exchange(true)) {
     const std::lock_guard lock(mutex_);
+    std::erase_if(deferred_captures_, [](const auto& deferred) { return deferred.first.expired(); });
     deferred_captures_.emplace_back(use.schedule, arena);
+    has_deferred_captures_ = true;
   }
   return placement;
 }
 
 void ScheduleCache::catch_up() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const auto deferred = std::exchange(deferred_captures_, {});
+  has_deferred_captures_ = false;
   lock.unlock();
   for (const auto& [weak_schedule, weak_arena] : deferred) {
     const std::shared_ptr<const Schedule> schedule = weak_schedule.lock();
     const std::shared_ptr<Arena> arena = weak_arena.lock();
-    if (schedule && arena && !captures_break_) capture(*schedule, schedule->placement_in(*arena));
+    if (!schedule || !arena || commons_.graphs != Graphs::On) continue;
+    Placement& placement = schedule->placement_in(*arena);
+    capture(*schedule, placement);
+    placement.capture_requested = false;
   }
 }
 
 void ScheduleCache::capture(const Schedule& schedule, Placement& placement) {
-  if (schedule.capture(placement) || captures_break_.exchange(true)) return;
+  if (placement.graph != nullptr || schedule.launches() == 0) return;
+  std::shared_ptr<const void> permit = commons_.driver_memory->permit_graph(schedule.launches());
+  if (!permit) return evict_oldest(kAgeOfAStaleShape);
+  const DriverMemory::Watch watch(*commons_.driver_memory);
+  if (schedule.capture(placement, std::move(permit))) return;
+  Graphs before = Graphs::On;
+  if (!commons_.graphs.compare_exchange_strong(before, Graphs::Load)) return;
   log(LogLevel::Warning,
-      "a CUDA graph could not be captured, as happens when another thread synchronises the device; this model's "
-      "further shapes run without graphs, which is slower");
+      "a CUDA graph could not be captured, as happens when another thread synchronises the device; from now on only "
+      "warm captures graphs, and other shapes run more slowly");
 }
 
 }  // namespace lw::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/commons.h"
 #include "cuda/schedule.h"
 #include "cuda/tuner.h"
 
@@ -9,7 +10,7 @@ namespace lw::cuda {
 // and if it keeps recurring it is tuned in the background. Safe from any thread, inside a Gpu::Scope.
 class ScheduleCache {
  public:
-  explicit ScheduleCache(const Program& program) : program_(program) {}
+  ScheduleCache(const Program& program, Commons& commons) : program_(program), commons_(commons) {}
   ScheduleCache(const ScheduleCache&) = delete;
   ScheduleCache& operator=(const ScheduleCache&) = delete;
   ~ScheduleCache();
@@ -19,34 +20,47 @@ class ScheduleCache {
     bool recurs = false;
   };
 
-  // Counts one run of these inputs.
-  Use use(const std::vector<Tensor>& inputs);
+  // Counts one run at these sizes. A tuned schedule may need a larger arena than the binding's.
+  Use use(const plan::Binding& binding, bool may_be_tuned);
 
-  void warm(const std::vector<Tensor>& inputs);
+  // Tunes now, and captures a graph for each of the arenas.
+  void warm(const plan::Binding& binding, bool may_be_tuned, const std::vector<std::shared_ptr<Arena>>& arenas);
 
-  // Grows the arena, and gives the schedule's placement in it. A capture can be broken by the program's own calls, so
-  // it is made only while the caller is blocked, and otherwise left for catch_up().
+  // The schedule's placement in the arena. A capture can be broken by the program's own calls, so it is made only
+  // while the caller is blocked, and otherwise left for catch_up().
   const Placement& place(const Use& use, const std::shared_ptr<Arena>& arena, bool caller_is_blocked);
+  bool has_catching_up() const { return has_deferred_captures_; }
   void catch_up();
 
  private:
   struct Entry {
-    std::shared_ptr<const Schedule> schedule;
+    std::shared_ptr<const Schedule> plain;  // either may be null
+    std::shared_ptr<const Schedule> tuned;
     int64_t uses = 0;
     int64_t last_use = 0;
-    bool is_tuned = false;
+    int64_t streak = 0;  // uses that count towards tuning
+    int64_t streak_start = 0;
+    bool awaits_tuning = false;
+    bool is_warmed = false;
   };
 
-  Entry& entry_for(const Sizes& sizes, std::unique_lock<std::mutex>& lock);
-  void tune_now(const Sizes& sizes, const TuningOptions& options);
+  using Lock = std::unique_lock<std::mutex>;
+
+  // Gives the entry with a schedule that will do. It may let go of the lock meanwhile.
+  Entry& entry_for(const plan::Binding& binding, bool may_be_tuned, Lock& lock);
+  void count_towards_tuning(Entry& entry, const plan::Binding& binding);
+  void tune_now(const plan::Binding& binding, const TuningOptions& options);
+  void evict_oldest(int64_t least_age);
   void capture(const Schedule& schedule, Placement& placement);
 
   const Program& program_;
+  Commons& commons_;
+  std::atomic<bool> has_deferred_captures_ = false;
   std::mutex mutex_;  // guards the members below
   std::map<Sizes, Entry> entries_;
   int64_t clock_ = 0;
+  int awaiting_tuning_ = 0;
   std::vector<std::pair<std::weak_ptr<const Schedule>, std::weak_ptr<Arena>>> deferred_captures_;
-  std::atomic<bool> captures_break_ = false;
 };
 
 }  // namespace lw::cuda

@@ -20,7 +20,10 @@ const codegen::Source& Step::source(size_t form) const {
 CUfunction Step::function(size_t form) const {
   Form& entry = forms_[form];
   if (entry.function == nullptr) {
-    entry.function = environment_.gpu.load_kernel(source(form).text, environment_.target, entry.most_shared_bytes);
+    const std::lock_guard lock(entry.loading);
+    if (!entry.kernel)
+      entry.kernel = environment_.gpu.load_kernel(source(form).text, environment_.target, entry.most_shared_bytes);
+    entry.function = entry.kernel.get();
   }
   return entry.function;
 }

@@ -90,6 +90,8 @@ class Step {
     size_t most_shared_bytes = 0;
     std::once_flag generated;
     codegen::Source source;
+    std::mutex loading;  // guards `kernel`
+    Kernel kernel;
     std::atomic<CUfunction> function = nullptr;
   };
 

@@ -1,6 +1,7 @@
 #include "cuda/stream_lanes.h"
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 namespace lw::cuda {
@@ -13,10 +14,20 @@ constexpr size_t kStatusesInABlock = 4096;
 
 }  // namespace
 
-// The stream's own last lane, else an idle one, else a new one, else the one that was used longest ago.
-StreamLanes::StreamLane* StreamLanes::choose_lane(const void* stream) {
+StreamLanes::StreamLane& StreamLanes::add_lane() {
+  return lanes_.emplace_back(StreamLane{std::make_shared<Arena>(gpu_, budget_), create_event(gpu_)});
+}
+
+// The stream's own last lane, else an idle one, else a new one, else the one that was used longest ago. Where the
+// budget has no room for another such arena, streams take turns at those that are large enough.
+StreamLanes::StreamLane* StreamLanes::choose_lane(const void* stream, size_t bytes) {
+  const auto is_large_enough = [&](const StreamLane& lane) { return lane.bytes >= bytes; };
+  const Budget::Figures figures = budget_->figures();
+  const bool must_share = figures.limit != 0 && figures.total + in_whole_pages(bytes) > figures.limit &&
+                          std::ranges::any_of(lanes_, is_large_enough);
   std::vector<StreamLane*> available;
   for (StreamLane& lane : lanes_) {
+    if (must_share && !is_large_enough(lane)) continue;
     // Another thread is enqueuing on this stream: waiting for it costs less than a second arena.
     if (lane.last_stream == stream) return lane.is_lent ? nullptr : &lane;
     if (!lane.is_lent) available.push_back(&lane);
@@ -24,27 +35,34 @@ StreamLanes::StreamLane* StreamLanes::choose_lane(const void* stream) {
   std::ranges::sort(available, {}, &StreamLane::last_use);
   const auto idle = std::ranges::find_if(available, [](const StreamLane* lane) { return is_complete(lane->done); });
   if (idle != available.end()) return *idle;
-  if (lanes_.size() < kMostLanes)
-    return &lanes_.emplace_back(StreamLane{std::make_shared<Arena>(gpu_), create_event(gpu_)});
+  if (!must_share && lanes_.size() < kMostLanes) return &add_lane();
   return available.empty() ? nullptr : available.front();
 }
 
-void StreamLanes::with_arena(CUstream stream, const std::function<void(const std::shared_ptr<Arena>&)>& enqueue) {
+void StreamLanes::with_arena(CUstream stream, size_t bytes, const std::function<std::string()>& what,
+                             const std::function<void(const std::shared_ptr<Arena>&)>& enqueue) {
   // The per-thread stream has one handle for all threads.
   thread_local const char this_thread = 0;
   const void* const identity = stream == CU_STREAM_PER_THREAD ? static_cast<const void*>(&this_thread) : stream;
   StreamLane* lane = nullptr;
-  {
+  // A lane is held only while it is certain to be used, so that whoever makes room can take any other.
+  const auto try_to_borrow = [&] {
     std::unique_lock lock(mutex_);
-    lane_returned_.wait(lock, [&] { return (lane = choose_lane(identity)) != nullptr; });
+    lane_returned_.wait(lock, [&] { return (lane = choose_lane(identity, bytes)) != nullptr; });
+    if (!lane->arena->try_grow(bytes)) return false;
+    lane->bytes = lane->arena->bytes();
     lane->is_lent = true;
     lane->last_stream = identity;
     lane->last_use = ++clock_;
-  }
+    return true;
+  };
+  if (!try_to_borrow()) budget_->obtain(Use::Arenas, in_whole_pages(bytes), try_to_borrow, what);
+
   // Also after a failure, part of the work may be on the stream.
   const auto give_back = [&](StreamLane* lent) {
     driver().cuEventRecord(lent->done.get(), stream);
     const std::lock_guard lock(mutex_);
+    lent->bytes = lent->arena->bytes();
     lent->is_lent = false;
     lane_returned_.notify_all();
   };
@@ -52,6 +70,42 @@ void StreamLanes::with_arena(CUstream stream, const std::function<void(const std
   // Also on the same stream: its handle may have been reused.
   check(driver().cuStreamWaitEvent(stream, lane->done.get(), 0), "order work on the stream");
   enqueue(lane->arena);
+}
+
+std::vector<std::shared_ptr<Arena>> StreamLanes::arenas() {
+  const std::lock_guard lock(mutex_);
+  if (lanes_.empty()) add_lane();
+  std::vector<std::shared_ptr<Arena>> all;
+  all.reserve(lanes_.size());
+  for (const StreamLane& lane : lanes_) all.push_back(lane.arena);
+  return all;
+}
+
+bool StreamLanes::trim() {
+  const Gpu::Scope scope(gpu_);
+  const std::lock_guard lock(mutex_);
+  bool is_any_busy = false;
+  for (StreamLane& lane : lanes_) {
+    if (lane.bytes == 0) continue;
+    if (lane.is_lent || !is_complete(lane.done)) {
+      is_any_busy = true;
+    } else {
+      lane.arena->trim();
+      lane.bytes = 0;
+    }
+  }
+  return is_any_busy;
+}
+
+// A caller's stream may be stalled for good, so this waits only so long.
+bool StreamLanes::reclaim(const Attempt& attempt) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+  while (true) {
+    const bool is_any_busy = trim();
+    if (attempt()) return true;
+    if (!is_any_busy || std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+  }
 }
 
 std::shared_ptr<Receipt> StreamLanes::take_receipt() {

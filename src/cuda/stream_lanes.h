@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <deque>
 
-#include "cuda/resources.h"
+#include "cuda/device_memory.h"
 
 namespace lw::cuda {
 
@@ -15,15 +15,23 @@ struct Receipt {
 };
 
 // Safe from any thread, inside a Gpu::Scope.
-class StreamLanes : public std::enable_shared_from_this<StreamLanes> {
+class StreamLanes final : public Reclaimer, public std::enable_shared_from_this<StreamLanes> {
  public:
-  explicit StreamLanes(const Gpu& gpu) : gpu_(gpu) {}
+  StreamLanes(const Gpu& gpu, std::shared_ptr<Budget> budget) : gpu_(gpu), budget_(std::move(budget)) {}
   StreamLanes(const StreamLanes&) = delete;
   StreamLanes& operator=(const StreamLanes&) = delete;
 
-  // Lends `enqueue` an arena for the work that it puts on `stream`. Events order an arena's uses, so this does not
-  // wait for the GPU.
-  void with_arena(CUstream stream, const std::function<void(const std::shared_ptr<Arena>&)>& enqueue);
+  // Lends `enqueue` an arena of at least `bytes` for the work that it puts on `stream`. Events order an arena's uses,
+  // so this waits for the GPU only where the budget is full. Throws OutOfMemory, naming `what`.
+  void with_arena(CUstream stream, size_t bytes, const std::function<std::string()>& what,
+                  const std::function<void(const std::shared_ptr<Arena>&)>& enqueue);
+
+  // Those that there are, which is at least one.
+  std::vector<std::shared_ptr<Arena>> arenas();
+
+  // Gives back the arenas whose work has ended, and says whether any still has work. Neither needs a scope.
+  bool trim();
+  bool reclaim(const Attempt& attempt) override;
 
   // It is used again once it has been released and its event has passed.
   std::shared_ptr<Receipt> take_receipt();
@@ -37,12 +45,16 @@ class StreamLanes : public std::enable_shared_from_this<StreamLanes> {
     Event done;
     const void* last_stream = nullptr;
     int64_t last_use = 0;
+    size_t bytes = 0;  // the arena's, which only its borrower may read
     bool is_lent = false;
   };
 
-  StreamLane* choose_lane(const void* stream);
+  // These need `mutex_`.
+  StreamLane* choose_lane(const void* stream, size_t bytes);
+  StreamLane& add_lane();
 
   const Gpu& gpu_;
+  const std::shared_ptr<Budget> budget_;
   std::mutex mutex_;  // guards all below
   std::condition_variable lane_returned_;
   std::deque<StreamLane> lanes_;

@@ -31,8 +31,9 @@ double tolerance_for(const plan::Plan& plan, const plan::Step& step) {
   return tolerance;
 }
 
-void log_profile(const Program& program, const plan::Binding& binding, const std::vector<Launcher>& launchers) {
-  Bench bench(program, binding);
+void log_profile(const Program& program, const plan::Binding& binding, const std::vector<Launcher>& launchers,
+                 const std::shared_ptr<Budget>& budget) {
+  Bench bench(program, binding, budget);
   for (size_t step = 0; step < launchers.size(); ++step) {
     if (!launchers[step].launch) continue;
     bench.expect(step, launchers[step]);
@@ -43,16 +44,24 @@ void log_profile(const Program& program, const plan::Binding& binding, const std
 
 class Tuner {
  public:
-  Tuner(const Program& program, const plan::Binding& binding, const TuningOptions& options)
-      : program_(program), binding_(binding), options_(options), launchers_(program.first_choices(binding.sizes)) {}
+  Tuner(const Program& program, const plan::Binding& binding, const std::shared_ptr<Budget>& budget,
+        const TuningOptions& options)
+      : program_(program),
+        binding_(binding),
+        budget_(budget),
+        options_(options),
+        launchers_(program.first_choices(binding.sizes)) {}
 
-  std::vector<Launcher> run() && {
+  std::optional<std::vector<Launcher>> run() && {
     std::vector<Family> families = find_families();
     std::erase_if(families, [&](const Family& family) {
       const std::optional<std::string> name = codegen::read_cache(family.cache_key);
       return options_.should_stop() || (name && adopt(family, *name));
     });
+    if (options_.should_stop()) return std::nullopt;
     if (families.empty()) return std::move(launchers_);
+    if (Bench::bytes_needed(program_.plan(), binding_) > budget_->room() / (options_.in_background ? 2 : 1))
+      return std::nullopt;
 
     std::vector<StepForm> forms;
     for (const Family& family : families) {
@@ -61,10 +70,10 @@ class Tuner {
     }
     load_forms(forms, options_.in_background ? divide_up(usable_cores(), 4) : usable_cores(), options_.should_stop);
 
-    Bench bench(program_, binding_);
+    Bench bench(program_, binding_, budget_);
     for (const Family& family : families) {
       const std::string name = find_fastest(bench, family);
-      if (options_.should_stop()) break;
+      if (options_.should_stop()) return std::nullopt;
       if (adopt(family, name)) codegen::write_cache(family.cache_key, name);
     }
     return std::move(launchers_);
@@ -177,17 +186,34 @@ class Tuner {
 
   const Program& program_;
   const plan::Binding& binding_;
+  const std::shared_ptr<Budget>& budget_;
   const TuningOptions& options_;
   std::vector<Launcher> launchers_;
 };
 
 }  // namespace
 
-std::vector<Launcher> tune(const Program& program, const plan::Binding& binding, const TuningOptions& options) {
+std::optional<std::vector<Launcher>> tune(const Program& program, const plan::Binding& binding, Commons& commons,
+                                          const TuningOptions& options) {
   const std::lock_guard one_at_a_time(program.gpu().tuning);
+  if (!commons.driver_memory->has_room_for_code()) return std::nullopt;
   const Gpu::Scope scope(program.gpu());
-  std::vector<Launcher> launchers = Tuner(program, binding, options).run();
-  if (log_enabled(LogLevel::Debug) && !options.should_stop()) log_profile(program, binding, launchers);
+  const DriverMemory::Watch watch(*commons.driver_memory);
+  // Once pressed, it stays stopped: a family that was cut short has no winner to keep.
+  std::atomic<bool> is_stopped = false;
+  const auto should_stop = [&] {
+    if (options.should_stop() || commons.budget->is_pressed()) is_stopped = true;
+    return is_stopped.load();
+  };
+  const TuningOptions yielding{options.in_background, should_stop};
+  std::optional<std::vector<Launcher>> launchers;
+  try {
+    launchers = Tuner(program, binding, commons.budget, yielding).run();
+    if (launchers && log_enabled(LogLevel::Debug)) log_profile(program, binding, *launchers, commons.budget);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::OutOfMemory) throw;
+    log(LogLevel::Debug, error.what());
+  }
   return launchers;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/commons.h"
 #include "cuda/program.h"
 
 namespace lw::cuda {
@@ -10,7 +11,8 @@ struct TuningOptions {
 };
 
 // The fastest way to run each step at these sizes, among those that agree with the first choice. Results are kept in
-// the disk cache. Steps that it does not reach before it is stopped keep their first choice.
-std::vector<Launcher> tune(const Program& program, const plan::Binding& binding, const TuningOptions& options);
+// the disk cache. Nothing if it is stopped, or if requests need the memory that it would take.
+std::optional<std::vector<Launcher>> tune(const Program& program, const plan::Binding& binding, Commons& commons,
+                                          const TuningOptions& options);
 
 }  // namespace lw::cuda

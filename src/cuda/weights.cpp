@@ -6,6 +6,7 @@
 #include "codegen/product_source.h"
 #include "cuda/libraries.h"
 #include "ir/arithmetic.h"
+#include "plan/footprint.h"
 #include "plan/weights.h"
 
 namespace lw::cuda {
@@ -39,7 +40,8 @@ Tensor converted(const Tensor& tensor, DType type) {
 
 }  // namespace
 
-Weights::Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan& plan, bool check_memory)
+Weights::Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan& plan, Budget& budget,
+                 const std::string& model_name, bool check_memory)
     : addresses_(plan.buffers.size()) {
   std::vector<bool> is_tf32(plan.buffers.size());
   for (const plan::Step& step : plan.steps) {
@@ -59,12 +61,16 @@ Weights::Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan
   }
   size_t total = 0;
   for (const auto& [address, bytes] : needs) total += plan::aligned_size(bytes);
-  std::byte* next = check_memory ? nullptr : allocations_.emplace_back(allocate_device(gpu, total)).get();
+  const size_t planned = plan::weight_bytes(plan);
+  ensure(total <= planned, "the weights take no more than the plan says");
+  memory_ = allocate_charged(gpu, budget, Use::Weights, planned, [&] { return "loading " + model_name; });
+  std::byte* next = memory_.get();
   for (const auto& [address, bytes] : needs) {
-    *address = check_memory ? allocations_.emplace_back(allocate_device(gpu, bytes)).get()
+    *address = check_memory ? separate_.emplace_back(allocate_device(gpu, bytes)).get()
                             : std::exchange(next, next + plan::aligned_size(bytes));
   }
 
+  // Weights are prepared on the host and go straight to their place, so loading needs no more than they do.
   // A copy from pageable memory has read its source by the time the call returns.
   const Stream stream = create_stream(gpu);
   const auto upload = [&](void* to, const Tensor& from) { copy_async(to, from.data, from.bytes(), stream.get()); };

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "cuda/resources.h"
+#include "cuda/device_memory.h"
 
 namespace lw::cuda {
 
@@ -10,7 +10,8 @@ namespace lw::cuda {
 class Weights {
  public:
   // With `check_memory`, each has an allocation of its own.
-  Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan& plan, bool check_memory);
+  Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan& plan, Budget& budget,
+          const std::string& model_name, bool check_memory);
 
   // By buffer; null for the others.
   const std::vector<void*>& addresses() const { return addresses_; }
@@ -19,7 +20,8 @@ class Weights {
   const void* in_type(plan::BufferId bias, DType type) const { return biases_.at({bias, type}); }
 
  private:
-  std::vector<DeviceMemory> allocations_;
+  std::shared_ptr<std::byte> memory_;
+  std::vector<DeviceMemory> separate_;
   std::vector<void*> addresses_;
   std::map<std::pair<plan::BufferId, DType>, void*> biases_;
 };

@@ -16,6 +16,19 @@ const Tensor& prepare_output(std::optional<Tensor>& output, const std::string& n
   return *output;
 }
 
+std::string describe_run(const std::string& model_name, const Request& request) {
+  const auto show = [](const Tensor& input) { return format_shape(input.shape); };
+  return text("running {} on {}", model_name, join(request.inputs, ", ", show));
+}
+
+Tensor rows_of(const Tensor& tensor, int64_t first, int64_t count) {
+  Tensor rows = tensor;
+  rows.shape.at(0) = first;
+  if (tensor.data != nullptr) rows.data = static_cast<std::byte*>(tensor.data) + rows.bytes();
+  rows.shape[0] = count;
+  return rows;
+}
+
 bool memory_checking_requested() { return environment("LANEWAY_CHECK_MEMORY").value_or("0") != "0"; }
 
 }  // namespace lw

@@ -3,11 +3,13 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/precision.h"
 #include "base/tensor.h"
+#include "device/budget.h"
 #include "onnx/model.h"
 
 namespace lw {
@@ -22,13 +24,39 @@ enum class Memory : uint8_t {
 struct Request {
   std::vector<Tensor> inputs;
   std::vector<std::optional<Tensor>> outputs;  // where to write; the device checks their types and shapes
-  bool caller_waits = true;  // false for `submit`, whose caller may synchronise the device meanwhile: do not capture
+  bool deterministic = false;                  // use nothing that tuning chose
+  std::vector<Memory> places;                  // the device's note of where each input, then each output, lies
 };
 
-// All that a run changes. A lane serves any model of its device, one run at a time.
+// What the scheduler needs to know of a request that a device has accepted.
+struct Demand {
+  // Requests of one model with equal keys may share a batch. Without one, the request runs alone.
+  std::optional<std::vector<int64_t>> key;
+  int64_t rows = 1;       // its share of a batch; at least 1 where there is a key
+  size_t lane_bytes = 0;  // to run it alone
+};
+
+// One request, or several with equal keys.
+struct Batch {
+  std::span<Request* const> requests;
+  int64_t rows = 1;  // those of the requests, or more on a device that pads: it repeats rows to make up the rest
+  bool caller_waits = true;  // otherwise the program may synchronise the device meanwhile: do not capture
+  bool is_urgent = false;    // goes ahead of other batches on the device
+};
+
+// All that a run changes. A lane serves any model of its device, one batch at a time.
 class Lane {
  public:
   virtual ~Lane() = default;
+
+  // The size of its arena.
+  virtual size_t bytes() const { return 0; }
+
+  // False if the budget or the device has no room for that right now.
+  virtual bool try_grow(size_t /*bytes*/) { return true; }
+
+  // Gives the arena back.
+  virtual void trim() {}
 };
 
 // A request that is ordered on a caller's stream. Safe from any thread.
@@ -45,14 +73,28 @@ class Executable {
  public:
   virtual ~Executable() = default;
 
-  // Waits for the result. Outputs that the request leaves empty are filled in, in host memory.
-  virtual void run(Lane& lane, Request& request) const = 0;
+  // Throws whatever is wrong with the request that can be seen without running it. Called on the caller's thread.
+  virtual Demand admit(Request& request) const = 0;
+
+  // Lets the caller of a request that has to wait get its inputs ready meanwhile.
+  virtual void stage(Request& /*request*/) const {}
+
+  // What a lane needs for a batch of this many rows, from requests that are like this one.
+  virtual size_t lane_bytes(const Request& /*like*/, int64_t /*rows*/) const { return 0; }
+
+  // Waits for the results, on a lane of at least lane_bytes. Outputs that a request leaves empty are filled in, in
+  // host memory. After a failure the requests are run again, in smaller batches, to find the one at fault.
+  virtual void run(Lane& lane, const Batch& batch) const = 0;
+
+  // For each input, whether its first axis counts rows that are independent of each other, as the first axis of every
+  // output then does. Empty where a request cannot be split.
+  virtual std::vector<bool> inputs_with_rows() const { return {}; }
 
   // The shapes of the outputs for these inputs.
   virtual std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const = 0;
 
-  // Does now what recurring runs of these input shapes would do in the background.
-  virtual void warm(const std::vector<Tensor>& /*inputs*/) const {}
+  // Does now what recurring batches of this many rows would have done for them. `like` has shapes and no data.
+  virtual void warm(const Request& /*like*/, int64_t /*rows*/) const {}
 
   // Does the work, left over from requests whose caller did not wait, that is safe only while a caller is blocked.
   virtual void catch_up() const {}
@@ -65,18 +107,35 @@ class Executable {
 // Safe from any thread.
 class Device {
  public:
+  struct Traits {
+    int default_lanes = 1;         // how many batches at once keep the device busy
+    bool is_serial = false;        // it takes one batch at a time, whatever max_lanes says
+    bool prefers_batches = false;  // a few large batches beat many lone requests, so requests wait for company
+    bool pads_batches = false;     // it prepares for each size of batch, so sizes are rounded up to keep them few
+    bool keeps_budget = false;
+  };
+
+  // A device whose memory is not Laneway's to manage charges nothing, and is given no limit.
+  explicit Device(std::shared_ptr<Budget> budget = std::make_shared<Budget>()) : budget_(std::move(budget)) {}
   virtual ~Device() = default;
 
-  // "cuda:0", "cpu" or "reference".
+  // "cuda:0", "cpu", "ort:DML" or "reference".
   virtual std::string name() const = 0;
+  virtual Traits traits() const = 0;
+  const std::shared_ptr<Budget>& budget() const { return budget_; }
 
-  // How many runs at once keep the device busy.
-  virtual int default_lanes() const = 0;
   virtual std::unique_ptr<Lane> create_lane() = 0;
-
   virtual std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) = 0;
-
   virtual Tensor allocate(Memory /*memory*/, DType dtype, const Shape& shape) { return Tensor::allocate(dtype, shape); }
+
+  // Gives back the idle memory that belongs to no lane.
+  virtual void trim() {}
+
+  // Fills in the figures that only the device knows.
+  virtual void add_stats(laneway_stats& /*stats*/) const {}
+
+ private:
+  std::shared_ptr<Budget> budget_;
 };
 
 // Allocates `output` in host memory if it is empty; otherwise checks that it has this type and shape.
@@ -84,6 +143,12 @@ const Tensor& prepare_output(std::optional<Tensor>& output, const std::string& n
 
 // Throws InvalidInput unless `output` has this type and shape.
 void check_output(const Tensor& output, const std::string& name, DType dtype, const Shape& shape);
+
+// "running model.onnx on [1, 128], [1, 128]"
+std::string describe_run(const std::string& model_name, const Request& request);
+
+// `count` entries of the first axis, from `first` on. It shares the tensor's memory.
+Tensor rows_of(const Tensor& tensor, int64_t first, int64_t count);
 
 // LANEWAY_CHECK_MEMORY: give each buffer its own allocation, filled with NaN, so that sanitizers see overruns.
 bool memory_checking_requested();

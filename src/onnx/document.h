@@ -9,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "base/os.h"
 #include "base/tensor.h"
 
 namespace lw::onnx {
@@ -71,6 +72,7 @@ using FunctionName = std::tuple<std::string_view, std::string_view, std::string_
 
 struct Document {
   std::shared_ptr<const void> bytes_owner;
+  std::vector<FileBytes> external_files;  // in the order of their first use
   Graph graph;
   Opsets opsets;
   std::map<FunctionName, Function> functions;

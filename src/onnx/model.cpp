@@ -2,6 +2,7 @@
 
 #include <protozero/exception.hpp>
 
+#include "base/digest.h"
 #include "base/os.h"
 #include "onnx/read/decode.h"
 #include "onnx/read/foreign.h"
@@ -42,6 +43,7 @@ Model read(const std::string& name, const std::filesystem::path& path, const Fil
     Storage storage(path, file.owner);
     auto document = std::make_shared<Document>(decode_document(outline, storage));
     document->bytes_owner = file.owner;
+    document->external_files = storage.external_files();
     return {name, path, file.bytes, decode_signature(outline.graph.value_or(""), document->graph), document};
   } catch (const protozero::exception&) {
     fail(ErrorKind::InvalidModel, "{} is damaged: its graph is not valid ONNX; copy or download it again", name);
@@ -59,6 +61,12 @@ Model read_file(const std::filesystem::path& path) {
 Model read_bytes(std::span<const std::byte> bytes) {
   const auto copy = std::make_shared<const std::vector<std::byte>>(bytes.begin(), bytes.end());
   return read("the model in memory", {}, {*copy, copy});
+}
+
+std::string fingerprint(const Model& model) {
+  std::string parts = digest(model.bytes);
+  for (const FileBytes& file : model.document->external_files) parts += digest(file.bytes);
+  return digest(std::as_bytes(std::span(parts)));
 }
 
 }  // namespace lw::onnx

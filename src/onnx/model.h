@@ -26,6 +26,9 @@ Model read_file(const std::filesystem::path& path);
 // Copies the bytes.
 Model read_bytes(std::span<const std::byte> bytes);
 
+// Equal for models with the same bytes and the same external data, wherever they lie.
+std::string fingerprint(const Model& model);
+
 // The float type that holds most of the weights.
 DType weight_type(const Model& model);
 

@@ -2,6 +2,7 @@
 // grows at its end, so a function is known by its index. A test compares this file with the real header.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -16,6 +17,7 @@ struct OrtSession;
 struct OrtSessionOptions;
 struct OrtStatus;
 struct OrtTensorTypeAndShapeInfo;
+struct OrtTensorRTProviderOptionsV2;
 struct OrtThreadingOptions;
 struct OrtValue;
 
@@ -23,13 +25,13 @@ namespace lw::ort {
 
 using PathChar = std::filesystem::path::value_type;
 
-// The oldest versions of the table, 1.6's and 1.16's, that have the functions below.
-constexpr uint32_t kCpuApiVersion = 6;
-constexpr uint32_t kCudaApiVersion = 16;
+// How many functions each version of the table has. Release 1.N brought version N.
+constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 162, 170,
+                                             192, 204, 210, 219, 225, 239, 255, 266};
 
 // clang-format off
 // X(index, name, type). ORT's enumerations are passed as int; its element types have ONNX's numbers, as DType has.
-#define LW_ORT_CPU_FUNCTIONS(X) \
+#define LW_ORT_FUNCTIONS(X) \
   X(1, GetErrorCode, int(const OrtStatus*)) \
   X(2, GetErrorMessage, const char*(const OrtStatus*)) \
   X(6, DisableTelemetryEvents, OrtStatus*(const OrtEnv*)) \
@@ -38,6 +40,8 @@ constexpr uint32_t kCudaApiVersion = 16;
   X(9, Run, OrtStatus*(OrtSession*, const OrtRunOptions*, const char* const*, const OrtValue* const*, size_t, \
                        const char* const*, size_t, OrtValue**)) \
   X(10, CreateSessionOptions, OrtStatus*(OrtSessionOptions**)) \
+  X(13, SetSessionExecutionMode, OrtStatus*(OrtSessionOptions*, int)) \
+  X(17, DisableMemPattern, OrtStatus*(OrtSessionOptions*)) \
   X(24, SetIntraOpNumThreads, OrtStatus*(OrtSessionOptions*, int)) \
   X(39, CreateRunOptions, OrtStatus*(OrtRunOptions**)) \
   X(49, CreateTensorWithDataAsOrtValue, OrtStatus*(const OrtMemoryInfo*, void*, size_t, const int64_t*, size_t, int, \
@@ -59,24 +63,33 @@ constexpr uint32_t kCudaApiVersion = 16;
   X(120, DisablePerSessionThreads, OrtStatus*(OrtSessionOptions*)) \
   X(121, CreateThreadingOptions, OrtStatus*(OrtThreadingOptions**)) \
   X(122, ReleaseThreadingOptions, void(OrtThreadingOptions*)) \
-  X(147, SetGlobalIntraOpNumThreads, OrtStatus*(OrtThreadingOptions*, int)) \
-  X(148, SetGlobalInterOpNumThreads, OrtStatus*(OrtThreadingOptions*, int)) \
-  X(149, SetGlobalSpinControl, OrtStatus*(OrtThreadingOptions*, int))
-
-#define LW_ORT_CUDA_FUNCTIONS(X) \
   X(124, AddFreeDimensionOverrideByName, OrtStatus*(OrtSessionOptions*, const char*, int64_t)) \
+  X(125, GetAvailableProviders, OrtStatus*(char***, int*)) \
+  X(126, ReleaseAvailableProviders, OrtStatus*(char**, int)) \
   X(133, RunWithBinding, OrtStatus*(OrtSession*, const OrtRunOptions*, const OrtIoBinding*)) \
   X(134, CreateIoBinding, OrtStatus*(OrtSession*, OrtIoBinding**)) \
   X(135, ReleaseIoBinding, void(OrtIoBinding*)) \
   X(136, BindInput, OrtStatus*(OrtIoBinding*, const char*, const OrtValue*)) \
   X(137, BindOutput, OrtStatus*(OrtIoBinding*, const char*, const OrtValue*)) \
+  X(147, SetGlobalIntraOpNumThreads, OrtStatus*(OrtThreadingOptions*, int)) \
+  X(148, SetGlobalInterOpNumThreads, OrtStatus*(OrtThreadingOptions*, int)) \
+  X(149, SetGlobalSpinControl, OrtStatus*(OrtThreadingOptions*, int)) \
   X(165, AddRunConfigEntry, OrtStatus*(OrtRunOptions*, const char*, const char*)) \
+  X(170, SessionOptionsAppendExecutionProvider_TensorRT_V2, OrtStatus*(OrtSessionOptions*, \
+                                                                       const OrtTensorRTProviderOptionsV2*)) \
+  X(171, CreateTensorRTProviderOptions, OrtStatus*(OrtTensorRTProviderOptionsV2**)) \
+  X(172, UpdateTensorRTProviderOptions, OrtStatus*(OrtTensorRTProviderOptionsV2*, const char* const*, \
+                                                   const char* const*, size_t)) \
+  X(174, ReleaseTensorRTProviderOptions, void(OrtTensorRTProviderOptionsV2*)) \
+  X(195, GetExecutionProviderApi, OrtStatus*(const char*, uint32_t, const void**)) \
   X(204, SessionOptionsAppendExecutionProvider_CUDA_V2, OrtStatus*(OrtSessionOptions*, \
                                                                    const OrtCUDAProviderOptionsV2*)) \
   X(205, CreateCUDAProviderOptions, OrtStatus*(OrtCUDAProviderOptionsV2**)) \
   X(206, UpdateCUDAProviderOptions, OrtStatus*(OrtCUDAProviderOptionsV2*, const char* const*, const char* const*, \
                                                size_t)) \
   X(208, ReleaseCUDAProviderOptions, void(OrtCUDAProviderOptionsV2*)) \
+  X(216, SessionOptionsAppendExecutionProvider, OrtStatus*(OrtSessionOptions*, const char*, const char* const*, \
+                                                           const char* const*, size_t)) \
   X(263, UpdateCUDAProviderOptionsWithValue, OrtStatus*(OrtCUDAProviderOptionsV2*, const char*, void*))
 
 // X(name, ORT's name, value)
@@ -85,6 +98,7 @@ constexpr uint32_t kCudaApiVersion = 16;
   X(kNotImplemented, ORT_NOT_IMPLEMENTED, 9) \
   X(kLogWarnings, ORT_LOGGING_LEVEL_WARNING, 2) \
   X(kLogFatalErrors, ORT_LOGGING_LEVEL_FATAL, 4) \
+  X(kSequential, ORT_SEQUENTIAL, 0) \
   X(kDeviceAllocator, OrtDeviceAllocator, 0) \
   X(kDefaultMemoryType, OrtMemTypeDefault, 0)
 // clang-format on
@@ -99,12 +113,31 @@ struct ApiBase {
   const char* (*GetVersionString)();
 };
 
-// The CUDA functions are null where the library is too old for them.
+// A function is null until a version of the table that has it has been asked for.
 struct Api {
 #define LW_DECLARE(index, name, ...) std::add_pointer_t<__VA_ARGS__> name = nullptr;
-  LW_ORT_CPU_FUNCTIONS(LW_DECLARE)
-  LW_ORT_CUDA_FUNCTIONS(LW_DECLARE)
+  LW_ORT_FUNCTIONS(LW_DECLARE)
 #undef LW_DECLARE
 };
 
+// The start of what GetExecutionProviderApi gives for "DML".
+struct DmlApi {
+  OrtStatus* (*SessionOptionsAppendExecutionProvider_DML)(OrtSessionOptions*, int device_id);
+};
+
+// For each function, the oldest version of the table that has it.
+namespace since {
+
+constexpr uint32_t version_with(size_t index) {
+  uint32_t version = 0;
+  while (kTableSizes.at(version) <= index) ++version;
+  return version;
+}
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define LW_DECLARE(index, name, ...) constexpr uint32_t name = version_with(index);
+LW_ORT_FUNCTIONS(LW_DECLARE)
+#undef LW_DECLARE
+
+}  // namespace since
 }  // namespace lw::ort

@@ -19,40 +19,29 @@ bool contains_any(std::string_view message, std::initializer_list<std::string_vi
 
 // ORT gives most failures one code, so its words have to tell them apart.
 ErrorKind classify(int code, std::string_view message, ErrorKind otherwise) {
-  if (contains_any(message, {"Failed to allocate memory", "bad_alloc", "out of memory"})) return ErrorKind::OutOfMemory;
+  if (contains_any(message, {"Failed to allocate memory", "bad_alloc", "out of memory", "than requested bytes"})) {
+    return ErrorKind::OutOfMemory;
+  }
   if (code == kNoSuchFile) return ErrorKind::File;
   if (code == kNotImplemented ||
       contains_any(message, {"is not a registered function/op", "No Op registered", "Unsupported model IR version",
                              "is under development", "graph capture", "stream is capturing", "during capture"})) {
     return ErrorKind::Unsupported;
   }
+  // The driver is too old, there is no GPU, or there is none of that number.
+  if (contains_any(message, {"CUDA failure 35:", "CUDA failure 100:", "CUDA failure 101:"})) {
+    return ErrorKind::DeviceUnavailable;
+  }
+  if (contains_any(message, {"CUDA failure", "CUDNN failure", "CUBLAS failure"})) return ErrorKind::Device;
   return otherwise;
 }
 
-// Release 1.N has version N of the table. Asking a library for a newer one makes it print a complaint.
-uint32_t newest_api_version(std::string_view release) {
-  if (!release.starts_with("1.")) return kCudaApiVersion;
+// Asking a library for a version of the table that it lacks makes it print a complaint.
+bool is_older_than(std::string_view release, uint32_t api_version) {
+  if (!release.starts_with("1.")) return false;
   uint32_t minor = 0;
   std::from_chars(release.data() + 2, release.data() + release.size(), minor);
-  return minor;
-}
-
-Api bind_functions(const ApiBase& base, const std::string& name) {
-  const std::string_view release = base.GetVersionString();
-  const bool with_cuda = newest_api_version(release) >= kCudaApiVersion;
-  void* const* table = base.GetApi(with_cuda ? kCudaApiVersion : kCpuApiVersion);
-  if (table == nullptr) {
-    fail(ErrorKind::DeviceUnavailable, "{} is ONNX Runtime {}; 1.{} or later is needed", printable(name),
-         printable(release), kCpuApiVersion);
-  }
-  Api api;
-#define LW_BIND(index, name, ...) api.name = reinterpret_cast<decltype(api.name)>(table[index]);
-  LW_ORT_CPU_FUNCTIONS(LW_BIND)
-  if (with_cuda) {
-    LW_ORT_CUDA_FUNCTIONS(LW_BIND)
-  }
-#undef LW_BIND
-  return api;
+  return minor < api_version;
 }
 
 SharedLibrary load(std::span<const std::string> names, std::string_view problem) {
@@ -68,7 +57,8 @@ SharedLibrary load(std::span<const std::string> names, std::string_view problem)
 }  // namespace
 
 Library::Library(const SharedLibrary& library, const ApiBase& base)
-    : api_(bind_functions(base, library.name())), version_(base.GetVersionString()) {
+    : base_(base), name_(library.name()), version_(base.GetVersionString()) {
+  require(since::SetGlobalSpinControl, "Laneway");
   const auto threads = create(api_.CreateThreadingOptions, api_.ReleaseThreadingOptions);
   check(api_.SetGlobalIntraOpNumThreads(threads.get(), usable_cores()));
   check(api_.SetGlobalInterOpNumThreads(threads.get(), 1));
@@ -79,7 +69,7 @@ Library::Library(const SharedLibrary& library, const ApiBase& base)
   check(api_.CreateEnvWithGlobalThreadPools(level, "laneway", threads.get(), &env_));
   check(api_.DisableTelemetryEvents(env_));
   host_memory_ = memory_info("Cpu", 0).release();
-  log(LogLevel::Debug, text("using ONNX Runtime {} from {}", version_, printable(library.name())));
+  log(LogLevel::Debug, text("using ONNX Runtime {} from {}", version_, printable(name_)));
 }
 
 const Library& Library::instance_for(const SharedLibrary& library) {
@@ -108,10 +98,35 @@ const Library& Library::find() {
                            "the path of libonnxruntime.so"));
 }
 
+void Library::require(uint32_t api_version, std::string_view user, ErrorKind kind) const {
+  const std::scoped_lock lock(mutex_);
+  if (api_version <= api_version_) return;
+  void* const* table = is_older_than(version_, api_version) ? nullptr : base_.GetApi(api_version);
+  if (table == nullptr) {
+    fail(kind, "{} is ONNX Runtime {}; {} needs 1.{} or later", printable(name_), printable(version_), user,
+         api_version);
+  }
+  const auto bind = [&]<typename Function>(Function*& function, size_t index) {
+    if (function == nullptr && index < kTableSizes.at(api_version))
+      function = reinterpret_cast<Function*>(table[index]);
+  };
+#define LW_BIND(index, name, ...) bind(api_.name, index);
+  LW_ORT_FUNCTIONS(LW_BIND)
+#undef LW_BIND
+  api_version_ = api_version;
+}
+
 void Library::require_cuda_functions() const {
-  if (api_.CreateCUDAProviderOptions != nullptr) return;
-  fail(ErrorKind::Unsupported, "this is ONNX Runtime {}; its CUDA provider needs 1.{} or later", printable(version_),
-       kCudaApiVersion);
+  require(since::UpdateCUDAProviderOptionsWithValue, "its CUDA provider", ErrorKind::Unsupported);
+}
+
+std::vector<std::string> Library::providers() const {
+  char** names = nullptr;
+  int count = 0;
+  check(api_.GetAvailableProviders(&names, &count));
+  std::vector<std::string> providers(names, names + count);
+  check(api_.ReleaseAvailableProviders(names, count));
+  return providers;
 }
 
 void Library::check(OrtStatus* status, ErrorKind kind, std::string_view subject) const {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/os.h"
 #include "base/tensor.h"
@@ -22,12 +24,20 @@ class Library {
   static const Library& find();
   static const Library& open(const std::string& path);
 
+  // The functions that the CPU provider needs, and those that have been required.
   const Api& api() const { return api_; }
   const std::string& version() const { return version_; }
+  const std::string& name() const { return name_; }
   const OrtEnv* env() const { return env_; }
 
-  // Throws Unsupported if the library is too old for LW_ORT_CUDA_FUNCTIONS.
+  // Adds the functions of this version of the table to api(). Throws `kind`, naming `user`, if the library is too old.
+  void require(uint32_t api_version, std::string_view user, ErrorKind kind = ErrorKind::DeviceUnavailable) const;
+
+  // For running the CUDA provider on a given stream, with bound tensors. Throws Unsupported.
   void require_cuda_functions() const;
+
+  // Those that it was built with, such as "CPUExecutionProvider".
+  std::vector<std::string> providers() const;
 
   // Releases `status` and throws its error, of `kind` unless ORT's code or words point to another.
   void check(OrtStatus* status, ErrorKind kind = ErrorKind::Device, std::string_view subject = {}) const;
@@ -55,8 +65,12 @@ class Library {
   Library(const SharedLibrary& library, const ApiBase& base);
   static const Library& instance_for(const SharedLibrary& library);
 
-  Api api_;
+  const ApiBase& base_;
+  std::string name_;
   std::string version_;
+  mutable std::mutex mutex_;  // guards api_version_, and the functions of api_ that are still null
+  mutable uint32_t api_version_ = 0;
+  mutable Api api_;
   OrtEnv* env_ = nullptr;
   OrtMemoryInfo* host_memory_ = nullptr;
 };

@@ -3,17 +3,14 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ort/provider.h"
+#include "ort/row_merger.h"
 #include "ort/session.h"
 
 namespace lw::ort {
 namespace {
 
 using Outputs = std::vector<std::optional<Tensor>>;
-
-void copy_into(std::optional<Tensor>& target, const Tensor& source, const std::string& name) {
-  const Tensor& output = prepare_output(target, name, source.dtype, source.shape);
-  if (source.bytes() > 0) std::memmove(output.data, source.data, source.bytes());
-}
 
 std::vector<Tensor> zeros_like(const std::vector<Tensor>& tensors) {
   std::vector<Tensor> zeros;
@@ -24,114 +21,162 @@ std::vector<Tensor> zeros_like(const std::vector<Tensor>& tensors) {
   return zeros;
 }
 
-Owned<OrtSessionOptions> cpu_options(const Library& library, bool share_threads) {
-  Owned<OrtSessionOptions> options = library.session_options();
-  if (share_threads) library.check(library.api().DisablePerSessionThreads(options.get()));
-  return options;
+std::vector<bool> outputs_that_are_inputs(const Signature& signature) {
+  std::vector<bool> found;
+  found.reserve(signature.outputs.size());
+  for (const TensorInfo& output : signature.outputs) {
+    found.push_back(std::ranges::count(signature.inputs, output.name, &TensorInfo::name) > 0);
+  }
+  return found;
 }
 
-class CpuExecutable final : public Executable {
+std::unique_ptr<Session> open_session(const Provider& provider, const onnx::Model& model, Precision precision) {
+  const Library& library = provider.library();
+  const auto turn = provider.take_turn();
+  try {
+    const Owned<OrtSessionOptions> options = provider.session_options(precision);
+    library.check(library.api().DisablePerSessionThreads(options.get()));
+    return std::make_unique<Session>(library, model, options.get());
+  } catch (const Error& error) {
+    // A library has one environment. If the program made it before Laneway did, it may have no thread pool.
+    if (std::string_view(error.what()).find("CreateEnvWithGlobalThreadPools") == std::string_view::npos) throw;
+    return std::make_unique<Session>(library, model, provider.session_options(precision).get());
+  }
+}
+
+class OrtExecutable final : public Executable {
  public:
-  CpuExecutable(const Library& library, const onnx::Model& model, bool share_threads)
-      : library_(library), session_(library, model, cpu_options(library, share_threads).get()) {
-    for (const TensorInfo& output : model.signature.outputs) {
-      is_an_input_.push_back(std::ranges::count(model.signature.inputs, output.name, &TensorInfo::name) > 0);
-    }
+  OrtExecutable(const Provider& provider, const onnx::Model& model, Precision precision)
+      : provider_(provider),
+        merger_(model),
+        is_an_input_(outputs_that_are_inputs(model.signature)),
+        session_(open_session(provider, model, precision)) {}
+
+  ~OrtExecutable() override {
+    const auto turn = provider_.take_turn();
+    session_.reset();
   }
 
-  void run(Lane& /*lane*/, Request& request) const override {
-    request.outputs.resize(is_an_input_.size());
-    const bool has_targets = std::ranges::any_of(request.outputs, [](const auto& output) { return bool{output}; });
-    try {
-      execute(request.inputs, request.outputs, /*in_place=*/true);
-    } catch (const Error& error) {
-      if (!has_targets || error.kind() != ErrorKind::InvalidInput) throw;
-      // If a given output has the wrong shape, only a run without it shows the right one.
-      execute(request.inputs, request.outputs, /*in_place=*/false);
-    }
+  Demand admit(Request& request) const override { return merger_.demand_of(request); }
+  std::vector<bool> inputs_with_rows() const override { return merger_.inputs_with_rows(); }
+
+  void run(Lane& /*lane*/, const Batch& batch) const override {
+    for (Request* request : batch.requests) request->outputs.resize(is_an_input_.size());
+    if (batch.requests.size() == 1) return run_alone(*batch.requests.front());
+    const std::vector<Tensor> inputs = merger_.join(batch.requests);
+    const auto turn = provider_.take_turn();
+    merger_.deal(infer(inputs), batch.requests);
   }
 
   // The shapes that a file declares are often wrong or missing, and ORT knows the true ones only by running.
   std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override {
-    Outputs outputs(is_an_input_.size());
+    const auto turn = provider_.take_turn();
+    std::vector<Tensor> results;
     try {
-      execute(inputs, outputs, /*in_place=*/false);
+      results = infer(inputs);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::InvalidInput) throw;
       // The caller need not have filled the inputs yet.
-      execute(zeros_like(inputs), outputs, /*in_place=*/false);
+      results = infer(zeros_like(inputs));
     }
     std::vector<Shape> shapes;
-    for (const auto& output : outputs) shapes.push_back(output->shape);
+    shapes.reserve(results.size());
+    for (const Tensor& result : results) shapes.push_back(result.shape);
     return shapes;
   }
 
  private:
-  // With `in_place`, ORT writes straight into the outputs that are given.
-  void execute(const std::vector<Tensor>& inputs, Outputs& outputs, bool in_place) const {
-    const std::vector<TensorInfo>& declared = session_.signature().outputs;
-    std::vector<Owned<OrtValue>> values;
-    values.reserve(inputs.size());
-    for (const Tensor& input : inputs) values.push_back(library_.wrap(input));
-
-    std::vector<Owned<OrtValue>> results = session_.empty_outputs();
-    std::vector<bool> bound(outputs.size());
-    for (size_t i = 0; in_place && i < outputs.size(); ++i) {
-      const std::optional<Tensor>& output = outputs[i];
-      if (!output || output->dtype != declared[i].dtype || is_an_input_[i]) continue;
-      results[i] = library_.wrap(*output);
-      bound[i] = true;
+  void run_alone(Request& request) const {
+    const auto turn = provider_.take_turn();
+    const Outputs targets = direct_targets(request.outputs);
+    std::vector<Tensor> results;
+    try {
+      results = infer(request.inputs, targets);
+    } catch (const Error& error) {
+      const bool has_targets = std::ranges::any_of(targets, [](const auto& target) { return target.has_value(); });
+      if (!has_targets || error.kind() != ErrorKind::InvalidInput) throw;
+      // If a given output has the wrong shape, only a run without it shows the right one.
+      results = infer(request.inputs);
     }
-    session_.run(values, results);
-
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (bound[i]) continue;
-      Tensor result = library_.adopt(std::move(results[i]));
-      if (outputs[i] || is_an_input_[i]) {
-        copy_into(outputs[i], result, declared[i].name);
+    for (size_t i = 0; i < results.size(); ++i) {
+      std::optional<Tensor>& output = request.outputs[i];
+      const bool is_written =
+          targets[i] && targets[i]->data == results[i].data && targets[i]->shape == results[i].shape;
+      if (is_written) continue;
+      // Another provider's result would be released whenever its owner likes, outside any turn.
+      if (!output && provider_.is_cpu() && !is_an_input_[i]) {
+        output = std::move(results[i]);
       } else {
-        outputs[i] = std::move(result);
+        copy_into(output, session_->signature().outputs[i].name, results[i]);
       }
     }
   }
 
-  const Library& library_;
-  Session session_;
+  // The given outputs that ORT may write straight into. When it copies from a device, it checks only their sizes.
+  Outputs direct_targets(const Outputs& given) const {
+    Outputs targets(given.size());
+    for (size_t i = 0; provider_.is_cpu() && i < given.size(); ++i) {
+      const std::optional<Tensor>& output = given[i];
+      if (output && output->dtype == session_->signature().outputs[i].dtype && !is_an_input_[i]) targets[i] = output;
+    }
+    return targets;
+  }
+
+  // Call it, and release its results, within a turn. A result is its target where it has one.
+  std::vector<Tensor> infer(const std::vector<Tensor>& inputs, Outputs targets = {}) const {
+    const Library& library = provider_.library();
+    std::vector<Owned<OrtValue>> values;
+    values.reserve(inputs.size());
+    for (const Tensor& input : inputs) values.push_back(library.wrap(input));
+
+    std::vector<Owned<OrtValue>> outputs = session_->empty_outputs();
+    targets.resize(outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (const auto& target = targets[i]) outputs[i] = library.wrap(*target);
+    }
+    session_->run(values, outputs);
+
+    std::vector<Tensor> results;
+    results.reserve(outputs.size());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!targets[i]) targets[i] = library.adopt(std::move(outputs[i]));
+      results.push_back(*std::move(targets[i]));
+    }
+    return results;
+  }
+
+  Provider provider_;
+  RowMerger merger_;
   std::vector<bool> is_an_input_;  // for each output; ORT hands such an output back as the caller's own memory
+  std::unique_ptr<Session> session_;
 };
 
-class CpuDevice final : public Device {
+class OrtDevice final : public Device {
  public:
-  explicit CpuDevice(const Library& library) : library_(library) {}
+  explicit OrtDevice(Provider provider) : provider_(std::move(provider)) {}
 
-  std::string name() const override { return "cpu"; }
-  int default_lanes() const override { return usable_cores(); }
+  std::string name() const override { return provider_.device_name(); }
+
+  Traits traits() const override {
+    if (provider_.is_cpu()) return {.default_lanes = usable_cores()};
+    return {.is_serial = true, .prefers_batches = true};
+  }
+
   std::unique_ptr<Lane> create_lane() override { return std::make_unique<Lane>(); }
 
   std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
-    if (precision == Precision::Fp16 || precision == Precision::Bf16) {
-      fail(ErrorKind::Unsupported,
-           "the cpu device cannot use precision {}: ONNX Runtime's CPU provider runs a model in its own types; leave "
-           "the precision out, or use the cuda or the reference device",
-           precision == Precision::Fp16 ? "fp16" : "bf16");
-    }
-    try {
-      return std::make_shared<CpuExecutable>(library_, model, /*share_threads=*/true);
-    } catch (const Error& error) {
-      // A library has one environment. If the program made it before Laneway did, it may have no thread pool.
-      if (std::string_view(error.what()).find("CreateEnvWithGlobalThreadPools") == std::string_view::npos) throw;
-      return std::make_shared<CpuExecutable>(library_, model, /*share_threads=*/false);
-    }
+    return std::make_shared<OrtExecutable>(provider_, model, precision);
   }
 
  private:
-  const Library& library_;
+  Provider provider_;
 };
 
 }  // namespace
 
-std::shared_ptr<Device> open_cpu_device(const Library& library) { return std::make_shared<CpuDevice>(library); }
-
-std::shared_ptr<Device> open_cpu_device() { return open_cpu_device(Library::find()); }
+std::shared_ptr<Device> open_device(const DeviceOptions& options) {
+  const Library& library = options.library.empty() ? Library::find() : Library::open(options.library);
+  return std::make_shared<OrtDevice>(Provider(library, options.provider, options.provider_options));
+}
 
 }  // namespace lw::ort

@@ -2,7 +2,6 @@
 #include "passes/passes.h"
 
 namespace lw::passes {
-namespace {
 
 ir::Graph tidied(ir::Graph graph, const char* pass) {
   graph = remove_dead_nodes(std::move(graph));
@@ -10,8 +9,6 @@ ir::Graph tidied(ir::Graph graph, const char* pass) {
   ir::verify(graph);
   return graph;
 }
-
-}  // namespace
 
 ir::Graph optimise(ir::Graph graph, Precision precision) {
   graph = tidied(std::move(graph), "lowered");

@@ -18,7 +18,17 @@ ir::Graph merge_projections(const ir::Graph& graph);
 // Pads a convolution's input channels with zeros to a multiple of 16 bytes, the unit that tensor-core kernels load.
 ir::Graph align_channels(const ir::Graph& graph, Precision precision);
 
-// All of them, verifying the graph after each.
+// All of the above, verifying the graph after each.
 ir::Graph optimise(ir::Graph graph, Precision precision);
+
+// Makes one graph serve many requests of equal shapes at once: inputs and outputs get a new first axis, whose size is
+// added as the last free size. There must be no obstacle.
+ir::Graph stack_requests(const ir::Graph& graph);
+
+// Why stack_requests cannot be used, for people; empty if it can.
+std::string find_obstacle_to_stacking(const ir::Graph& graph);
+
+// Removes what a pass has left dead, dumps the graph under the name of the pass, and verifies it.
+ir::Graph tidied(ir::Graph graph, const char* pass);
 
 }  // namespace lw::passes

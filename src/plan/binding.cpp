@@ -1,51 +1,18 @@
 #include "plan/binding.h"
 
 #include <algorithm>
-#include <map>
 #include <utility>
+
+#include "base/offset_allocator.h"
 
 namespace lw::plan {
 namespace {
 
-// Best fit over a range that grows at its end.
-class OffsetAllocator {
- public:
-  explicit OffsetAllocator(size_t start) : end_(start) {}
-
-  size_t allocate(size_t bytes) {
-    auto best = holes_.end();
-    for (auto hole = holes_.begin(); hole != holes_.end(); ++hole) {
-      if (hole->second >= bytes && (best == holes_.end() || hole->second < best->second)) best = hole;
-    }
-    if (best == holes_.end() && !holes_.empty() && holes_.rbegin()->first + holes_.rbegin()->second == end_) --best;
-    const auto [offset, room] = best == holes_.end() ? std::pair<const size_t, size_t>(end_, 0) : *best;
-    holes_.erase(offset);
-    if (room > bytes) holes_[offset + bytes] = room - bytes;
-    end_ = std::max(end_, offset + bytes);
-    return offset;
-  }
-
-  void release(size_t offset, size_t bytes) {
-    if (auto after = holes_.extract(offset + bytes)) bytes += after.mapped();
-    const auto next = holes_.lower_bound(offset);
-    if (next != holes_.begin() && std::prev(next)->first + std::prev(next)->second == offset) {
-      std::prev(next)->second += bytes;
-    } else {
-      holes_[offset] = bytes;
-    }
-  }
-
-  size_t end() const { return end_; }
-
- private:
-  std::map<size_t, size_t> holes_;  // offset to size
-  size_t end_;
-};
-
 std::string describe_sizes(const Plan& plan, const Sizes& sizes) {
   std::vector<std::string> parts;
   parts.reserve(sizes.size());
-  for (size_t id = 0; id < sizes.size(); ++id) parts.push_back(text("{}={}", plan.size_names[id], sizes[id]));
+  const size_t own = sizes.size() - (plan.batching.kind == Batching::Kind::Stacked ? 1 : 0);
+  for (size_t id = 0; id < own; ++id) parts.push_back(text("{}={}", plan.size_names[id], sizes[id]));
   return join(parts);
 }
 
@@ -80,7 +47,7 @@ void place_intermediates(const Plan& plan, Binding& binding) {
     const BufferId output = plan.steps[i].output();
     if (plan.buffers[output].kind == BufferKind::Intermediate) {
       bytes[output] = aligned_size(plan.bytes_of(output, binding.sizes));
-      binding.offsets[output] = allocator.allocate(bytes[output]);
+      binding.offsets[output] = allocator.allocate(bytes[output]).value_or(0);
       dying[last_use[output]].push_back(output);
     }
     for (const BufferId dead : dying[i]) allocator.release(binding.offsets[dead], bytes[dead]);
@@ -110,6 +77,7 @@ Sizes sizes_of(const Plan& plan, std::span<const Tensor> inputs) {
       sources[size->id] = &port;
     }
   }
+  if (plan.batching.kind == Batching::Kind::Stacked) sizes.back() = 1;
   return sizes;
 }
 

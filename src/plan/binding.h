@@ -30,7 +30,7 @@ struct Binding {
   size_t arena_bytes = 0;
 };
 
-// The free sizes, from the inputs' shapes. Throws InvalidInput where inputs disagree on one.
+// The free sizes of one request, from its inputs' shapes. Throws InvalidInput where inputs disagree on one.
 Sizes sizes_of(const Plan& plan, std::span<const Tensor> inputs);
 
 // Throws InvalidInput where the sizes break a requirement, and Unsupported where a tensor is too large.

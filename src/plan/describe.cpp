@@ -31,6 +31,14 @@ std::string listing_of(const Plan& plan, const Kernel& kernel) {
   return to_string(kernel.body, names, plan.size_names);
 }
 
+std::string describe_batching(const Batching& batching) {
+  std::string merging = "Requests are batched along their first axis, whose rows are independent.";
+  if (batching.kind == Batching::Kind::None) merging = text("Requests are not batched: {}.", batching.obstacle);
+  if (batching.kind == Batching::Kind::Stacked) merging = "Requests of equal shapes are batched along a new axis.";
+  if (batching.rows.holds()) return merging + "\nA request that is too large for the budget is split.\n";
+  return text("{}\nRequests are not split, or batched on ONNX Runtime: {}.\n", merging, batching.rows.obstacle);
+}
+
 }  // namespace
 
 std::string summarise(const Plan& plan, const Step& step) {
@@ -76,7 +84,7 @@ std::string describe(const onnx::Model& model, Precision precision) {
   for (const BufferId weight : plan.weights()) weight_bytes += plan.bytes_of(weight);
   std::string description = text("{} kernels, {} of weights\n", plan.steps.size(), format_bytes(weight_bytes));
   for (size_t i = 0; i < plan.steps.size(); ++i) description += text("{:>5}  {}\n", i, summarise(plan, plan.steps[i]));
-  return description;
+  return text("{}\n{}", description, describe_batching(plan.batching));
 }
 
 }  // namespace lw::plan

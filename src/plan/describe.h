@@ -7,8 +7,8 @@
 
 namespace lw::plan {
 
-// For people: the kernels that the engine would launch for this model, one a line, and the size of its weights.
-// Needs no GPU. Throws as onnx::lower does.
+// For people: the kernels that the engine would launch for this model, one a line, the size of its weights, and how
+// it is batched. Needs no GPU. Throws as onnx::lower does.
 std::string describe(const onnx::Model& model, Precision precision);
 
 }  // namespace lw::plan

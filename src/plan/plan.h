@@ -10,6 +10,7 @@
 #include "base/precision.h"
 #include "ir/graph.h"
 #include "onnx/model.h"
+#include "passes/row_independence.h"
 
 namespace lw::plan {
 
@@ -86,8 +87,22 @@ struct Step {
 struct Port {
   std::string name;
   DType dtype = DType::Float32;
-  ir::Dims shape;
+  ir::Dims shape;  // as a request sees it
   BufferId buffer = 0;
+};
+
+// How several requests run as one.
+struct Batching {
+  enum class Kind : uint8_t {
+    None,
+    Rows,     // joined along the model's own first axis
+    Stacked,  // along a new one, whose size is the plan's last
+  };
+
+  Kind kind = Kind::None;
+  std::vector<int> sizes;        // the ids of the sizes that count a batch's rows
+  passes::RowIndependence rows;  // of the model itself, which says whether a request can be split
+  std::string obstacle;          // why the kind is None
 };
 
 struct Plan {
@@ -100,6 +115,7 @@ struct Plan {
   std::vector<std::string> size_names;
   std::vector<ir::Requirement> requirements;
   std::vector<ir::IndexCheck> checks;
+  Batching batching;
 
   // The constants that steps read.
   std::vector<BufferId> weights() const;
@@ -110,7 +126,7 @@ struct Plan {
 };
 
 // Optimises the graph and plans it. The signature gives the names of inputs and outputs.
-Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision);
+Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches = true);
 Plan make_plan(const onnx::Model& model, Precision precision);
 
 // Whether every row of the view starts and ends on a 16-byte boundary, whatever the sizes.

@@ -287,10 +287,30 @@ class Planner {
   Plan plan_;
 };
 
+Batching choose_batching(const ir::Graph& graph) {
+  passes::RowIndependence rows = passes::prove_rows_independent(graph);
+  // Stacking also merges requests that differ in an input which their own rows share.
+  if (rows.holds() && std::ranges::count(rows.inputs_with_rows, false) == 0)
+    return {Batching::Kind::Rows, rows.sizes, rows};
+  std::string obstacle = passes::find_obstacle_to_stacking(graph);
+  if (!obstacle.empty()) return {.rows = std::move(rows), .obstacle = std::move(obstacle)};
+  return {Batching::Kind::Stacked, {static_cast<int>(graph.size_names.size())}, std::move(rows)};
+}
+
 }  // namespace
 
-Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision) {
-  Plan plan = Planner(passes::optimise(std::move(graph), precision), precision).run(signature);
+Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches) {
+  graph = passes::optimise(std::move(graph), precision);
+  Batching batching = for_batches ? choose_batching(graph) : Batching{};
+  const bool is_stacked = batching.kind == Batching::Kind::Stacked;
+  if (is_stacked) graph = passes::tidied(passes::stack_requests(graph), "stack_requests");
+
+  Plan plan = Planner(std::move(graph), precision).run(signature);
+  plan.batching = std::move(batching);
+  if (is_stacked) {
+    for (Port& port : plan.inputs) port.shape.erase(port.shape.begin());
+    for (Port& port : plan.outputs) port.shape.erase(port.shape.begin());
+  }
   dump("plan.txt", [&] { return to_string(plan); });
   return plan;
 }

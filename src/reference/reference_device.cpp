@@ -1,6 +1,8 @@
 #include "reference/reference_device.h"
 
 #include "base/os.h"
+#include "device/planned_executable.h"
+#include "plan/footprint.h"
 #include "plan/weights.h"
 #include "reference/loops.h"
 
@@ -10,18 +12,50 @@ namespace {
 // All bits set is NaN in every float type.
 constexpr auto kPoison = std::byte{0xFF};
 
-struct ReferenceLane final : Lane {
-  std::vector<std::byte> arena;
+// It charges the budget as a GPU's lane does, so that what fits here fits there.
+class ReferenceLane final : public Lane {
+ public:
+  explicit ReferenceLane(std::shared_ptr<Budget> budget) : budget_(std::move(budget)) {}
+
+  size_t bytes() const override { return bytes_; }
+
+  bool try_grow(size_t bytes) override {
+    if (bytes <= bytes_) return true;
+    std::optional<Charge> more = budget_->try_charge(Use::Arenas, in_whole_pages(bytes) - bytes_);
+    if (!more) return false;
+    charges_.push_back(*std::move(more));
+    bytes_ = in_whole_pages(bytes);
+    return true;
+  }
+
+  void trim() override {
+    arena_ = std::vector<std::byte>();
+    charges_.clear();
+    bytes_ = 0;
+  }
+
+  std::byte* arena(size_t bytes) {
+    ensure(bytes <= bytes_, "a lane has been grown for its batch");
+    if (arena_.size() < bytes) arena_.assign(bytes, kPoison);
+    return arena_.data();
+  }
+
+ private:
+  std::shared_ptr<Budget> budget_;
+  std::vector<Charge> charges_;
+  size_t bytes_ = 0;
+  std::vector<std::byte> arena_;
 };
 
 void copy_bytes(void* to, const void* from, size_t bytes) {
   if (bytes > 0) std::memcpy(to, from, bytes);
 }
 
-class ReferenceExecutable final : public Executable {
+class ReferenceExecutable final : public PlannedExecutable {
  public:
-  ReferenceExecutable(plan::Plan plan, bool check_memory, KernelRunner kernels)
-      : plan_(std::move(plan)),
+  ReferenceExecutable(plan::Plan plan, bool check_memory, KernelRunner kernels, Charge charge = {})
+      : charge_(std::move(charge)),
+        plan_(std::move(plan)),
         check_memory_(check_memory),
         kernels_(std::move(kernels)),
         weights_(plan_.buffers.size()) {
@@ -32,48 +66,46 @@ class ReferenceExecutable final : public Executable {
     plan_.forget_constants();
   }
 
-  std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override {
-    return plan::bind(plan_, plan::sizes_of(plan_, inputs)).output_shapes;
-  }
-
-  // There is nothing to tune, but sizes are refused as on a GPU.
-  void warm(const std::vector<Tensor>& inputs) const override { output_shapes(inputs); }
-
-  void run(Lane& lane, Request& request) const override {
-    const plan::Binding binding = plan::bind(plan_, plan::sizes_of(plan_, request.inputs));
-    std::vector<void*> destinations;
-    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
-      const plan::Port& port = plan_.outputs[i];
-      destinations.push_back(prepare_output(request.outputs[i], port.name, port.dtype, binding.output_shapes[i]).data);
-    }
-
+  void run(Lane& lane, const Batch& batch) const override {
+    const std::shared_ptr<const plan::Binding> binding = bind(*batch.requests[0], batch.rows);
     std::vector<std::vector<std::byte>> separate;
-    std::vector<std::byte>& arena = dynamic_cast<ReferenceLane&>(lane).arena;
-    if (!check_memory_ && arena.size() < binding.arena_bytes) arena.assign(binding.arena_bytes, kPoison);
+    std::byte* const arena = check_memory_ ? nullptr : dynamic_cast<ReferenceLane&>(lane).arena(binding->arena_bytes);
     std::vector<void*> buffers;
     for (plan::BufferId id = 0; id < std::ssize(plan_.buffers); ++id) {
       if (plan_.buffers[id].kind == plan::BufferKind::Constant) {
         buffers.push_back(weights_[id].data);
       } else if (check_memory_) {
-        buffers.push_back(separate.emplace_back(plan_.bytes_of(id, binding.sizes), kPoison).data());
+        buffers.push_back(separate.emplace_back(plan_.bytes_of(id, binding->sizes), kPoison).data());
       } else {
-        buffers.push_back(arena.data() + binding.offsets[id]);
+        buffers.push_back(arena + binding->offsets[id]);
       }
     }
 
     for (size_t i = 0; i < plan_.inputs.size(); ++i) {
-      copy_bytes(buffers[plan_.inputs[i].buffer], request.inputs[i].data, request.inputs[i].bytes());
+      const plan::BufferId buffer = plan_.inputs[i].buffer;
+      const auto copy_in = [&](const Request& request, size_t offset, size_t bytes) {
+        copy_bytes(static_cast<std::byte*>(buffers[buffer]) + offset, request.inputs[i].data, bytes);
+      };
+      for_each_stretch(batch, i, plan_.bytes_of(buffer, binding->sizes), copy_in);
     }
     plan::Status status;
-    for (const plan::Step& step : plan_.steps) execute(step, {binding.sizes, buffers, &status});
-    plan::throw_if_failed(plan_.checks, binding.sizes, status);
+    for (const plan::Step& step : plan_.steps) execute(step, {binding->sizes, buffers, &status});
+    plan::throw_if_failed(plan_.checks, binding->sizes, status);
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
-      const plan::BufferId buffer = plan_.outputs[i].buffer;
-      copy_bytes(destinations[i], buffers[buffer], plan_.bytes_of(buffer, binding.sizes));
+      const plan::Port& port = plan_.outputs[i];
+      const auto* next = static_cast<const std::byte*>(buffers[port.buffer]);
+      for (Request* request : batch.requests) {
+        const Tensor& output =
+            prepare_output(request->outputs[i], port.name, port.dtype, output_shape(*binding, *request, i));
+        copy_bytes(output.data, next, output.bytes());
+        next += output.bytes();
+      }
     }
   }
 
  private:
+  const plan::Plan& plan() const override { return plan_; }
+
   void execute(const plan::Step& step, const plan::Frame& frame) const {
     if (const auto* product = std::get_if<plan::Product>(&step.work)) {
       kernels_.run(plan_, product->epilogue, frame, multiply(plan_, *product, frame).data());
@@ -86,6 +118,7 @@ class ReferenceExecutable final : public Executable {
     }
   }
 
+  Charge charge_;
   plan::Plan plan_;
   bool check_memory_;
   KernelRunner kernels_;
@@ -94,18 +127,38 @@ class ReferenceExecutable final : public Executable {
 
 class ReferenceDevice final : public Device {
  public:
+  explicit ReferenceDevice(size_t memory_budget) : Device(std::make_shared<Budget>(memory_budget)) {}
+
   std::string name() const override { return "reference"; }
-  int default_lanes() const override { return usable_cores(); }
-  std::unique_ptr<Lane> create_lane() override { return std::make_unique<ReferenceLane>(); }
+
+  // Requests are scheduled as on a GPU, since that is what this device is there to test.
+  Traits traits() const override {
+    return {.default_lanes = usable_cores(), .prefers_batches = true, .pads_batches = true, .keeps_budget = true};
+  }
+
+  std::unique_ptr<Lane> create_lane() override { return std::make_unique<ReferenceLane>(budget()); }
 
   std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
-    return prepare(plan::make_plan(model, precision), memory_checking_requested());
+    plan::Plan plan = plan::make_plan(model, precision);
+    Charge charge = budget()->charge(Use::Weights, plan::weight_bytes(plan), [&] { return "loading " + model.name; });
+    return std::make_shared<ReferenceExecutable>(std::move(plan), memory_checking_requested(), KernelRunner(),
+                                                 std::move(charge));
+  }
+
+  Tensor allocate(Memory memory, DType dtype, const Shape& shape) override {
+    if (memory != Memory::Device) return Tensor::allocate(dtype, shape);
+    const Tensor wanted{dtype, shape};
+    Charge charge = budget()->charge(Use::Tensors, charged_for_tensor(wanted.bytes()),
+                                     [&] { return "a device tensor of " + format_type(wanted); });
+    Tensor tensor = Tensor::allocate(dtype, shape);
+    tensor.owner = std::make_shared<std::pair<Charge, std::shared_ptr<const void>>>(std::move(charge), tensor.owner);
+    return tensor;
   }
 };
 
 }  // namespace
 
-std::shared_ptr<Device> open_device() { return std::make_shared<ReferenceDevice>(); }
+std::shared_ptr<Device> open_device(size_t memory_budget) { return std::make_shared<ReferenceDevice>(memory_budget); }
 
 std::shared_ptr<const Executable> prepare(plan::Plan plan, bool check_memory, KernelRunner kernels) {
   return std::make_shared<ReferenceExecutable>(std::move(plan), check_memory, std::move(kernels));

@@ -8,7 +8,7 @@
 namespace lw::reference {
 
 // Runs the engine's plans with plain loops on the host.
-std::shared_ptr<Device> open_device();
+std::shared_ptr<Device> open_device(size_t memory_budget = 0);
 
 // What runs a plan's fused kernels. Tests put the generated source, compiled for the host, in the interpreter's place.
 struct KernelRunner {

@@ -52,6 +52,21 @@ const char* laneway_runtime_device(const laneway_runtime* runtime) {
   return runtime != nullptr ? runtime->runtime.device_name().c_str() : "";
 }
 
+laneway_status laneway_runtime_set_memory_budget(const laneway_runtime* runtime, uint64_t bytes) {
+  return guarded([&] { not_null(runtime, "runtime")->runtime.set_memory_budget(bytes); });
+}
+
+laneway_status laneway_runtime_trim(const laneway_runtime* runtime) {
+  return guarded([&] { not_null(runtime, "runtime")->runtime.trim(); });
+}
+
+laneway_status laneway_runtime_stats(const laneway_runtime* runtime, laneway_stats* stats) {
+  return guarded([&] {
+    check_struct_size("stats", not_null(stats, "stats")->struct_size, sizeof(laneway_stats));
+    *stats = not_null(runtime, "runtime")->runtime.stats();
+  });
+}
+
 // Tensors
 
 const char* laneway_dtype_name(laneway_dtype dtype) {
@@ -140,8 +155,9 @@ laneway_status laneway_model_allocate_outputs(const laneway_model* model, const 
   });
 }
 
-laneway_status laneway_model_warm(const laneway_model* model, const laneway_request* request) {
-  return guarded([&] { model_of(model).warm(read_request(request)); });
+laneway_status laneway_model_warm(const laneway_model* model, const laneway_named_shape* inputs, size_t input_count,
+                                  size_t callers) {
+  return guarded([&] { model_of(model).warm(read_shapes(inputs, input_count), callers); });
 }
 
 laneway_status laneway_model_run(const laneway_model* model, const laneway_request* request, laneway_tensor** results) {
@@ -154,14 +170,21 @@ laneway_status laneway_model_submit(const laneway_model* model, const laneway_re
 }
 
 int laneway_future_wait_for(const laneway_future* future, double seconds) {
-  return future == nullptr || future->job->wait_for(std::chrono::duration<double>(seconds)) ? 1 : 0;
+  return future == nullptr || future->future->wait_for(std::chrono::duration<double>(seconds)) ? 1 : 0;
 }
 
 laneway_status laneway_future_get(const laneway_future* future, laneway_tensor** results) {
-  return guarded([&] { hand_out(not_null(future, "future")->job->get().outputs, results); });
+  return guarded([&] { hand_out(not_null(future, "future")->future->get().outputs, results); });
 }
 
-int laneway_future_cancel(laneway_future* future) { return future != nullptr && future->job->cancel() ? 1 : 0; }
+laneway_status laneway_future_notify(laneway_future* future, void (*callback)(void* context), void* context) {
+  return guarded([&] {
+    not_null(callback, "callback");
+    not_null(future, "future")->future->on_end([callback, context] { callback(context); });
+  });
+}
+
+int laneway_future_cancel(laneway_future* future) { return future != nullptr && future->future->cancel() ? 1 : 0; }
 void laneway_future_release(laneway_future* future) { delete future; }
 
 laneway_status laneway_model_enqueue(const laneway_model* model, void* stream, const laneway_request* request,

@@ -1,5 +1,6 @@
 #include "runtime/c_boundary.h"
 
+#include <cmath>
 #include <new>
 #include <string>
 
@@ -87,15 +88,35 @@ std::vector<Option> read_options(const laneway_option* options, size_t count) {
   return read;
 }
 
+std::vector<NamedShape> read_shapes(const laneway_named_shape* shapes, size_t count) {
+  std::vector<NamedShape> read;
+  for (const auto& [name, shape, rank] : read_array(shapes, count, "inputs"))
+    read.push_back({not_null(name, "an input's name"), read_shape(shape, rank)});
+  return read;
+}
+
+void check_struct_size(const char* name, size_t given, size_t expected) {
+  if (given == expected) return;
+  fail(ErrorKind::InvalidArgument,
+       "{0}->struct_size: expected {1}, got {2}; set it to sizeof(laneway_{0}), and use a library no older than the "
+       "header",
+       name, expected, given);
+}
+
 NamedRequest read_request(const laneway_request* request) {
-  if (not_null(request, "request")->struct_size != sizeof(laneway_request)) {
-    fail(ErrorKind::InvalidArgument,
-         "request->struct_size: expected {}, got {}; set it to sizeof(laneway_request), and use a library no older "
-         "than the header",
-         sizeof(laneway_request), request->struct_size);
+  check_struct_size("request", not_null(request, "request")->struct_size, sizeof(laneway_request));
+  if (std::isnan(request->timeout_seconds)) fail(ErrorKind::InvalidArgument, "the timeout is not a number");
+  Patience patience;
+  if (request->timeout_seconds != 0)
+    patience.timeout = to_duration(std::chrono::duration<double>(request->timeout_seconds));
+  if (request->should_cancel != nullptr) {
+    patience.should_cancel = [ask = request->should_cancel, context = request->cancel_context] {
+      return ask(context) != 0;
+    };
   }
   return {read_tensors(read_array(request->inputs, request->input_count, "request->inputs"), "input"),
-          read_tensors(read_array(request->outputs, request->output_count, "request->outputs"), "output")};
+          read_tensors(read_array(request->outputs, request->output_count, "request->outputs"), "output"),
+          std::move(patience)};
 }
 
 }  // namespace lw::c_boundary

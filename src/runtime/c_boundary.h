@@ -28,7 +28,7 @@ struct laneway_model {
 };
 
 struct laneway_future {
-  std::unique_ptr<lw::Job> job;
+  std::unique_ptr<lw::Future> future;
 };
 
 struct laneway_ticket {
@@ -68,6 +68,8 @@ DType read_dtype(laneway_dtype dtype);
 Memory read_memory(laneway_memory memory);
 Shape read_shape(const int64_t* shape, size_t rank);
 std::vector<Option> read_options(const laneway_option* options, size_t count);
+std::vector<NamedShape> read_shapes(const laneway_named_shape* shapes, size_t count);
+void check_struct_size(const char* name, size_t given, size_t expected);
 NamedRequest read_request(const laneway_request* request);
 
 }  // namespace lw::c_boundary

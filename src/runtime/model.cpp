@@ -4,37 +4,36 @@
 
 namespace lw {
 
-Model::Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler,
-             std::shared_ptr<const Executable> executable, Signature signature)
+Model::Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler, std::shared_ptr<ModelQueue> queue)
     : device_(std::move(device)),
       scheduler_(std::move(scheduler)),
-      executable_(std::move(executable)),
-      binder_(std::move(signature)) {}
+      queue_(std::move(queue)),
+      binder_(queue_->model->signature) {}
 
 Request Model::run(const NamedRequest& named) const {
-  Request request = binder_.bind(named);
-  scheduler_->run(*executable_, request);
-  return request;
+  return scheduler_->run(queue_, binder_.bind(named), named.patience);
 }
 
-std::unique_ptr<Job> Model::submit(const NamedRequest& named) const {
+std::unique_ptr<Future> Model::submit(const NamedRequest& named) const {
   Request request = binder_.bind(named);
-  request.caller_waits = false;
-  executable_->catch_up();
-  return scheduler_->submit(executable_, std::move(request));
+  executable().catch_up();
+  return scheduler_->submit(queue_, std::move(request), named.patience);
 }
 
 std::shared_ptr<Ticket> Model::enqueue(void* stream, const NamedRequest& named) const {
   Request request = binder_.bind(named);
-  std::shared_ptr<Ticket> ticket = executable_->enqueue(stream, request);
-  if (!ticket) scheduler_->run(*executable_, request);
+  request.deterministic = queue_->options.deterministic;
+  std::shared_ptr<Ticket> ticket = executable().enqueue(stream, request);
+  if (!ticket) scheduler_->run(queue_, std::move(request));
   return ticket;
 }
 
-void Model::warm(const NamedRequest& named) const { executable_->warm(binder_.bind(named).inputs); }
+void Model::warm(std::span<const NamedShape> shapes, size_t callers) const {
+  scheduler_->warm(*queue_, binder_.bind_shapes(shapes), callers);
+}
 
 std::vector<Tensor> Model::allocate_outputs(const NamedRequest& named, Memory memory) const {
-  const std::vector<Shape> shapes = executable_->output_shapes(binder_.bind(named).inputs);
+  const std::vector<Shape> shapes = executable().output_shapes(binder_.bind(named).inputs);
   ensure(shapes.size() == signature().outputs.size(), "the device gives a shape for each output");
   std::vector<Tensor> outputs;
   outputs.reserve(shapes.size());

@@ -11,25 +11,26 @@ namespace lw {
 // A loaded model, safe from any thread. It keeps alive what it needs of its runtime.
 class Model {
  public:
-  Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler,
-        std::shared_ptr<const Executable> executable, Signature signature);
+  Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler, std::shared_ptr<ModelQueue> queue);
 
   const Signature& signature() const { return binder_.signature(); }
 
   // Gives the request in the signature's order, with every output filled in.
   Request run(const NamedRequest& named) const;
-  std::unique_ptr<Job> submit(const NamedRequest& named) const;
+  std::unique_ptr<Future> submit(const NamedRequest& named) const;
 
   // Null where the device has no streams, and the request has run already.
   std::shared_ptr<Ticket> enqueue(void* stream, const NamedRequest& named) const;
 
-  void warm(const NamedRequest& named) const;
+  void warm(std::span<const NamedShape> shapes, size_t callers) const;
   std::vector<Tensor> allocate_outputs(const NamedRequest& named, Memory memory) const;
 
  private:
+  const Executable& executable() const { return *queue_->model->executable; }
+
   std::shared_ptr<Device> device_;
   std::shared_ptr<Scheduler> scheduler_;
-  std::shared_ptr<const Executable> executable_;
+  std::shared_ptr<ModelQueue> queue_;
   RequestBinder binder_;
 };
 

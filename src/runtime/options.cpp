@@ -5,12 +5,16 @@
 #include <string>
 #include <vector>
 
+#include "base/byte_size.h"
 #include "base/error.h"
 
 namespace lw {
 namespace {
 
 constexpr int kMostLanes = 1024;
+constexpr int kMostQueued = 1 << 20;
+constexpr int kMostRows = 1 << 16;
+constexpr std::string_view kProviderPrefix = "provider.";
 
 // "a, b or c"
 std::string alternatives(std::span<const std::string> names) {
@@ -19,7 +23,8 @@ std::string alternatives(std::span<const std::string> names) {
 
 void check_names(std::span<const Option> given, std::string_view owner, const std::vector<std::string>& known) {
   for (const Option& option : given) {
-    if (std::ranges::find(known, option.name) == known.end()) {
+    const bool is_for_provider = owner == "runtime" && option.name.starts_with(kProviderPrefix);
+    if (!is_for_provider && std::ranges::find(known, option.name) == known.end()) {
       fail(ErrorKind::InvalidArgument, "unknown {} option {}; did you mean {}?", owner, quote(option.name),
            quote(nearest(option.name, known)));
     }
@@ -46,53 +51,78 @@ std::optional<int> parse_natural(std::string_view digits) {
 DeviceChoice parse_device(const Option& option) {
   using Kind = DeviceChoice::Kind;
   constexpr std::string_view kNumberedGpu = "cuda:";
+  constexpr std::string_view kProvider = "ort:";
   if (option.value == "auto") return {Kind::Auto};
   if (option.value == "cuda") return {Kind::Cuda};
-  if (option.value == "cpu") return {Kind::Cpu};
+  if (option.value == "cpu") return {Kind::Ort};
+  if (option.value.starts_with(kProvider) && option.value != kProvider)
+    return {Kind::Ort, 0, std::string(option.value.substr(kProvider.size()))};
   if (option.value == "reference") return {Kind::Reference};
   if (option.value.starts_with(kNumberedGpu)) {
     if (const auto ordinal = parse_natural(option.value.substr(kNumberedGpu.size()))) return {Kind::Cuda, *ordinal};
   }
-  const std::vector<std::string> known{"auto", "cuda", "cuda:0", "cpu", "reference"};
+  const std::vector<std::string> known{"auto", "cuda", "cuda:0", "cpu", "ort:PROVIDER", "reference"};
   // By spelling alone, "gpu" would be sent to the CPU.
   refuse_value(option, known, option.value.starts_with("gpu") ? "cuda" : nearest(option.value, known));
 }
 
-int parse_max_lanes(const Option& option) {
-  const int lanes = parse_natural(option.value).value_or(0);
-  if (lanes < 1 || lanes > kMostLanes) {
+int parse_count(const Option& option, int most) {
+  const int count = parse_natural(option.value).value_or(0);
+  if (count < 1 || count > most) {
     fail(ErrorKind::InvalidArgument, "option {}: expected a whole number from 1 to {}, got {}", quote(option.name),
-         kMostLanes, quote(option.value));
+         most, quote(option.value));
   }
-  return lanes;
+  return count;
 }
 
-Precision parse_precision(const Option& option) {
-  if (option.value == "default") return Precision::Default;
-  if (option.value == "fp32") return Precision::Fp32;
-  if (option.value == "fp16") return Precision::Fp16;
-  if (option.value == "bf16") return Precision::Bf16;
-  const std::vector<std::string> known{"default", "fp32", "fp16", "bf16"};
-  refuse_value(option, known, nearest(option.value, known));
+size_t parse_size(const Option& option) {
+  if (const std::optional<uint64_t> bytes = parse_byte_size(option.value)) return *bytes;
+  fail(ErrorKind::InvalidArgument, R"(option {}: expected a size such as "2GiB", "1.5 GB" or "1048576", got {})",
+       quote(option.name), quote(option.value));
+}
+
+// `known` is in the order of the enumerators.
+template <typename Choice>
+Choice parse_choice(const Option& option, const std::vector<std::string>& known) {
+  const auto found = std::ranges::find(known, option.value);
+  if (found == known.end()) refuse_value(option, known, nearest(option.value, known));
+  return static_cast<Choice>(found - known.begin());
 }
 
 }  // namespace
 
 RuntimeOptions parse_runtime_options(std::span<const Option> given) {
-  check_names(given, "runtime", {"device", "max_lanes"});
+  check_names(given, "runtime",
+              {"device", "memory_budget", "pinned_budget", "max_lanes", "max_queue", "graphs", "ort_library"});
   RuntimeOptions options;
   for (const Option& option : given) {
     if (option.name == "device") options.device = parse_device(option);
-    if (option.name == "max_lanes") options.max_lanes = parse_max_lanes(option);
+    if (option.name == "memory_budget") options.gpu.memory_budget = parse_size(option);
+    if (option.name == "pinned_budget") options.gpu.pinned_budget = parse_size(option);
+    if (option.name == "max_lanes") options.max_lanes = parse_count(option, kMostLanes);
+    if (option.name == "max_queue") options.max_queue = parse_count(option, kMostQueued);
+    if (option.name == "graphs") options.gpu.graphs = parse_choice<cuda::Graphs>(option, {"on", "load", "off"});
+    if (option.name == "ort_library") options.ort.library = option.value;
+    if (option.name.starts_with(kProviderPrefix))
+      options.ort.provider_options.emplace_back(option.name.substr(kProviderPrefix.size()), option.value);
+  }
+  options.ort.provider = options.device.provider;
+  if (options.ort.provider.empty() && !options.ort.provider_options.empty()) {
+    fail(ErrorKind::InvalidArgument, "the provider option {} needs a device of the form ort:PROVIDER",
+         quote(options.ort.provider_options[0].first));
   }
   return options;
 }
 
 ModelOptions parse_model_options(std::span<const Option> given) {
-  check_names(given, "model", {"precision"});
+  check_names(given, "model", {"precision", "priority", "max_batch", "deterministic"});
   ModelOptions options;
   for (const Option& option : given) {
-    if (option.name == "precision") options.precision = parse_precision(option);
+    if (option.name == "precision")
+      options.precision = parse_choice<Precision>(option, {"default", "fp32", "fp16", "bf16"});
+    if (option.name == "priority") options.queue.priority = parse_choice<Priority>(option, {"low", "normal", "high"});
+    if (option.name == "max_batch") options.queue.max_batch = parse_count(option, kMostRows);
+    if (option.name == "deterministic") options.queue.deterministic = parse_choice<bool>(option, {"false", "true"});
   }
   return options;
 }

@@ -7,6 +7,9 @@
 #include <string_view>
 
 #include "base/precision.h"
+#include "cuda/cuda_device.h"
+#include "ort/ort_device.h"
+#include "scheduler/model_queue.h"
 
 namespace lw {
 
@@ -16,19 +19,24 @@ struct Option {
 };
 
 struct DeviceChoice {
-  enum class Kind : uint8_t { Auto, Cuda, Cpu, Reference };
+  enum class Kind : uint8_t { Auto, Cuda, Ort, Reference };
 
   Kind kind = Kind::Auto;
   int ordinal = 0;
+  std::string provider;  // empty for cpu
 };
 
 struct RuntimeOptions {
   DeviceChoice device;
+  cuda::DeviceOptions gpu;  // its memory budget also holds on the reference device
+  ort::DeviceOptions ort;
   std::optional<int> max_lanes;
+  int max_queue = 1024;
 };
 
 struct ModelOptions {
   Precision precision = Precision::Default;
+  QueueOptions queue;
 };
 
 RuntimeOptions parse_runtime_options(std::span<const Option> given);

@@ -49,7 +49,6 @@ std::vector<const Tensor*> arrange(std::string_view role, const std::vector<Name
     if (std::exchange(arranged[position->second], named.tensor) != nullptr) {
       fail(ErrorKind::InvalidInput, "{} {} is given twice", role, quote(named.name));
     }
-    check_address(role, named);
   }
   return arranged;
 }
@@ -86,22 +85,40 @@ RequestBinder::RequestBinder(Signature signature)
       input_positions_(index_by_name(signature_.inputs)),
       output_positions_(index_by_name(signature_.outputs)) {}
 
-Request RequestBinder::bind(const NamedRequest& named) const {
+Request RequestBinder::bind_inputs(const std::vector<NamedTensor>& given) const {
   Request request;
-  const auto inputs = arrange("input", named.inputs, signature_.inputs, input_positions_);
+  const auto inputs = arrange("input", given, signature_.inputs, input_positions_);
   request.inputs.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     check_input(inputs[i], signature_.inputs[i]);
     request.inputs.push_back(*inputs[i]);
   }
-
   request.outputs.resize(signature_.outputs.size());
+  return request;
+}
+
+Request RequestBinder::bind_shapes(std::span<const NamedShape> shapes) const {
+  std::vector<Tensor> tensors(shapes.size());
+  std::vector<NamedTensor> named(shapes.size());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const auto position = input_positions_.find(shapes[i].name);
+    if (position == input_positions_.end()) refuse_name("input", shapes[i].name, signature_.inputs);
+    tensors[i] = {signature_.inputs[position->second].dtype, shapes[i].shape};
+    named[i] = {shapes[i].name, &tensors[i]};
+  }
+  return bind_inputs(named);
+}
+
+Request RequestBinder::bind(const NamedRequest& named) const {
+  Request request = bind_inputs(named.inputs);
+  for (const NamedTensor& input : named.inputs) check_address("input", input);
   if (named.outputs.empty()) return request;
   const auto outputs = arrange("output", named.outputs, signature_.outputs, output_positions_);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i] != nullptr) request.outputs[i] = *outputs[i];
   }
   for (size_t i = 0; i < named.outputs.size(); ++i) {
+    check_address("output", named.outputs[i]);
     check_apart(named.outputs[i], "input", named.inputs);
     check_apart(named.outputs[i], "output", std::span(named.outputs).first(i));
   }

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "device/device.h"
+#include "scheduler/scheduler.h"
 
 namespace lw {
 
@@ -17,6 +17,12 @@ struct NamedTensor {
 struct NamedRequest {
   std::vector<NamedTensor> inputs;
   std::vector<NamedTensor> outputs;
+  Patience patience;
+};
+
+struct NamedShape {
+  std::string_view name;
+  Shape shape;
 };
 
 // Checks requests against a model's signature, as far as that can be done without the model's graph.
@@ -31,7 +37,12 @@ class RequestBinder {
   // Puts the tensors in the signature's order. Throws InvalidInput, naming the tensor and what was expected of it.
   Request bind(const NamedRequest& named) const;
 
+  // The same, for inputs that have no data.
+  Request bind_shapes(std::span<const NamedShape> shapes) const;
+
  private:
+  Request bind_inputs(const std::vector<NamedTensor>& given) const;
+
   const Signature signature_;
   std::unordered_map<std::string_view, size_t> input_positions_;  // the keys point into `signature_`
   std::unordered_map<std::string_view, size_t> output_positions_;

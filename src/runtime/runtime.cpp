@@ -11,18 +11,15 @@
 namespace lw {
 namespace {
 
-constexpr size_t kMostWorkers = 8;
-constexpr size_t kMostQueued = 1024;
-
 void announce_once(const std::string& choice) {
   static std::atomic_flag announced;
   if (!announced.test_and_set()) log(LogLevel::Notice, choice);
 }
 
-std::shared_ptr<Device> open_best_device() {
+std::shared_ptr<Device> open_best_device(const RuntimeOptions& options) {
   std::string why_no_gpu;
   try {
-    std::shared_ptr<Device> gpu = cuda::open_device(0);
+    std::shared_ptr<Device> gpu = cuda::open_device(0, options.gpu);
     announce_once(text("using {}, the first GPU", gpu->name()));
     return gpu;
   } catch (const Error& error) {
@@ -31,38 +28,75 @@ std::shared_ptr<Device> open_best_device() {
     why_no_gpu = error.what();
   }
   try {
-    std::shared_ptr<Device> cpu = ort::open_cpu_device();
-    announce_once(text("using cpu, since cuda:0 is not available: {}", why_no_gpu));
+    std::shared_ptr<Device> cpu = ort::open_device(options.ort);
+    announce_once(text("using cpu{}, since cuda:0 is not available: {}",
+                       options.gpu.memory_budget == 0 ? "" : ", where memory_budget does not apply", why_no_gpu));
     return cpu;
   } catch (const Error& error) {
     fail(error.kind(), "no device is available. cuda:0: {}. cpu: {}", why_no_gpu, error.what());
   }
 }
 
-std::shared_ptr<Device> open_device(DeviceChoice choice) {
-  switch (choice.kind) {
-    case DeviceChoice::Kind::Cuda: return cuda::open_device(choice.ordinal);
-    case DeviceChoice::Kind::Cpu: return ort::open_cpu_device();
-    case DeviceChoice::Kind::Reference: return reference::open_device();
-    case DeviceChoice::Kind::Auto: break;
-  }
-  return open_best_device();
+[[noreturn]] void refuse_budget(const std::string& device) {
+  fail(ErrorKind::Unsupported,
+       "memory_budget cannot be kept on {}, where ONNX Runtime allocates the memory; leave it out, or use cuda",
+       device);
 }
 
-Scheduler::Limits limits_for(size_t lanes) {
-  return {.lanes = lanes, .workers = std::min(lanes, kMostWorkers), .queued = kMostQueued};
+std::shared_ptr<Device> open_device(const RuntimeOptions& options) {
+  switch (options.device.kind) {
+    case DeviceChoice::Kind::Cuda: return cuda::open_device(options.device.ordinal, options.gpu);
+    case DeviceChoice::Kind::Reference: return reference::open_device(options.gpu.memory_budget);
+    case DeviceChoice::Kind::Auto: return open_best_device(options);
+    case DeviceChoice::Kind::Ort: break;
+  }
+  if (options.gpu.memory_budget != 0)
+    refuse_budget(options.ort.provider.empty() ? "cpu" : "ort:" + printable(options.ort.provider));
+  return ort::open_device(options.ort);
+}
+
+Scheduler::Limits limits_for(const RuntimeOptions& options, const Device& device) {
+  return {.lanes = static_cast<size_t>(options.max_lanes.value_or(device.traits().default_lanes)),
+          .queued = static_cast<size_t>(options.max_queue)};
 }
 
 }  // namespace
 
 Runtime::Runtime(const RuntimeOptions& options)
-    : device_(open_device(options.device)),
+    : device_(open_device(options)),
       device_name_(device_->name()),
-      scheduler_(
-          std::make_shared<Scheduler>(device_, limits_for(options.max_lanes.value_or(device_->default_lanes())))) {}
+      scheduler_(std::make_shared<Scheduler>(device_, limits_for(options, *device_))),
+      models_(device_, scheduler_) {}
 
 Model Runtime::load(const onnx::Model& file, const ModelOptions& options) const {
-  return {device_, scheduler_, device_->load(file, options.precision), file.signature};
+  return {device_, scheduler_, models_.open(file, options.precision, options.queue)};
+}
+
+void Runtime::set_memory_budget(size_t bytes) const {
+  if (bytes != 0 && !device_->traits().keeps_budget) refuse_budget(device_name_);
+  device_->budget()->set_limit(bytes);
+}
+
+void Runtime::trim() const {
+  scheduler_->lanes()->trim();
+  device_->trim();
+}
+
+laneway_stats Runtime::stats() const {
+  const Budget::Figures memory = device_->budget()->figures();
+  laneway_stats stats{.struct_size = sizeof(laneway_stats),
+                      .memory_budget = memory.limit,
+                      .device_bytes = memory.total,
+                      .peak_device_bytes = memory.peak,
+                      .weight_bytes = memory.of(Use::Weights),
+                      .arena_bytes = memory.of(Use::Arenas),
+                      .tuning_bytes = memory.of(Use::Tuning),
+                      .tensor_bytes = memory.of(Use::Tensors),
+                      .reserve_bytes = memory.of(Use::Reserve),
+                      .models = models_.size()};
+  scheduler_->add_stats(stats);
+  device_->add_stats(stats);
+  return stats;
 }
 
 }  // namespace lw

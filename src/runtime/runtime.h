@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/model.h"
+#include "runtime/model_registry.h"
 #include "runtime/options.h"
 
 namespace lw {
@@ -20,10 +21,15 @@ class Runtime {
     return device_->allocate(memory, dtype, shape);
   }
 
+  void set_memory_budget(size_t bytes) const;
+  void trim() const;
+  laneway_stats stats() const;
+
  private:
   std::shared_ptr<Device> device_;
   std::string device_name_;
   std::shared_ptr<Scheduler> scheduler_;
+  mutable ModelRegistry models_;
 };
 
 }  // namespace lw

@@ -1,24 +1,50 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
-#include <optional>
 #include <system_error>
 #include <utility>
+
+#include "base/spin.h"
 
 namespace lw {
 namespace {
 
-template <typename Action>
-std::exception_ptr error_of(const Action& action) noexcept {
-  try {
-    action();
-    return nullptr;
-  } catch (...) {
-    return std::current_exception();
-  }
+using Signal = Job::Signal;
+
+constexpr Clock::duration kForEver = Clock::duration::max();
+constexpr std::chrono::milliseconds kBetweenAskingToCancel{20};
+
+// Sleeping and waking cost tens of microseconds, which matters only beside batches that are shorter than this.
+constexpr std::chrono::microseconds kLongestFlightToSpinFor{250};
+
+Clock::duration spin_for(const ModelQueue& queue) {
+  const Clock::duration flight = queue.latest_flight_time;
+  return flight < kLongestFlightToSpinFor ? 2 * kLongestFlightToSpinFor : Clock::duration::zero();
+}
+
+Job* leader_of(const Flight& flight, Job* awake) {
+  if (std::ranges::count(flight.jobs, awake) > 0) return awake;
+  const auto caller = std::ranges::find(flight.jobs, false, &Job::is_submitted);
+  return caller == flight.jobs.end() ? nullptr : *caller;
 }
 
 }  // namespace
+
+Clock::duration to_duration(std::chrono::duration<double> time) {
+  constexpr std::chrono::duration<double> kLongest = std::chrono::years(100);
+  if (!(time.count() > 0)) return {};
+  return std::chrono::ceil<Clock::duration>(std::min(time, kLongest));
+}
+
+Scheduler::Scheduler(const std::shared_ptr<Device>& device, const Limits& limits,
+                     std::function<Clock::time_point()> now)
+    : traits_(device->traits()),
+      limits_{traits_.is_serial ? 1 : limits.lanes, limits.queued},
+      now_(std::move(now)),
+      lanes_(std::make_shared<LanePool>(device, limits_.lanes)),
+      dispatcher_(limits_.lanes) {
+  device->budget()->add_reclaimer(lanes_);
+}
 
 Scheduler::~Scheduler() {
   {
@@ -29,109 +55,192 @@ Scheduler::~Scheduler() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-void Scheduler::run(const Executable& executable, Request& request) {
-  const LaneLease lease(lanes_);
-  executable.run(lease.lane(), request);
+std::shared_ptr<ModelQueue> Scheduler::open_queue(std::shared_ptr<const LoadedModel> model,
+                                                  const QueueOptions& options) const {
+  return std::make_shared<ModelQueue>(std::move(model), options, traits_.prefers_batches, limits_.queued);
 }
 
-std::unique_ptr<Job> Scheduler::submit(std::shared_ptr<const Executable> executable, Request request) {
-  auto job = std::make_unique<Job>(shared_from_this(), std::move(executable), std::move(request));
-  std::unique_lock lock(mutex_);
-  if (queue_.size() + busy_workers_ >= workers_.size() && workers_.size() < limits_.workers) start_worker();
-  // A job joins even a full queue, so that blocked submitters keep their order.
-  queue_.push_back(job.get());
-  job->state_ = queue_.size() > limits_.queued ? Job::State::Blocked : Job::State::Queued;
+void Scheduler::admit(const ModelQueue& queue, Job& job, Request request, const Patience& patience) const {
+  if (patience.timeout) job.deadline = now_() + *patience.timeout;
+  Work& work = job.work;
+  work.request = std::move(request);
+  work.request.deterministic = queue.options.deterministic;
+  work.demand = queue.model->executable->admit(work.request);
+  work.most_rows = queue.most_rows(work.demand, lanes_->room());
+  if (work.demand.rows >= work.most_rows) work.demand.key.reset();
+}
+
+template <typename Change>
+void Scheduler::update(const Change& change, Job* own) {
+  Consequences consequences;
+  std::vector<Job*> leaders;
+  {
+    const auto lock = lock_eagerly(mutex_);
+    change(now_(), consequences);
+    for (Flight* flight : consequences.started) {
+      if (Job* leader = leader_of(*flight, own)) {
+        leader->flight = flight;
+        leaders.push_back(leader);
+      } else {
+        hand_to_worker(*flight);
+      }
+    }
+  }
+  for (Job* leader : leaders) leader->tell(Signal::Lead);
+  // Whoever sees a request end finds the memory of an unloaded model, and of the request's inputs, given back.
+  consequences.idle.clear();
+  for (Job* job : consequences.ended) {
+    if (job->is_submitted) job->work.request.inputs.clear();
+    job->tell(Signal::Ended);
+  }
+}
+
+Request Scheduler::run(const std::shared_ptr<ModelQueue>& queue, Request request, const Patience& patience) {
+  Job job;
+  admit(*queue, job, std::move(request), patience);
+  // Otherwise whoever leads the batch would copy for all its callers, one after another.
+  if (job.work.demand.key && queue->flights > 0) queue->model->executable->stage(job.work.request);
+  update([&](Clock::time_point now, Consequences& out) { dispatcher_.add(queue, job, now, out); }, &job);
+
+  await_turn(job, Signal::Lead, patience, spin_for(*queue));
+  if (job.flight != nullptr) fly(*job.flight, true);
+  if (job.work.error) std::rethrow_exception(job.work.error);
+  return std::move(job.work.request);
+}
+
+std::unique_ptr<Future> Scheduler::submit(const std::shared_ptr<ModelQueue>& queue, Request request,
+                                          const Patience& patience) {
+  auto future = std::make_unique<Future>(shared_from_this());
+  Job& job = future->job_;
+  job.is_submitted = true;
+  admit(*queue, job, std::move(request), patience);
+  update([&](Clock::time_point now, Consequences& out) {
+    if (workers_.empty()) start_worker();
+    dispatcher_.add(queue, job, now, out);
+    future->is_queued_ = true;
+  });
+  if (!await_turn(job, Signal::Queued, patience)) std::rethrow_exception(job.work.error);
+  return future;
+}
+
+bool Scheduler::await_turn(Job& job, Signal signal, const Patience& patience, Clock::duration spin) {
+  bool may_cancel = bool{patience.should_cancel};
+  while (!await(job, signal, may_cancel ? kBetweenAskingToCancel : kForEver, std::exchange(spin, {}))) {
+    if (!patience.should_cancel()) continue;
+    if (cancel(job)) return false;
+    may_cancel = false;
+  }
+  return true;
+}
+
+bool Scheduler::await(Job& job, Signal signal, Clock::duration time, Clock::duration spin) {
+  if (job.deadline != Clock::time_point::max()) {
+    const Clock::duration left = std::max(job.deadline - now_(), Clock::duration::zero());
+    if (left <= time) {
+      if (job.await(signal, left, std::exchange(spin, {}))) return true;
+      update([&](Clock::time_point now, Consequences& out) { dispatcher_.advance(now, out); });
+      if (time != kForEver) time -= left;
+    }
+  }
+  return job.await(signal, time, spin);
+}
+
+bool Scheduler::cancel(Job& job) {
+  bool is_cancelled = false;
+  update([&](Clock::time_point now, Consequences& out) { is_cancelled = dispatcher_.cancel(job, now, out); });
+  return is_cancelled;
+}
+
+void Scheduler::fly(Flight& flight, bool caller_waits) noexcept {
+  std::vector<Work*> batch;
+  batch.reserve(flight.jobs.size());
+  for (Job* job : flight.jobs) batch.push_back(&job->work);
+  BatchRunner{*lanes_, *flight.queue->model, traits_.pads_batches, caller_waits, flight.is_urgent}.run(batch);
+  update([&](Clock::time_point now, Consequences& out) {
+    if (!caller_waits) --busy_workers_;
+    dispatcher_.land(flight, now, out);
+  });
+}
+
+void Scheduler::hand_to_worker(Flight& flight) noexcept {
+  for_workers_.push_back(&flight);
   work_arrived_.notify_one();
-  job->changed_.wait(lock, [&] { return job->state_ != Job::State::Blocked; });
-  return job;
-}
-
-Scheduler::Load Scheduler::load() const {
-  const std::lock_guard lock(mutex_);
-  return {lanes_.waiting(), queue_.size(), workers_.size()};
+  if (for_workers_.size() + busy_workers_ <= workers_.size()) return;
+  try {
+    start_worker();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the workers that there are will get to it
+  }
 }
 
 void Scheduler::start_worker() {
   try {
     workers_.emplace_back([this] { serve(); });
   } catch (const std::system_error& error) {
-    if (workers_.empty())
-      fail(ErrorKind::OutOfMemory, "cannot start a thread for submitted requests: {}", error.what());
+    fail(ErrorKind::OutOfMemory, "cannot start a thread for submitted requests: {}", error.what());
   }
-}
-
-void Scheduler::remove_from_queue(const Job& job) {
-  queue_.erase(std::ranges::find(queue_, &job));
-  if (queue_.size() >= limits_.queued) queue_[limits_.queued - 1]->enter(Job::State::Queued);
 }
 
 void Scheduler::serve() {
-  std::unique_lock lock(mutex_);
   while (true) {
-    work_arrived_.wait(lock, [&] { return stopping_ || queue_.size() > leasing_workers_; });
+    std::unique_lock lock(mutex_);
+    work_arrived_.wait(lock, [&] { return stopping_ || !for_workers_.empty(); });
     if (stopping_) return;
-    run_next(lock);
+    Flight& flight = *for_workers_.front();
+    for_workers_.pop_front();
+    ++busy_workers_;
+    lock.unlock();
+    fly(flight, false);
   }
 }
 
-void Scheduler::run_next(std::unique_lock<std::mutex>& lock) {
-  // The lane comes before the job, so that a job can be cancelled for as long as it only waits.
-  std::optional<LaneLease> lease;
-  ++leasing_workers_;
-  lock.unlock();
-  std::exception_ptr error = error_of([&] { lease.emplace(lanes_); });
-  lock.lock();
-  --leasing_workers_;
-  if (queue_.empty()) return;
+void Scheduler::warm(const ModelQueue& queue, Request like, size_t callers) const {
+  const Executable& executable = *queue.model->executable;
+  like.deterministic = queue.options.deterministic;
+  if (!traits_.pads_batches) return executable.warm(like, 1);
 
-  Job& job = *queue_.front();
-  remove_from_queue(job);
-  job.state_ = Job::State::Running;
-  ++busy_workers_;
-  lock.unlock();
-  if (lease) error = error_of([&] { job.executable_->run(lease->lane(), job.request_); });
-  lease.reset();
-  lock.lock();
-  --busy_workers_;
-  job.error_ = std::move(error);
-  job.enter(Job::State::Finished);
+  const Demand demand = executable.admit(like);
+  if (in_whole_pages(demand.lane_bytes) > lanes_->room()) {
+    const std::vector<Request> parts = halves_of(executable, like);
+    for (const Request& part : parts) warm(queue, part, 1);
+    if (!parts.empty()) return;
+  }
+  {
+    const LaneLease grown(*lanes_, demand.lane_bytes, false, [&] { return describe_run(queue.model->name, like); });
+  }
+  executable.warm(like, demand.rows);
+  const int64_t most_rows = queue.most_rows(demand, lanes_->room());
+  int64_t warmed = demand.rows;
+  for (int64_t count = 2; count * demand.rows <= most_rows && (callers == 0 || std::cmp_less_equal(count, callers));
+       ++count) {
+    const int64_t rows = padded_rows(count * demand.rows, most_rows);
+    if (std::exchange(warmed, rows) != rows) executable.warm(like, rows);
+  }
 }
 
-Job::~Job() {
+void Scheduler::add_stats(laneway_stats& stats) const {
+  stats.lanes = lanes_->lanes();
+  const std::lock_guard lock(mutex_);
+  dispatcher_.add_stats(stats);
+}
+
+Future::~Future() {
+  if (!is_queued_ || job_.await(Signal::Ended, {})) return;
   cancel();
-  std::unique_lock lock(scheduler_->mutex_);
-  changed_.wait(lock, [&] { return state_ != State::Running; });
+  job_.await(Signal::Ended, kForEver);
 }
 
-void Job::enter(State state) {
-  state_ = state;
-  changed_.notify_all();  // under the lock: once that is free, the owner may destroy the job
+bool Future::wait_for(std::chrono::duration<double> time) {
+  return scheduler_->await(job_, Signal::Ended, to_duration(time));
 }
 
-bool Job::wait_for(std::chrono::duration<double> time) const {
-  constexpr std::chrono::duration<double> kLongestWait = std::chrono::years(100);  // more overflows the clock
-  std::unique_lock lock(scheduler_->mutex_);
-  if (time.count() > 0) {
-    const auto limit = std::chrono::ceil<std::chrono::nanoseconds>(std::min(time, kLongestWait));
-    changed_.wait_for(lock, limit, [&] { return ended(); });
-  }
-  return ended();
+const Request& Future::get() {
+  scheduler_->await(job_, Signal::Ended, kForEver);
+  if (job_.work.error) std::rethrow_exception(job_.work.error);
+  return job_.work.request;
 }
 
-const Request& Job::get() const {
-  std::unique_lock lock(scheduler_->mutex_);
-  changed_.wait(lock, [&] { return ended(); });
-  if (state_ == State::Cancelled) fail(ErrorKind::Cancelled, "the request was cancelled before it started");
-  if (error_) std::rethrow_exception(error_);
-  return request_;
-}
-
-bool Job::cancel() {
-  const std::lock_guard lock(scheduler_->mutex_);
-  if (state_ != State::Queued) return false;
-  scheduler_->remove_from_queue(*this);
-  enter(State::Cancelled);
-  return true;
+void Future::on_end(std::function<void()> callback) {
+  if (!job_.on_end(std::move(callback))) fail(ErrorKind::InvalidArgument, "the future has a callback already");
 }
 
 }  // namespace lw

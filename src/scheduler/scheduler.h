@@ -1,108 +1,121 @@
-// Decides when and on which lane a request runs.
+// Gives the dispatcher its threads. One of a batch's own callers runs it, so a lone `run` never changes thread; workers
+// run the batches that hold only submitted requests.
 #pragma once
 
-#include <chrono>
-#include <condition_variable>
-#include <deque>
-#include <exception>
-#include <memory>
-#include <mutex>
 #include <thread>
-#include <vector>
 
-#include "scheduler/lane_pool.h"
+#include "scheduler/dispatcher.h"
 
 namespace lw {
 
-class Job;
+class Future;
 
-// Safe from any thread. Every job keeps its scheduler alive and no worker owns anything, so the scheduler always ends
-// idle and on a caller's thread.
+// When a request gives up waiting to start.
+struct Patience {
+  std::optional<Clock::duration> timeout;
+  std::function<bool()> should_cancel;  // asked now and then, on the caller's thread
+};
+
+// Safe from any thread. Every future keeps its scheduler alive and no worker owns it, so the scheduler always ends idle
+// and on a caller's thread.
 class Scheduler : public std::enable_shared_from_this<Scheduler> {
  public:
   struct Limits {
     size_t lanes = 1;
-    size_t workers = 1;  // threads that serve `submit`; each starts when it is first needed
-    size_t queued = 1;   // jobs that may wait to start before `submit` blocks
+    size_t queued = 1;  // submitted requests that may wait for each model
   };
 
-  struct Load {
-    size_t waiting_for_lane = 0;  // callers and workers
-    size_t queued = 0;            // with the jobs whose `submit` is still blocked
-    size_t workers = 0;
-  };
-
-  Scheduler(std::shared_ptr<Device> device, const Limits& limits)
-      : limits_(limits), lanes_(std::move(device), limits.lanes) {}
+  Scheduler(const std::shared_ptr<Device>& device, const Limits& limits,
+            std::function<Clock::time_point()> now = Clock::now);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
 
-  // Runs on the caller's thread.
-  void run(const Executable& executable, Request& request);
+  // The queue, and with it the model, lasts until its last request has ended.
+  std::shared_ptr<ModelQueue> open_queue(std::shared_ptr<const LoadedModel> model, const QueueOptions& options) const;
 
-  // Waits while the queue is full. Jobs start in the order of their submission.
-  std::unique_ptr<Job> submit(std::shared_ptr<const Executable> executable, Request request);
+  // Gives the request with its outputs filled in.
+  Request run(const std::shared_ptr<ModelQueue>& queue, Request request, const Patience& patience = {});
 
-  Load load() const;
+  // Waits while the queue is full.
+  std::unique_ptr<Future> submit(const std::shared_ptr<ModelQueue>& queue, Request request,
+                                 const Patience& patience = {});
+
+  // Prepares for requests like this one, alone and in the batches that `callers` of them form; 0 is any number.
+  void warm(const ModelQueue& queue, Request like, size_t callers) const;
+
+  const std::shared_ptr<LanePool>& lanes() const { return lanes_; }
+  void add_stats(laneway_stats& stats) const;
 
  private:
-  friend class Job;
+  friend class Future;
 
+  void admit(const ModelQueue& queue, Job& job, Request request, const Patience& patience) const;
+
+  // Calls `change` on the dispatcher under the lock, and then does what follows from it. This thread's `own` job is
+  // awake already, so it is the first choice to lead a batch.
+  template <typename Change>
+  void update(const Change& change, Job* own = nullptr);
+
+  // Whether the job has been told `signal` by the end of `time`. Its deadline is enforced on the way.
+  bool await(Job& job, Job::Signal signal, Clock::duration time, Clock::duration spin = {});
+
+  // False if the caller gave up, and the job has been cancelled.
+  bool await_turn(Job& job, Job::Signal signal, const Patience& patience, Clock::duration spin = {});
+  bool cancel(Job& job);
+
+  void fly(Flight& flight, bool caller_waits) noexcept;
   void serve();
-  void run_next(std::unique_lock<std::mutex>& lock);
 
   // These need `mutex_`.
+  void hand_to_worker(Flight& flight) noexcept;
   void start_worker();
-  void remove_from_queue(const Job& job);
 
+  const Device::Traits traits_;
   const Limits limits_;
-  LanePool lanes_;
+  const std::function<Clock::time_point()> now_;
+  const std::shared_ptr<LanePool> lanes_;
 
-  mutable std::mutex mutex_;  // guards what follows and each Job's state; taken before the pool's own
+  mutable std::mutex mutex_;  // guards what follows, and all queues; taken before a job's own
+  Dispatcher dispatcher_;
   std::condition_variable work_arrived_;
-  std::deque<Job*> queue_;  // those past `limits_.queued` have their submitters blocked
+  std::deque<Flight*> for_workers_;
   std::vector<std::thread> workers_;
-  size_t busy_workers_ = 0;     // running a job
-  size_t leasing_workers_ = 0;  // getting a lane for a job that is still queued
+  size_t busy_workers_ = 0;
   bool stopping_ = false;
 };
 
 // A submitted request. Safe from any thread.
-class Job {
+class Future {
  public:
-  Job(std::shared_ptr<Scheduler> scheduler, std::shared_ptr<const Executable> executable, Request request)
-      : scheduler_(std::move(scheduler)), executable_(std::move(executable)), request_(std::move(request)) {}
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
+  explicit Future(std::shared_ptr<Scheduler> scheduler) : scheduler_(std::move(scheduler)) {}
+  Future(const Future&) = delete;
+  Future& operator=(const Future&) = delete;
 
-  // Cancels the job or, if it has started, waits for it.
-  ~Job();
+  // Cancels the request or, if it has started, waits for it.
+  ~Future();
 
-  // Whether the job has ended, after waiting up to `time` for it.
-  bool wait_for(std::chrono::duration<double> time) const;
+  // Whether the request has ended, after waiting up to `time` for it.
+  bool wait_for(std::chrono::duration<double> time);
 
   // Waits, and gives the request with its outputs filled in, or throws its error.
-  const Request& get() const;
+  const Request& get();
 
-  // Withdraws a job that has not started, and says whether it did.
-  bool cancel();
+  // Withdraws a request that has not started, and says whether it did.
+  bool cancel() { return scheduler_->cancel(job_); }
+
+  // Throws InvalidArgument if there is a callback already.
+  void on_end(std::function<void()> callback);
 
  private:
   friend class Scheduler;
 
-  enum class State : uint8_t { New, Blocked, Queued, Running, Finished, Cancelled };
-
-  // These need the scheduler's mutex.
-  bool ended() const { return state_ == State::Finished || state_ == State::Cancelled; }
-  void enter(State state);
-
   const std::shared_ptr<Scheduler> scheduler_;
-  const std::shared_ptr<const Executable> executable_;
-  Request request_;
-  State state_ = State::New;
-  std::exception_ptr error_;
-  mutable std::condition_variable changed_;
+  Job job_;
+  bool is_queued_ = false;
 };
+
+// Clamped to what a clock can add. NaN gives 0.
+Clock::duration to_duration(std::chrono::duration<double> time);
 
 }  // namespace lw

@@ -71,7 +71,7 @@ TEST_P(BadInput, IndexOutOfRange) {
   const int64_t bad_ids[] = {scorer::kVocabulary, -scorer::kVocabulary - 1, 0x100000001, Limits::max(), Limits::min()};
   const auto out_of_range = [](int64_t id) { return "index " + std::to_string(id) + R"( in "ids" is out of range)"; };
   for (const int64_t id : bad_ids) expect_refusal(scorer::inputs_with_id(1, id), out_of_range(id));
-  model->warm(good);
+  model->warm(good.shapes(), 1);
   for (const int64_t id : bad_ids) expect_refusal(scorer::inputs_with_id(1, id), out_of_range(id));
   EXPECT_TRUE(
       scorer::is_right(model->run(scorer::inputs_with_id(1, -scorer::kVocabulary)), scorer::inputs_with_id(1, 0)));
@@ -79,7 +79,7 @@ TEST_P(BadInput, IndexOutOfRange) {
 
 TEST_P(BadInput, AnIndexErrorReachesOnlyItsOwnCaller) {
   model = scorer::load(Runtime({.device = device(), .max_lanes = 2}));
-  model->warm(good);
+  model->warm(good.shapes(), 1);
   on_threads(6, [&](uint32_t thread) {
     for (uint32_t seed = 0; seed < 30; ++seed) {
       if ((seed + thread) % 3 == 0) {
@@ -107,7 +107,7 @@ TEST_P(BadInput, Outputs) {
 TEST_P(BadInput, WarmAndAllocateOutputsCheckTheirInputsToo) {
   model = scorer::load(runtime());
   for (const Tensors& inputs : {Tensors{ids}, Tensors{ids, {"features", random_floats({4, 16}, 1)}}}) {
-    EXPECT_THROW(model->warm(inputs), InvalidInput);
+    EXPECT_THROW(model->warm(inputs.shapes(), 1), InvalidInput);
     EXPECT_THROW(model->allocate_outputs(inputs), InvalidInput);
   }
   EXPECT_TRUE(scorer::works(*model));

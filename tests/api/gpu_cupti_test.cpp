@@ -121,7 +121,7 @@ class GpuCupti : public GpuTest {
 
 TEST_F(GpuCupti, AWarmRunIsOneGraphLaunchWithNoAllocationDefaultStreamOrDeviceWait) {
   const Model model = scorer::load(Runtime({.device = "cuda"}));
-  model.warm(scorer::inputs(0));
+  model.warm(scorer::inputs(0).shapes(), 1);
   uint32_t seed = 0;
   for (const Memory memory : {Memory::Host, Memory::Pinned, Memory::Device}) {
     SCOPED_TRACE(testing::Message() << "memory " << static_cast<int>(memory));

@@ -57,7 +57,7 @@ TEST_F(GpuMemory, RunTakesEveryKindOfMemoryInAndOut) {
   const Model model = scorer::load(runtime());
   uint32_t seed = 0;
   for (const bool warm : {false, true}) {
-    if (warm) model.warm(scorer::inputs(0));
+    if (warm) model.warm(scorer::inputs(0).shapes(), 1);
     for (const Memory in : {Memory::Host, Memory::Pinned, Memory::Device}) {
       for (const Memory out : {Memory::Host, Memory::Pinned, Memory::Device}) {
         const Tensors inputs = scorer::inputs(++seed);
@@ -92,7 +92,7 @@ TEST_F(GpuStreams, EightStreamsOverlapAndEachKeepsItsOrder) {
   for (size_t i = 0; i < 3 * streams.size(); ++i) trips.emplace_back(2 + i % 3);
   uint32_t seed = 0;
   for (size_t round = 0; round < 6; ++round) {
-    if (round == 3) model.warm(trips[0].inputs());
+    if (round == 3) model.warm(trips[0].inputs().shapes(), 1);
     std::vector<Ticket> tickets;
     for (size_t i = 0; i < trips.size(); ++i) {
       trips[i].fill(++seed);
@@ -109,7 +109,7 @@ TEST_F(GpuStreams, EightStreamsOverlapAndEachKeepsItsOrder) {
 
 TEST_F(GpuStreams, ThreadsEnqueueOnTheirOwnStreamsAndRunInBetween) {
   const Model model = scorer::load(runtime());
-  model.warm(scorer::inputs(0));
+  model.warm(scorer::inputs(0).shapes(), 1);
   on_threads(8, [&](uint32_t thread) {
     const Context context(Context::kPrimary);
     const Stream stream;
@@ -129,7 +129,7 @@ TEST_F(GpuStreams, TheDefaultStreamsServeToo) {
   const RoundTrip trip;
   uint32_t seed = 0;
   for (const bool warm : {false, true}) {
-    if (warm) model.warm(trip.inputs());
+    if (warm) model.warm(trip.inputs().shapes(), 1);
     for (CUstream stream : {CUstream{}, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD}) {
       trip.fill(++seed);
       trip.enqueue(model, stream);
@@ -155,7 +155,7 @@ TEST_F(GpuStreams, AStalledStreamBlocksNeitherEnqueueNorRun) {
   const Stream stream;
   const std::array<RoundTrip, 3> trips;
   // Loading code and allocating may wait for the whole device, so all of that happens first.
-  model.warm(trips[0].inputs());
+  model.warm(trips[0].inputs().shapes(), 1);
   for (const RoundTrip& trip : trips) {
     trip.enqueue(model, stream.get());
     ASSERT_TRUE(scorer::works(model));
@@ -184,7 +184,7 @@ TEST_F(GpuStreams, ATicketCarriesItsOwnIndexErrorAndNoOther) {
   const Stream stream;
   const std::array<RoundTrip, 3> trips;
   for (const bool warm : {false, true}) {
-    if (warm) model.warm(trips[0].inputs());
+    if (warm) model.warm(trips[0].inputs().shapes(), 1);
     for (uint32_t i = 0; i < trips.size(); ++i) trips[i].fill(i + (warm ? 10 : 20));
     trips[1].spoil_an_id();
     const Ticket before = trips[0].enqueue(model, stream.get());
@@ -232,7 +232,7 @@ TEST_F(GpuCapture, TheCallersGraphReplaysWithNewDataWhetherOrNotTheModelIsWarm) 
   uint32_t seed = 0;
   for (const bool warm : {false, true}) {
     const Model model = scorer::load(Runtime({.device = "cuda"}));
-    if (warm) model.warm(trip.inputs());
+    if (warm) model.warm(trip.inputs().shapes(), 1);
     const Graph graph(stream.get(), [&] { trip.enqueue(model, stream.get()); });
     for (int i = 0; i < 4; ++i) {
       trip.fill(++seed);

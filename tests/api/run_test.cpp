@@ -78,7 +78,7 @@ TEST_P(Api, RunsAnEmptyBatchAndAnEmptySequence) {
                         {"features", Tensor::wrap(nullptr, DType::Float32, {0, scorer::kWidth})}};
   for (const Tensors& inputs : {no_rows, scorer::inputs(1, 2, 0)}) {
     EXPECT_TRUE(scorer::is_right(model.run(inputs), inputs));
-    model.warm(inputs);
+    model.warm(inputs.shapes(), 1);
     for (int i = 0; i < 2; ++i) EXPECT_TRUE(scorer::is_right(model.run(inputs), inputs));
   }
   EXPECT_TRUE(scorer::works(model));
@@ -95,7 +95,7 @@ TEST_P(Api, RunsScalars) {
 
 TEST_P(Api, WarmRunsSeeNewDataAndSurviveALargerShape) {
   const Model model = scorer::load(runtime());
-  model.warm(scorer::inputs(0));
+  model.warm(scorer::inputs(0).shapes(), 1);
   for (uint32_t seed = 1; seed < 5; ++seed) EXPECT_TRUE(scorer::works(model, seed));
   // On a GPU the arena grows by whole pages, so it takes megabytes to make it grow.
   const Tensors large = scorer::inputs(5, device() == "cuda" ? 40000 : 400, 2);
@@ -115,7 +115,7 @@ TEST_P(Api, EachOfManyThreadsGetsItsOwnResults) {
   constexpr uint32_t kRuns = 40;
   const Runtime few_lanes({.device = device(), .max_lanes = 3});
   const std::array models{scorer::load(few_lanes), scorer::load(few_lanes)};
-  models[0].warm(scorer::inputs(0, 1, 5));
+  models[0].warm(scorer::inputs(0, 1, 5).shapes(), 1);
   on_threads(16, [&](uint32_t thread) {
     for (uint32_t i = 0; i < kRuns; ++i) {
       const Model& model = models[i % 2];

@@ -1,11 +1,15 @@
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <cmath>
 #include <limits>
 #include <map>
+#include <set>
 #include <thread>
+#include <utility>
 
 #include "cli/bench/accuracy.h"
+#include "cli/bench/check.h"
 #include "cli/bench/comparison.h"
 #include "cli/bench/measurement.h"
 #include "cli/bench/workload.h"
@@ -33,86 +37,180 @@ TEST(RelativeError, LetsNothingElsePass) {
   EXPECT_EQ(relative_error(id(30001), id(30000)), kInfinity);
 }
 
-TEST(Workload, MakesSensibleTextInputs) {
-  std::vector<TensorInfo> inputs;
+Workload text_workload(const std::vector<std::string>& dims) {
+  Signature signature;
   for (const char* name : {"input_ids", "attention_mask", "token_type_ids", "position_ids"}) {
-    inputs.push_back({name, DType::Int64, true, {-1, -1}, {"batch", "sequence"}});
+    signature.inputs.push_back({name, DType::Int64, true, {-1, -1}, {"batch", "sequence"}});
   }
-  inputs.push_back({"state", DType::Float32, true, {2, -1, -1}, {"", "batch", ""}});
-  const Workload workload(inputs, std::vector<std::optional<Tensor>>(inputs.size()), {"sequence=4"});
-
-  const std::vector<Tensor> request = workload.request(0);
-  EXPECT_NE(to_doubles(request[0]), to_doubles(workload.request(1)[0]));
-  EXPECT_EQ(to_doubles(request[1]), (std::vector<double>{1, 1, 1, 1}));
-  EXPECT_EQ(to_doubles(request[2]), (std::vector<double>{0, 0, 0, 0}));
-  EXPECT_EQ(to_doubles(request[3]), (std::vector<double>{0, 1, 2, 3}));
-  EXPECT_EQ(request[4].shape, (Shape{2, 1, 128}));
+  signature.inputs.push_back({"state", DType::Float32, true, {2, -1, -1}, {"", "batch", ""}});
+  return {signature, std::vector<std::optional<Tensor>>(5), parse_dims(dims, {&signature, 1})};
 }
 
-// Answers a thread's example with the outputs of the one that `choose` names, after a millisecond.
+TEST(Workload, MakesSensibleTextInputs) {
+  for (const char* dim : {"sequence=4", "sequence=4:4"}) {
+    const Workload workload = text_workload({dim});
+    const Tensors request = workload.request(0);
+    EXPECT_NE(to_doubles(request[0]), to_doubles(workload.request(1)[0]));
+    EXPECT_EQ(to_doubles(request[1]), (std::vector<double>{1, 1, 1, 1}));
+    EXPECT_EQ(to_doubles(request[2]), (std::vector<double>{0, 0, 0, 0}));
+    EXPECT_EQ(to_doubles(request[3]), (std::vector<double>{0, 1, 2, 3}));
+    EXPECT_EQ(request[4].shape, (Shape{2, 1, 128}));
+  }
+}
+
+TEST(Workload, DrawsEverySizeOfARangeAndKeepsInputsInStep) {
+  const Workload workload = text_workload({"batch=1:2", "sequence=5:7", "state.shape[2]=3"});
+  std::set<Shape> shapes;
+  for (uint64_t number = 0; number < 100; ++number) {
+    const Tensors request = workload.request(number);
+    shapes.insert(request[0].shape);
+    EXPECT_EQ(request[1].shape, request[0].shape);
+    EXPECT_EQ(request[4].shape, (Shape{2, request[0].shape[0], 3}));
+    EXPECT_EQ(to_doubles(request[0]), to_doubles(workload.request(number)[0]));
+  }
+  EXPECT_EQ(shapes, (std::set<Shape>{{1, 5}, {1, 6}, {1, 7}, {2, 5}, {2, 6}, {2, 7}}));
+}
+
+struct Question {
+  size_t model = 0;
+  size_t thread = 0;
+  Tensors inputs;
+  Tensors other_inputs;  // of the caller's other example
+};
+
+// Its models are the identity. It gives what `answer` says, after a millisecond.
 class FakeSide final : public Side {
  public:
-  using Choose = std::function<size_t(size_t example)>;
-  FakeSide(const Job& job, Choose choose) : job_(job), choose_(std::move(choose)) {}
+  using Answer = std::function<Tensors(const Question&)>;
+  explicit FakeSide(Answer answer) : answer_(std::move(answer)) {}
 
-  void load(size_t /*threads*/) override {}
-  std::unique_ptr<Caller> open(size_t thread, std::span<const Example> /*examples*/) override {
-    return std::make_unique<FakeCaller>(*this, thread * kExamplesPerThread);
+  void load(size_t /*model*/, size_t /*threads*/) override {}
+  std::unique_ptr<Caller> open(size_t model, size_t thread, std::span<const Tensors> examples) override {
+    return std::make_unique<FakeCaller>([this, model, thread, examples](size_t example) {
+      return answer_({model, thread, examples[example], examples[examples.size() - 1 - example]});
+    });
   }
 
  private:
   struct FakeCaller final : Caller {
-    FakeCaller(const FakeSide& side, size_t first) : side(side), first(first) {}
+    explicit FakeCaller(std::function<Tensors(size_t)> answer) : answer(std::move(answer)) {}
     void call(size_t example) override {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      chosen = side.choose_(first + example);
+      outputs = answer(example);
     }
-    std::vector<Tensor> take_outputs() override { return side.job_.examples[chosen].outputs; }
+    Tensors take_outputs() override { return outputs; }
 
-    const FakeSide& side;
-    size_t first;
-    size_t chosen = 0;
+    std::function<Tensors(size_t)> answer;
+    Tensors outputs;
   };
 
-  const Job& job_;
-  Choose choose_;
+  Answer answer_;
 };
 
-Outcome measure_three_threads(const FakeSide::Choose& choose) {
-  Job job{.seconds = 0.02, .tolerance = 1e-2};
-  for (const float value : {1.0F, 2.0F, 3.0F, 4.0F, 5.0F, 6.0F}) job.examples.push_back({{}, {floats({value})}});
-  const Signature signature{{}, {{"y"}}};
-  FakeSide side(job, choose);
-  return Measurement(job, signature, side, [] { return std::optional(7.0); }).at(3);
+Tensors right_answer(const Question& asked) { return asked.inputs; }
+
+struct Bench {
+  Job job{.models = {"identity"}, .limits = {.seconds = 0.02}};
+  Dim length{8, 8, false};
+  std::function<double()> device_mib = [] { return 7; };
+  double oracle_seconds = 60;
+
+  Outcome measure(int threads, const FakeSide::Answer& answer) const {
+    const Signature signature{{{"x", DType::Float32, true, {-1}, {"length"}}}, {{"y"}}};
+    const std::vector workloads(job.models.size(), Workload(signature, {std::nullopt}, {{"length", length}}));
+    FakeSide side(answer);
+    Outcome outcome = Measurement(job, workloads, side, device_mib).at(threads);
+    std::map<RequestId, Tensors> right;
+    const auto oracle = [&](RequestId id) -> const Tensors& {
+      return right[id] = workloads[id.model].request(id.number);
+    };
+    Checker(job, workloads, oracle, 1e-2, oracle_seconds).check(outcome);
+    return outcome;
+  }
+};
+
+Bench varied_bench(size_t requests) {
+  Bench bench{.length = {1, 4, true}};
+  bench.job.limits = {.requests = requests};
+  return bench;
 }
 
 TEST(Measurement, GivesFiguresThatAgreeWithTheCalls) {
-  const Outcome outcome = measure_three_threads([](size_t example) { return example; });
+  const Outcome outcome = Bench().measure(3, right_answer);
   EXPECT_EQ(outcome.error, "");
   const Figures figures = outcome.figures.value();
-  EXPECT_GE(figures.p50_ms, 1.0);
-  EXPECT_GE(figures.p99_ms, figures.p50_ms);
-  EXPECT_LE(figures.requests_per_second, 3000.0);
+  EXPECT_GE(figures.speed.p50_ms, 1.0);
+  EXPECT_GE(figures.speed.p99_ms, figures.speed.p50_ms);
+  EXPECT_LE(figures.speed.items_per_second, 8 * 3000.0);
   EXPECT_GE(figures.checked, 6U);
   EXPECT_EQ(figures.device_mib, 7.0);
 }
 
-TEST(Measurement, CatchesAnotherThreadsOutput) {
-  const Outcome outcome = measure_three_threads([](size_t example) { return example == 5 ? 3 : example; });
-  EXPECT_EQ(outcome.error, "output \"y\" of thread 2 is wrong: its error is 0.33, and the tolerance 0.01");
+TEST(Measurement, CatchesOneThreadsStaleOutput) {
+  const auto stale = [](const Question& asked) { return asked.thread == 2 ? asked.other_inputs : asked.inputs; };
+  EXPECT_TRUE(Bench().measure(3, stale).error.starts_with("output \"y\" of thread 2 is wrong: its error is "));
 }
 
-TEST(Measurement, CatchesAStaleOutput) {
-  EXPECT_NE(measure_three_threads([](size_t example) { return example / 2 * 2; }).error, "");
+TEST(Measurement, ThrowsAFailureWhileWarmingUp) {
+  const auto lose = [](const Question& asked) {
+    return asked.thread == 1 ? throw Error(ErrorKind::Device, "lost") : asked.inputs;
+  };
+  EXPECT_THROW(Bench().measure(3, lose), Error);
 }
 
-TEST(Measurement, ThrowsOneThreadsFailure) {
-  const auto fail_once = [](size_t example) { return example == 2 ? throw Error(ErrorKind::Device, "lost") : example; };
-  EXPECT_THROW(measure_three_threads(fail_once), Error);
+TEST(Measurement, CountsTheTimedRequestsThatFailAndGoesOn) {
+  std::atomic<size_t> refused = 0;
+  const auto refuse_long = [&](const Question& asked) {
+    if (asked.inputs[0].shape[0] < 4) return asked.inputs;
+    ++refused;
+    throw Error(ErrorKind::OutOfMemory, "too long");
+  };
+  const Outcome outcome = varied_bench(40).measure(3, refuse_long);
+  EXPECT_EQ(outcome.error, text("{} of 40 requests failed: too long", refused.load()));
+  EXPECT_EQ(outcome.figures.value().speed.requests, 40 - refused);
+}
+
+TEST(Measurement, FindsTheShapeWhoseFirstRunStalls) {
+  bool has_stalled = false;
+  const auto stall_once = [&](const Question& asked) {
+    if (asked.inputs[0].shape[0] == 3 && !std::exchange(has_stalled, true)) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    }
+    return asked.inputs;
+  };
+  const FirstRuns runs = varied_bench(30).measure(1, stall_once).figures.value().first_runs.value();
+  EXPECT_EQ(runs.shapes, 4U);
+  EXPECT_GE(runs.stalled, 1U);
+  EXPECT_GE(runs.worst_first_ms, 200.0);
+  EXPECT_LT(runs.worst_later_ms, 99.0);
+}
+
+TEST(Measurement, WatchingMemorySeesAPeakThatHasPassed) {
+  std::atomic<int> readings = 0;
+  Bench bench{.device_mib = [&] { return ++readings == 2 ? 90 : 7; }};
+  bench.job.watch_memory = true;
+  const auto wait_for_the_peak = [&](const Question& asked) {
+    while (readings < 2) std::this_thread::yield();
+    return asked.inputs;
+  };
+  const Outcome outcome = bench.measure(1, wait_for_the_peak);
+  EXPECT_EQ(outcome.figures.value().device_mib, 90.0);
+  EXPECT_EQ(outcome.timeline.changes.back().mib, 7.0);
+}
+
+TEST(Measurement, ChecksTheModelBesideEvenWhenTheOracleHasNoTime) {
+  Bench bench{.oracle_seconds = 0};
+  bench.job.models.emplace_back("busy");
+  bench.job.beside_threads = 2;
+  const auto wrong_beside = [](const Question& asked) { return asked.model == 1 ? asked.other_inputs : asked.inputs; };
+  const Outcome outcome = bench.measure(1, wrong_beside);
+  EXPECT_GE(outcome.figures.value().beside.value().requests, 4U);
+  EXPECT_TRUE(outcome.error.starts_with("busy: output")) << outcome.error;
 }
 
 Outcome outcome_of(double throughput, double mib) {
-  return {1, Figures{.requests_per_second = throughput, .p50_ms = 1 / throughput, .p99_ms = 1, .device_mib = mib}};
+  return {1,
+          Figures{.speed = {.items_per_second = throughput, .p50_ms = 1 / throughput, .p99_ms = 1}, .device_mib = mib}};
 }
 
 Result expert_result(const Outcome& expert) {

@@ -255,11 +255,11 @@ ir::Graph graph_of(const Case& example) {
   return std::move(b).finish(std::move(outputs));
 }
 
-plan::Plan plan_of(const Case& example, Precision precision) {
+plan::Plan plan_of(const Case& example, Precision precision, bool for_batches) {
   ir::Graph graph = graph_of(example);
   const Signature signature{std::vector<TensorInfo>(graph.inputs.size()),
                             std::vector<TensorInfo>(graph.outputs.size())};
-  return plan::make_plan(std::move(graph), signature, precision);
+  return plan::make_plan(std::move(graph), signature, precision, for_batches);
 }
 
 Tensor random_tensor(DType dtype, const Shape& shape, uint32_t seed, double scale) {
@@ -280,11 +280,11 @@ Value weights(Builder& b, const Shape& shape, double scale) {
   return b.constant(random_tensor(kFloat, shape, seed, scale));
 }
 
-std::vector<Tensor> inputs_for(const plan::Plan& plan, const std::vector<int64_t>& sizes) {
+std::vector<Tensor> inputs_for(const plan::Plan& plan, const std::vector<int64_t>& sizes, uint32_t seed) {
   std::vector<Tensor> inputs;
   inputs.reserve(plan.inputs.size());
   for (const plan::Port& port : plan.inputs)
-    inputs.push_back(random_tensor(port.dtype, evaluate(port.shape, sizes), 1000 + inputs.size()));
+    inputs.push_back(random_tensor(port.dtype, evaluate(port.shape, sizes), seed + inputs.size()));
   return inputs;
 }
 
@@ -295,7 +295,12 @@ std::vector<Tensor> expected_outputs(const plan::Plan& plan, const std::vector<T
 std::vector<Tensor> run_on(const Executable& executable, Lane& lane, const plan::Plan& plan,
                            const std::vector<Tensor>& inputs) {
   Request request{inputs, std::vector<std::optional<Tensor>>(plan.outputs.size())};
-  executable.run(lane, request);
+  const Demand demand = executable.admit(request);
+  executable.run(lane, {std::array{&request}, demand.rows});
+  return outputs_of(request);
+}
+
+std::vector<Tensor> outputs_of(const Request& request) {
   std::vector<Tensor> outputs;
   outputs.reserve(request.outputs.size());
   for (const std::optional<Tensor>& output : request.outputs) outputs.push_back(*output);

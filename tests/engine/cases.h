@@ -24,12 +24,13 @@ std::vector<Case> all_cases();
 const Case& find_case(std::string_view name);
 
 ir::Graph graph_of(const Case& example);
-plan::Plan plan_of(const Case& example, Precision precision = Precision::Default);
+plan::Plan plan_of(const Case& example, Precision precision = Precision::Default, bool for_batches = false);
 
 // Floats in [-scale, scale), and integers from 0 to 3.
 Tensor random_tensor(DType dtype, const Shape& shape, uint32_t seed, double scale = 1);
 ir::Value weights(ir::Builder& b, const Shape& shape, double scale = 1);
-std::vector<Tensor> inputs_for(const plan::Plan& plan, const std::vector<int64_t>& sizes);
+std::vector<Tensor> inputs_for(const plan::Plan& plan, const std::vector<int64_t>& sizes, uint32_t seed = 1000);
+std::vector<Tensor> outputs_of(const Request& request);
 
 std::vector<Tensor> run_on(const Executable& executable, Lane& lane, const plan::Plan& plan,
                            const std::vector<Tensor>& inputs);

@@ -3,8 +3,7 @@
 #include <set>
 
 #include "base/parallel.h"
-#include "cuda/run_lane.h"
-#include "engine/cases.h"
+#include "engine/gpu_rig.h"
 #include "support/devices.h"
 
 namespace lw::test {
@@ -19,18 +18,7 @@ double tolerance_of(Precision precision) {
 std::vector<Tensor> run_with(const cuda::Program& program, cuda::RunLane& lane, const plan::Sizes& sizes,
                              std::vector<cuda::Launcher> launchers, const std::vector<Tensor>& inputs) {
   const cuda::Schedule schedule(program, plan::bind(program.plan(), sizes), std::move(launchers));
-  lane.arena()->grow_to(schedule.arena_bytes());
-  // What an earlier candidate left behind must not pass for this one's result.
-  const cuda::Stream stream = create_stream(program.gpu());
-  cuda::fill_async(lane.arena()->base(), 0xFF, schedule.arena_bytes(), stream.get());
-  cuda::synchronise(stream.get());
-
-  std::vector<Tensor> outputs;
-  outputs.reserve(program.plan().outputs.size());
-  for (const plan::Port& port : program.plan().outputs)
-    outputs.push_back(Tensor::allocate(port.dtype, evaluate(port.shape, sizes)));
-  lane.run(program.plan(), schedule, schedule.placement_in(*lane.arena()), {inputs, {outputs.begin(), outputs.end()}});
-  return outputs;
+  return GpuRig::run(program.plan(), lane, schedule, schedule.placement_in(*lane.arena()), inputs);
 }
 
 class GpuKernels : public testing::TestWithParam<Precision> {
@@ -39,13 +27,9 @@ class GpuKernels : public testing::TestWithParam<Precision> {
 
   // Gives the families of the candidates that ran, such as "Warp" or "cudnn".
   static std::set<std::string> check(const std::vector<Case>& cases) {
-    cuda::Gpu& gpu = cuda::Gpu::get(0);
+    const GpuRig rig;
     std::vector<std::unique_ptr<cuda::Program>> programs(cases.size());
-    parallel_for(cases.size(), [&](size_t i) {
-      const cuda::Gpu::Scope scope(gpu);
-      programs[i] = std::make_unique<cuda::Program>(gpu, chosen_target(gpu), plan_of(cases[i], GetParam()),
-                                                    memory_checking_requested());
-    });
+    parallel_for(cases.size(), [&](size_t i) { programs[i] = rig.load(plan_of(cases[i], GetParam())); });
     std::vector<cuda::StepForm> forms;
     for (size_t i = 0; i < cases.size(); ++i) {
       for (const plan::Sizes& sizes : cases[i].sizes) {
@@ -58,19 +42,19 @@ class GpuKernels : public testing::TestWithParam<Precision> {
     }
     cuda::load_forms(forms, usable_cores(), [] { return false; });
 
-    const cuda::Gpu::Scope scope(gpu);
+    const cuda::Gpu::Scope scope(GpuRig::gpu());
+    const auto lane = rig.new_lane();
     std::set<std::string> families;
     for (size_t i = 0; i < cases.size(); ++i) {
-      for (const plan::Sizes& sizes : cases[i].sizes) check(cases[i], *programs[i], sizes, families);
+      for (const plan::Sizes& sizes : cases[i].sizes) check(cases[i], *programs[i], *lane, sizes, families);
     }
     return families;
   }
 
  private:
-  static void check(const Case& example, const cuda::Program& program, const plan::Sizes& sizes,
+  static void check(const Case& example, const cuda::Program& program, cuda::RunLane& lane, const plan::Sizes& sizes,
                     std::set<std::string>& families) {
     const std::string where = example.name + " at " + format_shape(sizes);
-    cuda::RunLane lane(program.gpu(), create_stream(program.gpu()));
     const std::vector<Tensor> inputs = inputs_for(program.plan(), sizes);
     const std::vector<Tensor> expected = expected_outputs(plan_of(example, GetParam()), inputs);
     const double tolerance = tolerance_of(GetParam());

@@ -1,9 +1,8 @@
 // A shape's way from plain launches to a tuned graph.
 #include <chrono>
 
-#include "cuda/run_lane.h"
 #include "cuda/schedule_cache.h"
-#include "engine/cases.h"
+#include "engine/gpu_rig.h"
 #include "support/devices.h"
 #include "support/threads.h"
 
@@ -19,31 +18,27 @@ class GpuSchedules : public testing::Test {
 
   void SetUp() override {
     LANEWAY_NEEDS_GPU();
-    const cuda::Gpu::Scope scope(gpu());
-    program_.emplace(gpu(), chosen_target(gpu()), plan_, memory_checking_requested());
-    schedules_.emplace(*program_);
+    program_ = rig_.emplace().load(plan_);
+    schedules_.emplace(*program_, rig_->commons());
   }
 
-  static cuda::Gpu& gpu() { return cuda::Gpu::get(0); }
+  static cuda::Gpu& gpu() { return GpuRig::gpu(); }
   const cuda::Program& program() const { return *program_; }
-
-  static std::unique_ptr<cuda::RunLane> new_lane() {
-    const cuda::Gpu::Scope scope(gpu());
-    return std::make_unique<cuda::RunLane>(gpu(), create_stream(gpu()));
-  }
+  std::unique_ptr<cuda::RunLane> new_lane() const { return rig_->new_lane(); }
+  size_t graphs() const { return rig_->commons().driver_memory->graphs(); }
 
   // Runs `rows` rows, and checks the result.
   Outcome run(cuda::RunLane& lane, int64_t rows, bool caller_is_blocked = true) {
     const cuda::Gpu::Scope scope(gpu());
     const std::vector<Tensor> inputs = inputs_for(plan_, {rows});
-    const std::vector<Tensor> expected = expected_outputs(plan_, inputs);
-    const Tensor output = random_tensor(DType::Float32, expected[0].shape, 0);
-    const cuda::ScheduleCache::Use use = schedules_->use(inputs);
+    const cuda::ScheduleCache::Use use = schedules_->use(plan::bind(plan_, {rows}), true);
     const cuda::Placement& placement = schedules_->place(use, lane.arena(), caller_is_blocked);
-    lane.run(plan_, *use.schedule, placement, {inputs, {output}});
-    EXPECT_TRUE(are_close({output}, expected, 3e-3));
+    EXPECT_TRUE(
+        are_close(GpuRig::run(plan_, lane, *use.schedule, placement, inputs), expected_outputs(plan_, inputs), 3e-3));
     return {use.schedule, placement.graph != nullptr};
   }
+
+  void count_use(int64_t rows) { schedules_->use(plan::bind(plan_, {rows}), true); }
 
   void catch_up() {
     const cuda::Gpu::Scope scope(gpu());
@@ -52,7 +47,8 @@ class GpuSchedules : public testing::Test {
 
  private:
   plan::Plan plan_ = plan_of(find_case("DeepResidual"));
-  std::optional<cuda::Program> program_;
+  std::optional<GpuRig> rig_;
+  std::unique_ptr<cuda::Program> program_;
   std::optional<cuda::ScheduleCache> schedules_;
 };
 
@@ -76,6 +72,16 @@ TEST_F(GpuSchedules, ACaptureWaitsForABlockedCaller) {
   EXPECT_TRUE(run(*lane, 2, false).replayed_graph);
 }
 
+TEST_F(GpuSchedules, AGraphOutlastsItsArenasMemoryAndGoesWithItsShape) {
+  const auto lane = new_lane();
+  for (int i = 0; i < 4; ++i) run(*lane, 2);
+  lane->trim();
+  EXPECT_TRUE(run(*lane, 2).replayed_graph);
+  EXPECT_EQ(graphs(), 1);
+  for (int64_t rows = 3; rows < 3 + 256; ++rows) count_use(rows);
+  EXPECT_EQ(graphs(), 0);
+}
+
 TEST_F(GpuSchedules, ABrokenCaptureCostsOnlySpeed) {
   const auto lane = new_lane();
   const auto break_it = [](const cuda::Launch& launch) { cuda::synchronise(launch.stream); };
@@ -83,7 +89,7 @@ TEST_F(GpuSchedules, ABrokenCaptureCostsOnlySpeed) {
   const cuda::Gpu::Scope scope(gpu());
   const cuda::Schedule broken(program(), before.schedule->binding(), {{"Synchronise", break_it}});
   cuda::Placement& placement = broken.placement_in(*lane->arena());
-  EXPECT_FALSE(broken.capture(placement));
+  EXPECT_FALSE(broken.capture(placement, nullptr));
   EXPECT_EQ(placement.graph, nullptr);
   run(*lane, 2);
 }

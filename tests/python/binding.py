@@ -8,7 +8,7 @@ import os
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from ctypes import POINTER, byref, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ class DeviceError(Error): ...
 class WrongContext(Error): ...
 class Cancelled(Error): ...
 class InternalError(Error): ...
+class DeadlineExceeded(Error): ...
 # fmt: on
 
 
@@ -52,6 +53,7 @@ _ERRORS: dict[int, type[Error]] = {
     9: WrongContext,
     10: Cancelled,
     11: InternalError,
+    12: DeadlineExceeded,
 }
 
 
@@ -70,6 +72,29 @@ class _Request(ctypes.Structure):
         ("input_count", c_size_t),
         ("outputs", POINTER(_NamedTensor)),
         ("output_count", c_size_t),
+        ("timeout_seconds", c_double),
+        ("should_cancel", c_void_p),
+        ("cancel_context", c_void_p),
+    )
+
+
+class _NamedShape(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("shape", POINTER(c_int64)), ("rank", c_size_t))
+
+
+def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Stats(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *_fields(c_uint64, "memory_budget device_bytes peak_device_bytes weight_bytes arena_bytes tuning_bytes"),
+        *_fields(c_uint64, "tensor_bytes reserve_bytes reserve_used_bytes pinned_budget pinned_bytes"),
+        *_fields(c_uint64, "models lanes queued running succeeded failed cancelled expired split batches"),
+        ("batch_sizes", c_uint64 * 8),
+        *_fields(c_double, "mean_batch_size queue_seconds_mean queue_seconds_p50 queue_seconds_p99 queue_seconds_max"),
+        *_fields(c_uint64, "variants_compiled shapes_tuned graphs"),
     )
 
 
@@ -89,6 +114,9 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "runtime_create": (c_int, POINTER(_Option), c_size_t, POINTER(c_void_p)),
     "runtime_release": (None, c_void_p),
     "runtime_device": (c_char_p, c_void_p),
+    "runtime_stats": (c_int, c_void_p, POINTER(Stats)),
+    "runtime_set_memory_budget": (c_int, c_void_p, c_uint64),
+    "runtime_trim": (c_int, c_void_p),
     "tensor_wrap": (c_int, c_void_p, c_int, POINTER(c_int64), c_size_t, POINTER(c_void_p)),
     "tensor_release": (None, c_void_p),
     "tensor_data": (c_void_p, c_void_p),
@@ -102,8 +130,11 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "model_output_count": (c_size_t, c_void_p),
     "model_input": (POINTER(_TensorInfo), c_void_p, c_size_t),
     "model_output": (POINTER(_TensorInfo), c_void_p, c_size_t),
-    "model_warm": (c_int, c_void_p, POINTER(_Request)),
+    "model_warm": (c_int, c_void_p, POINTER(_NamedShape), c_size_t, c_size_t),
     "model_run": (c_int, c_void_p, POINTER(_Request), POINTER(c_void_p)),
+    "model_submit": (c_int, c_void_p, POINTER(_Request), POINTER(c_void_p)),
+    "future_get": (c_int, c_void_p, POINTER(c_void_p)),
+    "future_release": (None, c_void_p),
 }
 
 
@@ -144,16 +175,23 @@ def _take(tensor: int) -> NDArray[Any]:
     return array
 
 
+def _arrays(inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+    return {name: np.require(value, requirements="CA") for name, value in inputs.items()}
+
+
 @contextmanager
-def _request(inputs: Mapping[str, ArrayLike]) -> Iterator[_Request]:
-    arrays = {name: np.require(value, requirements="CA") for name, value in inputs.items()}
+def _request(inputs: Mapping[str, NDArray[Any]], outputs: Mapping[str, NDArray[Any]]) -> Iterator[_Request]:
     with ExitStack() as cleanup:
-        named = []
-        for name, array in arrays.items():
-            tensor = _wrap(array)
-            cleanup.callback(_library().laneway_tensor_release, tensor)
-            named.append(_NamedTensor(name.encode(), tensor))
-        yield _Request(ctypes.sizeof(_Request), (_NamedTensor * len(named))(*named), len(named), None, 0)
+
+        def listed(arrays: Mapping[str, NDArray[Any]]) -> tuple[ctypes.Array[_NamedTensor], int]:
+            named = []
+            for name, array in arrays.items():
+                tensor = _wrap(array)
+                cleanup.callback(_library().laneway_tensor_release, tensor)
+                named.append(_NamedTensor(name.encode(), tensor))
+            return (_NamedTensor * len(named))(*named), len(named)
+
+        yield _Request(ctypes.sizeof(_Request), *listed(inputs), *listed(outputs))
 
 
 @dataclass(frozen=True)
@@ -172,6 +210,22 @@ def _describe(info: _TensorInfo) -> TensorInfo:
     return TensorInfo(info.name.decode(errors="replace"), dtype, sizes if info.rank >= 0 else None)
 
 
+def _collect(outputs: list[TensorInfo], function: Any, *arguments: object) -> dict[str, NDArray[Any]]:
+    results = (c_void_p * len(outputs))()
+    _check(function(*arguments, results))
+    return {info.name: _take(tensor) for info, tensor in zip(outputs, results, strict=True)}
+
+
+class Future:
+    def __init__(self, handle: c_void_p, outputs: list[TensorInfo], arrays: object) -> None:
+        self._handle, self._outputs = handle, outputs
+        # The finaliser holds the arrays, which the request borrows until it has ended.
+        weakref.finalize(self, lambda _: _library().laneway_future_release(handle), arrays)
+
+    def get(self) -> dict[str, NDArray[Any]]:
+        return _collect(self._outputs, _library().laneway_future_get, self._handle)
+
+
 class Model:
     def __init__(self, handle: c_void_p) -> None:
         library = _library()
@@ -183,14 +237,20 @@ class Model:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """The outputs by name, in the model's order."""
-        results = (c_void_p * len(self.outputs))()
-        with _request(inputs) as request:
-            _check(_library().laneway_model_run(self._handle, byref(request), results))
-        return {info.name: _take(tensor) for info, tensor in zip(self.outputs, results, strict=True)}
+        with _request(_arrays(inputs), {}) as request:
+            return _collect(self.outputs, _library().laneway_model_run, self._handle, byref(request))
 
-    def warm(self, inputs: Mapping[str, ArrayLike]) -> None:
-        with _request(inputs) as request:
-            _check(_library().laneway_model_warm(self._handle, byref(request)))
+    def submit(self, inputs: Mapping[str, ArrayLike], **outputs: NDArray[Any]) -> Future:
+        future = c_void_p()
+        with _request(arrays := _arrays(inputs), outputs) as request:
+            _check(_library().laneway_model_submit(self._handle, byref(request), byref(future)))
+        return Future(future, self.outputs, (arrays, outputs))
+
+    def warm(self, inputs: Mapping[str, ArrayLike], callers: int = 1) -> None:
+        """For the shapes of these inputs."""
+        shapes = {name.encode(): np.shape(value) for name, value in inputs.items()}
+        named = [_NamedShape(name, (c_int64 * len(shape))(*shape), len(shape)) for name, shape in shapes.items()]
+        _check(_library().laneway_model_warm(self._handle, (_NamedShape * len(named))(*named), len(named), callers))
 
 
 class Runtime:
@@ -199,6 +259,17 @@ class Runtime:
         _check(_library().laneway_runtime_create(*_options({"device": device, **options}), byref(self._handle)))
         weakref.finalize(self, _library().laneway_runtime_release, self._handle)
         self.device: str = _library().laneway_runtime_device(self._handle).decode()
+
+    def stats(self) -> Stats:
+        stats = Stats(ctypes.sizeof(Stats))
+        _check(_library().laneway_runtime_stats(self._handle, byref(stats)))
+        return stats
+
+    def set_memory_budget(self, size: int) -> None:
+        _check(_library().laneway_runtime_set_memory_budget(self._handle, size))
+
+    def trim(self) -> None:
+        _check(_library().laneway_runtime_trim(self._handle))
 
     def load(
         self, source: str | Path | bytes | onnx.ModelProto, precision: str = "default", **options: object

@@ -33,7 +33,7 @@ def _installed_ort_library() -> Path | None:
 
 @functools.cache
 def _shared_runtime(device: str) -> binding.Runtime:
-    return binding.Runtime(device)
+    return binding.Runtime(device, max_lanes=1)  # so that a test can make requests queue
 
 
 @functools.cache

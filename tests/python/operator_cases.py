@@ -3,10 +3,12 @@
 import zlib
 from dataclasses import dataclass
 
+import binding
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from bursts import run_burst
 from onnx import helper, numpy_helper
 
 IR_VERSION = 10
@@ -66,13 +68,17 @@ def declare(name, array, free=False):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
 
 
-def run_oracle(model, feeds):
+def oracle_of(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    return session.run(None, feeds)
+    return lambda feeds: session.run(None, feeds)
+
+
+def run_oracle(model, feeds):
+    return oracle_of(model)(feeds)
 
 
 def assert_same(outputs, expected):
@@ -86,10 +92,23 @@ def assert_same(outputs, expected):
             np.testing.assert_array_equal(got, wanted, err_msg=name)
 
 
+def check_in_a_batch(runtime, model, feeds):
+    """Beside neighbours with the same elements in another order, each request gets what it gets alone."""
+    neighbour = {name: np.roll(array, 1) for name, array in feeds.items()}
+    try:
+        model.run(neighbour)
+    except binding.InvalidInput:  # an index has moved to an axis that it does not fit
+        neighbour = {name: array if array.dtype.kind == "i" else neighbour[name] for name, array in feeds.items()}
+    requests = [neighbour, feeds, neighbour]
+    for given, outputs in zip(requests, run_burst(runtime, model, requests)[0], strict=True):
+        assert_same(outputs, model.run(given).values())
+
+
 def check_model(runtime, model, *requests):
     loaded = runtime.load(model, precision="fp32")
     for feeds in requests:
         assert_same(loaded.run(feeds), run_oracle(model, feeds))
+        check_in_a_batch(runtime, loaded, feeds)
 
 
 class Case:
@@ -120,7 +139,9 @@ class Case:
         untyped = [helper.make_empty_tensor_value_info(name) for name in self.node.output if name]
         expected = run_oracle(self.model(untyped), self.feeds)
         model = self.typed_model(*(helper.np_dtype_to_tensor_dtype(array.dtype) for array in expected), free=free)
-        assert_same(runtime.load(model, precision="fp32").run(self.feeds), expected)
+        loaded = runtime.load(model, precision="fp32")
+        assert_same(loaded.run(self.feeds), expected)
+        check_in_a_batch(runtime, loaded, self.feeds)
 
 
 def each_case(*cases):

@@ -1,37 +1,81 @@
 """Seeded graphs that mix layouts, reductions and products, to reach fusions that no written case thinks of."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 from operator_cases import make_model
 
 SIZES = [1, 2, 3, 4, 5, 8, 12, 16, 33]
-MOST_ELEMENTS = 40_000
+ROWS = "batch"
+
+
+@dataclass
+class Input:
+    shape: list  # with ROWS for a size that each request chooses
+    declared: list
+    limit: int | None  # of an index; None for floats
+
+
+def assert_close(outputs, expected, subject):
+    for (name, got), wanted in zip(outputs.items(), expected, strict=True):
+        assert got.shape == wanted.shape, f"{subject}, {name}"
+        # A sum that cancels is only as exact as its terms, which are near 1.
+        assert np.abs(got - wanted).max() <= 1e-4 * max(np.abs(wanted).max(), 0.1), f"{subject}, {name}"
 
 
 class RandomGraph:
     """Each `grow_` method adds to the value `x`, and gives the new value's name and shape, or None if it cannot."""
 
-    def __init__(self, seed, steps=12):
+    MOST_ELEMENTS = 40_000
+
+    def __init__(self, seed):
         self.random = np.random.default_rng(seed)
-        self.nodes, self.initializers = [], []
-        shape = [self.pick(SIZES[:-1]) for _ in range(self.pick([2, 3, 4, 4]))]
-        self.feeds = {"x": self.random.standard_normal(shape).astype(np.float32)}
-        self.declared = [f"n{axis}" if self.chance(0.3) else size for axis, size in enumerate(shape)]
-        self.values = [("x", shape)]
-        growers = [getattr(self, name) for name in dir(self) if name.startswith("grow_")]
-        while len(self.values) <= steps:
-            x, shape = self.values[-1] if self.chance(0.8) else self.pick(self.values)
-            grown = self.pick(growers)(x, list(shape))
-            if grown and math.prod(grown[1]) <= MOST_ELEMENTS:
-                self.values.append(grown)
+        self.nodes, self.initializers, self.inputs, self.values = [], [], {}, []
+        self.build()
         self.outputs = [name for name, _ in self.values[1:-1] if self.chance(0.2)] + [self.values[-1][0]]
 
+    def build(self):
+        shape = [self.pick(SIZES[:-1]) for _ in range(self.pick([2, 3, 4, 4]))]
+        declared = [f"n{axis}" if self.chance(0.3) else size for axis, size in enumerate(shape)]
+        self.values.append((self.input(shape, declared), shape))
+        self.extend(self.methods("grow_"), 12)
+
+    def extend(self, growers, steps):
+        goal = len(self.values) + steps
+        while len(self.values) < goal:
+            x, shape = self.values[-1] if self.chance(0.8) else self.pick(self.values)
+            grown = self.pick(growers)(x, list(shape))
+            if grown and math.prod(grown[1]) <= self.MOST_ELEMENTS:
+                self.values.append(grown)
+
+    def methods(self, *prefixes):
+        return [getattr(self, name) for name in dir(self) if name.startswith(prefixes)]
+
     def model(self):
-        x = helper.make_tensor_value_info("x", TensorProto.FLOAT, self.declared)
+        inputs = [
+            helper.make_tensor_value_info(name, TensorProto.INT64 if given.limit else TensorProto.FLOAT, given.declared)
+            for name, given in self.inputs.items()
+        ]
         outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in self.outputs]
-        return make_model(self.nodes, [x], outputs, self.initializers)
+        return make_model(self.nodes, inputs, outputs, self.initializers)
+
+    def feeds(self, rows=1):
+        """New data at each call."""
+
+        def draw(given):
+            shape = [rows if size == ROWS else size for size in given.shape]
+            if given.limit:
+                return self.random.integers(-given.limit, given.limit, shape)
+            return self.random.standard_normal(shape).astype(np.float32)
+
+        return {name: draw(given) for name, given in self.inputs.items()}
+
+    def input(self, shape, declared=None, limit=None):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = Input(list(shape), list(declared or shape), limit)
+        return name
 
     def pick(self, choices):
         return choices[self.random.integers(len(choices))]
@@ -39,8 +83,12 @@ class RandomGraph:
     def chance(self, probability):
         return self.random.random() < probability
 
+    def axes(self, shape):
+        """Those that a step may work along."""
+        return range(len(shape))
+
     def axis(self, shape):
-        return self.pick(range(len(shape)))
+        return self.pick(self.axes(shape))
 
     def constant(self, array):
         self.initializers.append(numpy_helper.from_array(np.asarray(array), f"c{len(self.initializers)}"))
@@ -93,7 +141,7 @@ class RandomGraph:
         return self.node("Concat", x, y, axis=axis), shape
 
     def grow_pad(self, x, shape):
-        pads = [self.pick([0, 0, 1, 2]) for _ in range(2 * len(shape))]
+        pads = [self.pick([0, 0, 1, 2]) if axis in self.axes(shape) else 0 for axis in 2 * [*range(len(shape))]]
         padded = [size + pads[axis] + pads[axis + len(shape)] for axis, size in enumerate(shape)]
         return self.node("Pad", x, self.constant(pads), mode=self.pick(["constant", "edge"])), padded
 

@@ -117,4 +117,5 @@ def test_the_demo_pairs_each_sentence_with_its_paraphrase(build_dir, demo_device
     for index, sentence in enumerate(SENTENCES):
         (line,) = (line for line in lines if line.startswith(sentence))
         assert line.endswith(SENTENCES[index ^ 1])
-    assert [line.split()[0] for line in lines[-3:]] == ["throughput", "latency", "memory"]
+    figures = ["throughput", "latency", "batches", *(["budget"] if demo_device == "cuda" else []), "memory"]
+    assert [line.split()[0] for line in lines[-len(figures) :]] == figures

@@ -1,5 +1,6 @@
 """Runs laneway_stress (tests/stress) on a pool of requests whose outputs come from ONNX Runtime's CPU provider."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -38,12 +39,12 @@ def make_pool(name, path, shapes):
 
 @pytest.fixture
 def stress(build_dir, tmp_path):
-    def run(path, pool, device_name, runs):
+    def run(path, pool, device_name, runs, arenas=0):
         with (tmp_path / "pool").open("wb") as file:
             for inputs, outputs in pool:
                 for array in (*inputs.values(), *outputs.values()):
                     file.write(np.array([array.ndim, *array.shape], np.int64).tobytes() + array.tobytes())
-        command = [build_dir / "laneway_stress", path, file.name, device_name, str(runs), str(TOLERANCE)]
+        command = [build_dir / "laneway_stress", path, file.name, device_name, str(runs), str(TOLERANCE), str(arenas)]
         return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
 
     return run
@@ -52,6 +53,7 @@ def stress(build_dir, tmp_path):
 def assert_all_right(result, runs, subject):
     assert result.returncode == 0, result.stderr
     assert int(result.stdout.split()[0]) >= runs
+    assert float(re.search(r"([\d.]+) to a batch", result.stdout)[1]) > 1
     report(f"{subject}: {result.stdout.strip()}")
 
 
@@ -63,14 +65,18 @@ def test_every_output_is_right_on_a_gpu(stress, name):
     if path is None:
         pytest.skip("needs MiniLM: run `python -m bench.models minilm`")
     runs = 100_000 if name == "mlp" else 10_000
-    assert_all_right(stress(path, make_pool(name, path, GPU_SHAPES), "cuda", runs), runs, f"cuda {name} stress")
+    pool = make_pool(name, path, GPU_SHAPES)
+    assert_all_right(stress(path, pool, "cuda", runs), runs, f"cuda {name} stress")
+    assert_all_right(stress(path, pool, "cuda", 3000, arenas=3), 3000, f"cuda {name} stress in a budget")
 
 
-@pytest.mark.parametrize(("name", "runs"), [("mlp_small", 1500), ("roberta_small", 300)])
-def test_every_output_is_right_on_reference(stress, name, runs):
+@pytest.mark.parametrize(
+    ("name", "runs", "arenas"), [("mlp_small", 1000, 0), ("mlp_small", 500, 1), ("roberta_small", 300, 2)]
+)
+def test_every_output_is_right_on_reference(stress, name, runs, arenas):
     path = catalog.path(name)
-    result = stress(path, make_pool(name, path, SHORT_SHAPES), "reference", runs)
-    assert_all_right(result, runs, f"reference {name} stress")
+    result = stress(path, make_pool(name, path, SHORT_SHAPES), "reference", runs, arenas)
+    assert_all_right(result, runs, f"reference {name} stress" + (" in a budget" if arenas else ""))
 
 
 @pytest.mark.parametrize("fault", ["swapped outputs", "skipped layer"])

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
-from operator_cases import TOLERANCES, run_oracle
+from operator_cases import TOLERANCES, check_in_a_batch, run_oracle
 
 LEAST_FOUND = 1800
 LEAST_RUN = 1200
@@ -71,7 +71,8 @@ def run_case(runtime, case):
     """Whether the engine supports the case. Raises if it gives a wrong answer."""
     model, feeds = prepare(case)
     try:
-        outputs = runtime.load(model, precision="fp32").run(feeds)
+        loaded = runtime.load(model, precision="fp32")
+        outputs = loaded.run(feeds)
     except binding.Unsupported:
         return False
     expected = run_oracle(model, feeds) if case.name in JUDGED_BY_ONNX_RUNTIME else case.data_sets[0][1]
@@ -83,6 +84,7 @@ def run_case(runtime, case):
             np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), relative, absolute)
         else:
             np.testing.assert_array_equal(got, wanted)
+    check_in_a_batch(runtime, loaded, feeds)
     return True
 
 

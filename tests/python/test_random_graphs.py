@@ -2,10 +2,9 @@
 
 import os
 
-import numpy as np
 import pytest
 from operator_cases import run_oracle
-from random_graphs import RandomGraph
+from random_graphs import RandomGraph, assert_close
 
 PARTS = 10
 
@@ -16,9 +15,5 @@ def test_random_graphs_agree(runtime, device, part):
     count = int(os.environ.get("LANEWAY_RANDOM_GRAPHS", 8 if device == "cuda" else 60))
     for seed in range(part, count * PARTS, PARTS):
         graph = RandomGraph(seed)
-        model = graph.model()
-        outputs = runtime.load(model, precision="fp32").run(graph.feeds)
-        for (name, got), wanted in zip(outputs.items(), run_oracle(model, graph.feeds), strict=True):
-            assert got.shape == wanted.shape, f"seed {seed}, {name}"
-            # A sum that cancels is only as exact as its terms, which are near 1.
-            assert np.abs(got - wanted).max() <= 1e-4 * max(np.abs(wanted).max(), 0.1), f"seed {seed}, {name}"
+        model, feeds = graph.model(), graph.feeds()
+        assert_close(runtime.load(model, precision="fp32").run(feeds), run_oracle(model, feeds), f"seed {seed}")

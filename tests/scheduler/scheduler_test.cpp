@@ -2,197 +2,205 @@
 
 #include <gtest/gtest.h>
 
-#include <limits>
-
 #include "scheduler/fake_device.h"
-#include "support/errors.h"
-#include "support/threads.h"
 
 namespace lw::test {
 namespace {
 
-using laneway::test::on_threads;
-using laneway::test::throws;
-using Ids = std::vector<int64_t>;
-using Seconds = std::chrono::duration<double>;
+using namespace std::chrono_literals;
+using Batches = std::vector<Ids>;
 
-class SchedulerTest : public testing::Test {
+class Scheduling : public testing::Test {
  protected:
-  void start(const Scheduler::Limits& limits) { scheduler = std::make_shared<Scheduler>(device, limits); }
-  std::unique_ptr<Job> submit(int64_t id) { return scheduler->submit(model, request_for(id)); }
-
-  int64_t run(int64_t id) {
-    Request request = request_for(id);
-    scheduler->run(*model, request);
-    return answer_of(request);
+  void start(const Scheduler::Limits& limits, const QueueOptions& options = {}) {
+    scheduler_ = std::make_shared<Scheduler>(device_, limits, [this] { return Clock::now() + skipped_.load(); });
+    const Signature signature{{{"x", DType::Int64}}, {{"y", DType::Int64}}};
+    queue_ = scheduler_->open_queue(std::make_shared<LoadedModel>(LoadedModel{"fake", signature, model_}), options);
   }
 
-  // Gives a job that has started and goes on until it is released.
-  std::unique_ptr<Job> submit_held(int64_t id) {
-    const size_t before = model->started().size();
-    model->hold(id);
-    auto job = submit(id);
-    await([&] { return model->started().size() > before; });
-    return job;
+  std::unique_ptr<Future> submit(const Ids& ids, const Patience& patience = {}) {
+    return scheduler_->submit(queue_, request_for(ids), patience);
   }
 
-  std::shared_ptr<FakeDevice> device = std::make_shared<FakeDevice>();
-  std::shared_ptr<FakeExecutable> model = std::make_shared<FakeExecutable>();
-  std::shared_ptr<Scheduler> scheduler;
+  Ids run(const Ids& ids, const Patience& patience = {}) {
+    return answer_of(scheduler_->run(queue_, request_for(ids), patience));
+  }
+
+  // Request 0 has the lane until it is released.
+  std::unique_ptr<Future> occupy() {
+    model_->hold(0);
+    std::unique_ptr<Future> future = submit({0});
+    await([&] { return !model_->started().empty(); });
+    return future;
+  }
+
+  laneway_stats stats() const {
+    laneway_stats figures{};
+    scheduler_->add_stats(figures);
+    return figures;
+  }
+
+  // Starts a thread, and returns once its request is in the queue.
+  std::jthread queued(const std::function<void()>& action) const {
+    const uint64_t before = stats().queued;
+    std::jthread thread(action);
+    await([&] { return stats().queued > before; });
+    return thread;
+  }
+
+  std::atomic<Clock::duration> skipped_{};
+  std::shared_ptr<FakeDevice> device_ = std::make_shared<FakeDevice>(32);
+  std::shared_ptr<FakeExecutable> model_ = std::make_shared<FakeExecutable>();
+  std::shared_ptr<Scheduler> scheduler_;
+  std::shared_ptr<ModelQueue> queue_;
 };
 
-TEST_F(SchedulerTest, RunUsesTheCallersThreadAndStartsNoOther) {
-  start({.lanes = 4, .workers = 4, .queued = 4});
-  EXPECT_EQ(run(7), 70);
-  EXPECT_EQ(model->last_thread(), std::this_thread::get_id());
-  EXPECT_EQ(scheduler->load().workers, 0U);
+TEST_F(Scheduling, ALoneRunStaysOnItsCallersThread) {
+  start({2, 4});
+  EXPECT_EQ(run({3}), Ids{30});
+  EXPECT_EQ(model_->last_thread(), std::this_thread::get_id());
 }
 
-TEST_F(SchedulerTest, AFailureReachesItsOwnCallerAndFreesTheLane) {
-  start({.lanes = 1, .workers = 1, .queued = 4});
-  EXPECT_TRUE(throws<Error>([&] { run(-1); }, "request -1"));
-  const auto bad = submit(-2);
-  const auto good = submit(3);
-  EXPECT_EQ(answer_of(good->get()), 30);
-  for (int i = 0; i < 2; ++i) EXPECT_TRUE(throws<Error>([&] { bad->get(); }, "request -2"));
+TEST_F(Scheduling, RunsAndSubmitsShareABatchThatACallerLeads) {
+  start({1, 8});
+  const auto first = occupy();
+  const auto submitted = submit({1, 2});
+  const std::jthread leader = queued([&] { EXPECT_EQ(run({3}), Ids{30}); });
+  const std::jthread follower = queued([&] { EXPECT_EQ(run({4, 5}), (Ids{40, 50})); });
+  model_->release(0);
+  EXPECT_EQ(answer_of(submitted->get()), (Ids{10, 20}));
+  EXPECT_EQ(model_->started(), (Batches{{0}, {1, 2, 3, 4, 5}}));
+  EXPECT_EQ(model_->sizes(), (Ids{1, 6}));
+  EXPECT_EQ(model_->last_thread(), leader.get_id());
+  EXPECT_EQ(stats().mean_batch_size, 2);
 }
 
-TEST_F(SchedulerTest, AJobFailsWhenItsLaneCannotBeMade) {
-  start({.lanes = 1, .workers = 1, .queued = 4});
-  device->out_of_memory = true;
-  EXPECT_TRUE(throws<Error>([&] { submit(1)->get(); }, "no room for a lane"));
-  device->out_of_memory = false;
-  EXPECT_EQ(answer_of(submit(2)->get()), 20);
+TEST_F(Scheduling, ABadRequestFailsAlone) {
+  start({1, 8});
+  const auto first = occupy();
+  std::vector<std::unique_ptr<Future>> futures;
+  futures.reserve(4);
+  for (const int64_t id : {1, 2, -3, 4}) futures.push_back(submit({id}));
+  model_->release(0);
+  EXPECT_EQ(kind_of_error([&] { futures[2]->get(); }), ErrorKind::InvalidInput);
+  for (const int64_t id : {1, 2, 4}) EXPECT_EQ(answer_of(futures[id - 1]->get()), Ids{10 * id});
+  EXPECT_EQ(model_->started(), (Batches{{0}, {1, 2, -3, 4}, {1, 2}, {-3, 4}, {-3}, {4}}));
+  EXPECT_EQ(stats().failed, 1);
 }
 
-TEST_F(SchedulerTest, OneJobAtATimeNeedsOneWorkerAndOneLane) {
-  start({.lanes = 4, .workers = 4, .queued = 4});
-  for (int64_t id = 0; id < 100; ++id) EXPECT_EQ(answer_of(submit(id)->get()), 10 * id);
-  EXPECT_EQ(scheduler->load().workers, 1U);
-  EXPECT_EQ(device->lanes_made, 1);
+TEST_F(Scheduling, ARequestTooLargeForTheBudgetIsSplitUnlessItIsDeterministic) {
+  device_ = std::make_shared<FakeDevice>(2);
+  start({2, 4});
+  EXPECT_EQ(run({1, 2, 3, 4, 5}), (Ids{10, 20, 30, 40, 50}));
+  EXPECT_EQ(model_->started(), (Batches{{1, 2}, {3}, {4, 5}}));
+  EXPECT_EQ(stats().split, 1);
+  start({2, 4}, {.deterministic = true});
+  EXPECT_EQ(kind_of_error([&] { run({1, 2, 3}); }), ErrorKind::OutOfMemory);
 }
 
-TEST_F(SchedulerTest, JobsRunSideBySideUpToTheWorkerLimit) {
-  start({.lanes = 4, .workers = 2, .queued = 4});
-  const auto first = submit_held(1);
-  const auto second = submit_held(2);
-  const auto third = submit(3);
-  EXPECT_EQ(scheduler->load().workers, 2U);
-  EXPECT_EQ(run(4), 40);
-  model->release(2);
-  EXPECT_EQ(answer_of(third->get()), 30);
-  EXPECT_FALSE(first->wait_for(Seconds(0)));
-  model->release(1);
-  EXPECT_TRUE(first->wait_for(Seconds(std::numeric_limits<double>::infinity())));
-  EXPECT_EQ(model->started(), (Ids{1, 2, 4, 3}));
+TEST_F(Scheduling, ASerialDeviceGetsOneLane) {
+  device_->is_serial = true;
+  start({4, 4});
+  const auto first = occupy();
+  const auto second = submit({1});
+  EXPECT_EQ(stats().queued, 1);
+  model_->release(0);
 }
 
-TEST_F(SchedulerTest, AFullQueueBlocksSubmittersAndAdmitsThemInOrder) {
-  start({.lanes = 1, .workers = 1, .queued = 1});
-  const auto running = submit_held(1);
-  const auto queued = submit(2);
-  std::atomic<int64_t> admitted = 0;
-  std::vector<std::jthread> submitters;
-  for (const int64_t id : {3, 4}) {
-    submitters.emplace_back([&, id] {
-      const auto job = submit(id);
-      admitted = id;
-      EXPECT_EQ(answer_of(job->get()), 10 * id);
-    });
-    await([&] { return scheduler->load().queued == static_cast<size_t>(id - 1); });
+TEST_F(Scheduling, AFullQueueBlocksItsSubmittersInOrder) {
+  start({1, 1}, {.max_batch = 1});
+  const auto first = occupy();
+  const auto second = submit({1});
+  std::atomic<int> returned = 0;
+  const auto submit_and_wait = [&](int64_t id) {
+    const auto future = submit({id});
+    ++returned;
+    future->get();
+  };
+  {
+    const std::jthread third = queued([&] { submit_and_wait(2); });
+    const std::jthread fourth = queued([&] { submit_and_wait(3); });
+    EXPECT_EQ(returned, 0);
+    EXPECT_TRUE(second->cancel());
+    await([&] { return returned == 1; });
+    model_->release(0);
   }
-  EXPECT_EQ(admitted, 0);
-  EXPECT_TRUE(queued->cancel());
-  await([&] { return admitted != 0; });
-  EXPECT_EQ(admitted, 3);
-  model->release(1);
-  submitters.clear();
-  EXPECT_EQ(model->started(), (Ids{1, 3, 4}));
+  EXPECT_EQ(model_->started(), (Batches{{0}, {2}, {3}}));
 }
 
-TEST_F(SchedulerTest, OnlyAJobThatHasNotStartedCanBeCancelled) {
-  start({.lanes = 1, .workers = 1, .queued = 4});
-  const auto running = submit_held(1);
-  const auto withdrawn = submit(2);
-  const auto kept = submit(3);
-  submit(4).reset();
-  EXPECT_FALSE(running->cancel());
-  EXPECT_TRUE(withdrawn->cancel());
-  EXPECT_FALSE(withdrawn->cancel());
-  EXPECT_TRUE(withdrawn->wait_for(Seconds(0)));
-  EXPECT_TRUE(throws<Error>([&] { withdrawn->get(); }, "cancelled"));
-  model->release(1);
-  EXPECT_EQ(answer_of(kept->get()), 30);
-  EXPECT_FALSE(kept->cancel());
-  EXPECT_EQ(model->started(), (Ids{1, 3}));
+TEST_F(Scheduling, OnlyAWaitingRequestCanBeCancelled) {
+  start({1, 4});
+  const auto first = occupy();
+  const auto second = submit({1});
+  int calls = 0;
+  second->on_end([&] { ++calls; });
+  submit({2});  // destroying a future cancels it
+  EXPECT_FALSE(first->cancel());
+  EXPECT_FALSE(second->wait_for(0s));
+  EXPECT_TRUE(second->cancel());
+  EXPECT_FALSE(second->cancel());
+  EXPECT_EQ(calls, 1);
+  EXPECT_EQ(kind_of_error([&] { second->get(); }), ErrorKind::Cancelled);
+  model_->release(0);
+  EXPECT_EQ(answer_of(first->get()), Ids{0});
+  EXPECT_EQ(model_->started(), Batches{{0}});
+  EXPECT_EQ(stats().cancelled, 2);
 }
 
-TEST_F(SchedulerTest, AJobThatWaitsForALaneCanStillBeCancelled) {
-  start({.lanes = 1, .workers = 1, .queued = 4});
-  model->hold(1);
-  std::jthread caller([&] { run(1); });
-  await([&] { return model->started().size() == 1; });
-  const auto job = submit(2);
-  await([&] { return scheduler->load().waiting_for_lane == 1; });
-  EXPECT_TRUE(job->cancel());
-  model->release(1);
-  caller.join();
-  EXPECT_EQ(answer_of(submit(3)->get()), 30);
-  EXPECT_EQ(model->started(), (Ids{1, 3}));
+TEST_F(Scheduling, WaitingCallersGiveUpWhenAskedOrAtTheirDeadline) {
+  start({1, 1});
+  const auto first = occupy();
+  const auto second = submit({1}, {1h});
+  const Patience at_once{.should_cancel = [] { return true; }};
+  EXPECT_EQ(kind_of_error([&] { run({2}, at_once); }), ErrorKind::Cancelled);
+  EXPECT_EQ(kind_of_error([&] { submit({3}, at_once); }), ErrorKind::Cancelled);
+  EXPECT_EQ(kind_of_error([&] { run({4}, {1ms}); }), ErrorKind::DeadlineExceeded);
+  EXPECT_EQ(kind_of_error([&] { submit({5}, {1ms})->get(); }), ErrorKind::DeadlineExceeded);
+  EXPECT_FALSE(second->wait_for(0s));
+  skipped_ = 2h;
+  EXPECT_EQ(kind_of_error([&] { second->get(); }), ErrorKind::DeadlineExceeded);
+  model_->release(0);
 }
 
-TEST_F(SchedulerTest, DestroyingARunningJobWaitsForIt) {
-  start({.lanes = 1, .workers = 1, .queued = 4});
-  auto job = submit_held(1);
-  std::atomic<bool> destroying = false;
-  std::atomic<bool> released = false;
-  const std::jthread owner([&] {
-    destroying = true;
-    job.reset();
-    EXPECT_TRUE(released);
-  });
-  await([&] { return destroying.load(); });
-  for (int i = 0; i < 1000; ++i) std::this_thread::yield();
-  released = true;
-  model->release(1);
+TEST_F(Scheduling, AModelGoesWithItsLastRequestThoughFuturesRemain) {
+  start({1, 4});
+  const auto first = occupy();
+  const auto second = submit({1});
+  const std::weak_ptr<const LoadedModel> loaded = queue_->model;
+  queue_.reset();
+  scheduler_.reset();
+  EXPECT_FALSE(loaded.expired());
+  model_->release(0);
+  EXPECT_EQ(answer_of(second->get()), Ids{10});
+  EXPECT_TRUE(loaded.expired());
 }
 
-TEST_F(SchedulerTest, JobsKeepAliveWhatTheyNeedAndTheLastOneFreesIt) {
-  start({.lanes = 1, .workers = 1, .queued = 4});
-  auto running = submit_held(1);
-  auto queued = submit(2);
-  FakeExecutable& executable = *model;
-  const std::weak_ptr<FakeDevice> weak_device = std::exchange(device, nullptr);
-  const std::weak_ptr<FakeExecutable> weak_model = std::exchange(model, nullptr);
-  scheduler.reset();
-  executable.release(1);
-  EXPECT_EQ(answer_of(queued->get()), 20);
-  running.reset();
-  queued.reset();
-  EXPECT_TRUE(weak_device.expired());
-  EXPECT_TRUE(weak_model.expired());
+TEST_F(Scheduling, WarmingCoversTheBatchesThatTheCallersCanForm) {
+  start({1, 4});
+  scheduler_->warm(*queue_, request_for({1}), 5);
+  EXPECT_EQ(model_->sizes(), (Ids{1, 2, 3, 4, 6}));
+  scheduler_->warm(*queue_, request_for({1, 2, 3, 4, 5}), 0);
+  EXPECT_EQ(model_->sizes(), (Ids{1, 2, 3, 4, 6, 5, 12, 16}));
 }
 
-TEST_F(SchedulerTest, ManyThreadsRunSubmitAndCancelAtOnce) {
-  constexpr int64_t kThreads = 8;
-  constexpr int64_t kRounds = 300;
-  start({.lanes = 3, .workers = 2, .queued = 2});
-  std::atomic<int64_t> cancelled = 0;
-  on_threads(kThreads, [&](int64_t thread) {
-    for (int64_t id = thread * kRounds; id < (thread + 1) * kRounds; ++id) {
-      const auto job = submit(id);
-      if (id % 2 == 0) {
-        EXPECT_EQ(run(id), 10 * id);
-      }
-      if (id % 3 == 0 && job->cancel()) {
-        ++cancelled;
-      } else {
-        EXPECT_EQ(answer_of(job->get()), 10 * id);
-      }
+TEST_F(Scheduling, ManyThreadsGetTheirOwnAnswersInsideTheBudget) {
+  device_ = std::make_shared<FakeDevice>(7);
+  start({4, 3});
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(8);
+    for (int64_t thread = 0; thread < 8; ++thread) {
+      threads.emplace_back([this, thread] {
+        for (int64_t i = 0; i < 150; ++i) {
+          const Ids ids(1 + (i * thread) % 9, 1000 * thread + i);
+          if (i % 7 == 0) submit(ids);
+          EXPECT_EQ(i % 2 == 0 ? run(ids) : answer_of(submit(ids)->get()), Ids(ids.size(), 10 * ids[0]));
+        }
+      });
     }
-  });
-  EXPECT_EQ(static_cast<int64_t>(model->started().size()), kThreads * kRounds * 3 / 2 - cancelled);
-  EXPECT_LE(device->lanes_made, 3);
+  }
+  EXPECT_EQ(stats().failed + stats().queued + stats().running, 0);
+  EXPECT_LE(device_->budget()->figures().peak, device_->budget()->figures().limit);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // Calls one Model from 64 threads in every way that the API offers, on 8 caller streams, and checks every output.
-// usage: laneway_stress MODEL POOL DEVICE RUNS TOLERANCE     (tests/python/test_models_stress.py writes the pool)
+// Given ARENAS, the budget leaves that many times what the largest request needs, and callers also trim and reload.
+// usage: laneway_stress MODEL POOL DEVICE RUNS TOLERANCE [ARENAS]  (tests/python/test_models_stress.py writes the pool)
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdio>
@@ -17,6 +19,8 @@ namespace {
 
 constexpr size_t kThreads = 64;
 constexpr size_t kStreams = 8;
+constexpr size_t kPageBytes = size_t{2} << 20U;
+constexpr size_t kCallsToAnUpheaval = 100;
 constexpr unsigned char kNanByte = 0xFF;
 
 // A case with the buffers for every way of running it. One thread owns it, so no two requests in flight are alike.
@@ -49,10 +53,25 @@ Job make_job(const laneway::Runtime& runtime, size_t number, const Case& data) {
   return job;
 }
 
+struct Settings {
+  std::string model_path;
+  std::string pool_path;
+  std::string device;
+  size_t runs = 0;
+  double tolerance = 0;
+  size_t arenas = 0;  // 0 for no budget
+};
+
 class Caller {
  public:
-  Caller(const laneway::Model& model, const Streams& streams, std::vector<Job> jobs, double tolerance)
-      : model_(model), streams_(streams), jobs_(std::move(jobs)), tolerance_(tolerance), random_(jobs_[0].number) {}
+  Caller(const Settings& settings, const laneway::Runtime& runtime, laneway::Model model, const Streams& streams,
+         std::vector<Job> jobs)
+      : settings_(settings),
+        runtime_(runtime),
+        model_(std::move(model)),
+        streams_(streams),
+        jobs_(std::move(jobs)),
+        random_(jobs_[0].number) {}
 
   // Makes one or two requests. Throws if an output is wrong.
   void call() {
@@ -60,11 +79,14 @@ class Caller {
     const Job& job = jobs_[0];
     // What an earlier request left must not pass for this one's result.
     for (const auto& [name, tensor] : job.pinned_outputs) std::memset(tensor.data(), kNanByte, tensor.bytes());
-    switch (random_() % 5) {
+    if (settings_.arenas > 0 && random_() % kCallsToAnUpheaval == 0) trim_or_reload();
+    switch (random_() % 7) {
       case 0: return check("run", job, model_.run(job.data.inputs));
       case 1: return check("run with pinned tensors", job, model_.run(job.pinned_inputs, job.pinned_outputs));
       case 2: return submit_two(job, jobs_[1]);
       case 3: return enqueue_pinned(job, streams_[random_()]);
+      case 4: return submit_and_cancel(job);
+      case 5: return run_in_haste(job);
       default: return enqueue_on_device(job, streams_[random_()]);
     }
   }
@@ -73,6 +95,36 @@ class Caller {
   double largest_error() const { return largest_error_; }
 
  private:
+  void trim_or_reload() {
+    if (random_() % 2 == 0) return runtime_.trim();
+    model_ = runtime_.load(settings_.model_path, {.priority = std::array{"low", "normal", "high"}[random_() % 3]});
+  }
+
+  std::chrono::microseconds short_time() { return std::chrono::microseconds(1U << (random_() % 14)); }
+
+  void submit_and_cancel(const Job& job) {
+    const laneway::Future future = model_.submit(job.pinned_inputs, job.pinned_outputs);
+    future.wait_for(short_time());
+    if (future.cancel()) return check_untouched("cancelled", job);
+    check("submit, too late to cancel", job, future.get());
+  }
+
+  void run_in_haste(const Job& job) {
+    try {
+      check("run with a deadline", job, model_.run(job.data.inputs, job.pinned_outputs, {.timeout = short_time()}));
+    } catch (const laneway::DeadlineExceeded&) {
+      check_untouched("expired", job);
+    }
+  }
+
+  static void check_untouched(const char* end, const Job& job) {
+    for (const auto& [name, tensor] : job.pinned_outputs) {
+      const std::span bytes(static_cast<const unsigned char*>(tensor.data()), tensor.bytes());
+      if (std::ranges::count(bytes, kNanByte) == std::ssize(bytes)) continue;
+      throw std::runtime_error(text("case {} was {}, yet its output was written", job.number, end));
+    }
+  }
+
   void submit_two(const Job& first, const Job& second) {
     const laneway::Future earlier = model_.submit(first.data.inputs);
     const laneway::Future later = model_.submit(second.data.inputs);
@@ -99,17 +151,18 @@ class Caller {
 
   void check(const char* way, const Job& job, const laneway::Tensors& outputs) {
     const double error = relative_error(outputs, job.data.expected);
-    if (error > tolerance_) {
+    if (error > settings_.tolerance) {
       throw std::runtime_error(text("wrong output for case {} by {}: the error is {:.2g}", job.number, way, error));
     }
     largest_error_ = std::max(largest_error_, error);
     ++checked_;
   }
 
-  const laneway::Model& model_;
+  const Settings& settings_;
+  const laneway::Runtime& runtime_;
+  laneway::Model model_;
   const Streams& streams_;
   std::vector<Job> jobs_;
-  double tolerance_;
   std::mt19937 random_;
   size_t checked_ = 0;
   double largest_error_ = 0;
@@ -133,23 +186,39 @@ void call_from_threads(std::vector<Caller>& callers, size_t runs_each) {
   for (std::future<void>& thread : threads) thread.get();
 }
 
+// Gives the budget that it sets. The pool's first cases have all its shapes.
+uint64_t leave_room_for(size_t arenas, const laneway::Runtime& runtime, const laneway::Model& model,
+                        std::span<const Case> pool) {
+  for (const Case& data : pool.first(4)) model.run(data.inputs);
+  const laneway::Stats stats = runtime.stats();
+  const uint64_t wanted = stats.device_bytes + (arenas - 1) * stats.arena_bytes;
+  uint64_t budget = wanted;
+  runtime.set_memory_budget(budget);
+  // The reserve grows with the budget.
+  while (budget < wanted + (runtime.stats().reserve_bytes - stats.reserve_bytes)) {
+    runtime.set_memory_budget(budget += kPageBytes);
+  }
+  return budget;
+}
+
 // The model is not warmed, so that tuning and graph capture also happen under load.
-void stress(const char* model_path, const char* pool_path, const char* device, size_t runs, double tolerance) {
-  const laneway::Runtime runtime({.device = device});
+void stress(const Settings& settings) {
+  const laneway::Runtime runtime({.device = settings.device});
   const Streams streams(runtime, kStreams);
-  const laneway::Model model = runtime.load(model_path);
-  const std::vector<Case> pool = read_pool(pool_path, model);
+  const laneway::Model model = runtime.load(settings.model_path);
+  const std::vector<Case> pool = read_pool(settings.pool_path, model);
   if (pool.size() < 2 * kThreads) throw std::runtime_error(text("the pool needs at least {} cases", 2 * kThreads));
 
   std::vector<Caller> callers;
   for (size_t thread = 0; thread < kThreads; ++thread) {
     std::vector<Job> jobs;
     for (size_t i = thread; i < pool.size(); i += kThreads) jobs.push_back(make_job(runtime, i, pool[i]));
-    callers.emplace_back(model, streams, std::move(jobs), tolerance);
+    callers.emplace_back(settings, runtime, model, streams, std::move(jobs));
   }
+  const uint64_t budget = settings.arenas > 0 ? leave_room_for(settings.arenas, runtime, model, pool) : 0;
 
   const auto start = std::chrono::steady_clock::now();
-  call_from_threads(callers, (runs + kThreads - 1) / kThreads);
+  call_from_threads(callers, (settings.runs + kThreads - 1) / kThreads);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
   size_t checked = 0;
@@ -158,16 +227,26 @@ void stress(const char* model_path, const char* pool_path, const char* device, s
     checked += caller.checked();
     largest_error = std::max(largest_error, caller.largest_error());
   }
-  std::printf("%zu runs right, largest error %.1e, %zu threads, %zu streams, %.1f s\n", checked, largest_error,
-              kThreads, kStreams, elapsed.count());
+  const laneway::Stats stats = runtime.stats();
+  if (budget > 0 && stats.peak_device_bytes > budget) {
+    throw std::runtime_error(text("{} bytes were held in a budget of {}", stats.peak_device_bytes, budget));
+  }
+  if (stats.queued + stats.running + stats.failed > 0)
+    throw std::runtime_error("stats() shows requests left or failed");
+  std::puts(
+      text("{} runs right, largest error {:.1e}, {:.1f} to a batch, {} cancelled, {} expired, peak {} MiB, {:.1f} s",
+           checked, largest_error, stats.mean_batch_size, stats.cancelled, stats.expired,
+           stats.peak_device_bytes >> 20U, elapsed.count())
+          .c_str());
 }
 
 }  // namespace
 }  // namespace lw::stress
 
 int main(int argc, char** argv) try {
-  if (argc != 6) throw std::runtime_error("usage: laneway_stress MODEL POOL DEVICE RUNS TOLERANCE");
-  lw::stress::stress(argv[1], argv[2], argv[3], std::stoul(argv[4]), std::stod(argv[5]));
+  if (argc < 6 || argc > 7) throw std::runtime_error("usage: laneway_stress MODEL POOL DEVICE RUNS TOLERANCE [ARENAS]");
+  lw::stress::stress(
+      {argv[1], argv[2], argv[3], std::stoul(argv[4]), std::stod(argv[5]), argc > 6 ? std::stoul(argv[6]) : 0});
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "laneway_stress: %s\n", error.what());

@@ -151,8 +151,11 @@ FileBytes Storage::external_bytes(const Encoded& encoded, std::optional<size_t> 
     return found == encoded.external.end() ? std::string_view() : found->second;
   };
   const std::string_view location = entry("location");
-  if (!files_.contains(location)) files_.emplace(location, map_file(resolve(location)));
-  const FileBytes& file = files_.at(location);
+  if (!by_location_.contains(location)) {
+    files_.push_back(map_file(resolve(location)));
+    by_location_[location] = files_.size() - 1;
+  }
+  const FileBytes& file = files_[by_location_[location]];
 
   const uint64_t offset = entry("offset").empty() ? 0 : parse_count("offset", entry("offset"));
   const uint64_t length = entry("length").empty() ? expected.value_or(0) : parse_count("length", entry("length"));

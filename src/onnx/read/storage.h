@@ -18,6 +18,9 @@ class Storage {
 
   StoredTensor decode_tensor(std::string_view message);
 
+  // In the order of their first use.
+  const std::vector<FileBytes>& external_files() const { return files_; }
+
  private:
   struct Encoded;
 
@@ -27,7 +30,8 @@ class Storage {
 
   std::filesystem::path model_path_;
   std::shared_ptr<const void> model_owner_;
-  std::unordered_map<std::string_view, FileBytes> files_;  // by location
+  std::vector<FileBytes> files_;
+  std::unordered_map<std::string_view, size_t> by_location_;
 };
 
 }  // namespace lw::onnx

@@ -1,0 +1,107 @@
+#include "cuda/device_memory.h"
+
+#include <algorithm>
+
+namespace lw::cuda {
+namespace {
+
+// False where the GPU is full.
+bool has_allocated(CUresult result) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) return false;
+  check(result, "allocate device memory");
+  return true;
+}
+
+// A smaller block shares a page, which shows in the reserve.
+int64_t own_pages_of(size_t bytes) { return bytes > kPageBytes / 2 ? static_cast<int64_t>(in_whole_pages(bytes)) : 0; }
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_charged(const Gpu& gpu, Budget& budget, Use use, size_t bytes,
+                                            const std::function<std::string()>& what) {
+  const size_t charged = use == Use::Tensors ? charged_for_tensor(bytes) : in_whole_pages(bytes);
+  std::shared_ptr<std::byte> memory;
+  const auto attempt = [&] {
+    std::optional<Charge> charge = budget.try_charge(use, charged);
+    if (!charge) return false;
+    const auto held = std::make_shared<Charge>(*std::move(charge));
+    CUdeviceptr address = 0;
+    {
+      Gpu::OwnChange change(gpu);
+      if (!has_allocated(driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1)))) return false;
+      change.bytes = own_pages_of(bytes);
+    }
+    memory.reset(reinterpret_cast<std::byte*>(address), [&gpu, bytes, held](std::byte* block) {
+      Gpu::OwnChange change(gpu);
+      change.bytes = -own_pages_of(bytes);
+      Deleter<free_device_memory>{&gpu}(block);
+      *held = {};  // a weak pointer would keep this function, and so the charge, alive
+    });
+    return true;
+  };
+  budget.obtain(use, charged, attempt, what);
+  return memory;
+}
+
+Arena::Arena(const Gpu& gpu, std::shared_ptr<Budget> budget, Use use)
+    : gpu_(gpu), budget_(std::move(budget)), use_(use), reserved_bytes_(in_whole_pages(gpu.total_bytes)) {
+  properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties_.location.id = gpu.device;
+  size_t page_bytes = 0;
+  check(driver().cuMemGetAllocationGranularity(&page_bytes, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+        "read the GPU's page size");
+  if (kPageBytes % page_bytes != 0)
+    fail(ErrorKind::DeviceUnavailable, "{} maps memory in pages of {} bytes, and Laneway in 2 MiB", gpu.name,
+         page_bytes);
+  check(driver().cuMemAddressReserve(&base_, reserved_bytes_, kPageBytes, 0, 0), "reserve addresses for an arena");
+}
+
+Arena::~Arena() {
+  trim();
+  const Gpu::Scope scope(gpu_);
+  driver().cuMemAddressFree(base_, reserved_bytes_);
+}
+
+bool Arena::try_grow(size_t bytes) {
+  if (bytes <= bytes_) return true;
+  const size_t more = in_whole_pages(bytes) - bytes_;
+  std::optional<Charge> charge = bytes > reserved_bytes_ ? std::nullopt : budget_->try_charge(use_, more);
+  if (!charge) return false;
+  mappings_.reserve(mappings_.size() + 1);
+
+  const Gpu::Scope scope(gpu_);
+  const Driver& api = driver();
+  Gpu::OwnChange change(gpu_);
+  CUmemGenericAllocationHandle pages = 0;
+  if (!has_allocated(api.cuMemCreate(&pages, more, &properties_, 0))) return false;
+  CUresult result = api.cuMemMap(base_ + bytes_, more, 0, pages, 0);
+  api.cuMemRelease(pages);  // a mapping keeps them
+  if (!has_allocated(result)) return false;
+  const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  result = api.cuMemSetAccess(base_ + bytes_, more, &access, 1);
+  if (result != CUDA_SUCCESS) api.cuMemUnmap(base_ + bytes_, more);
+  if (!has_allocated(result)) return false;
+  change.bytes = static_cast<int64_t>(more);
+  mappings_.push_back({more, *std::move(charge)});
+  bytes_ += more;
+  return true;
+}
+
+void Arena::grow(size_t bytes, const std::function<std::string()>& what, const Reclaimer* except) {
+  if (!try_grow(bytes))
+    budget_->obtain(
+        use_, in_whole_pages(bytes), [&] { return try_grow(bytes); }, what, except);
+}
+
+void Arena::trim() noexcept {
+  const Gpu::Scope scope(gpu_);
+  Gpu::OwnChange change(gpu_);
+  change.bytes = -static_cast<int64_t>(bytes_);
+  for (; !mappings_.empty(); mappings_.pop_back()) {
+    bytes_ -= mappings_.back().bytes;
+    driver().cuMemUnmap(base_ + bytes_, mappings_.back().bytes);
+  }
+}
+
+}  // namespace lw::cuda

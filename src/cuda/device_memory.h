@@ -1,0 +1,49 @@
+// Device memory that counts against a budget. Making it needs a Gpu::Scope; destroying it does not.
+#pragma once
+
+#include "cuda/resources.h"
+#include "device/budget.h"
+
+namespace lw::cuda {
+
+// Makes room where it must, and throws OutOfMemory, naming `what`, where it cannot. Freeing synchronises the device.
+std::shared_ptr<std::byte> allocate_charged(const Gpu& gpu, Budget& budget, Use use, size_t bytes,
+                                            const std::function<std::string()>& what);
+
+// Memory whose address never changes, so that graphs that name it stay valid as it grows and shrinks.
+class Arena {
+ public:
+  Arena(const Gpu& gpu, std::shared_ptr<Budget> budget, Use use = Use::Arenas);
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena();
+
+  std::byte* base() const { return reinterpret_cast<std::byte*>(base_); }
+  size_t bytes() const { return bytes_; }
+
+  // False if the budget or the GPU has no room right now.
+  bool try_grow(size_t bytes);
+
+  // Makes room, as allocate_charged does.
+  void grow(size_t bytes, const std::function<std::string()>& what, const Reclaimer* except = nullptr);
+
+  // No work on the GPU may still use it.
+  void trim() noexcept;
+
+ private:
+  struct Mapping {
+    size_t bytes = 0;
+    Charge charge;
+  };
+
+  const Gpu& gpu_;
+  const std::shared_ptr<Budget> budget_;
+  const Use use_;
+  CUmemAllocationProp properties_{};
+  size_t reserved_bytes_ = 0;
+  CUdeviceptr base_ = 0;
+  size_t bytes_ = 0;
+  std::vector<Mapping> mappings_;
+};
+
+}  // namespace lw::cuda

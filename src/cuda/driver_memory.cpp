@@ -1,0 +1,88 @@
+#include "cuda/driver_memory.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+
+namespace lw::cuda {
+namespace {
+
+constexpr size_t kMiB = size_t{1} << 20U;
+
+// A graph of 100 kernels takes 0.35 MiB on an H100.
+constexpr size_t kBytesForALaunch = 4096;
+
+constexpr size_t kLeftForCode = 16 * kMiB;
+constexpr size_t kMargin = 4 * kMiB;
+constexpr size_t kGraphBytesWithoutABudget = 256 * kMiB;
+
+// The driver's figure is for the whole GPU, so another program's allocations show in it. They may cost us some graphs
+// but never these first ones, and a jump this large cannot be our own.
+constexpr size_t kGraphBytesAlwaysAllowed = 8 * kMiB;
+constexpr auto kLargestOwnGrowth = static_cast<int64_t>(128 * kMiB);
+
+}  // namespace
+
+DriverMemory::Watch::Watch(DriverMemory& memory) : memory_(memory) {
+  const std::lock_guard lock(memory.mutex_);
+  if (memory.watches_++ == 0) memory.at_start_ = memory.gpu_.unexplained_bytes();
+}
+
+DriverMemory::Watch::~Watch() {
+  const std::lock_guard lock(memory_.mutex_);
+  if (--memory_.watches_ > 0) return;
+  const std::optional<int64_t> now = memory_.gpu_.unexplained_bytes();
+  if (!now || !memory_.at_start_ || std::abs(*now - *memory_.at_start_) > kLargestOwnGrowth) return;
+  memory_.used_ = std::max<int64_t>(memory_.used_ + *now - *memory_.at_start_, 0);
+}
+
+bool DriverMemory::is_full() const {
+  const Budget::Figures figures = budget_->figures();
+  return figures.limit != 0 && static_cast<size_t>(used_) + kMargin > figures.of(Use::Reserve);
+}
+
+bool DriverMemory::has_room_for_code() const {
+  const std::lock_guard lock(mutex_);
+  return !is_full();
+}
+
+std::shared_ptr<const void> DriverMemory::permit_graph(size_t launches) {
+  const size_t bytes = (launches + 4) * kBytesForALaunch;
+  const Budget::Figures figures = budget_->figures();
+  const size_t reserve = figures.of(Use::Reserve);
+  size_t allowed = figures.limit == 0 ? kGraphBytesWithoutABudget : reserve - std::min(reserve, kLeftForCode);
+  {
+    const std::lock_guard lock(mutex_);
+    if (is_full()) {
+      allowed = std::min(allowed, std::max(most_graph_bytes_, kGraphBytesAlwaysAllowed));
+      if (!std::exchange(has_warned_, true)) {
+        log(LogLevel::Notice,
+            text("by the driver's figure, graphs and code fill the budget's reserve of {}; further shapes may run "
+                 "without graphs or tuning, which is slower",
+                 format_bytes(reserve)));
+      }
+    }
+    if (graph_bytes_ + bytes > allowed) return nullptr;
+    ++graphs_;
+    graph_bytes_ += bytes;
+    most_graph_bytes_ = std::max(most_graph_bytes_, graph_bytes_);
+  }
+  return {this, [self = shared_from_this(), bytes](const void*) {
+            const std::lock_guard lock(self->mutex_);
+            --self->graphs_;
+            self->graph_bytes_ -= bytes;
+          }};
+}
+
+size_t DriverMemory::used_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return static_cast<size_t>(used_);
+}
+
+size_t DriverMemory::graphs() const {
+  const std::lock_guard lock(mutex_);
+  return graphs_;
+}
+
+}  // namespace lw::cuda

@@ -1,0 +1,144 @@
+#include "cuda/pinned_pool.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/pages.h"
+#include "base/spin.h"
+#include "plan/binding.h"
+
+namespace lw::cuda {
+namespace {
+
+constexpr size_t kLeastSlabBytes = size_t{32} << 20U;
+
+// Below this, a slab has room for several blocks like the one that calls for it.
+constexpr size_t kLargestSharedSlabBytes = size_t{128} << 20U;
+
+}  // namespace
+
+PinnedPool::~PinnedPool() {
+  if (growth_.valid()) growth_.wait();
+}
+
+PinnedPool::Block PinnedPool::cut(size_t bytes) {
+  for (Slab& slab : slabs_) {
+    const std::optional<size_t> offset = slab.offsets.allocate(bytes, slab.bytes);
+    if (!offset) continue;
+    slab.used += bytes;
+    used_ += bytes;
+    return {slab.memory.get() + *offset, [self = shared_from_this(), &slab, offset = *offset, bytes](std::byte*) {
+              const auto lock = lock_eagerly(self->mutex_);
+              slab.offsets.release(offset, bytes);
+              slab.used -= bytes;
+              self->used_ -= bytes;
+            }};
+  }
+  return nullptr;
+}
+
+size_t PinnedPool::claim(size_t bytes) {
+  const size_t wanted = std::max(bytes, std::clamp(4 * bytes, kLeastSlabBytes, kLargestSharedSlabBytes));
+  const size_t claimed = std::min(in_whole_pages(wanted), limit_ - pinned_);
+  if (claimed < bytes) return 0;
+  pinned_ += claimed;
+  return claimed;
+}
+
+void PinnedPool::pin(size_t claimed) {
+  try {
+    const Gpu::Scope scope(gpu_);
+    PinnedMemory memory = allocate_pinned(gpu_, claimed);
+    const std::lock_guard lock(mutex_);
+    slabs_.push_back({std::move(memory), claimed, 0, OffsetAllocator()});
+  } catch (...) {
+    const std::lock_guard lock(mutex_);
+    pinned_ -= claimed;
+    throw;
+  }
+}
+
+PinnedPool::Block PinnedPool::try_take(size_t bytes, size_t most_used) {
+  bytes = plan::aligned_size(bytes);
+  const auto lock = lock_eagerly(mutex_);
+  if (used_ + bytes > most_used) return nullptr;
+  if (Block block = cut(bytes)) return block;
+  const size_t claimed = is_growing_ || cannot_pin_ ? 0 : claim(bytes);
+  if (claimed == 0) return nullptr;
+
+  const auto grow = [this, claimed] {
+    bool has_failed = false;
+    try {
+      pin(claimed);
+    } catch (const std::exception& error) {
+      log(LogLevel::Warning, text("{}; further copies go through pageable memory, which is slower", error.what()));
+      has_failed = true;
+    }
+    const std::lock_guard done(mutex_);
+    is_growing_ = false;
+    cannot_pin_ = has_failed;
+  };
+  try {
+    growth_ = std::async(std::launch::async, grow);
+    is_growing_ = true;
+  } catch (const std::system_error&) {
+    pinned_ -= claimed;
+  }
+  return nullptr;
+}
+
+PinnedPool::Block PinnedPool::take(size_t bytes) {
+  bytes = plan::aligned_size(bytes);
+  for (bool has_trimmed = false;;) {
+    std::unique_lock lock(mutex_);
+    if (Block block = cut(bytes)) return block;
+    const size_t claimed = claim(bytes);
+    const bool is_growing = is_growing_;
+    if (claimed == 0 && has_trimmed && !is_growing) {
+      fail(ErrorKind::OutOfMemory,
+           "a pinned tensor needs {} in one piece, and {} of the {} pinned budget are in use; raise pinned_budget, or "
+           "release pinned tensors and outputs",
+           format_bytes(bytes), format_bytes(used_), format_bytes(limit_));
+    }
+    lock.unlock();
+    if (claimed != 0) {
+      pin(claimed);
+    } else if (is_growing) {
+      std::this_thread::yield();
+    } else {
+      trim();
+      has_trimmed = true;
+    }
+  }
+}
+
+void PinnedPool::prime() {
+  std::unique_lock lock(mutex_);
+  const size_t claimed = pinned_ == 0 ? claim(1) : 0;
+  lock.unlock();
+  if (claimed != 0) pin(claimed);
+}
+
+void PinnedPool::trim() {
+  std::list<Slab> unused;
+  std::unique_lock lock(mutex_);
+  size_t bytes = 0;
+  for (auto slab = slabs_.begin(); slab != slabs_.end();) {
+    const auto current = slab++;
+    if (current->used > 0) continue;
+    bytes += current->bytes;
+    unused.splice(unused.end(), slabs_, current);
+  }
+  lock.unlock();
+  unused.clear();
+  lock.lock();
+  pinned_ -= bytes;
+  cannot_pin_ = false;
+}
+
+size_t PinnedPool::bytes() const {
+  const std::lock_guard lock(mutex_);
+  return pinned_;
+}
+
+}  // namespace lw::cuda

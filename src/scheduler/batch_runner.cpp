@@ -1,0 +1,95 @@
+#include "scheduler/batch_runner.h"
+
+#include <algorithm>
+
+#include "scheduler/ladder.h"
+
+namespace lw {
+namespace {
+
+int64_t rows_of_first_half(int64_t rows) { return rung_at_or_above((rows + 1) / 2); }
+
+}  // namespace
+
+int64_t padded_rows(int64_t rows, int64_t most_rows) {
+  return std::max(rows, std::min(rung_at_or_above(rows), most_rows));
+}
+
+void BatchRunner::run(std::span<Work* const> batch) const noexcept {  // NOLINT(misc-no-recursion)
+  try {
+    return batch.size() == 1 ? run_alone(*batch[0]) : run_together(batch);
+  } catch (...) {
+    if (batch.size() == 1) batch[0]->error = std::current_exception();
+  }
+  if (batch.size() == 1) return;
+  run(batch.first(batch.size() / 2));
+  run(batch.subspan(batch.size() / 2));
+}
+
+void BatchRunner::run_together(std::span<Work* const> batch) const {
+  std::vector<Request*> requests;
+  requests.reserve(batch.size());
+  int64_t rows = 0;
+  for (Work* work : batch) {
+    requests.push_back(&work->request);
+    rows += work->demand.rows;
+  }
+  if (pads) rows = padded_rows(rows, batch[0]->most_rows);
+  const LaneLease lease(lanes, model.executable->lane_bytes(*requests[0], rows), is_urgent, [&] { return model.name; });
+  model.executable->run(lease.lane(), {requests, rows, caller_waits, is_urgent});
+}
+
+void BatchRunner::run_alone(Work& work) const {  // NOLINT(misc-no-recursion)
+  Request* const request = &work.request;
+  const auto describe = [&] { return describe_run(model.name, *request); };
+  try {
+    const LaneLease lease(lanes, work.demand.lane_bytes, is_urgent, describe);
+    model.executable->run(lease.lane(), {{&request, 1}, work.demand.rows, caller_waits, is_urgent});
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::OutOfMemory || !try_in_halves(work)) throw;
+  }
+}
+
+bool BatchRunner::try_in_halves(Work& work) const {  // NOLINT(misc-no-recursion)
+  Request& whole = work.request;
+  std::vector<Request> halves = halves_of(*model.executable, whole);
+  if (halves.empty()) return false;
+
+  const std::vector<Shape> shapes = model.executable->output_shapes(whole.inputs);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (!whole.outputs[i]) whole.outputs[i] = Tensor::allocate(model.signature.outputs[i].dtype, shapes[i]);
+  }
+  const int64_t rows = shapes[0][0];
+  const int64_t first_rows = rows_of_first_half(rows);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    halves[0].outputs[i] = rows_of(*whole.outputs[i], 0, first_rows);
+    halves[1].outputs[i] = rows_of(*whole.outputs[i], first_rows, rows - first_rows);
+  }
+  for (Request& half : halves) {
+    Work part{std::move(half)};
+    part.demand = model.executable->admit(part.request);
+    run_alone(part);
+  }
+  work.was_split = true;
+  return true;
+}
+
+std::vector<Request> halves_of(const Executable& executable, const Request& whole) {
+  const std::vector<bool> has_rows = executable.inputs_with_rows();
+  // The size of a part chooses its kernels, so its bits would depend on how much memory happens to be free.
+  if (has_rows.empty() || whole.deterministic) return {};
+  const int64_t rows = whole.inputs[std::ranges::find(has_rows, true) - has_rows.begin()].shape[0];
+  if (rows < 2) return {};
+
+  const int64_t first_rows = rows_of_first_half(rows);
+  std::vector halves(2, Request{whole.inputs, std::vector<std::optional<Tensor>>(whole.outputs.size())});
+  for (size_t i = 0; i < has_rows.size(); ++i) {
+    if (!has_rows[i]) continue;
+    if (whole.inputs[i].shape[0] != rows) return {};
+    halves[0].inputs[i] = rows_of(whole.inputs[i], 0, first_rows);
+    halves[1].inputs[i] = rows_of(whole.inputs[i], first_rows, rows - first_rows);
+  }
+  return halves;
+}
+
+}  // namespace lw

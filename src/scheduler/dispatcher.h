@@ -1,0 +1,47 @@
+// Decides which model's batch starts next. It has no threads, locks or clock of its own.
+#pragma once
+
+#include "scheduler/model_queue.h"
+#include "scheduler/tally.h"
+
+namespace lw {
+
+// What the dispatcher leaves for its caller to do, after letting go of the lock.
+struct Consequences {
+  std::vector<Flight*> started;
+  std::vector<Job*> ended;
+  std::vector<std::shared_ptr<ModelQueue>> idle;  // the last reference to one unloads its model
+};
+
+class Dispatcher {
+ public:
+  explicit Dispatcher(size_t lanes) : lanes_(lanes) {}
+
+  void add(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::time_point now, Consequences& out);
+  void land(Flight& flight, Clock::time_point now, Consequences& out);
+
+  // False if the job has started or ended.
+  bool cancel(Job& job, Clock::time_point now, Consequences& out);
+
+  // Ends the jobs whose deadline has passed, and starts what can start.
+  void advance(Clock::time_point now, Consequences& out);
+
+  void add_stats(laneway_stats& stats) const;
+
+ private:
+  void expire(Clock::time_point now, Consequences& out);
+  bool start_next(Clock::time_point now, Consequences& out);
+  void withdraw(Job& job, const Error& error, Consequences& out);
+
+  const size_t lanes_;
+  std::vector<std::shared_ptr<ModelQueue>> queues_;  // those with work
+  std::list<Flight> flights_;                        // the oldest is first
+  int64_t turn_ = 0;                                 // that of the latest batch to start
+  bool has_urgent_models_ = false;
+  Clock::time_point earliest_deadline_ = Clock::time_point::max();  // no job's is earlier
+
+  Tally tally_;
+  laneway_stats counts_{};
+};
+
+}  // namespace lw

@@ -1,0 +1,133 @@
+#include "scheduler/model_queue.h"
+
+#include <algorithm>
+
+#include "scheduler/ladder.h"
+
+namespace lw {
+namespace {
+
+// Work on this much memory fills a GPU. More of it at once only adds to latency and to the arenas.
+constexpr size_t kFullBatchBytes = size_t{256} << 20U;
+
+// One copies in while two compute.
+constexpr int kMostFlightsOfAGroup = 3;
+
+constexpr int64_t kLandingsToRememberACrowd = 4;
+
+}  // namespace
+
+int64_t ModelQueue::most_rows(const Demand& demand, size_t room) const {
+  if (!demand.key || options.deterministic) return 1;
+  const size_t row_bytes = std::max<size_t>(demand.lane_bytes / demand.rows, 1);
+  const auto fitting = static_cast<int64_t>(std::min(kFullBatchBytes, room / 2) / row_bytes);
+  return std::min(options.max_batch, rung_at_or_below(std::max<int64_t>(fitting, 1)));
+}
+
+void ModelQueue::add(Job& job) {
+  if (job.is_submitted && submitted_ == most_submitted_) {
+    blocked_.push_back(&job);
+  } else {
+    enter(job);
+  }
+  job.queue = this;
+}
+
+void ModelQueue::enter(Job& job) {
+  const Demand& demand = job.work.demand;
+  auto group = std::ranges::find(groups_, demand.key, &Group::key);
+  if (group == groups_.end()) group = groups_.insert(group, {demand.key});
+  group->waiting.push_back(&job);
+  group->waiting_rows += demand.rows;
+  group->crowd[0] = std::max(group->crowd[0], group->waiting_rows + group->flying_rows);
+  if (!job.is_submitted) return;
+  ++submitted_;
+  job.tell(Job::Signal::Queued);
+}
+
+void ModelQueue::leave(Group& group, Job& job) {
+  group.waiting.erase(std::ranges::find(group.waiting, &job));
+  group.waiting_rows -= job.work.demand.rows;
+  job.queue = nullptr;
+  if (!job.is_submitted) return;
+  --submitted_;
+  if (blocked_.empty()) return;
+  Job& next = *blocked_.front();
+  blocked_.pop_front();
+  enter(next);
+}
+
+void ModelQueue::remove(Job& job) {
+  if (std::erase(blocked_, &job) > 0) {
+    job.queue = nullptr;
+    return;
+  }
+  Group& group = *std::ranges::find(groups_, job.work.demand.key, &Group::key);
+  leave(group, job);
+  forget_if_empty(group);
+}
+
+void ModelQueue::forget_if_empty(const Group& group) {
+  if (group.waiting.empty() && group.flights == 0)
+    groups_.remove_if([&](const Group& other) { return &other == &group; });
+}
+
+std::vector<Job*> ModelQueue::jobs() const {
+  std::vector<Job*> all(blocked_.begin(), blocked_.end());
+  for (const Group& group : groups_) all.insert(all.end(), group.waiting.begin(), group.waiting.end());
+  return all;
+}
+
+// No timer is needed: a request waits for company only while a batch of its kind is running, whose end lets it go.
+// The callers of a batch come back one by one, so a second batch waits for half of the crowd. Starting with the first
+// few would leave the crowd in three or more small batches.
+bool ModelQueue::is_ready(const Group& group) const {
+  if (group.waiting.empty()) return false;
+  if (!gathers_ || !group.key || group.flights == 0) return true;
+  const int64_t half = rung_at_or_below(std::max<int64_t>(std::max(group.crowd[0], group.crowd[1]) / 2, 1));
+  return group.flights < kMostFlightsOfAGroup &&
+         group.waiting_rows >= std::min(half, group.waiting.front()->work.most_rows);
+}
+
+Group* ModelQueue::ready_group() {
+  if (gathers_ && flights >= 2 && flying_bytes_ >= 2 * kFullBatchBytes) return nullptr;
+  Group* oldest = nullptr;
+  for (Group& group : groups_) {
+    if (is_ready(group) && (oldest == nullptr || group.waiting.front()->arrival < oldest->waiting.front()->arrival))
+      oldest = &group;
+  }
+  return oldest;
+}
+
+Flight ModelQueue::take_off(Group& group) {
+  int64_t most = group.key ? group.waiting.front()->work.most_rows : 0;
+  // While the device has other work, it is better to leave a few requests for the next batch than to pad this one.
+  if (gathers_ && group.flights > 0 && group.waiting_rows < most) most = rung_at_or_below(group.waiting_rows);
+
+  Flight flight{this, &group};
+  ++group.flights;
+  do {
+    Job& job = *group.waiting.front();
+    flight.jobs.push_back(&job);
+    flight.rows += job.work.demand.rows;
+    flight.bytes += job.work.demand.lane_bytes;
+    group.flying_rows += job.work.demand.rows;
+    leave(group, job);
+  } while (!group.waiting.empty() && flight.rows + group.waiting.front()->work.demand.rows <= most);
+  ++flights;
+  flying_bytes_ += flight.bytes;
+  return flight;
+}
+
+void ModelQueue::land(const Flight& flight) {
+  Group& group = *flight.group;
+  if (++group.landings % kLandingsToRememberACrowd == 0)
+    group.crowd = {group.waiting_rows + group.flying_rows, group.crowd[0]};
+  --group.flights;
+  group.flying_rows -= flight.rows;
+  --flights;
+  flying_bytes_ -= flight.bytes;
+  forget_if_empty(group);
+}
+
+}  // namespace lw

@@ -1,0 +1,89 @@
+// One model's waiting requests, and the rules by which they form batches.
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "scheduler/job.h"
+
+namespace lw {
+
+enum class Priority : uint8_t { Low, Normal, High };
+
+struct QueueOptions {
+  Priority priority = Priority::Normal;
+  int64_t max_batch = 64;
+  bool deterministic = false;
+
+  auto operator<=>(const QueueOptions&) const = default;
+};
+
+// The requests that could share a batch, or all those that can share none.
+struct Group {
+  std::optional<std::vector<int64_t>> key;
+  std::deque<Job*> waiting;
+  int64_t waiting_rows = 0;
+  int flights = 0;
+  int64_t flying_rows = 0;
+
+  // The most rows that were waiting and flying at once, in this span of a few batches and in the one before.
+  std::array<int64_t, 2> crowd{};
+  int64_t landings = 0;
+};
+
+// A batch, from when it is formed until it has ended.
+struct Flight {
+  ModelQueue* queue = nullptr;
+  Group* group = nullptr;
+  std::vector<Job*> jobs;
+  int64_t rows = 0;
+  size_t bytes = 0;  // about what it needs of a lane
+  bool is_urgent = false;
+  Clock::time_point start;
+};
+
+// But for the constant and atomic members, it is used under the scheduler's lock.
+class ModelQueue {
+ public:
+  ModelQueue(std::shared_ptr<const LoadedModel> model, const QueueOptions& options, bool gathers, size_t most_submitted)
+      : model(std::move(model)), options(options), gathers_(gathers), most_submitted_(most_submitted) {}
+
+  // The most rows for a batch of requests like this one, where arenas have `room` between them.
+  int64_t most_rows(const Demand& demand, size_t room) const;
+
+  // A submitted job is told when there is room for it.
+  void add(Job& job);
+  void remove(Job& job);
+  std::vector<Job*> jobs() const;
+
+  // The group with the oldest request among those that should start a batch now; null if there is none.
+  Group* ready_group();
+  Flight take_off(Group& group);
+  void land(const Flight& flight);
+
+  bool is_idle() const { return groups_.empty(); }
+
+  const std::shared_ptr<const LoadedModel> model;
+  const QueueOptions options;
+
+  int64_t turn = 0;  // the queue with the lowest goes next
+
+  // Hints, which callers read without the lock.
+  std::atomic<int> flights = 0;
+  std::atomic<Clock::duration> latest_flight_time = Clock::duration::max();
+
+ private:
+  bool is_ready(const Group& group) const;
+  void enter(Job& job);
+  void leave(Group& group, Job& job);
+  void forget_if_empty(const Group& group);
+
+  const bool gathers_;
+  const size_t most_submitted_;
+  std::list<Group> groups_;
+  std::deque<Job*> blocked_;  // their submitters wait for room
+  size_t submitted_ = 0;      // in the groups
+  size_t flying_bytes_ = 0;
+};
+
+}  // namespace lw

@@ -1,0 +1,56 @@
+"""Makes requests meet in the queue, so that they are batched whatever the threads' timing."""
+
+import ctypes
+import mmap
+import signal
+import threading
+import weakref
+from contextlib import contextmanager
+
+import numpy as np
+import onnx
+
+_LIBC = ctypes.CDLL(None)
+_GATE = '<ir_version: 10, opset_import: ["": 21]> gate (float[1] x) => (float[1] y) { y = Neg(x) }'
+_gates = weakref.WeakKeyDictionary()
+
+
+@contextmanager
+def lane_held(runtime):
+    """Occupies a lane with a request whose output lies in a read-only page: its thread waits in the fault's handler."""
+    if runtime not in _gates:
+        _gates[runtime] = runtime.load(onnx.parser.parse_model(_GATE))
+    output = np.frombuffer(mmap.mmap(-1, mmap.PAGESIZE), np.float32, 1)
+    arrived, opened = threading.Event(), threading.Event()
+
+    def protect(access):
+        assert _LIBC.mprotect(ctypes.c_void_p(output.ctypes.data), ctypes.c_size_t(mmap.PAGESIZE), access) == 0
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_int)
+    def wait(_):
+        _LIBC.sigaction(signal.SIGSEGV, usual_handler, None)
+        arrived.set()
+        opened.wait()
+
+    usual_handler = ctypes.create_string_buffer(256)  # a struct sigaction
+    _LIBC.sigaction(signal.SIGSEGV, None, usual_handler)
+    _LIBC.signal(signal.SIGSEGV, wait)
+    protect(mmap.PROT_READ)
+    holder = _gates[runtime].submit({"x": np.ones(1, np.float32)}, y=output)
+    try:
+        assert arrived.wait(60), "the request that should hold the lane did not start"
+        yield
+    finally:
+        protect(mmap.PROT_READ | mmap.PROT_WRITE)
+        opened.set()
+        holder.get()
+
+
+def run_burst(runtime, model, requests):
+    """The outputs of requests that all wait for the runtime's only lane, and how many batches they made."""
+    before = runtime.stats().batches
+    with lane_held(runtime):
+        futures = [model.submit(feeds) for feeds in requests]
+        assert runtime.stats().queued == len(requests), "the runtime needs max_lanes=1"
+    outputs = [future.get() for future in futures]
+    return outputs, runtime.stats().batches - before - 1
