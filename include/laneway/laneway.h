@@ -202,6 +202,22 @@ LANEWAY_API size_t laneway_model_output_count(const laneway_model* model);
 LANEWAY_API const laneway_tensor_info* laneway_model_input(const laneway_model* model, size_t index);
 LANEWAY_API const laneway_tensor_info* laneway_model_output(const laneway_model* model, size_t index);
 
+/* What the file says about itself. It lives as long as its model handle; text that the file lacks is "". */
+typedef struct laneway_metadata {
+  const char* producer_name;
+  const char* producer_version;
+  const char* domain;
+  const char* description;
+  const char* graph_name;
+  const char* graph_description;
+  int has_version;
+  int64_t version;
+  const laneway_option* properties; /* ONNX's metadata_props */
+  size_t property_count;
+} laneway_metadata;
+
+LANEWAY_API const laneway_metadata* laneway_model_metadata(const laneway_model* model);
+
 /* Requests */
 
 typedef struct laneway_named_tensor {

@@ -3,6 +3,7 @@
 #include "cuda/callers_graph.h"
 #include "cuda/executable.h"
 #include "cuda/run_lane.h"
+#include "device/tensor_pool.h"
 
 namespace lw::cuda {
 namespace {
@@ -26,6 +27,7 @@ class CudaDevice final : public Device {
     const Gpu::Scope scope(gpu_);
     commons_ = std::make_shared<Commons>(gpu_, budget(), options);
     budget()->add_reclaimer(released_graphs_);
+    tensors_ = TensorPool::create(budget(), [&gpu](size_t bytes) { return try_allocate(gpu, bytes); });
     // Streams that are created one after another get different hardware queues.
     const DriverMemory::Watch watch(*commons_->driver_memory);
     for (int lane = 0; lane < kLanes; ++lane) spare_streams_.push_back(create_stream(gpu_));
@@ -69,8 +71,7 @@ class CudaDevice final : public Device {
     } else {
       free_what_graphs_released();
       const Gpu::Scope scope(gpu_);
-      owner = allocate_charged(gpu_, *budget(), Use::Tensors, tensor.bytes(),
-                               [&] { return "a device tensor of " + format_type(tensor); });
+      owner = tensors_->take(tensor.bytes(), [&] { return "a device tensor of " + format_type(tensor); });
     }
     tensor.data = owner.get();
     tensor.owner = owner;
@@ -79,6 +80,7 @@ class CudaDevice final : public Device {
 
   void trim() override {
     free_what_graphs_released();
+    tensors_->trim();
     commons_->stream_lanes->trim();
     commons_->pinned->trim();
   }
@@ -95,6 +97,7 @@ class CudaDevice final : public Device {
  private:
   Gpu& gpu_;
   std::shared_ptr<Commons> commons_;
+  std::shared_ptr<TensorPool> tensors_;
   std::shared_ptr<Reclaimer> released_graphs_ = std::make_shared<ReleasedGraphs>();
   std::mutex mutex_;  // guards what follows
   std::vector<Stream> spare_streams_;

@@ -17,6 +17,22 @@ int64_t own_pages_of(size_t bytes) { return bytes > kPageBytes / 2 ? static_cast
 
 }  // namespace
 
+std::shared_ptr<std::byte> try_allocate(const Gpu& gpu, size_t bytes, Charge charge) {
+  const auto held = std::make_shared<Charge>(std::move(charge));
+  CUdeviceptr address = 0;
+  {
+    Gpu::OwnChange change(gpu);
+    if (!has_allocated(driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1)))) return nullptr;
+    change.bytes = own_pages_of(bytes);
+  }
+  return {reinterpret_cast<std::byte*>(address), [&gpu, bytes, held](std::byte* block) {
+            Gpu::OwnChange change(gpu);
+            change.bytes = -own_pages_of(bytes);
+            Deleter<free_device_memory>{&gpu}(block);
+            *held = {};  // a weak pointer would keep this function, and so the charge, alive
+          }};
+}
+
 std::shared_ptr<std::byte> allocate_charged(const Gpu& gpu, Budget& budget, Use use, size_t bytes,
                                             const std::function<std::string()>& what) {
   const size_t charged = use == Use::Tensors ? charged_for_tensor(bytes) : in_whole_pages(bytes);
@@ -24,20 +40,8 @@ std::shared_ptr<std::byte> allocate_charged(const Gpu& gpu, Budget& budget, Use 
   const auto attempt = [&] {
     std::optional<Charge> charge = budget.try_charge(use, charged);
     if (!charge) return false;
-    const auto held = std::make_shared<Charge>(*std::move(charge));
-    CUdeviceptr address = 0;
-    {
-      Gpu::OwnChange change(gpu);
-      if (!has_allocated(driver().cuMemAlloc(&address, std::max<size_t>(bytes, 1)))) return false;
-      change.bytes = own_pages_of(bytes);
-    }
-    memory.reset(reinterpret_cast<std::byte*>(address), [&gpu, bytes, held](std::byte* block) {
-      Gpu::OwnChange change(gpu);
-      change.bytes = -own_pages_of(bytes);
-      Deleter<free_device_memory>{&gpu}(block);
-      *held = {};  // a weak pointer would keep this function, and so the charge, alive
-    });
-    return true;
+    memory = try_allocate(gpu, bytes, *std::move(charge));
+    return memory != nullptr;
   };
   budget.obtain(use, charged, attempt, what);
   return memory;

@@ -6,6 +6,9 @@
 
 namespace lw::cuda {
 
+// Null where the GPU is full. The memory holds the charge.
+std::shared_ptr<std::byte> try_allocate(const Gpu& gpu, size_t bytes, Charge charge = {});
+
 // Makes room where it must, and throws OutOfMemory, naming `what`, where it cannot. Freeing synchronises the device.
 std::shared_ptr<std::byte> allocate_charged(const Gpu& gpu, Budget& budget, Use use, size_t bytes,
                                             const std::function<std::string()>& what);

@@ -23,10 +23,26 @@ SharedLibrary open_library() {
   }
 }
 
+// Before any other function is looked up, since an old driver lacks some.
+void check_version(const SharedLibrary& library) {
+  constexpr int kMajor = CUDA_VERSION / 1000;
+  decltype(&cuDriverGetVersion) get_version = nullptr;
+  library.bind(get_version, "cuDriverGetVersion");
+  int version = 0;
+  if (get_version(&version) != CUDA_SUCCESS || version / 1000 >= kMajor) return;
+  fail(ErrorKind::DeviceUnavailable,
+       "this build of Laneway is for CUDA {}, and the NVIDIA driver supports only CUDA {}.{}; update the driver to {} "
+       "or "
+       "later, {}or use the device ort:CUDA with your own CUDA build of ONNX Runtime",
+       kMajor, version / 1000, version % 1000 / 10, kMajor == 12 ? 525 : 580,
+       version / 1000 == 12 ? "build Laneway with LANEWAY_CUDA=12, " : "");
+}
+
 }  // namespace
 
 Driver::Driver() {
   const SharedLibrary library = open_library();
+  check_version(library);
   LW_DRIVER_FUNCTIONS(LW_BIND_FUNCTION)
   library.bind(event_elapsed_time, "cuEventElapsedTime");
   library.bind(stream_capture_info, "cuStreamGetCaptureInfo_v2");

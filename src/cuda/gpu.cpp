@@ -26,16 +26,9 @@ Gpu& Gpu::get(int ordinal) {
 Gpu::Gpu(int number) : ordinal(number) {
   const Driver& api = driver();
   int count = 0;
-  int version = 0;
   check(api.cuDeviceGetCount(&count), "count the GPUs");
   if (ordinal >= count)
     fail(ErrorKind::DeviceUnavailable, "there is no cuda:{}: the driver sees {} GPU(s)", ordinal, count);
-  check(api.cuDriverGetVersion(&version), "read the driver's version");
-  if (version / 1000 < CUDA_VERSION / 1000) {
-    fail(ErrorKind::DeviceUnavailable,
-         "this build is for CUDA {}, and the driver supports only {}.{}; update the driver", CUDA_VERSION / 1000,
-         version / 1000, version % 1000 / 10);
-  }
 
   check(api.cuDeviceGet(&device, ordinal), "open the GPU");
   std::array<char, 256> letters{};

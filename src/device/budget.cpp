@@ -54,6 +54,14 @@ Charge::~Charge() {
   if (budget_) budget_->release(use_, bytes_);
 }
 
+void Charge::relabel(Use use) noexcept {
+  const std::lock_guard lock(budget_->mutex_);
+  Budget::Figures figures = budget_->figures_;
+  figures.of(std::exchange(use_, use)) -= bytes_;
+  figures.of(use) += bytes_;
+  budget_->adopt(figures);
+}
+
 Budget::Budget(size_t limit, std::function<size_t()> device_free) : device_free_(std::move(device_free)) {
   adopt(settled({.limit = limit}));
 }

@@ -28,6 +28,9 @@ class Charge {
   Charge& operator=(Charge&& other) noexcept;
   ~Charge();
 
+  // Between Tensors and Arenas. The total stays as it is.
+  void relabel(Use use) noexcept;
+
  private:
   friend class Budget;
   Charge(std::shared_ptr<Budget> budget, Use use, size_t bytes)

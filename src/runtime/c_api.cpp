@@ -143,6 +143,10 @@ const laneway_tensor_info* laneway_model_output(const laneway_model* model, size
   return index < laneway_model_output_count(model) ? &model->outputs[index] : nullptr;
 }
 
+const laneway_metadata* laneway_model_metadata(const laneway_model* model) {
+  return model != nullptr ? &model->metadata : nullptr;
+}
+
 // Requests
 
 laneway_status laneway_model_allocate_outputs(const laneway_model* model, const laneway_request* request,

@@ -5,7 +5,19 @@
 #include <string>
 
 laneway_model::laneway_model(const lw::Runtime& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options)
-    : model(runtime.load(file, options)) {
+    : file_metadata(lw::onnx::read_metadata(file)), model(runtime.load(file, options)) {
+  for (const auto& [name, value] : file_metadata.properties) properties.push_back({name.c_str(), value.c_str()});
+  metadata = {.producer_name = file_metadata.producer_name.c_str(),
+              .producer_version = file_metadata.producer_version.c_str(),
+              .domain = file_metadata.domain.c_str(),
+              .description = file_metadata.description.c_str(),
+              .graph_name = file_metadata.graph_name.c_str(),
+              .graph_description = file_metadata.graph_description.c_str(),
+              .has_version = file_metadata.version ? 1 : 0,
+              .version = file_metadata.version.value_or(0),
+              .properties = properties.data(),
+              .property_count = properties.size()};
+
   const auto describe = [&](const lw::TensorInfo& info) {
     std::vector<const char*>& names = dim_names.emplace_back();
     for (const std::string& name : info.dim_names) names.push_back(name.c_str());

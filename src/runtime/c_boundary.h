@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "onnx/metadata.h"
 #include "runtime/runtime.h"
 
 struct laneway_runtime {
@@ -19,6 +20,11 @@ struct laneway_tensor {
 
 struct laneway_model {
   laneway_model(const lw::Runtime& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options);
+
+  lw::onnx::Metadata file_metadata;
+  // These point into that.
+  std::vector<laneway_option> properties;
+  laneway_metadata metadata{};
 
   lw::Model model;
   // These point into the model's signature.
