@@ -32,8 +32,7 @@ void Dispatcher::add(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::
 }
 
 void Dispatcher::land(Flight& flight, Clock::time_point now, Consequences& out) {
-  flight.queue->land(flight);
-  flight.queue->latest_flight_time = now - flight.start;
+  flight.queue->land(flight, now);
   for (Job* job : flight.jobs) {
     ++(job->work.error ? counts_.failed : counts_.succeeded);
     if (job->work.was_split) ++counts_.split;

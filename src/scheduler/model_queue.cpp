@@ -13,7 +13,7 @@ constexpr size_t kFullBatchBytes = size_t{256} << 20U;
 // One copies in while two compute.
 constexpr int kMostFlightsOfAGroup = 3;
 
-constexpr int64_t kLandingsToRememberACrowd = 4;
+constexpr std::chrono::microseconds kTimeToComeBack{500};
 
 }  // namespace
 
@@ -36,10 +36,13 @@ void ModelQueue::add(Job& job) {
 void ModelQueue::enter(Job& job) {
   const Demand& demand = job.work.demand;
   auto group = std::ranges::find(groups_, demand.key, &Group::key);
-  if (group == groups_.end()) group = groups_.insert(group, {demand.key});
+  if (group == groups_.end()) {
+    group = groups_.insert(group, {demand.key});
+    if (job.arrival < latest_landing_.until && demand.key == latest_landing_.key) group->crowd = latest_landing_.crowd;
+  }
   group->waiting.push_back(&job);
   group->waiting_rows += demand.rows;
-  group->crowd[0] = std::max(group->crowd[0], group->waiting_rows + group->flying_rows);
+  group->crowd.see(group->waiting_rows + group->flying_rows);
   if (!job.is_submitted) return;
   ++submitted_;
   job.tell(Job::Signal::Queued);
@@ -84,7 +87,7 @@ std::vector<Job*> ModelQueue::jobs() const {
 bool ModelQueue::is_ready(const Group& group) const {
   if (group.waiting.empty()) return false;
   if (!gathers_ || !group.key || group.flights == 0) return true;
-  const int64_t half = rung_at_or_below(std::max<int64_t>(std::max(group.crowd[0], group.crowd[1]) / 2, 1));
+  const int64_t half = rung_at_or_below(std::max<int64_t>(group.crowd.rows() / 2, 1));
   return group.flights < kMostFlightsOfAGroup &&
          group.waiting_rows >= std::min(half, group.waiting.front()->work.most_rows);
 }
@@ -119,14 +122,17 @@ Flight ModelQueue::take_off(Group& group) {
   return flight;
 }
 
-void ModelQueue::land(const Flight& flight) {
+void ModelQueue::land(const Flight& flight, Clock::time_point now) {
   Group& group = *flight.group;
-  if (++group.landings % kLandingsToRememberACrowd == 0)
-    group.crowd = {group.waiting_rows + group.flying_rows, group.crowd[0]};
+  group.crowd.count_landing(group.waiting_rows + group.flying_rows);
   --group.flights;
   group.flying_rows -= flight.rows;
   --flights;
   flying_bytes_ -= flight.bytes;
+  latest_flight_time = now - flight.start;
+  latest_landing_.key = group.key;
+  latest_landing_.crowd = group.crowd;
+  latest_landing_.until = now + kTimeToComeBack;
   forget_if_empty(group);
 }
 

@@ -1,8 +1,10 @@
 // One model's waiting requests, and the rules by which they form batches.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <list>
+#include <utility>
 
 #include "scheduler/job.h"
 
@@ -18,6 +20,23 @@ struct QueueOptions {
   auto operator<=>(const QueueOptions&) const = default;
 };
 
+// How many rows have lately been waiting and flying at once. It forgets over a few batches.
+class Crowd {
+ public:
+  void see(int64_t rows) { peak_ = std::max(peak_, rows); }
+  int64_t rows() const { return std::max(peak_, earlier_peak_); }
+
+  void count_landing(int64_t rows_now) {
+    constexpr int64_t kLandingsInASpan = 4;
+    if (++landings_ % kLandingsInASpan == 0) earlier_peak_ = std::exchange(peak_, rows_now);
+  }
+
+ private:
+  int64_t peak_ = 0;
+  int64_t earlier_peak_ = 0;
+  int64_t landings_ = 0;
+};
+
 // The requests that could share a batch, or all those that can share none.
 struct Group {
   std::optional<std::vector<int64_t>> key;
@@ -26,9 +45,7 @@ struct Group {
   int flights = 0;
   int64_t flying_rows = 0;
 
-  // The most rows that were waiting and flying at once, in this span of a few batches and in the one before.
-  std::array<int64_t, 2> crowd{};
-  int64_t landings = 0;
+  Crowd crowd;
 };
 
 // A batch, from when it is formed until it has ended.
@@ -59,7 +76,7 @@ class ModelQueue {
   // The group with the oldest request among those that should start a batch now; null if there is none.
   Group* ready_group();
   Flight take_off(Group& group);
-  void land(const Flight& flight);
+  void land(const Flight& flight, Clock::time_point now);
 
   bool is_idle() const { return groups_.empty(); }
 
@@ -84,6 +101,13 @@ class ModelQueue {
   std::deque<Job*> blocked_;  // their submitters wait for room
   size_t submitted_ = 0;      // in the groups
   size_t flying_bytes_ = 0;
+
+  // Two batches can end together, which empties their group for the moment that its callers take to come back.
+  struct {
+    std::optional<std::vector<int64_t>> key;
+    Crowd crowd;
+    Clock::time_point until;
+  } latest_landing_;
 };
 
 }  // namespace lw

@@ -84,6 +84,13 @@ TEST_F(Dispatching, CallersInAClosedLoopSettleIntoTwoEqualBatches) {
     for (size_t callers = land(); callers > 0; --callers) add(model);
   }
   EXPECT_EQ(flying_rows(), (Ids{8, 8}));
+
+  // Both end at once. The first caller back finds the device idle, but the others gather again.
+  for (size_t callers = land() + land(); callers > 0; --callers) add(model);
+  EXPECT_EQ(flying_rows(), (Ids{1, 8}));
+  land();
+  add(model);
+  EXPECT_EQ(flying_rows(), (Ids{8, 8}));
 }
 
 TEST_F(Dispatching, ACallerWhoIsLeftAloneNeverWaitsForACrowdThatHasGone) {
@@ -91,6 +98,7 @@ TEST_F(Dispatching, ACallerWhoIsLeftAloneNeverWaitsForACrowdThatHasGone) {
   for (int i = 0; i < 16; ++i) add(model);
   while (!flying_.empty()) land();
   EXPECT_EQ(stats().succeeded, 16);
+  now_ += 1ms;
   add(model);
   add(model);
   EXPECT_EQ(flying_rows(), (Ids{1, 1}));
