@@ -5,10 +5,14 @@ endif()
 find_package(GTest REQUIRED)
 
 set(sources "")
-foreach(folder support engine scheduler api cli)
+foreach(folder support engine scheduler ort api cli)
   file(GLOB found CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(APPEND sources ${found})
 endforeach()
+# The sanitizer builds run without a GPU, and these files have no test that does.
+if(LANEWAY_SANITIZER)
+  list(FILTER sources EXCLUDE REGEX "/gpu_[^/]*_test.cpp$")
+endif()
 
 add_executable(laneway_tests ${sources})
 target_include_directories(laneway_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -19,6 +23,12 @@ set_target_properties(laneway_tests PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   BUILD_RPATH "${LANEWAY_NVIDIA_LIBRARY_FOLDERS}"
   BUILD_RPATH_USE_ORIGIN ON)
+
+add_library(fake_ort MODULE ort/fake/fake_ort.cpp)
+target_include_directories(fake_ort PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(fake_ort PRIVATE -O0)
+set_target_properties(fake_ort PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(laneway_tests fake_ort)
 
 add_test(NAME laneway_tests COMMAND laneway_tests)
 

@@ -3,71 +3,12 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import binding
 import numpy as np
 import onnx
 import onnx.parser
 import pytest
-
-ROOT = Path(__file__).parents[2]
-ORT_INCLUDE = Path(os.environ.get("LANEWAY_ORT_INCLUDE", ROOT / ".cache/ort/include"))
-
-HEADER_CHECK = """
-#include <onnxruntime_c_api.h>
-#include <laneway/laneway.h>
-#include "api.h"
-
-// A type of ORT's as api.h spells it: with int for an enumeration, and without noexcept.
-template <typename T> struct Plain { using type = T; };
-template <typename T> requires std::is_enum_v<T> && (sizeof(T) == sizeof(int)) struct Plain<T> { using type = int; };
-template <typename T> struct Plain<T*> { using type = typename Plain<T>::type*; };
-template <typename Result, typename... Args, bool kNoexcept> struct Plain<Result(Args...) noexcept(kNoexcept)> {
-  using type = typename Plain<Result>::type(typename Plain<Args>::type...);
-};
-
-#define FUNCTION(index, name, ...) \\
-  static_assert(offsetof(OrtApi, name) == index * sizeof(void*), "index of " #name); \\
-  static_assert(std::is_same_v<Plain<decltype(OrtApi::name)>::type, decltype(lw::ort::Api::name)>, "type of " #name);
-LW_ORT_CPU_FUNCTIONS(FUNCTION)
-LW_ORT_CUDA_FUNCTIONS(FUNCTION)
-
-#define CONSTANT(name, ort_name, value) static_assert(lw::ort::name == ort_name, "value of " #name);
-LW_ORT_CONSTANTS(CONSTANT)
-
-static_assert(offsetof(OrtApiBase, GetApi) == offsetof(lw::ort::ApiBase, GetApi));
-static_assert(offsetof(OrtApiBase, GetVersionString) == offsetof(lw::ort::ApiBase, GetVersionString));
-
-#define TYPE(ours, theirs) static_assert(int{LANEWAY_##ours} == int{ONNX_TENSOR_ELEMENT_DATA_TYPE_##theirs});
-#define SAME(name) TYPE(name, name)
-TYPE(FLOAT32, FLOAT) TYPE(FLOAT64, DOUBLE) SAME(FLOAT16) SAME(BFLOAT16) SAME(BOOL)
-SAME(INT8) SAME(INT16) SAME(INT32) SAME(INT64) SAME(UINT8) SAME(UINT16) SAME(UINT32) SAME(UINT64)
-"""
-
-
-def compile_check(api, folder):
-    """The compiler's complaints about this text of api.h."""
-    header = next(ORT_INCLUDE.rglob("onnxruntime_c_api.h"), None)
-    if header is None:
-        pytest.skip(f"ONNX Runtime's headers are not in {ORT_INCLUDE}; set LANEWAY_ORT_INCLUDE")
-    (folder / "api.h").write_text(api)
-    (folder / "check.cpp").write_text(HEADER_CHECK)
-    command = ["c++", "-std=c++20", "-w", "-fsyntax-only", "-I", header.parent, "-I", ROOT / "include", "check.cpp"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stderr
-
-
-def test_the_declarations_agree_with_the_real_header(tmp_path):
-    assert compile_check((ROOT / "src/ort/api.h").read_text(), tmp_path) == ""
-
-
-def test_the_header_check_sees_a_wrong_index_type_or_value(tmp_path):
-    api = (ROOT / "src/ort/api.h").read_text()
-    api = api.replace("X(9, Run", "X(8, Run").replace("int64_t))", "int))").replace("NO_SUCHFILE, 3", "NO_SUCHFILE, 4")
-    complaints = compile_check(api, tmp_path)
-    assert "index of Run" in complaints
-    assert "type of AddFreeDimensionOverrideByName" in complaints
-    assert "value of kNoSuchFile" in complaints
 
 
 def model_of(graph):
