@@ -53,6 +53,18 @@ TEST(Options, MaxLanesIsASmallPositiveNumber) {
   EXPECT_THROW(Runtime({.device = "reference", .max_lanes = -1}), InvalidArgument);
 }
 
+TEST(Options, OfQueuesBatchesAndGraphsAreChecked) {
+  const auto load = [](const ModelOptions& options) {
+    return [options] { shared_runtime("reference").load(scorer::bytes(), options); };
+  };
+  EXPECT_TRUE(throws<InvalidArgument>(load({.priority = "hihg"}), R"(did you mean "high"?)"));
+  EXPECT_TRUE(throws<InvalidArgument>(load({.max_batch = -1}), "max_batch"));
+  EXPECT_TRUE(is_refused(create_runtime({{"device", "reference"}, {"max_queue", "0"}}), "max_queue"));
+  EXPECT_TRUE(is_refused(create_runtime({{"device", "reference"}, {"graphs", "offf"}}), R"(did you mean "off"?)"));
+  EXPECT_TRUE(is_refused(create_runtime({{"device", "reference"}, {"pinned_budget", "lots"}}), "pinned_budget"));
+  EXPECT_TRUE(is_refused(create_runtime({{"device", "reference"}, {"provider.device_id", "1"}}), "ort:PROVIDER"));
+}
+
 TEST(Options, AnAbsentCardIsAnErrorAndNeverTheCpu) { EXPECT_THROW(Runtime({.device = "cuda:999"}), DeviceUnavailable); }
 
 TEST(TensorHandles, KnowTheirTypeAndShape) {
@@ -95,6 +107,13 @@ TEST(CApi, NullArgumentsAreErrors) {
   EXPECT_TRUE(is_refused(laneway_tensor_create(nullptr, LANEWAY_MEMORY_PINNED, LANEWAY_INT8, nullptr, 0, &tensor),
                          "need a runtime"));
   EXPECT_TRUE(is_refused(laneway_model_run(nullptr, &request, nullptr), "model is null"));
+  EXPECT_TRUE(is_refused(laneway_model_warm(nullptr, nullptr, 0, 0), "model is null"));
+  EXPECT_TRUE(is_refused(laneway_runtime_stats(runtime, nullptr), "stats is null"));
+  EXPECT_TRUE(is_refused(laneway_runtime_trim(nullptr), "runtime is null"));
+  EXPECT_TRUE(is_refused(laneway_runtime_set_memory_budget(nullptr, 0), "runtime is null"));
+  EXPECT_TRUE(is_refused(laneway_future_notify(
+                             nullptr, [](void*) {}, nullptr),
+                         "future is null"));
   EXPECT_TRUE(is_refused(laneway_future_get(nullptr, nullptr), "future is null"));
   EXPECT_TRUE(is_refused(laneway_ticket_wait(nullptr), "ticket is null"));
   EXPECT_EQ(model, nullptr);
@@ -117,6 +136,21 @@ TEST(CApi, ChecksARequestAndLeavesResultsAloneOnFailure) {
   EXPECT_EQ(laneway_model_run(model.handle(), &request, nullptr), LANEWAY_OK);
   EXPECT_EQ(laneway_model_enqueue(model.handle(), nullptr, &request, nullptr), LANEWAY_OK);
   EXPECT_EQ(laneway_model_output(model.handle(), 2), nullptr);
+}
+
+TEST(CApi, StatsNeedTheirSize) {
+  laneway_stats stats{};
+  EXPECT_TRUE(is_refused(laneway_runtime_stats(shared_runtime("reference").handle(), &stats), "sizeof(laneway_stats)"));
+}
+
+TEST(CApi, WarmChecksItsShapes) {
+  const Model model = scorer::load(shared_runtime("reference"));
+  const laneway_named_shape no_sizes{"ids", nullptr, 2};
+  EXPECT_TRUE(is_refused(laneway_model_warm(model.handle(), nullptr, 2, 0), "inputs is null"));
+  EXPECT_TRUE(is_refused(laneway_model_warm(model.handle(), &no_sizes, 1, 0), "shape is null"));
+  EXPECT_TRUE(throws<Error>([&] { model.warm({{"ids", {-1, 5}}, {"features", {-1, 16}}}); }, "negative"));
+  EXPECT_TRUE(throws<Error>([&] { model.warm({{"ids", {1LL << 40, 5}}, {"features", {1LL << 40, 16}}}); }));
+  EXPECT_NO_THROW(model.warm({{"features", {1, 16}}, {"ids", {1, 5}}}, SIZE_MAX));
 }
 
 TEST(CApi, EachThreadHasItsOwnLastError) {

@@ -66,7 +66,7 @@ TEST_P(Budgeted, WhatCannotFitIsRefusedWithItsNeedAndTheRestGoesOn) {
   const Model model = own.load(mixed().bytes());
   const Model exact = own.load(independent().bytes(), {.deterministic = true});
   const Tensors large = Heavy::inputs(1, 20);
-  const std::string figures = pages(3) + ", and 4 MiB " + pages(2);
+  const std::string figures = pages(3) + ", and 4.0 MiB " + pages(2);
   on_threads(4, [&](uint32_t thread) {
     for (uint32_t seed = 0; seed < 5; ++seed) {
       EXPECT_TRUE(mixed().works(model, 3 * (thread + 1), seed));
@@ -75,7 +75,7 @@ TEST_P(Budgeted, WhatCannotFitIsRefusedWithItsNeedAndTheRestGoesOn) {
     }
   });
   EXPECT_TRUE(throws<OutOfMemory>([&] { model.warm(large.shapes(), 1); }, figures));
-  EXPECT_TRUE(throws<OutOfMemory>([&] { scorer::load(own); }, pages(5) + ", and 4 MiB " + pages(2)));
+  EXPECT_TRUE(throws<OutOfMemory>([&] { scorer::load(own); }, pages(5) + ", and 4.0 MiB " + pages(2)));
   EXPECT_TRUE(mixed().works(model, 15));
   EXPECT_EQ(own.stats().models, 2U);
   EXPECT_TRUE(has_held(own));
@@ -107,7 +107,7 @@ TEST_P(Budgeted, DeviceTensorsCountUntilTheyAreReleased) {
   {
     const Tensor held = allocate(2);  // takes the place of an idle arena
     EXPECT_EQ(own.stats().tensor_bytes, 2 * kPage);
-    EXPECT_TRUE(throws<OutOfMemory>([&] { allocate(2); }, pages(2) + ", and 2 MiB " + pages(1)));
+    EXPECT_TRUE(throws<OutOfMemory>([&] { allocate(2); }, pages(2) + ", and 2.0 MiB " + pages(1)));
     EXPECT_THROW(model.run(Heavy::inputs(1, 20)), OutOfMemory);
     EXPECT_TRUE(mixed().works(model, 7));
     const Tensor rest = allocate(1);

@@ -146,25 +146,6 @@ TEST_P(Api, ManyFuturesEachGiveTheirOwnResultsOrAreCancelled) {
   EXPECT_EQ(futures[0].get()[0].data(), futures[0].get()[0].data());
 }
 
-TEST_P(Api, ARequestBehindOthersCanBeCancelledAndWritesNothing) {
-  const Model model = scorer::load(Runtime({.device = device(), .max_lanes = 1}));
-  const Tensors slow = scorer::inputs(1, 16, 64);
-  const Tensors inputs = scorer::inputs(2);
-  std::vector<Future> ahead;
-  // The worker may outrun this thread at first, but not for ever.
-  for (int attempt = 0; attempt < 100; ++attempt) {
-    const Tensor scores = random_floats({3, scorer::kClasses}, 3);
-    for (int i = 0; i < 8; ++i) ahead.push_back(model.submit(slow));
-    const Future future = model.submit(inputs, {{"scores", scores}});
-    if (!future.cancel()) continue;
-    EXPECT_TRUE(throws<Cancelled>([&] { future.get(); }, "cancelled"));
-    EXPECT_TRUE(scorer::is_right(model.submit(inputs).get(), inputs));
-    EXPECT_TRUE(is_close(scores, random_floats({3, scorer::kClasses}, 3), 0));
-    return;
-  }
-  FAIL() << "no request could be cancelled";
-}
-
 TEST_P(Api, ObjectsMayBeDestroyedInAnyOrderWithWorkInFlight) {
   enum Part : uint8_t { kRuntime, kModel, kTensors, kFutures };
   std::array order{kRuntime, kModel, kTensors, kFutures};

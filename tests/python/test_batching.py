@@ -6,9 +6,13 @@ import binding
 import numpy as np
 import pytest
 from batch_graphs import IndependentRows, MixedRows, OneRow
-from bursts import run_burst
+from bursts import lane_held, run_burst
+from model_checks import TOLERANCES, assert_agrees, ort_model
 from operator_cases import assert_same, normal, oracle_of, parse_model
 from random_graphs import ROWS, RandomGraph, assert_close
+
+from bench.models import catalog
+from bench.models.requests import request
 
 PARTS = 3
 PAGE = 2 << 20
@@ -22,17 +26,18 @@ def seeds(device, part, on_reference, on_cuda):
     return range(part, count * PARTS, PARTS)
 
 
-def make_burst(graph):
-    """Requests with data of their own. Most agree on the inputs that have no rows, as a model's settings would."""
-    requests = [graph.feeds(rows) for rows in ROW_COUNTS]
-    if any(ROWS in given.shape for given in graph.inputs.values()):
-        shared = {name: requests[0][name] for name, given in graph.inputs.items() if ROWS not in given.shape}
-        requests[:-3] = [feeds | shared for feeds in requests[:-3]]
-    return requests
-
-
 def poisoned(feeds):
-    return feeds | {"x0": np.resize(np.float32([np.nan, np.inf, -np.inf, 3e38, np.inf]), feeds["x0"].shape)}
+    poison = np.float32([np.nan, np.inf, -np.inf, 3e38, np.inf])
+    return {name: np.resize(poison, x.shape) if x.dtype.kind == "f" else np.zeros_like(x) for name, x in feeds.items()}
+
+
+def assert_blind_to_neighbours(runtime, model, requests, seed):
+    """The same batches form twice, so whatever the neighbours hold the second time, not one bit may move."""
+    kept = range(seed % 3, len(requests), 3)
+    usual, _ = run_burst(runtime, model, requests)
+    beside_poison, _ = run_burst(runtime, model, [f if i in kept else poisoned(f) for i, f in enumerate(requests)])
+    for index in kept:
+        np.testing.assert_equal(beside_poison[index], usual[index], f"seed {seed}, request {index} beside NaN")
 
 
 @pytest.mark.parametrize("part", range(PARTS))
@@ -40,7 +45,7 @@ def poisoned(feeds):
 def test_a_batched_request_gets_what_it_would_get_alone(runtime, device, kind, part):
     for seed in seeds(device, part, 6 if kind is RandomGraph else 30, 4):
         graph = kind(seed)
-        source, requests = graph.model(), make_burst(graph)
+        source, requests = graph.model(), [graph.feeds(rows) for rows in ROW_COUNTS]
         model, lone = runtime.load(source, precision="fp32"), runtime.load(source, precision="fp32", max_batch=1)
         oracle = oracle_of(source)
 
@@ -50,11 +55,25 @@ def test_a_batched_request_gets_what_it_would_get_alone(runtime, device, kind, p
             assert_close(outputs, lone.run(feeds).values(), f"seed {seed}, request {index} against a lone run")
             assert_close(outputs, oracle(feeds), f"seed {seed}, request {index} against ONNX Runtime")
 
-        # The same batches form again, so whatever the neighbours hold, not one bit may move.
-        kept = range(seed % 3, len(requests), 3)
-        beside_poison, _ = run_burst(runtime, model, [f if i in kept else poisoned(f) for i, f in enumerate(requests)])
-        for index in kept:
-            np.testing.assert_equal(beside_poison[index], batched[index], f"seed {seed}, request {index} beside NaN")
+        assert_blind_to_neighbours(runtime, model, requests, seed)
+        if device == "cuda":  # where tensor cores take other kernels
+            assert_blind_to_neighbours(runtime, runtime.load(source, ["default", "fp16"][seed % 2]), requests, seed)
+
+
+@pytest.mark.parametrize("precision", ["default", "fp16"])
+@pytest.mark.parametrize("name", ["mlp_small", "resnet50_small", "roberta_small"])
+def test_a_whole_model_is_right_in_a_batch_before_and_after_tuning(runtime, device, name, precision):
+    path = catalog.path(name)
+    model, oracle = runtime.load(path, precision), ort_model(path)
+    requests = [request(name, seed, 1, 19 if device == "cuda" else 3) for seed in range(5)]
+    for is_tuned in [False, True] if device == "cuda" else [False]:
+        if is_tuned:
+            model.warm(request(name, 0, 6, 19))  # five rows are padded to six
+        batched, batches = run_burst(runtime, model, requests)
+        assert batches == 1
+        for feeds, outputs in zip(requests, batched, strict=True):
+            assert_agrees(outputs, oracle(feeds), TOLERANCES[precision])
+        assert_blind_to_neighbours(runtime, model, requests, seed=1)
 
 
 def run_in_one_page(runtime, graph):
@@ -123,6 +142,19 @@ def test_a_shared_input_may_have_as_many_entries_as_there_are_rows(runtime):
     graph = "(float[batch, n] x, float[n] bias) => (float[batch, n] y) { y = Add(x, bias) }"
     requests = [{"x": normal(3, 3, seed=seed), "bias": normal(3, seed=seed // 2)} for seed in range(6)]
     assert check_burst(runtime, graph, requests) < len(requests)
+
+
+def test_an_index_into_its_own_rows_cannot_reach_a_neighbours(runtime):
+    model = runtime.load(parse_model("(float[n, 2] x, int64[n] i) => (float[n, 2] y) { y = Gather(x, i) }"))
+    requests = [{"x": normal(2, 2, seed=i + 3), "i": np.array([1, i])} for i in (0, 2, -1, -3, 1)]
+    with lane_held(runtime):
+        futures = [model.submit(feeds) for feeds in requests]
+    for feeds, future in zip(requests, futures, strict=True):
+        if -2 <= feeds["i"][1] < 2:
+            assert_same(future.get(), [feeds["x"][feeds["i"]]])
+        else:
+            with pytest.raises(binding.InvalidInput, match=f"index {feeds['i'][1]} "):
+                future.get()
 
 
 def test_each_request_keeps_its_own_filters(runtime):
