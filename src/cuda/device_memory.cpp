@@ -67,45 +67,67 @@ Arena::~Arena() {
   driver().cuMemAddressFree(base_, reserved_bytes_);
 }
 
-bool Arena::try_grow(size_t bytes) {
-  if (bytes <= bytes_) return true;
-  const size_t more = in_whole_pages(bytes) - bytes_;
-  std::optional<Charge> charge = bytes > reserved_bytes_ ? std::nullopt : budget_->try_charge(use_, more);
-  if (!charge) return false;
-  mappings_.reserve(mappings_.size() + 1);
+std::optional<Arena::Mapping> Arena::try_map(size_t up_to, Use use) {
+  const size_t more = in_whole_pages(up_to) - bytes_;
+  std::optional<Charge> charge = up_to > reserved_bytes_ ? std::nullopt : budget_->try_charge(use, more);
+  if (!charge) return std::nullopt;
 
   const Gpu::Scope scope(gpu_);
   const Driver& api = driver();
+  const CUdeviceptr end = base_ + bytes_;
   Gpu::OwnChange change(gpu_);
   CUmemGenericAllocationHandle pages = 0;
-  if (!has_allocated(api.cuMemCreate(&pages, more, &properties_, 0))) return false;
-  CUresult result = api.cuMemMap(base_ + bytes_, more, 0, pages, 0);
+  if (!has_allocated(api.cuMemCreate(&pages, more, &properties_, 0))) return std::nullopt;
+  CUresult result = api.cuMemMap(end, more, 0, pages, 0);
   api.cuMemRelease(pages);  // a mapping keeps them
-  if (!has_allocated(result)) return false;
+  if (!has_allocated(result)) return std::nullopt;
   const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  result = api.cuMemSetAccess(base_ + bytes_, more, &access, 1);
-  if (result != CUDA_SUCCESS) api.cuMemUnmap(base_ + bytes_, more);
-  if (!has_allocated(result)) return false;
+  result = api.cuMemSetAccess(end, more, &access, 1);
+  if (result != CUDA_SUCCESS) api.cuMemUnmap(end, more);
+  if (!has_allocated(result)) return std::nullopt;
   change.bytes = static_cast<int64_t>(more);
-  mappings_.push_back({more, *std::move(charge)});
-  bytes_ += more;
-  return true;
+  return Mapping{more, *std::move(charge)};
 }
 
-void Arena::grow(size_t bytes, const std::function<std::string()>& what, const Reclaimer* except) {
+void Arena::unmap(const Mapping& mapping) noexcept {
+  const Gpu::Scope scope(gpu_);
+  Gpu::OwnChange change(gpu_);
+  change.bytes = -static_cast<int64_t>(mapping.bytes);
+  driver().cuMemUnmap(base_ + bytes_, mapping.bytes);
+}
+
+bool Arena::try_grow(size_t bytes) {
+  if (bytes <= bytes_) return true;
+  const std::lock_guard lock(mutex_);
+  mappings_.reserve(mappings_.size() + 1);
+  std::optional<Mapping> more = try_map(bytes, use_);
+  if (more) bytes_ += mappings_.emplace_back(*std::move(more)).bytes;
+  return more.has_value();
+}
+
+void Arena::grow(size_t bytes, const std::function<std::string()>& what) {
   if (!try_grow(bytes))
     budget_->obtain(
-        use_, in_whole_pages(bytes), [&] { return try_grow(bytes); }, what, except);
+        use_, in_whole_pages(bytes), [&] { return try_grow(bytes); }, what);
 }
 
 void Arena::trim() noexcept {
-  const Gpu::Scope scope(gpu_);
-  Gpu::OwnChange change(gpu_);
-  change.bytes = -static_cast<int64_t>(bytes_);
+  const std::lock_guard lock(mutex_);
   for (; !mappings_.empty(); mappings_.pop_back()) {
     bytes_ -= mappings_.back().bytes;
-    driver().cuMemUnmap(base_ + bytes_, mappings_.back().bytes);
+    unmap(mappings_.back());
   }
+}
+
+void Arena::while_mapped(size_t bytes, const std::function<void()>& action) {
+  const std::lock_guard lock(mutex_);
+  if (bytes <= bytes_) return action();
+  // Charged as the tuner's memory is, which a request waits for rather than be refused.
+  std::optional<Mapping> more = try_map(bytes, Use::Tuning);
+  if (!more) return;
+  const auto take_back = [this](const Mapping* mapping) { unmap(*mapping); };
+  const std::unique_ptr<const Mapping, decltype(take_back)> loan(&*more, take_back);
+  action();
 }
 
 }  // namespace lw::cuda

@@ -28,10 +28,14 @@ class Arena {
   bool try_grow(size_t bytes);
 
   // Makes room, as allocate_charged does.
-  void grow(size_t bytes, const std::function<std::string()>& what, const Reclaimer* except = nullptr);
+  void grow(size_t bytes, const std::function<std::string()>& what);
 
   // No work on the GPU may still use it.
   void trim() noexcept;
+
+  // Calls `action` while the first `bytes` are mapped, if there is room for that, and leaves the arena as it was. Only
+  // this may be called by a thread that has not borrowed the arena.
+  void while_mapped(size_t bytes, const std::function<void()>& action);
 
  private:
   struct Mapping {
@@ -39,13 +43,18 @@ class Arena {
     Charge charge;
   };
 
+  // These need `mutex_`, and work at the end of what is mapped for good.
+  std::optional<Mapping> try_map(size_t up_to, Use use);
+  void unmap(const Mapping& mapping) noexcept;
+
   const Gpu& gpu_;
   const std::shared_ptr<Budget> budget_;
   const Use use_;
   CUmemAllocationProp properties_{};
   size_t reserved_bytes_ = 0;
   CUdeviceptr base_ = 0;
-  size_t bytes_ = 0;
+  std::mutex mutex_;  // guards changes to what follows
+  std::atomic<size_t> bytes_ = 0;
   std::vector<Mapping> mappings_;
 };
 

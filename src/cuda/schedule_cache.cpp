@@ -113,15 +113,15 @@ void ScheduleCache::warm(const plan::Binding& binding, bool may_be_tuned,
   entry.is_warmed = true;
   const std::shared_ptr<const Schedule> schedule = may_be_tuned && entry.tuned ? entry.tuned : entry.plain;
   lock.unlock();
-  if (commons_.graphs == Graphs::Off || in_whole_pages(binding.arena_bytes) > commons_.budget->room()) return;
-  for (const std::shared_ptr<Arena>& arena : arenas) capture(*schedule, schedule->placement_in(*arena));
+  if (commons_.graphs == Graphs::Off) return;
+  for (const std::shared_ptr<Arena>& arena : arenas) capture(*schedule, *arena);
 }
 
 const Placement& ScheduleCache::place(const Use& use, const std::shared_ptr<Arena>& arena, bool caller_is_blocked) {
   Placement& placement = use.schedule->placement_in(*arena);
   if (!use.recurs || placement.graph != nullptr || commons_.graphs != Graphs::On) return placement;
   if (caller_is_blocked) {
-    capture(*use.schedule, placement);
+    capture(*use.schedule, *arena);
   } else if (!placement.capture_requested.exchange(true)) {
     const std::lock_guard lock(mutex_);
     std::erase_if(deferred_captures_, [](const auto& deferred) { return deferred.first.expired(); });
@@ -140,18 +140,21 @@ void ScheduleCache::catch_up() {
     const std::shared_ptr<const Schedule> schedule = weak_schedule.lock();
     const std::shared_ptr<Arena> arena = weak_arena.lock();
     if (!schedule || !arena || commons_.graphs != Graphs::On) continue;
-    Placement& placement = schedule->placement_in(*arena);
-    capture(*schedule, placement);
-    placement.capture_requested = false;
+    capture(*schedule, *arena);
+    schedule->placement_in(*arena).capture_requested = false;
   }
 }
 
-void ScheduleCache::capture(const Schedule& schedule, Placement& placement) {
+void ScheduleCache::capture(const Schedule& schedule, Arena& arena) {
+  Placement& placement = schedule.placement_in(arena);
   if (placement.graph != nullptr || schedule.launches() == 0) return;
   std::shared_ptr<const void> permit = commons_.driver_memory->permit_graph(schedule.launches());
   if (!permit) return evict_oldest(kAgeOfAStaleShape);
   const DriverMemory::Watch watch(*commons_.driver_memory);
-  if (schedule.capture(placement, std::move(permit))) return;
+  // The driver checks the addresses of a library's memset when it builds the graph.
+  bool is_broken = false;
+  arena.while_mapped(schedule.arena_bytes(), [&] { is_broken = !schedule.capture(placement, std::move(permit)); });
+  if (!is_broken) return;
   Graphs before = Graphs::On;
   if (!commons_.graphs.compare_exchange_strong(before, Graphs::Load)) return;
   log(LogLevel::Warning,

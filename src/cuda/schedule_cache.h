@@ -51,7 +51,7 @@ class ScheduleCache {
   void count_towards_tuning(Entry& entry, const plan::Binding& binding);
   void tune_now(const plan::Binding& binding, const TuningOptions& options);
   void evict_oldest(int64_t least_age);
-  void capture(const Schedule& schedule, Placement& placement);
+  void capture(const Schedule& schedule, Arena& arena);
 
   const Program& program_;
   Commons& commons_;

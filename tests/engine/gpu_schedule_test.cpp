@@ -82,6 +82,29 @@ TEST_F(GpuSchedules, AGraphOutlastsItsArenasMemoryAndGoesWithItsShape) {
   EXPECT_EQ(graphs(), 0);
 }
 
+TEST_F(GpuSchedules, AGraphWithAMemsetIsCapturedForAnEmptyArenaAndFollowsItsPages) {
+  const auto lane = new_lane();
+  const cuda::Gpu::Scope scope(gpu());
+  const plan::Plan& plan = program().plan();
+  const plan::BufferId output = plan.outputs[0].buffer;
+  const auto clear = [&](const cuda::Launch& launch) {
+    cuda::fill_async(launch.frame.buffers[output], 0, plan.bytes_of(output, launch.frame.sizes), launch.stream);
+  };
+  const cuda::Schedule schedule(program(), plan::bind(plan, {2}), {{"Memset", clear}});
+  cuda::Placement& placement = schedule.placement_in(*lane->arena());
+  lane->arena()->while_mapped(schedule.arena_bytes(), [&] { EXPECT_TRUE(schedule.capture(placement, nullptr)); });
+  ASSERT_NE(placement.graph, nullptr);
+  EXPECT_EQ(lane->bytes(), 0);
+
+  std::vector<std::unique_ptr<cuda::RunLane>> others;
+  others.reserve(3);
+  for (int i = 0; i < 3; ++i) {
+    others.emplace_back(new_lane())->try_grow(1);  // takes the pages that have just been given back
+    EXPECT_EQ(to_doubles(GpuRig::run(plan, *lane, schedule, placement, inputs_for(plan, {2}))[0]), std::vector(8, 0.0));
+    lane->trim();
+  }
+}
+
 TEST_F(GpuSchedules, ABrokenCaptureCostsOnlySpeed) {
   const auto lane = new_lane();
   const auto break_it = [](const cuda::Launch& launch) { cuda::synchronise(launch.stream); };
