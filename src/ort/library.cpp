@@ -28,8 +28,8 @@ ErrorKind classify(int code, std::string_view message, ErrorKind otherwise) {
                              "is under development", "graph capture", "stream is capturing", "during capture"})) {
     return ErrorKind::Unsupported;
   }
-  // The driver is too old, there is no GPU, or there is none of that number.
-  if (contains_any(message, {"CUDA failure 35:", "CUDA failure 100:", "CUDA failure 101:"})) {
+  // A provider misses a library, the driver is too old, there is no GPU, or there is none of that number.
+  if (contains_any(message, {"Failed to load library", "CUDA failure 35:", "CUDA failure 100:", "CUDA failure 101:"})) {
     return ErrorKind::DeviceUnavailable;
   }
   if (contains_any(message, {"CUDA failure", "CUDNN failure", "CUBLAS failure"})) return ErrorKind::Device;
@@ -42,6 +42,17 @@ bool is_older_than(std::string_view release, uint32_t api_version) {
   uint32_t minor = 0;
   std::from_chars(release.data() + 2, release.data() + release.size(), minor);
   return minor < api_version;
+}
+
+// npos where the message has none of the marks.
+size_t start_of_cause(std::string_view message) {
+  for (const std::string_view start : {"CUDA failure", "CUDNN failure", "CUBLAS failure"}) {
+    if (const size_t found = message.rfind(start); found != std::string_view::npos) return found;
+  }
+  for (const std::string_view lead_in : {" was false. ", " : FAIL : "}) {
+    if (const size_t found = message.rfind(lead_in); found != std::string_view::npos) return found + lead_in.size();
+  }
+  return std::string_view::npos;
 }
 
 SharedLibrary load(std::span<const std::string> names, std::string_view problem) {
@@ -173,15 +184,14 @@ std::string tidy_message(std::string_view message) {
   std::ranges::replace_if(
       line, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, ' ');
 
-  // A failed assertion reads "/path/file.cc:12 function(parameters) condition was false. The cause."
-  constexpr std::string_view kConditionEnd = " was false. ";
+  // An exception reads "/path/file.cc:12 function(parameters) The cause.", with no one mark between the last two.
   const size_t location = std::min(line.find(".cc:"), line.find(".h:"));
-  const size_t condition_end = line.rfind(kConditionEnd);
-  if (location != kNowhere && condition_end != kNowhere && location < condition_end &&
-      line.find_first_not_of(' ', condition_end + kConditionEnd.size()) != kNowhere) {
+  const size_t cause = start_of_cause(line);
+  if (location < cause && line.find_first_not_of(' ', cause) != kNowhere) {
     const size_t start = line.rfind(' ', location) + 1;
-    line.erase(start, condition_end + kConditionEnd.size() - start);
+    line.erase(start, cause - start);
   }
+  line.erase(std::min(line.find(" ; GPU="), line.size()));
   line.erase(line.find_last_not_of(' ') + 1);
 
   // A long message names its node at the start and its cause at the end.

@@ -81,9 +81,8 @@ void attach_with_object(const Library& library, OrtSessionOptions* session, cons
   library.check(create(&made), ErrorKind::DeviceUnavailable);
   const Owned<Options> object(made, release);
   const OptionArrays arrays(options);
-  if (!options.empty()) {
-    library.check(update(made, arrays.keys.data(), arrays.values.data(), options.size()), ErrorKind::InvalidArgument);
-  }
+  // Also without options: of these calls, only this one names a library that the provider misses.
+  library.check(update(made, arrays.keys.data(), arrays.values.data(), options.size()), ErrorKind::InvalidArgument);
   library.check(append(session, made), ErrorKind::DeviceUnavailable);
 }
 

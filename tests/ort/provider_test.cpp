@@ -132,6 +132,21 @@ TEST_F(OrtProvider, NeverFallsBackToTheCpu) {
   EXPECT_TRUE(ort_->sessions.empty());
 }
 
+TEST_F(OrtProvider, AnErrorGivesItsCauseWithoutOrtsSources) {
+  const auto expect_cause = [&](const std::string& before, const std::string& cause, const std::string& after) {
+    ort_->attach_error = "/src/call.cc:122 void Call(ERRTYPE) [with ERRTYPE = int] " + before + cause + after;
+    try {
+      open("ort:DML");
+      ADD_FAILURE() << "it threw nothing";
+    } catch (const DeviceUnavailable& error) {
+      EXPECT_EQ(error.what(), "DirectML adapter 0: ONNX Runtime: " + cause);
+    }
+  };
+  expect_cause("count > 0 was false. ", "There is no adapter.", "\n");
+  expect_cause("[ONNXRuntimeError] : 1 : FAIL : ", "Failed to load library libcudnn.so.9", "");
+  expect_cause("", "CUDA failure 35: the driver is too old", " ; GPU=-1 ; file=/src/provider.cc ; line=336");
+}
+
 TEST_F(OrtProvider, RefusesOptionsThatItCannotHonour) {
   ort_->providers.emplace_back("CUDAExecutionProvider");
   for (const char* adapter : {"-1", "first", "1x", "99999999999"}) {
