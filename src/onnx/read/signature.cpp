@@ -7,7 +7,7 @@
 namespace lw::onnx {
 namespace {
 
-enum ValueInfoField : uint8_t { kName = 1, kType = 2 };
+enum ValueInfoField : uint8_t { kValueName = 1, kType = 2 };
 
 void add_dimension(std::string_view message, TensorInfo& info) {
   enum Field : uint8_t { kValue = 1, kParam = 2 };
@@ -24,7 +24,7 @@ void add_dimension(std::string_view message, TensorInfo& info) {
 TensorInfo decode_value_info(std::string_view message, std::string_view role) {
   enum Field : uint8_t { kTensorType = 1, kElementType = 1, kShape = 2, kDimension = 1 };
   TensorInfo info;
-  info.name = find_field(message, kName).value_or("");
+  info.name = find_field(message, kValueName).value_or("");
   const std::string_view type = find_field(message, kType).value_or("");
   const std::optional<std::string_view> tensor_type = find_field(type, kTensorType);
   if (!tensor_type) {
@@ -63,7 +63,7 @@ Signature decode_signature(std::string_view message, const Graph& graph) {
     if (fields.number() == kOutput) signature.outputs.push_back(decode_value_info(fields.bytes(), "output"));
     if (fields.number() != kInput) continue;
     const std::string_view input = fields.bytes();
-    if (fed.contains(find_field(input, kName).value_or(""))) {
+    if (fed.contains(find_field(input, kValueName).value_or(""))) {
       signature.inputs.push_back(decode_value_info(input, "input"));
     }
   }
