@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+FOR_PYTHON ?= python3
 
 SHELL := bash
 MAKEFLAGS += --no-print-directory
@@ -26,14 +27,21 @@ cmake --build $(1) --parallel $(JOBS) --target $(3)
 endef
 endif
 
+WITH_MODULE = -DLANEWAY_BUILD_PYTHON=ON -DPython_EXECUTABLE=$$($(PYTHON) -c 'import sys; print(sys.executable)')
+
+# The package as links to the sources and to what is built, which needs neither pip nor a .venv.
+LINK_PACKAGE = scripts/link-package.sh $(BUILD_DIR)
+WITH_PACKAGE = PYTHONPATH=$(LANEWAY_BUILD_DIR)/site
+
 # $(call with_errors,FILE,COMMAND) prints the errors that the model tests measure, also when one fails.
 with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2); status=$$?; \
   sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
 
-SETUPS := setup-build setup-demo setup-test
+SETUPS := setup-build setup-demo setup-test setup-dropin
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-memcheck
-.PHONY: all $(SETUPS) compile models demo test test-full sanitize sanitize-address sanitize-thread check format \
-  gpu-test gpu-test-cpp $(GPU_PARTS) bench offline-kit
+.PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
+  sanitize sanitize-address sanitize-thread check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
+  offline-kit
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -42,7 +50,8 @@ $(SETUPS): setup-%:
 	@$(if $(ONLINE),scripts/setup.sh $*)
 
 compile:
-	$(call build,$(BUILD_DIR),,all)
+	$(call build,$(BUILD_DIR),$(WITH_MODULE),all)
+	@$(LINK_PACKAGE)
 
 models:
 	$(PYTHON) -m bench.models full small
@@ -51,16 +60,44 @@ demo: setup-demo
 	$(call build,$(BUILD_DIR),,laneway_demo laneway_cli)
 	@$(WITH_LIBRARIES) $(PYTHON) -m examples.demo.run $(BUILD_DIR)/laneway_demo $(DEVICE)
 
+# The Python package.
+
+PIP = .venv/bin/pip --quiet --disable-pip-version-check
+FROM_BUILD_DIR = --no-deps --no-build-isolation --config-settings=cmake.define.LANEWAY_PREBUILT=$(LANEWAY_BUILD_DIR)
+
+package: setup-test
+	$(call build,$(BUILD_DIR),$(WITH_MODULE),all)
+	$(PIP) install --force-reinstall $(FROM_BUILD_DIR) .
+
+wheel: package
+	rm -rf $(BUILD_DIR)/wheel
+	$(PIP) wheel $(FROM_BUILD_DIR) --wheel-dir $(BUILD_DIR)/wheel .
+	PATH=$(CURDIR)/.venv/bin:$$PATH auditwheel repair --wheel-dir $(BUILD_DIR)/dist $(BUILD_DIR)/wheel/*.whl
+
+# Adds the module for another Python to a finished build.
+python-module:
+	cmake -S python -B $(BUILD_DIR)/other-python --fresh --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+	  -DLANEWAY_PREBUILT=$(LANEWAY_BUILD_DIR) -DPython_EXECUTABLE=$$(command -v $(FOR_PYTHON)) \
+	  -DLANEWAY_TOOLS_PYTHON=$$($(PYTHON) -c 'import sys; print(sys.executable)')
+	cmake --build $(BUILD_DIR)/other-python --parallel $(JOBS)
+
 # Tests without a GPU. Where there is one, they use it too.
 
-test: setup-test
-	$(call build,$(BUILD_DIR),,all)
+test: package
 	$(PYTHON) -m bench.models small $(if $(ONLINE),minilm)
 	$(BUILD_DIR)/laneway_tests --gtest_brief=1
 	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
 
-test-full: test models
+test-full: test models setup-dropin
 	$(call with_errors,errors-full.txt,$(PYTEST) -m full)
+	$(MAKE) test-install test-cuda12
+
+test-install: wheel
+	scripts/test-install.sh $(BUILD_DIR)/dist/*.whl
+	scripts/test-install.sh git+file://$(CURDIR)
+
+test-cuda12: all
+	scripts/test-cuda12.sh $(BUILD_DIR)
 
 sanitize: sanitize-address sanitize-thread
 
@@ -88,7 +125,7 @@ check: setup-test
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
-	$(call build,$(BUILD_DIR),,all)
+	$(call build,$(BUILD_DIR),$(WITH_MODULE),all)
 	scripts/tidy.sh $(BUILD_DIR)
 
 format: setup-test
@@ -98,7 +135,7 @@ format: setup-test
 # Tests and benchmarks on a GPU. None of these uses the network.
 
 GPU_TESTS := *Gpu*:*cuda*
-ON_GPU = LANEWAY_REQUIRE_GPU=1 $(WITH_LIBRARIES)
+ON_GPU = LANEWAY_REQUIRE_GPU=1 $(WITH_PACKAGE) $(WITH_LIBRARIES)
 IN_PARALLEL = $(MAKE) --jobs --keep-going --output-sync=target PREBUILT=1
 COMPUTE_SANITIZER ?= $(or $(shell command -v compute-sanitizer),/usr/local/cuda/bin/compute-sanitizer)
 
@@ -128,6 +165,9 @@ gpu-test-memcheck: compile
 
 bench: compile
 	$(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.run --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
+
+bench-python: compile
+	$(WITH_PACKAGE) $(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.python_api $(BENCH_FLAGS)
 
 offline-kit: setup-test
 	scripts/pack-headers.sh

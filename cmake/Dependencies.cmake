@@ -1,4 +1,5 @@
 # All that the library needs to build is headers: NVIDIA's libraries and ONNX Runtime are loaded by name at run time.
+include(${CMAKE_CURRENT_LIST_DIR}/SystemPackages.cmake)
 find_package(Threads REQUIRED)
 
 add_library(laneway_dependencies INTERFACE)
@@ -9,33 +10,57 @@ foreach(header fmt/core.h protozero/pbf_reader.hpp xxhash.h CLI/CLI.hpp nlohmann
   string(MAKE_C_IDENTIFIER "LANEWAY_INCLUDE_${header}" folder)
   find_path(${folder} ${header} PATHS ${PROJECT_SOURCE_DIR}/.carry/include)
   if(NOT ${folder})
-    message(FATAL_ERROR "${header} was not found. On Debian or Ubuntu:\n"
-                        "  apt-get install libfmt-dev libprotozero-dev libxxhash-dev libcli11-dev nlohmann-json3-dev")
+    laneway_fail_without(${header})
   endif()
   target_include_directories(laneway_dependencies SYSTEM INTERFACE ${${folder}})
 endforeach()
 
 # The toolkit is a system installation, or NVIDIA's wheels in the project's or the active Python environment.
-file(GLOB wheel_folders ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia/*)
-find_program(LANEWAY_PYTHON python3)
+find_program(LANEWAY_PYTHON NAMES ${Python_EXECUTABLE} python3)
+set(package_folders "")
 if(LANEWAY_PYTHON)
-  execute_process(COMMAND ${LANEWAY_PYTHON} -c "import sysconfig; print(sysconfig.get_path('platlib'))"
-                  OUTPUT_VARIABLE site_packages OUTPUT_STRIP_TRAILING_WHITESPACE)
-  file(GLOB active_wheel_folders ${site_packages}/nvidia/*)
-  list(APPEND wheel_folders ${active_wheel_folders})
+  execute_process(COMMAND ${LANEWAY_PYTHON} -c "import sys; print(*filter(None, sys.path), sep=';')"
+                  OUTPUT_VARIABLE package_folders OUTPUT_STRIP_TRAILING_WHITESPACE)
+endif()
+if(NOT SKBUILD)
+  list(PREPEND package_folders ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages)
+endif()
+set(wheel_folders "")
+foreach(folder ${package_folders})
+  file(GLOB found ${folder}/nvidia/*)
+  list(APPEND wheel_folders ${found})
+endforeach()
+
+# CUDA 13's wheels share one folder; those of 12, and cuDNN's, have one each.
+set(preferred_folders "")
+if(LANEWAY_CUDA)
+  set(preferred_folders ${wheel_folders})
+  if(LANEWAY_CUDA EQUAL 12)
+    list(FILTER preferred_folders EXCLUDE REGEX "/cu13$")
+  else()
+    list(FILTER preferred_folders INCLUDE REGEX "/(cu13|cudnn)$")
+  endif()
 endif()
 
 set(LANEWAY_NVIDIA_LIBRARY_FOLDERS "")
-foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h)
+foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h crt/host_defines.h nv/target)
   string(MAKE_C_IDENTIFIER "LANEWAY_INCLUDE_${header}" folder)
-  find_path(${folder} ${header} HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH
+  find_path(${folder} ${header} HINTS ${CUDAToolkit_ROOT} ${preferred_folders} PATH_SUFFIXES include NO_DEFAULT_PATH)
+  find_path(${folder} ${header} HINTS ENV CUDA_HOME ENV CUDA_PATH
             PATHS /usr/local/cuda ${wheel_folders} PATH_SUFFIXES include)
   if(NOT ${folder})
-    message(FATAL_ERROR "${header} was not found. `make` installs NVIDIA's wheels where there is no CUDA toolkit; "
-                        "or set CUDAToolkit_ROOT.")
+    message(FATAL_ERROR "${header} was not found. `make` and `pip` install NVIDIA's wheels where there is no CUDA "
+                        "toolkit; or set CUDAToolkit_ROOT.")
   endif()
   target_include_directories(laneway_dependencies SYSTEM INTERFACE ${${folder}})
   cmake_path(GET ${folder} PARENT_PATH root)
   list(APPEND LANEWAY_NVIDIA_LIBRARY_FOLDERS ${root}/lib64 ${root}/lib)
 endforeach()
 list(REMOVE_DUPLICATES LANEWAY_NVIDIA_LIBRARY_FOLDERS)
+
+file(STRINGS ${LANEWAY_INCLUDE_cuda_h}/cuda.h version REGEX "^#define CUDA_VERSION ")
+string(REGEX REPLACE "^[^0-9]*([0-9][0-9]).*" "\\1" LANEWAY_CUDA_MAJOR "${version}")
+if(LANEWAY_CUDA_MAJOR LESS 12 OR (LANEWAY_CUDA AND NOT LANEWAY_CUDA EQUAL LANEWAY_CUDA_MAJOR))
+  message(FATAL_ERROR "${LANEWAY_INCLUDE_cuda_h}/cuda.h is CUDA ${LANEWAY_CUDA_MAJOR}'s. Laneway needs 12 or 13, and the "
+                      "one that LANEWAY_CUDA names, if it is set; set CUDAToolkit_ROOT.")
+endif()

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing. With nothing missing it is quick and needs no network.
-# usage: scripts/setup.sh build|demo|test
+# usage: scripts/setup.sh build|demo|test|dropin
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -27,14 +27,18 @@ missing_packages() {
 }
 
 install_system_packages() {
-  local packages as_root=(env DEBIAN_FRONTEND=noninteractive)
-  mapfile -t packages < <(missing_packages)
+  local packages=("$@") as_root=(env DEBIAN_FRONTEND=noninteractive)
   ((${#packages[@]})) || return 0
   command -v apt-get >/dev/null || fail "install your system's equivalents of these Debian packages: ${packages[*]}"
   ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
   echo "setup: installing ${packages[*]}"
   "${as_root[@]}" apt-get update -qq
   "${as_root[@]}" apt-get install -qq -y --no-install-recommends "${packages[@]}" >/dev/null
+}
+
+install_python_headers() {
+  [[ -f $(.venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+    install_system_packages python3-dev
 }
 
 pip_install() {
@@ -94,15 +98,18 @@ fetch_ort_header() {
   rm -rf "$scratch"
 }
 
-install_system_packages
+mapfile -t missing < <(missing_packages)
+install_system_packages "${missing[@]}"
 case ${1:-} in
   build) ;;
   demo) install_requirements demo ;;
   test)
     install_requirements test
     install_requirements check
+    install_python_headers
     fetch_ort_header
     ;;
-  *) fail "expected one of build, demo and test" ;;
+  dropin) install_requirements dropin ;;
+  *) fail "expected one of build, demo, test and dropin" ;;
 esac
 install_nvidia_wheels

@@ -1,0 +1,120 @@
+#include "boundary.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstring>
+#include <mutex>
+#include <thread>
+#include <unordered_set>
+
+namespace lw::python {
+namespace {
+
+std::atomic<bool> has_runtime = false;
+std::atomic<bool> has_forked = false;
+std::atomic<bool> is_exiting = false;
+std::atomic<int> threads_in_library = 0;
+unsigned long main_thread = 0;
+
+struct LiveFutures {
+  std::mutex mutex;  // guards `all`
+  std::unordered_set<laneway_future*> all;
+};
+
+LiveFutures& live_futures() {
+  static auto& futures = *new LiveFutures;
+  return futures;
+}
+
+// Runs after the interpreter has gone, and before the static destructors that a running request might need.
+void let_work_end() {
+  if (has_forked) return;
+  is_exiting = true;
+  LiveFutures& futures = live_futures();
+  const auto for_each_future = [&](auto action) {
+    const std::lock_guard lock(futures.mutex);
+    for (laneway_future* future : futures.all) action(future);
+  };
+  for_each_future(laneway_future_cancel);
+  while (threads_in_library > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  for_each_future(laneway_future_cancel);  // what those threads submitted meanwhile
+  for_each_future([](laneway_future* future) { laneway_future_get(future, nullptr); });
+}
+
+void enter_child() {
+  has_forked = has_runtime.load();
+  main_thread = PyThread_get_thread_ident();
+}
+
+}  // namespace
+
+void watch_process() {
+  main_thread = nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  pthread_atfork(nullptr, nullptr, enter_child);
+  Py_AtExit(let_work_end);
+}
+
+void note_runtime_created() { has_runtime = true; }
+
+bool is_forked() noexcept { return has_forked.load(std::memory_order_relaxed); }
+
+void check_process() {
+  if (!is_forked()) return;
+  raise(LANEWAY_UNSUPPORTED,
+        "Laneway cannot be used in a process that was forked after a runtime was created, since neither threads nor "
+        "CUDA survive a fork; use multiprocessing's \"spawn\" or \"forkserver\" method, or load models after the fork");
+}
+
+void raise(laneway_status status, const std::string& message) {
+  const nb::object types = nb::module_::import_("laneway._errors").attr("BY_STATUS");
+  const nb::object type = types[nb::int_(static_cast<int>(status))];
+  PyErr_SetObject(type.ptr(), decoded(message.c_str()).ptr());
+  throw nb::python_error();
+}
+
+nb::str decoded(const char* text) {
+  PyObject* string = PyUnicode_DecodeUTF8(text, static_cast<Py_ssize_t>(std::strlen(text)), "replace");
+  if (string == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(string);
+}
+
+WithoutGil::WithoutGil(bool holds_up_exit) noexcept : holds_up_exit_(holds_up_exit) {
+  if (holds_up_exit_) ++threads_in_library;
+  thread_ = PyEval_SaveThread();
+}
+
+WithoutGil::~WithoutGil() {
+  if (holds_up_exit_) --threads_in_library;
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    // An interpreter that is shutting down ends daemon threads here by unwinding them, which would abort the process.
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
+int Interruption::has_come(void* self) noexcept {
+  if (is_exiting) return 1;
+  if (PyThread_get_thread_ident() != main_thread) return 0;
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() == 0) return 0;
+  static_cast<Interruption*>(self)->exception_ = std::make_exception_ptr(nb::python_error());
+  return 1;
+}
+
+void add_live_future(laneway_future* future) {
+  const std::lock_guard lock(live_futures().mutex);
+  live_futures().all.insert(future);
+}
+
+void release_live_future(laneway_future* future) {
+  {
+    const std::lock_guard lock(live_futures().mutex);
+    live_futures().all.erase(future);
+  }
+  laneway_future_release(future);
+}
+
+}  // namespace lw::python

@@ -1,0 +1,191 @@
+#include "buffer.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <array>
+
+namespace lw::python {
+namespace {
+
+static_assert(std::is_same_v<npy_intp, int64_t>, "shapes are shared with NumPy as they are");
+
+using Code = nb::dlpack::dtype_code;
+
+struct ElementType {
+  laneway_dtype dtype;
+  int numpy;
+  Code dlpack;
+  uint8_t bits;
+
+  nb::dlpack::dtype as_dlpack() const { return {static_cast<uint8_t>(dlpack), bits, 1}; }
+};
+
+constexpr std::array<ElementType, 14> kTypes{{
+    {LANEWAY_FLOAT32, NPY_FLOAT32, Code::Float, 32},
+    {LANEWAY_INT64, NPY_INT64, Code::Int, 64},
+    {LANEWAY_INT64, NPY_LONGLONG, Code::Int, 64},
+    {LANEWAY_FLOAT16, NPY_FLOAT16, Code::Float, 16},
+    {LANEWAY_FLOAT64, NPY_FLOAT64, Code::Float, 64},
+    {LANEWAY_INT32, NPY_INT32, Code::Int, 32},
+    {LANEWAY_INT16, NPY_INT16, Code::Int, 16},
+    {LANEWAY_INT8, NPY_INT8, Code::Int, 8},
+    {LANEWAY_UINT8, NPY_UINT8, Code::UInt, 8},
+    {LANEWAY_UINT16, NPY_UINT16, Code::UInt, 16},
+    {LANEWAY_UINT32, NPY_UINT32, Code::UInt, 32},
+    {LANEWAY_UINT64, NPY_UINT64, Code::UInt, 64},
+    {LANEWAY_UINT64, NPY_ULONGLONG, Code::UInt, 64},
+    {LANEWAY_BOOL, NPY_BOOL, Code::Bool, 8},
+}};
+
+// NumPy has it only through ml_dtypes, under a number that is assigned on import.
+constexpr ElementType kBfloat16{LANEWAY_BFLOAT16, NPY_NOTYPE, Code::Bfloat, 16};
+
+template <typename Matches>
+const ElementType* find_type(const Matches& matches) {
+  for (const ElementType& type : kTypes) {
+    if (matches(type)) return &type;
+  }
+  return matches(kBfloat16) ? &kBfloat16 : nullptr;
+}
+
+const ElementType& type_of(int dtype) {
+  const ElementType* found = find_type([&](const ElementType& type) { return type.dtype == dtype; });
+  if (found == nullptr) raise(LANEWAY_INVALID_ARGUMENT, std::to_string(dtype) + " is not an element type");
+  return *found;
+}
+
+const ElementType* type_of(PyArray_Descr* descriptor) {
+  if (!PyArray_ISNBO(descriptor->byteorder)) return nullptr;
+  if (descriptor->type_num < NPY_USERDEF) {
+    return find_type([&](const ElementType& type) { return type.numpy == descriptor->type_num; });
+  }
+  return nb::str(nb::handle(reinterpret_cast<PyObject*>(descriptor))).equal(nb::str("bfloat16")) ? &kBfloat16 : nullptr;
+}
+
+nb::object numpy_dtype(int dtype) {
+  if (dtype != LANEWAY_BFLOAT16)
+    return nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type_of(dtype).numpy)));
+  PyObject* package = PyImport_ImportModule("ml_dtypes");
+  if (package == nullptr) {
+    PyErr_Clear();
+    raise(LANEWAY_UNSUPPORTED, "NumPy has no bfloat16; run `pip install ml_dtypes`, or use a laneway.Tensor");
+  }
+  return nb::module_::import_("numpy").attr("dtype")(nb::steal(package).attr("bfloat16"));
+}
+
+int dtype_code(nb::handle dtype) {
+  const ElementType* type =
+      PyArray_DescrCheck(dtype.ptr()) ? type_of(reinterpret_cast<PyArray_Descr*>(dtype.ptr())) : nullptr;
+  if (type == nullptr)
+    raise(LANEWAY_INVALID_INPUT, std::string("Laneway has no tensors of type ") + nb::str(dtype).c_str());
+  return type->dtype;
+}
+
+TensorHandle wrap(void* data, laneway_dtype dtype, const int64_t* shape, size_t rank) {
+  laneway_tensor* tensor = nullptr;
+  check(laneway_tensor_wrap(data, dtype, shape, rank, &tensor));
+  return TensorHandle(tensor);
+}
+
+nb::object array_over(const laneway_tensor* tensor, nb::object owner) {
+  auto* descriptor = reinterpret_cast<PyArray_Descr*>(numpy_dtype(laneway_tensor_dtype(tensor)).release().ptr());
+  nb::object array = nb::steal(PyArray_NewFromDescr(
+      &PyArray_Type, descriptor, static_cast<int>(laneway_tensor_rank(tensor)), laneway_tensor_shape(tensor), nullptr,
+      laneway_tensor_data(tensor), NPY_ARRAY_CARRAY, nullptr));
+  if (!array.is_valid() ||
+      PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.release().ptr()) != 0) {
+    throw nb::python_error();
+  }
+  return array;
+}
+
+template <typename... Access>
+std::optional<Buffer> from_capsule(nb::handle capsule) {
+  using Array = nb::ndarray<nb::c_contig, Access...>;
+  Array array;
+  if (!nb::try_cast(capsule, array, false)) return std::nullopt;
+  const nb::dlpack::dtype given = array.dtype();
+  const ElementType* type = find_type([&](const ElementType& known) { return known.as_dlpack() == given; });
+  if (type == nullptr) {
+    raise(LANEWAY_INVALID_INPUT, "Laneway has no tensors of DLPack's type code " + std::to_string(given.code) +
+                                     " with " + std::to_string(given.bits) + " bits");
+  }
+  TensorHandle tensor = wrap(const_cast<void*>(array.data()), type->dtype, array.shape_ptr(), array.ndim());
+  auto kept = std::make_unique<Array>(std::move(array));
+  nb::capsule owner(kept.get(), [](void* object) noexcept { delete static_cast<Array*>(object); });
+  std::ignore = kept.release();
+  return Buffer{std::move(owner), std::move(tensor)};
+}
+
+std::vector<int64_t> shape_of(const Buffer& buffer) {
+  const int64_t* sizes = laneway_tensor_shape(buffer.tensor.get());
+  return {sizes, sizes + laneway_tensor_rank(buffer.tensor.get())};
+}
+
+nb::ndarray<nb::array_api> as_dlpack(nb::pointer_and_handle<Buffer> self, std::optional<int> gpu) {
+  const laneway_tensor* tensor = self.p->tensor.get();
+  const std::vector<int64_t> shape = shape_of(*self.p);
+  const std::vector<size_t> sizes(shape.begin(), shape.end());
+  return {laneway_tensor_data(tensor),
+          sizes.size(),
+          sizes.data(),
+          self.h,
+          nullptr,
+          type_of(laneway_tensor_dtype(tensor)).as_dlpack(),
+          gpu ? nb::device::cuda::value : nb::device::cpu::value,
+          gpu.value_or(0)};
+}
+
+}  // namespace
+
+TensorHandle borrow_array(nb::handle object, bool must_be_writable) {
+  if (!PyArray_Check(object.ptr())) return nullptr;
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  const ElementType* type = type_of(PyArray_DESCR(array));
+  if (type == nullptr || !PyArray_CHKFLAGS(array, must_be_writable ? NPY_ARRAY_CARRAY : NPY_ARRAY_CARRAY_RO))
+    return nullptr;
+  return wrap(PyArray_DATA(array), type->dtype, PyArray_DIMS(array), PyArray_NDIM(array));
+}
+
+nb::object into_array(TensorHandle tensor) {
+  nb::capsule owner(tensor.get(),
+                    [](void* owned) noexcept { TensorHandle::deleter_type()(static_cast<laneway_tensor*>(owned)); });
+  return array_over(tensor.release(), std::move(owner));
+}
+
+void bind_buffers(nb::module_& module) {
+  if (_import_array() < 0) throw nb::python_error();
+  module.def("dtype_code", dtype_code);
+  module.def("dtype_name", [](int dtype) { return laneway_dtype_name(type_of(dtype).dtype); });
+  module.def("numpy_dtype", numpy_dtype);
+
+  nb::class_<Buffer>(module, "Buffer")
+      .def_static(
+          "wrap",
+          [](uintptr_t address, int dtype, const std::vector<int64_t>& shape, nb::object owner) {
+            return Buffer{std::move(owner),
+                          wrap(reinterpret_cast<void*>(address), type_of(dtype).dtype, shape.data(), shape.size())};
+          },
+          nb::arg("address"), nb::arg("dtype"), nb::arg("shape"), nb::arg("owner").none())
+      .def_static("from_capsule",
+                  [](nb::handle capsule, bool writable) {
+                    return writable ? from_capsule<>(capsule) : from_capsule<nb::ro>(capsule);
+                  })
+      .def_prop_ro(
+          "address",
+          [](const Buffer& self) { return reinterpret_cast<uintptr_t>(laneway_tensor_data(self.tensor.get())); })
+      .def_prop_ro("dtype",
+                   [](const Buffer& self) { return static_cast<int>(laneway_tensor_dtype(self.tensor.get())); })
+      .def_prop_ro("shape", shape_of)
+      .def_prop_ro("nbytes", [](const Buffer& self) { return laneway_tensor_bytes(self.tensor.get()); })
+      .def("as_array",
+           [](nb::pointer_and_handle<Buffer> self) { return array_over(self.p->tensor.get(), nb::borrow(self.h)); })
+      .def("as_dlpack", as_dlpack, nb::arg("gpu").none());
+}
+
+}  // namespace lw::python

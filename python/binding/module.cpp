@@ -1,0 +1,166 @@
+// laneway._core: runtimes, and what a model says about itself.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "buffer.h"
+#include "requests.h"
+
+namespace lw::python {
+namespace {
+
+using Options = std::map<std::string, std::string>;
+
+struct Runtime {
+  RuntimeHandle handle;
+};
+
+const char* without_nulls(const std::string& text) {
+  if (text.find('\0') != std::string::npos) raise(LANEWAY_INVALID_ARGUMENT, "a name or a path has a null character");
+  return text.c_str();
+}
+
+std::vector<laneway_option> listed(const Options& options) {
+  std::vector<laneway_option> list;
+  list.reserve(options.size());
+  for (const auto& [name, value] : options) list.push_back({without_nulls(name), without_nulls(value)});
+  return list;
+}
+
+void create_runtime(Runtime* self, const Options& options) {
+  const std::vector<laneway_option> list = listed(options);
+  laneway_runtime* runtime = nullptr;
+  call([&] { return laneway_runtime_create(list.data(), list.size(), &runtime); });
+  note_runtime_created();
+  new (self) Runtime{RuntimeHandle(runtime)};
+}
+
+Model with_names(ModelHandle handle) {
+  nb::list names;
+  for (size_t i = 0; i < laneway_model_output_count(handle.get()); ++i) {
+    names.append(decoded(laneway_model_output(handle.get(), i)->name));
+  }
+  return {std::move(handle), nb::tuple(names)};
+}
+
+Model load_file(const Runtime& runtime, const nb::bytes& path, const Options& options) {
+  const std::vector<laneway_option> list = listed(options);
+  const std::string letters(path.c_str(), path.size());
+  const char* name = without_nulls(letters);
+  laneway_model* model = nullptr;
+  call([&] { return laneway_model_load(runtime.handle.get(), name, list.data(), list.size(), &model); });
+  return with_names(ModelHandle(model));
+}
+
+Model load_bytes(const Runtime& runtime, const nb::bytes& encoded, const Options& options) {
+  const std::vector<laneway_option> list = listed(options);
+  const void* bytes = encoded.data();
+  const size_t size = encoded.size();
+  laneway_model* model = nullptr;
+  call([&] { return laneway_model_load_bytes(runtime.handle.get(), bytes, size, list.data(), list.size(), &model); });
+  return with_names(ModelHandle(model));
+}
+
+Buffer allocate(const Runtime& runtime, int memory, int dtype, const std::vector<int64_t>& shape) {
+  laneway_tensor* tensor = nullptr;
+  call([&] {
+    return laneway_tensor_create(runtime.handle.get(), static_cast<laneway_memory>(memory),
+                                 static_cast<laneway_dtype>(dtype), shape.data(), shape.size(), &tensor);
+  });
+  return {nb::none(), TensorHandle(tensor)};
+}
+
+nb::dict stats_of(const Runtime& runtime) {
+  laneway_stats stats{.struct_size = sizeof(laneway_stats)};
+  call([&] { return laneway_runtime_stats(runtime.handle.get(), &stats); });
+  nb::dict figures;
+  // clang-format off
+#define LW_FIGURE(name) figures[#name] = stats.name;
+  LW_FIGURE(memory_budget) LW_FIGURE(device_bytes) LW_FIGURE(peak_device_bytes) LW_FIGURE(weight_bytes)
+  LW_FIGURE(arena_bytes) LW_FIGURE(tuning_bytes) LW_FIGURE(tensor_bytes) LW_FIGURE(reserve_bytes)
+  LW_FIGURE(reserve_used_bytes) LW_FIGURE(pinned_budget) LW_FIGURE(pinned_bytes)
+  LW_FIGURE(models) LW_FIGURE(lanes) LW_FIGURE(queued) LW_FIGURE(running)
+  LW_FIGURE(succeeded) LW_FIGURE(failed) LW_FIGURE(cancelled) LW_FIGURE(expired) LW_FIGURE(split)
+  LW_FIGURE(batches) LW_FIGURE(mean_batch_size)
+  LW_FIGURE(queue_seconds_mean) LW_FIGURE(queue_seconds_p50) LW_FIGURE(queue_seconds_p99) LW_FIGURE(queue_seconds_max)
+  LW_FIGURE(variants_compiled) LW_FIGURE(shapes_tuned) LW_FIGURE(graphs)
+#undef LW_FIGURE
+  figures["batch_sizes"] = std::vector(std::begin(stats.batch_sizes), std::end(stats.batch_sizes));
+  // clang-format on
+  return figures;
+}
+
+template <auto port_at>
+nb::list ports_of(const Model& model) {
+  nb::list ports;
+  while (const laneway_tensor_info* port = port_at(model.handle.get(), ports.size())) {
+    nb::list sizes;
+    nb::list names;
+    for (int32_t axis = 0; axis < port->rank; ++axis) {
+      sizes.append(port->shape[axis]);
+      names.append(decoded(port->dim_names[axis]));
+    }
+    ports.append(nb::make_tuple(decoded(port->name), static_cast<int>(port->dtype),
+                                port->rank < 0 ? nb::none() : nb::object(sizes), names));
+  }
+  return ports;
+}
+
+nb::dict metadata_of(const Model& model) {
+  const laneway_metadata& metadata = *laneway_model_metadata(model.handle.get());
+  nb::dict properties;
+  for (size_t i = 0; i < metadata.property_count; ++i) {
+    properties[decoded(metadata.properties[i].name)] = decoded(metadata.properties[i].value);
+  }
+  nb::dict fields;
+  fields["producer_name"] = decoded(metadata.producer_name);
+  fields["producer_version"] = decoded(metadata.producer_version);
+  fields["domain"] = decoded(metadata.domain);
+  fields["description"] = decoded(metadata.description);
+  fields["graph_name"] = decoded(metadata.graph_name);
+  fields["graph_description"] = decoded(metadata.graph_description);
+  fields["version"] = metadata.has_version != 0 ? nb::object(nb::int_(metadata.version)) : nb::none();
+  fields["properties"] = properties;
+  return fields;
+}
+
+void warm(const Model& model, const std::map<std::string, std::vector<int64_t>>& shapes, size_t callers) {
+  std::vector<laneway_named_shape> inputs;
+  inputs.reserve(shapes.size());
+  for (const auto& [name, shape] : shapes) inputs.push_back({without_nulls(name), shape.data(), shape.size()});
+  call([&] { return laneway_model_warm(model.handle.get(), inputs.data(), inputs.size(), callers); });
+}
+
+void bind(nb::module_& module) {
+  // Daemon threads may hold objects when the interpreter goes.
+  nb::set_leak_warnings(false);
+  watch_process();
+  module.attr("__version__") = laneway_version();
+  module.def("check_process", check_process);
+  module.def("is_forked", is_forked);
+  bind_buffers(module);
+
+  nb::class_<Model> model(module, "Model");
+  model.def("inputs", ports_of<laneway_model_input>)
+      .def("outputs", ports_of<laneway_model_output>)
+      .def("metadata", metadata_of)
+      .def("warm", warm);
+  bind_requests(module, model);
+
+  nb::class_<Runtime>(module, "Runtime")
+      .def("__init__", create_runtime)
+      .def_prop_ro("device", [](const Runtime& self) { return laneway_runtime_device(self.handle.get()); })
+      .def("load_file", load_file)
+      .def("load_bytes", load_bytes)
+      .def("allocate", allocate)
+      .def("stats", stats_of)
+      .def("trim", [](const Runtime& self) { call([&] { return laneway_runtime_trim(self.handle.get()); }); })
+      .def("set_memory_budget", [](const Runtime& self, uint64_t bytes) {
+        call([&] { return laneway_runtime_set_memory_budget(self.handle.get(), bytes); });
+      });
+}
+
+}  // namespace
+}  // namespace lw::python
+
+NB_MODULE(_core, module) { lw::python::bind(module); }  // NOLINT(performance-unnecessary-value-param)

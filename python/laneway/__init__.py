@@ -1,0 +1,52 @@
+"""Runs ONNX models on an NVIDIA GPU for many callers at once.
+
+model = laneway.load("model.onnx")
+outputs = model.run({"images": images})
+"""
+
+from laneway._core import __version__
+from laneway._errors import (
+    DeadlineExceededError,
+    DeviceError,
+    DeviceUnavailableError,
+    Error,
+    FileError,
+    InternalError,
+    InvalidArgumentError,
+    InvalidInputError,
+    InvalidModelError,
+    OutOfMemoryError,
+    UnsupportedError,
+    WrongContextError,
+)
+from laneway._futures import Future
+from laneway._model import Metadata, Model, TensorInfo
+from laneway._runtime import Runtime, default_runtime, load, pinned_empty
+from laneway._streams import StreamOutputs
+from laneway._tensor import Tensor
+
+__all__ = [
+    "DeadlineExceededError",
+    "DeviceError",
+    "DeviceUnavailableError",
+    "Error",
+    "FileError",
+    "Future",
+    "InternalError",
+    "InvalidArgumentError",
+    "InvalidInputError",
+    "InvalidModelError",
+    "Metadata",
+    "Model",
+    "OutOfMemoryError",
+    "Runtime",
+    "StreamOutputs",
+    "Tensor",
+    "TensorInfo",
+    "UnsupportedError",
+    "WrongContextError",
+    "__version__",
+    "default_runtime",
+    "load",
+    "pinned_empty",
+]

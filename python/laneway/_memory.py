@@ -1,0 +1,39 @@
+"""Allocation from a runtime's pools, which get memory back only once the streams that used it have moved on."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from laneway import _core, _cuda
+from laneway._errors import OutOfMemoryError
+
+# laneway_memory
+PINNED = 1
+DEVICE = 2
+
+_Allocated = TypeVar("_Allocated")
+
+
+class Allocator:
+    def __init__(self, runtime: _core.Runtime) -> None:
+        self._runtime = runtime
+        self.device = runtime.device
+        self.gpu = _cuda.gpu_named(self.device) if self.device.startswith("cuda") else None
+
+    def collect(self) -> None:
+        if self.gpu is not None:
+            self.gpu.backlog.collect()
+
+    def allocate(self, memory: int, dtype: int, shape: Sequence[int]) -> _core.Buffer:
+        return self._with_room(lambda: self._runtime.allocate(memory, dtype, shape))
+
+    def allocate_outputs(self, model: _core.Model, inputs: object) -> list[_core.Buffer]:
+        return self._with_room(lambda: model.allocate_outputs(inputs, DEVICE))
+
+    def _with_room(self, allocate: Callable[[], _Allocated]) -> _Allocated:
+        self.collect()
+        while True:
+            try:
+                return allocate()
+            except OutOfMemoryError:
+                if self.gpu is None or not self.gpu.backlog.wait_for_any():
+                    raise

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Installs a wheel or a git URL into a new environment, and uses the package there, outside the checkout.
+# usage: scripts/test-install.sh WHEEL|git+URL
+set -euo pipefail
+tests=$(realpath "$(dirname "$0")/../tests/package")
+source=$1
+[[ $source == git+* ]] || source=file://$(realpath "$source")
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+python3 -m venv env
+env/bin/pip install --quiet --disable-pip-version-check --no-compile "laneway[ort] @ $source" onnx pytest
+cp -r "$tests" tests
+printf '[pytest]\nmarkers =\n  full\n  gpu\n' >pytest.ini
+env -u LD_LIBRARY_PATH -u PYTHONPATH -u VIRTUAL_ENV -u LANEWAY_ORT_LIBRARY LANEWAY_CACHE_DIR="$scratch/cache" \
+  env/bin/python -m pytest -q -m 'not full' --ignore tests/test_gpu_tensors.py tests
