@@ -1,0 +1,202 @@
+// Ort::Session. Part of <laneway/onnxruntime.hpp>.
+#ifndef LANEWAY_ONNXRUNTIME_SESSION_HPP
+#define LANEWAY_ONNXRUNTIME_SESSION_HPP
+
+#include <cstring>
+#include <laneway/onnxruntime/io_binding.hpp>
+#include <laneway/onnxruntime/placement.hpp>
+
+namespace Ort {  // NOLINT(modernize-concat-nested-namespaces): clang-format cannot read the result
+inline namespace on_laneway {
+
+// As in ONNX Runtime, the list says what was built in, not whether there is a GPU.
+inline std::vector<std::string> GetAvailableProviders() { return {"CUDAExecutionProvider", "CPUExecutionProvider"}; }
+inline std::string GetVersionString() { return "laneway " + std::string(laneway::version()); }
+
+// Any number of threads may run one session. Sessions on one device share a runtime, and so the weights of one model.
+class Session {
+ public:
+  explicit Session(std::nullptr_t) {}
+
+  Session(const Env& /*env*/, const ORTCHAR_T* path, const SessionOptions& options) {
+    load(std::filesystem::path(path), options);
+  }
+
+  Session(const Env& /*env*/, const void* bytes, size_t size, const SessionOptions& options) {
+    load(std::span(static_cast<const std::byte*>(bytes), size), options);
+  }
+
+  explicit operator bool() const { return placed_ != nullptr; }
+
+  // Laneway's own: the way to stats(), warm() and the rest of laneway.hpp.
+  const laneway::Runtime& GetLanewayRuntime() const { return placed().share->runtime(); }
+  const laneway::Model& GetLanewayModel() const { return placed().model; }
+
+  size_t GetInputCount() const { return inputs().size(); }
+  size_t GetOutputCount() const { return outputs().size(); }
+  std::vector<std::string> GetInputNames() const { return names_of(inputs()); }
+  std::vector<std::string> GetOutputNames() const { return names_of(outputs()); }
+  TypeInfo GetInputTypeInfo(size_t index) const { return type_of(at(inputs(), index)); }
+  TypeInfo GetOutputTypeInfo(size_t index) const { return type_of(at(outputs(), index)); }
+
+  AllocatedStringPtr GetInputNameAllocated(size_t index, const Allocator& /*allocator*/) const {
+    return copy_of(at(inputs(), index).name);
+  }
+
+  AllocatedStringPtr GetOutputNameAllocated(size_t index, const Allocator& /*allocator*/) const {
+    return copy_of(at(outputs(), index).name);
+  }
+
+  std::vector<Value> Run(const RunOptions& options, const char* const* input_names, const Value* input_values,
+                         size_t input_count, const char* const* output_names, size_t output_count) const {
+    std::vector<Value> results(output_count);
+    Run(options, input_names, input_values, input_count, output_names, results.data(), output_count);
+    return results;
+  }
+
+  // Writes into the given outputs. Those that are empty are allocated in host memory.
+  void Run(const RunOptions& options, const char* const* input_names, const Value* input_values, size_t input_count,
+           const char* const* output_names, Value* output_values, size_t output_count) const {
+    std::vector<detail::Slot> given(input_count);
+    std::vector<detail::Slot> wanted(output_count);
+    for (size_t i = 0; i < input_count; ++i) given[i] = {input_names[i], input_values[i]};
+    for (size_t i = 0; i < output_count; ++i) {
+      wanted[i] = {output_names[i], output_values[i]};
+      if (!output_values[i]) wanted[i].allocate_in = MemoryInfo(nullptr);
+    }
+    detail::translated([&] { return run(options, given, wanted); });
+    for (size_t i = 0; i < output_count; ++i) output_values[i] = std::move(wanted[i].value);
+  }
+
+  void Run(const RunOptions& options, const IoBinding& binding) const {
+    IoBinding::State& bound = binding.state();
+    bound.ticket = detail::translated([&] { return run(options, bound.inputs, bound.outputs); });
+  }
+
+ private:
+  friend class Allocator;
+  using Declared = std::vector<laneway::TensorInfo>;
+
+  template <typename Source>
+  void load(const Source& source, const SessionOptions& options) {
+    placed_ = detail::translated(
+        [&] { return detail::place(source, options.cuda_, options.deterministic_, options.may_use_cpu_); });
+    if (options.cuda_) stream_ = options.cuda_->user_compute_stream;
+  }
+
+  const detail::Placement& placed() const { return detail::held(placed_, "Session"); }
+  const Declared& inputs() const { return GetLanewayModel().inputs(); }
+  const Declared& outputs() const { return GetLanewayModel().outputs(); }
+
+  static const laneway::TensorInfo& at(const Declared& declared, size_t index) {
+    if (index < declared.size()) return declared[index];
+    throw Exception("index " + std::to_string(index) + " is out of range for " + std::to_string(declared.size()),
+                    ORT_FAIL);
+  }
+
+  static std::vector<std::string> names_of(const Declared& declared) {
+    std::vector<std::string> names;
+    for (const laneway::TensorInfo& info : declared) names.push_back(info.name);
+    return names;
+  }
+
+  static TypeInfo type_of(const laneway::TensorInfo& info) {
+    return TypeInfo(TensorTypeAndShapeInfo(info.dtype, info.shape.value_or(laneway::Shape()), info.dim_names));
+  }
+
+  static AllocatedStringPtr copy_of(const std::string& name) {
+    AllocatedStringPtr copy = std::make_unique<char[]>(name.size() + 1);
+    name.copy(copy.get(), name.size());
+    return copy;
+  }
+
+  laneway::Memory reachable(const MemoryInfo& info) const {
+    if (info.memory() != laneway::Memory::Device || placed().share->on_gpu()) return info.memory();
+    throw Exception("Cuda memory cannot be used: the session runs on " + GetLanewayRuntime().device(),
+                    ORT_INVALID_ARGUMENT);
+  }
+
+  laneway::Memory memory_of(const detail::Slot& slot) const {
+    return reachable(slot.allocate_in.value_or(slot.value.info_));
+  }
+
+  static void copy(const laneway::Tensor& from, const laneway::Tensor& to) {
+    if (from.bytes() > 0) std::memcpy(to.data(), from.data(), from.bytes());
+  }
+
+  // Gives the ticket of a run that it did not wait for.
+  std::optional<laneway::Ticket> run(const RunOptions& options, const std::vector<detail::Slot>& given,
+                                     std::vector<detail::Slot>& wanted) const {
+    if (options.terminate_.value) throw Exception("Exiting due to terminate flag being set to true.", ORT_FAIL);
+    if (wanted.empty()) throw Exception("At least one output should be requested.", ORT_INVALID_ARGUMENT);
+
+    // A stream cannot be at work on ordinary host memory, so such a run needs no order and can join a batch.
+    bool all_on_host = true;
+    for (const detail::Slot& input : given) all_on_host &= memory_of(input) == laneway::Memory::Host;
+    for (const detail::Slot& output : wanted) all_on_host &= memory_of(output) == laneway::Memory::Host;
+    const std::optional<void*> stream = all_on_host ? std::nullopt : options.stream_ ? options.stream_ : stream_;
+
+    // A stream reaches ordinary host memory through pinned copies.
+    const auto is_staged = [&](const detail::Slot& slot) { return stream && memory_of(slot) == laneway::Memory::Host; };
+    bool waits = options.waits_;
+    const auto request_tensor = [&](const detail::Slot& slot) {
+      const laneway::Tensor& tensor = slot.value.tensor();
+      if (!is_staged(slot)) return tensor;
+      waits = true;
+      return GetLanewayRuntime().allocate(laneway::Memory::Pinned, tensor.dtype(), tensor.shape());
+    };
+
+    laneway::Tensors sources;
+    for (const detail::Slot& input : given) {
+      sources.add(input.name, request_tensor(input));
+      if (is_staged(input)) copy(input.value.tensor(), sources[sources.size() - 1]);
+    }
+    const auto left_to_run = [&](const detail::Slot& slot) {
+      return !stream && slot.allocate_in && memory_of(slot) == laneway::Memory::Host;
+    };
+    laneway::Tensors targets;
+    std::map<laneway::Memory, laneway::Tensors> allocated;
+    for (detail::Slot& output : wanted) {
+      if (left_to_run(output)) continue;
+      if (output.allocate_in) {
+        const auto [entry, is_new] = allocated.try_emplace(memory_of(output));
+        if (is_new) entry->second = GetLanewayModel().allocate_outputs(sources, entry->first);
+        output.value = Value(entry->second[output.name], *output.allocate_in);
+        waits = true;  // the next run gives this memory back to its pool
+      }
+      targets.add(output.name, request_tensor(output));
+    }
+
+    if (!stream) {
+      const laneway::Tensors results = GetLanewayModel().run(sources, targets);
+      for (detail::Slot& output : wanted) {
+        if (left_to_run(output)) output.value = Value(results[output.name], *output.allocate_in);
+      }
+      return std::nullopt;
+    }
+    laneway::Ticket ticket = GetLanewayModel().enqueue(*stream, sources, targets);
+    if (!waits) return ticket;
+    ticket.wait();
+    for (const detail::Slot& output : wanted) {
+      if (is_staged(output)) copy(targets[output.name], output.value.tensor());
+    }
+    return std::nullopt;
+  }
+
+  std::unique_ptr<detail::Placement> placed_;
+  std::optional<void*> stream_;
+};
+
+inline Allocator::Allocator(const Session& session, const MemoryInfo& info)
+    : runtime_(session.GetLanewayRuntime()), info_(info) {
+  session.reachable(info);
+}
+
+inline IoBinding::IoBinding(Session& session) : state_(std::make_unique<State>()) {
+  state_->gpu = detail::gpu_ordinal(session.GetLanewayRuntime().device());
+}
+
+}  // namespace on_laneway
+}  // namespace Ort
+
+#endif

@@ -1,0 +1,186 @@
+// What <laneway/onnxruntime.hpp> does beyond ONNX Runtime's behaviour, which tests/dropin compares.
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+#include <laneway/onnxruntime.hpp>
+
+#include "api/gpu.h"
+#include "api/scorer.h"
+#include "support/errors.h"
+
+namespace laneway::test {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr const char* kInputs[] = {"ids", "features"};
+
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value) : name_(name) { setenv(name, value.c_str(), 1); }
+  ScopedVariable(const ScopedVariable&) = delete;
+  ScopedVariable& operator=(const ScopedVariable&) = delete;
+  ~ScopedVariable() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
+Ort::Session session_with(std::unordered_map<std::string, std::string> settings = {}) {
+  settings.emplace("use_tf32", "0");
+  Ort::CUDAProviderOptions cuda;
+  cuda.Update(settings);
+  Ort::SessionOptions options;
+  options.AppendExecutionProvider_CUDA_V2(*cuda);
+  return {Ort::Env(), scorer::bytes().data(), scorer::bytes().size(), options};
+}
+
+Ort::MemoryInfo memory(const char* name) { return {name, OrtDeviceAllocator, 0, OrtMemTypeDefault}; }
+
+Ort::Value wrap(const Tensor& tensor, const char* where) {
+  const Shape shape = tensor.shape();
+  return Ort::Value::CreateTensor(memory(where), tensor.data(), tensor.bytes(), shape.data(), shape.size(),
+                                  static_cast<ONNXTensorElementDataType>(tensor.dtype()));
+}
+
+// They point into the binding's values.
+Tensors outputs_of(const Ort::IoBinding& binding) {
+  Tensors outputs;
+  for (const Ort::Value& value : binding.GetOutputValues()) {
+    outputs.add(binding.GetOutputNames()[outputs.size()],
+                Tensor::wrap(value.GetTensorData<float>(), value.GetTensorTypeAndShapeInfo().GetShape()));
+  }
+  return outputs;
+}
+
+uint64_t budget_of(const Ort::Session& session) { return session.GetLanewayRuntime().stats().memory_budget; }
+
+class OrtDropIn : public DeviceTest {
+  ScopedVariable device_{"LANEWAY_DEVICE", device()};
+};
+LANEWAY_TEST_ON_DEVICES(OrtDropIn);
+
+TEST_P(OrtDropIn, SessionsShareARuntimeAndWeights) {
+  const Ort::Session first = session_with();
+  const uint64_t weights = first.GetLanewayRuntime().stats().weight_bytes;
+  const Ort::Session second = session_with();
+  EXPECT_THAT(first.GetLanewayRuntime().device(), testing::StartsWith(device()));
+  EXPECT_EQ(first.GetLanewayRuntime().handle(), second.GetLanewayRuntime().handle());
+  EXPECT_GT(weights, 0U);
+  EXPECT_EQ(second.GetLanewayRuntime().stats().weight_bytes, weights);
+
+  const Ort::Session with_tf32 = session_with({{"use_tf32", "1"}});
+  EXPECT_EQ(first.GetLanewayRuntime().stats().models, 2U);
+}
+
+TEST_P(OrtDropIn, TheLiveSessionsLimitsAddUp) {
+  EXPECT_TRUE(throws<Ort::Exception>([] { session_with({{"gpu_mem_limit", "1024"}}); }, "budget"));
+  const Ort::Session first = session_with({{"gpu_mem_limit", std::to_string(200_MiB)}});
+  {
+    const Ort::Session second = session_with({{"gpu_mem_limit", std::to_string(100_MiB)}});
+    EXPECT_EQ(budget_of(first), 300_MiB);
+    const Ort::Session unlimited = session_with();
+    EXPECT_EQ(budget_of(first), 0U);
+  }
+  EXPECT_EQ(budget_of(first), 200_MiB);
+}
+
+TEST_P(OrtDropIn, TheEnvironmentOverridesTheLimits) {
+  const ScopedVariable budget("LANEWAY_MEMORY_BUDGET", "1GiB");
+  EXPECT_EQ(budget_of(session_with({{"gpu_mem_limit", "1024"}})), 1_GiB);
+}
+
+TEST_P(OrtDropIn, AStreamReachesHostMemoryThroughPinnedCopies) {
+  Ort::Session session = session_with();
+  Ort::IoBinding binding(session);
+  const std::vector<std::string> names = session.GetOutputNames();
+  binding.BindOutput(names[0].c_str(), memory("CudaPinned"));
+  binding.BindOutput(names[1].c_str(), memory("Cpu"));
+  for (const int64_t batch : {2, 5}) {
+    const Tensors inputs = scorer::inputs(1, batch);
+    for (const char* name : kInputs) binding.BindInput(name, wrap(inputs[name], "Cpu"));
+    session.Run(Ort::RunOptions().SetComputeStream(nullptr), binding);
+    EXPECT_TRUE(scorer::is_right(outputs_of(binding), inputs));
+  }
+}
+
+TEST(OrtDropInOptions, AnUnknownKeyWarnsOnceAndNamesTheRightOne) {
+  testing::internal::CaptureStderr();
+  for (int i = 0; i < 2; ++i) {
+    Ort::RunOptions()
+        .AddConfigEntry("kOrtRunOptionsConfigEnableMemoryArenaShrinkage", "gpu:0")
+        .AddConfigEntry(kOrtRunOptionsConfigEnableMemoryArenaShrinkage, "gpu:0");
+    Ort::CUDAProviderOptions().Update({{"gpu_memory_limit", "1"}, {"arena_extend_strategy", "kSameAsRequested"}});
+  }
+  const std::string warnings = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(std::ranges::count(warnings, '\n'), 2);
+  EXPECT_THAT(warnings, HasSubstr("did you mean \"memory.enable_memory_arena_shrinkage\""));
+  EXPECT_THAT(warnings, HasSubstr("did you mean \"gpu_mem_limit\""));
+}
+
+TEST(OrtDropInOptions, MistakesAreRefused) {
+  EXPECT_TRUE(throws<Ort::Exception>([] { session_with({{"gpu_mem_limit", "2GB"}}); }, "expected a whole number"));
+  EXPECT_TRUE(throws<Ort::Exception>([] { Ort::Session(nullptr).GetInputCount(); }, "is empty"));
+  const ScopedVariable device("LANEWAY_DEVICE", "reference");
+  const Ort::Session session = session_with();
+  EXPECT_TRUE(throws<Ort::Exception>([&] { Ort::Allocator(session, memory("Cuda")); }, "runs on reference"));
+}
+
+// The scorer with all its tensors on the GPU, and new inputs that a stream can write late.
+class OrtDropInGpu : public GpuTest {
+ protected:
+  void bind(const std::unordered_map<std::string, std::string>& settings) {
+    session_ = session_with(settings);
+    binding_ = Ort::IoBinding(session_);
+    inputs_ = clone(scorer::inputs(1), Memory::Device);
+    late_ = clone(scorer::inputs(2), Memory::Pinned);
+    outputs_ = session_.GetLanewayModel().allocate_outputs(inputs_, Memory::Device);
+    for (const auto& [name, tensor] : inputs_) binding_.BindInput(name.c_str(), wrap(tensor, "Cuda"));
+    for (const auto& [name, tensor] : outputs_) binding_.BindOutput(name.c_str(), wrap(tensor, "Cuda"));
+  }
+
+  void expect_order_on(const Stream& stream, Ort::RunOptions options) {
+    session_.Run(options, binding_);
+    EXPECT_TRUE(scorer::is_right(clone(outputs_, Memory::Pinned), scorer::inputs(1)));
+    {
+      const Stall stall(stream.get());
+      copy(late_, inputs_, stream.get());
+      session_.Run(options.AddConfigEntry(kOrtRunOptionsConfigDisableSynchronizeExecutionProviders, "1"), binding_);
+      EXPECT_FALSE(stall.timed_out());
+    }
+    binding_.SynchronizeOutputs();
+    EXPECT_TRUE(scorer::is_right(clone(outputs_, Memory::Pinned), late_));
+  }
+
+  Ort::Session session_{nullptr};
+  Ort::IoBinding binding_{nullptr};
+  Tensors inputs_;
+  Tensors late_;
+  Tensors outputs_;
+};
+
+TEST_F(OrtDropInGpu, ARunFollowsTheSessionsStalledStream) {
+  const Stream stream;
+  bind({{"user_compute_stream", std::to_string(reinterpret_cast<uintptr_t>(stream.get()))}});
+  expect_order_on(stream, Ort::RunOptions());
+}
+
+TEST_F(OrtDropInGpu, ARunFollowsItsOwnStalledStream) {
+  const Stream stream;
+  bind({});
+  expect_order_on(stream, Ort::RunOptions().SetComputeStream(stream.get()));
+}
+
+TEST_F(OrtDropInGpu, OutputsCanBeLeftOnTheGpu) {
+  const Stream stream;
+  bind({});
+  for (const std::string& name : session_.GetOutputNames()) binding_.BindOutput(name.c_str(), memory("Cuda"));
+  copy(late_, inputs_, stream.get());
+  binding_.SynchronizeInputs();
+  session_.Run(Ort::RunOptions(), binding_);
+  EXPECT_EQ(binding_.GetOutputValues()[0].GetTensorMemoryInfo().GetDeviceType(), OrtMemoryInfoDeviceType_GPU);
+  EXPECT_TRUE(scorer::is_right(clone(outputs_of(binding_), Memory::Pinned), late_));
+}
+
+}  // namespace
+}  // namespace laneway::test

@@ -1,0 +1,76 @@
+"""One C++ program, built against ONNX Runtime's header and against <laneway/onnxruntime.hpp>."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from sample_models import REFUSED_SCORER, SCORER, expected
+
+ROOT = Path(__file__).parents[2]
+ORT_INCLUDE = Path(os.environ.get("LANEWAY_ORT_INCLUDE", ROOT / ".cache/ort/include"))
+
+
+def build(folder, include, library, *flags):
+    program = folder / "threads"
+    source = Path(__file__).parent / "cpp/threads.cpp"
+    link = [library, f"-Wl,-rpath,{library.parent}", "-pthread"]
+    subprocess.run(["c++", "-std=c++20", *flags, "-I", include, source, *link, "-o", program], check=True)
+    return program
+
+
+def run(program, model, *arguments, **variables):
+    path = program.with_suffix(".onnx")
+    path.write_bytes(model)
+    environment = {name: value for name, value in os.environ.items() if name != "LANEWAY_DEVICE"} | variables
+    return subprocess.run([program, path, *arguments], capture_output=True, text=True, timeout=120, env=environment)
+
+
+def threaded_results(output):
+    return [[float(word) for word in line.split()[2:]] for line in output.splitlines() if line.startswith("threaded")]
+
+
+def right_results():
+    for seed in range(160):
+        batch = 1 + seed % 3
+        inputs = {"x": ((seed + 3 * np.arange(3 * batch)) % 29).reshape(-1, 3), "ids": (seed + np.arange(batch)) % 2}
+        yield expected(inputs)[0].ravel().tolist()
+
+
+@pytest.fixture(scope="module")
+def with_laneway(build_dir, tmp_path_factory):
+    strict = ["-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Werror"]
+    folder = tmp_path_factory.mktemp("laneway")
+    return build(folder, ROOT / "include", build_dir / "liblaneway.so", "-DWITH_LANEWAY", *strict)
+
+
+def test_the_program_prints_the_same_with_either_header(with_laneway, tmp_path):
+    header = next(ORT_INCLUDE.rglob("onnxruntime_cxx_api.h"), None)
+    if header is None:
+        pytest.skip(f"ONNX Runtime's headers are not in {ORT_INCLUDE}; set LANEWAY_ORT_INCLUDE")
+    library = tmp_path / "libonnxruntime.so.1"
+    library.symlink_to(next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")))
+    real = run(build(tmp_path, header.parent, library), SCORER, ORT_DISABLE_TELEMETRY="1")
+    assert real.returncode == 0, real.stderr
+    assert threaded_results(real.stdout) == list(right_results())
+    assert real.stdout.count("refused") == 7
+
+    on_cpu = run(with_laneway, SCORER)
+    assert (on_cpu.stdout, on_cpu.stderr) == (real.stdout, "on cpu\n")
+    on_engine = run(with_laneway, SCORER, LANEWAY_DEVICE="reference")
+    assert (on_engine.stdout, on_engine.stderr) == (real.stdout, "on reference\n")
+
+    refused = run(with_laneway, REFUSED_SCORER, LANEWAY_DEVICE="reference")
+    assert refused.stdout == real.stdout
+    assert refused.stderr.startswith("laneway: warning: running a model with ONNX Runtime on cpu")
+    assert "SequenceConstruct" in refused.stderr
+
+
+@pytest.mark.gpu
+def test_the_cuda_provider_gives_the_engine(with_laneway):
+    result = run(with_laneway, SCORER, "cuda")
+    assert "on cuda:0" in result.stderr.splitlines()
+    assert threaded_results(result.stdout) == list(right_results())
+    assert result.stdout == run(with_laneway, SCORER).stdout
