@@ -44,6 +44,14 @@ void copy_async(void* to, const void* from, size_t bytes, CUstream stream) {
     check(driver().cuMemcpyAsync(as_device_pointer(to), as_device_pointer(from), bytes, stream), "copy a tensor");
 }
 
+void upload_async(void* to, const void* from, size_t bytes, CUstream stream) {
+  if (bytes > 0) check(driver().cuMemcpyHtoDAsync(as_device_pointer(to), from, bytes, stream), "copy a tensor");
+}
+
+void download_async(void* to, const void* from, size_t bytes, CUstream stream) {
+  check(driver().cuMemcpyDtoHAsync(to, as_device_pointer(from), bytes, stream), "copy a tensor");
+}
+
 void fill_async(void* to, unsigned char byte, size_t bytes, CUstream stream) {
   if (bytes > 0) check(driver().cuMemsetD8Async(as_device_pointer(to), byte, bytes, stream), "fill device memory");
 }

@@ -46,6 +46,11 @@ DeviceMemory allocate_device(const Gpu& gpu, size_t bytes);
 PinnedMemory allocate_pinned(const Gpu& gpu, size_t bytes);
 
 void copy_async(void* to, const void* from, size_t bytes, CUstream stream);
+
+// For pinned memory. Naming the direction spares the driver two lookups.
+void upload_async(void* to, const void* from, size_t bytes, CUstream stream);
+void download_async(void* to, const void* from, size_t bytes, CUstream stream);
+
 void fill_async(void* to, unsigned char byte, size_t bytes, CUstream stream);
 void synchronise(CUstream stream);
 

@@ -114,7 +114,7 @@ void RunLane::upload(CUstream stream) {
   const std::byte* from = nullptr;
   const std::byte* staged_end = nullptr;
   const auto send = [&] {
-    copy_async(to, from, staged_end - from, stream);
+    upload_async(to, from, staged_end - from, stream);
     to += staged_end - from;
     from = staged_end;
   };
@@ -139,9 +139,12 @@ void RunLane::upload(CUstream stream) {
 void RunLane::download(CUstream stream) {
   for (auto first = downloads_.begin(); first != downloads_.end();) {
     auto last = first;
-    while (first->staged != nullptr && last + 1 != downloads_.end() && (last + 1)->joins_previous) ++last;
-    copy_async(first->staged != nullptr ? first->staged : first->outside, first->inside,
-               last->inside + last->bytes - first->inside, stream);
+    if (first->staged == nullptr) {
+      copy_async(first->outside, first->inside, first->bytes, stream);
+    } else {
+      while (last + 1 != downloads_.end() && (last + 1)->joins_previous) ++last;
+      download_async(first->staged, first->inside, last->inside + last->bytes - first->inside, stream);
+    }
     first = last + 1;
   }
 }
