@@ -41,7 +41,7 @@ struct Handle {
   cudnnHandle_t handle = nullptr;
 };
 
-Handle& handle_for(const Gpu& gpu) {
+Handle& cudnn_handle(const Gpu& gpu) {
   static std::mutex mutex;
   static auto& handles = *new std::map<int, Handle>;
   const std::lock_guard lock(mutex);
@@ -116,7 +116,7 @@ class Descriptor {
 
 enum TensorId : uint8_t { kImages = 1, kFilters, kOutput, kBias, kResidual, kFirstVirtual };
 
-cudnnDataType_t type_of(DType type) {
+cudnnDataType_t cudnn_type(DType type) {
   if (type == DType::Float32) return CUDNN_DATA_FLOAT;
   return type == DType::Float16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
 }
@@ -128,7 +128,7 @@ Descriptor make_tensor(int64_t id, DType type, const Shape& shape, Shape strides
   }
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
-      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, id >= kFirstVirtual ? CUDNN_DATA_FLOAT : type_of(type))
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, id >= kFirstVirtual ? CUDNN_DATA_FLOAT : cudnn_type(type))
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {shape[0], shape[3], shape[1], shape[2]})
       .set(CUDNN_ATTR_TENSOR_STRIDES, {strides[0], strides[3], strides[1], strides[2]})
       .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {16})
@@ -257,7 +257,7 @@ std::vector<Candidate> cudnn_candidates(const Gpu& gpu, const LibraryProduct& pr
   for (int axis = 0; axis < 3; ++axis) {
     if (images.strides[axis] == 0 && images.shape[axis] > 1) return {};
   }
-  Handle& handle = handle_for(gpu);
+  Handle& handle = cudnn_handle(gpu);
   const std::lock_guard lock(handle.mutex);
   const Descriptor graph = make_graph(handle.handle, problem);
   if (!graph.try_to_finalise()) return {};
