@@ -8,7 +8,7 @@ shift
 
 compiled_files() {
   .venv/bin/python -c 'import json, sys; print(*{unit["file"] for unit in json.load(sys.stdin)}, sep="\n")' \
-    <"$build/compile_commands.json" | grep -vF "$(realpath "$build")/" | sort
+    <"$build/compile_commands.json" | grep -vF -e "$(realpath "$build")/" -e /site-packages/ | sort
 }
 
 if (($#)); then printf '%s\n' "$@"; else compiled_files; fi |
