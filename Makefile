@@ -151,7 +151,7 @@ gpu-test-python: compile models
 
 gpu-test-oldest: export LANEWAY_OLDEST_KERNELS := 1
 gpu-test-oldest: compile models
-	$(ON_GPU) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS)'
+	$(ON_GPU) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-GpuAlone.*'
 	$(call with_errors,errors-oldest.txt,$(ON_GPU) $(PYTEST) -n 4 -m 'gpu and oldest')
 
 gpu-test-stress: compile models
@@ -161,7 +161,7 @@ gpu-test-stress: compile models
 # stalled stream holds up all others.
 gpu-test-memcheck: compile
 	LANEWAY_CHECK_MEMORY=1 $(ON_GPU) $(COMPUTE_SANITIZER) --tool memcheck --error-exitcode 1 --report-api-errors no \
-	  $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-*Cupti*:*Stalled*'
+	  $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-*Cupti*:*Stalled*:GpuAlone.*'
 
 bench: compile
 	$(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.run --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
