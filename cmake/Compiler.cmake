@@ -22,4 +22,11 @@ endif()
 if(LANEWAY_SANITIZER)
   add_compile_options(-fsanitize=${LANEWAY_SANITIZER} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${LANEWAY_SANITIZER})
+
+  # Most of the time goes into instrumenting the standard library's templates, again for each file. Files that are
+  # compiled together share that work, which precompiled headers do not.
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
+  list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_CURRENT_LIST_DIR}/compile-unity.sh)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endif()
