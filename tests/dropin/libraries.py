@@ -57,7 +57,9 @@ def silero_vad(folder, opset=16):
 
     rate = 16000
     pause = np.zeros(rate // 2)
-    audio = torch.from_numpy(np.concatenate([pause, utterance(1, rate), pause, pause, utterance(0.75, rate), pause]))
+    speech = np.concatenate([pause, utterance(1, rate), pause, pause, utterance(0.75, rate), pause])
+    # A recording has a noise floor. Without one, rounding is all that there is in the quiet bands.
+    audio = torch.from_numpy(speech + np.random.default_rng(0).normal(0, 0.005, speech.shape))
     model = load_silero_vad(onnx=True, opset_version=opset)
     spans = get_speech_timestamps(audio.float(), model)
     return {"labels": spans, "scores": model.audio_forward(audio.float()[None], rate).tolist()}

@@ -36,7 +36,7 @@ def calibrate(network):
 
     classifiers = [branch[-1] for branch in network.model[-1].cv3]
     for classifier in classifiers:
-        classifier.weight *= 8
+        classifier.weight *= 3
         classifier.weight -= classifier.weight.mean(1, keepdim=True)
         classifier.bias.zero_()
     for regressor in (branch[-1] for branch in network.model[-1].cv2):
