@@ -164,13 +164,16 @@ bool LanePool::reclaim(const Attempt& attempt) {
   changed_.wait(lock, [&] { return turn.has_come(); });
   const auto relock = [](Lock* unlocked) { unlocked->lock(); };
   while (true) {
+    // Another thread may trim lanes meanwhile, so only an attempt that began with all of them empty is the last.
+    const bool is_last = smallest_idle(1) == nullptr && !is_any_lent(0);
     {
       lock.unlock();
       const std::unique_ptr<Lock, decltype(relock)> locked_again(&lock, relock);
       if (attempt()) return true;
     }
+    if (is_last) return false;
     changed_.wait(lock, [&] { return smallest_idle(1) != nullptr || !is_any_lent(0); });
-    if (!trim_one(lock, nullptr)) return false;
+    trim_one(lock, nullptr);
   }
 }
 
