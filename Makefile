@@ -94,7 +94,7 @@ test-full: test models setup-dropin
 
 test-install: wheel
 	scripts/test-install.sh $(BUILD_DIR)/dist/*.whl
-	scripts/test-install.sh git+file://$(CURDIR)
+	scripts/test-install.sh git+file://localhost$(CURDIR)
 
 test-cuda12: all
 	scripts/test-cuda12.sh $(BUILD_DIR)
@@ -111,11 +111,14 @@ sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/s
 # The sanitizers of GCC 13 and earlier crash under the wide address randomisation of recent kernels.
 FIXED_ADDRESSES = $$(setarch -R true 2>/dev/null && echo setarch -R)
 
+# The slow tests use one core each.
+IN_SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I % env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX=%
+
 # NVRTC is not instrumented, so compiling every kernel again would show nothing new.
 sanitize-address sanitize-thread: export LANEWAY_CACHE_DIR := $(abspath $(BUILD_DIR))/kernel-cache
 sanitize-address sanitize-thread: sanitize-%: setup-test
 	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_stress)
-	$(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
+	$(IN_SHARDS) $(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
 	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -m 'not gpu' tests/python/test_models_stress.py
 
 CPP_FILES = $$(git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h' '*.hpp' '*.cuh')
@@ -144,7 +147,8 @@ gpu-test: compile
 	@$(IN_PARALLEL) gpu-test-cpp models; first=$$?; $(IN_PARALLEL) $(GPU_PARTS) && exit $$first
 
 gpu-test-cpp: compile
-	$(ON_GPU) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS)'
+	$(ON_GPU) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-OrtOnGpu*'
+	$(ON_GPU) --ort-cuda $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='OrtOnGpu*'
 
 gpu-test-python: compile models
 	$(call with_errors,errors-gpu.txt,$(ON_GPU) --ort-cuda $(PYTEST) -n $(JOBS) --maxprocesses 10 -m 'gpu and not stress')
