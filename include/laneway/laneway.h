@@ -102,6 +102,10 @@ LANEWAY_API laneway_status laneway_runtime_set_memory_budget(const laneway_runti
 /* Gives back the device and pinned memory that no request is using. */
 LANEWAY_API laneway_status laneway_runtime_trim(const laneway_runtime* runtime);
 
+/* Waits for all the streams of the runtime's GPU. Unlike cudaDeviceSynchronize, it is safe while other threads call
+ * Laneway, which captures no graph meanwhile. */
+LANEWAY_API laneway_status laneway_runtime_synchronize(const laneway_runtime* runtime);
+
 enum { LANEWAY_BATCH_SIZE_BUCKETS = 8 };
 
 /* Counts and times run from the runtime's creation, and cover run and submit. */

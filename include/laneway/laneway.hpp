@@ -533,6 +533,9 @@ class Runtime {
   // Gives back the device and pinned memory that no request is using.
   void trim() const { detail::check(laneway_runtime_trim(handle())); }
 
+  // As cudaDeviceSynchronize, but safe while other threads call Laneway.
+  void synchronize() const { detail::check(laneway_runtime_synchronize(handle())); }
+
   // 0 lifts the budget. Throws OutOfMemory if what is loaded and held would not fit.
   void set_memory_budget(uint64_t bytes) const { detail::check(laneway_runtime_set_memory_budget(handle(), bytes)); }
 

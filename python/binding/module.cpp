@@ -154,6 +154,8 @@ void bind(nb::module_& module) {
       .def("load_bytes", load_bytes)
       .def("allocate", allocate)
       .def("stats", stats_of)
+      .def("synchronize",
+           [](const Runtime& self) { call([&] { return laneway_runtime_synchronize(self.handle.get()); }); })
       .def("trim", [](const Runtime& self) { call([&] { return laneway_runtime_trim(self.handle.get()); }); })
       .def("set_memory_budget", [](const Runtime& self, uint64_t bytes) {
         call([&] { return laneway_runtime_set_memory_budget(self.handle.get(), bytes); });

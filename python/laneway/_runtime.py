@@ -100,6 +100,10 @@ class Runtime:
         self._allocator.collect()
         return self._native.stats()
 
+    def synchronize(self) -> None:
+        """Waits for all the GPU's streams. Unlike torch.cuda.synchronize, it is safe while other threads run models."""
+        self._native.synchronize()
+
     def trim(self) -> None:
         """Gives back the device and pinned memory that nothing is using."""
         self._allocator.collect()

@@ -85,6 +85,8 @@ class CudaDevice final : public Device {
     commons_->pinned->trim();
   }
 
+  void synchronise() override { gpu_.synchronise(); }
+
   void add_stats(laneway_stats& stats) const override {
     stats.reserve_used_bytes = commons_->driver_memory->used_bytes();
     stats.graphs = commons_->driver_memory->graphs();

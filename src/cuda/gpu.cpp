@@ -71,6 +71,24 @@ Gpu::OwnChange::~OwnChange() {
   ++gpu_.changes_ended_;
 }
 
+void Gpu::synchronise() {
+  const Scope scope(*this);
+  {
+    const std::lock_guard after_any_capture(capturing_);
+    ++synchronising_;
+  }
+  const CUresult result = driver().cuCtxSynchronize();
+  --synchronising_;
+  check(result, "wait for the GPU");
+}
+
+// Two captures at once would each last longer, and all that time is open to being broken.
+std::unique_lock<std::mutex> Gpu::try_to_capture() {
+  std::unique_lock lock(capturing_);
+  if (synchronising_ > 0) lock.unlock();
+  return lock;
+}
+
 size_t Gpu::free_bytes() const {
   const Scope scope(*this);
   size_t free = 0;

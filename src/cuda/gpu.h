@@ -47,6 +47,12 @@ class Gpu {
     const Gpu& gpu_;
   };
 
+  // Waits for all streams, at a time when none of ours is being captured.
+  void synchronise();
+
+  // The right to capture, which one thread has at a time. It is not given while a thread synchronises.
+  std::unique_lock<std::mutex> try_to_capture();
+
   // By the driver's figure.
   size_t free_bytes() const;
 
@@ -73,6 +79,9 @@ class Gpu {
   mutable std::atomic<int64_t> own_bytes_ = 0;
   mutable std::atomic<uint64_t> changes_begun_ = 0;
   mutable std::atomic<uint64_t> changes_ended_ = 0;
+
+  std::mutex capturing_;
+  std::atomic<int> synchronising_ = 0;
 
   std::mutex kernels_mutex_;  // guards what follows
   std::map<std::string, Kernel> kernels_;

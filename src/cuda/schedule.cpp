@@ -72,10 +72,8 @@ void Schedule::run(const Placement& placement, CUstream stream) const {
 }
 
 bool Schedule::capture(Placement& placement, std::shared_ptr<const void> permit) const {
-  // Two captures at once would each last longer, and all that time is open to being broken.
-  static std::mutex one_at_a_time;
-  const std::lock_guard lock(one_at_a_time);
-  if (placement.graph != nullptr || launchers_.empty()) return true;
+  const std::unique_lock right = program_.gpu().try_to_capture();
+  if (!right || placement.graph != nullptr || launchers_.empty()) return true;
 
   const Driver& api = driver();
   const Stream stream = create_stream(program_.gpu());

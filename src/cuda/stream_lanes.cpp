@@ -56,6 +56,11 @@ void StreamLanes::with_arena(CUstream stream, size_t bytes, const std::function<
     lane->last_use = ++clock_;
     return true;
   };
+  {
+    // Otherwise busy streams would keep their arenas from whoever waits for the memory.
+    std::unique_lock lock(mutex_);
+    lane_returned_.wait(lock, [&] { return reclaimers_ == 0; });
+  }
   if (!try_to_borrow()) budget_->obtain(Use::Arenas, in_whole_pages(bytes), try_to_borrow, what);
 
   // Also after a failure, part of the work may be on the stream.
@@ -99,6 +104,15 @@ bool StreamLanes::trim() {
 
 // A caller's stream may be stalled for good, so this waits only so long.
 bool StreamLanes::reclaim(const Attempt& attempt) {
+  const auto count = [this](int change) {
+    const std::lock_guard lock(mutex_);
+    reclaimers_ += change;
+    lane_returned_.notify_all();
+  };
+  const auto leave = [&](StreamLanes*) { count(-1); };
+  count(1);
+  const std::unique_ptr<StreamLanes, decltype(leave)> reclaiming(this, leave);
+
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
   while (true) {
     const bool is_any_busy = trim();

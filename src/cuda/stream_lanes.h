@@ -59,6 +59,7 @@ class StreamLanes final : public Reclaimer, public std::enable_shared_from_this<
   std::condition_variable lane_returned_;
   std::deque<StreamLane> lanes_;
   int64_t clock_ = 0;
+  int reclaimers_ = 0;
   std::vector<PinnedMemory> status_blocks_;
   std::deque<Receipt> receipts_;
   std::deque<Receipt*> released_;

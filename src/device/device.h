@@ -131,6 +131,9 @@ class Device {
   // Gives back the idle memory that belongs to no lane.
   virtual void trim() {}
 
+  // Waits for the work on all its streams, also the callers'.
+  virtual void synchronise() {}
+
   // Fills in the figures that only the device knows.
   virtual void add_stats(laneway_stats& /*stats*/) const {}
 

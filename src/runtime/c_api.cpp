@@ -60,6 +60,10 @@ laneway_status laneway_runtime_trim(const laneway_runtime* runtime) {
   return guarded([&] { not_null(runtime, "runtime")->runtime.trim(); });
 }
 
+laneway_status laneway_runtime_synchronize(const laneway_runtime* runtime) {
+  return guarded([&] { not_null(runtime, "runtime")->runtime.synchronise(); });
+}
+
 laneway_status laneway_runtime_stats(const laneway_runtime* runtime, laneway_stats* stats) {
   return guarded([&] {
     check_struct_size("stats", not_null(stats, "stats")->struct_size, sizeof(laneway_stats));

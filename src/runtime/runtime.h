@@ -23,6 +23,7 @@ class Runtime {
 
   void set_memory_budget(size_t bytes) const;
   void trim() const;
+  void synchronise() const { device_->synchronise(); }
   laneway_stats stats() const;
 
  private:

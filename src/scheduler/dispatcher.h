@@ -26,6 +26,9 @@ class Dispatcher {
   // Ends the jobs whose deadline has passed, and starts what can start.
   void advance(Clock::time_point now, Consequences& out);
 
+  // No waiting job's deadline is earlier.
+  Clock::time_point earliest_deadline() const { return earliest_deadline_; }
+
   void add_stats(laneway_stats& stats) const;
 
  private:
@@ -38,7 +41,7 @@ class Dispatcher {
   std::list<Flight> flights_;                        // the oldest is first
   int64_t turn_ = 0;                                 // that of the latest batch to start
   bool has_urgent_models_ = false;
-  Clock::time_point earliest_deadline_ = Clock::time_point::max();  // no job's is earlier
+  Clock::time_point earliest_deadline_ = Clock::time_point::max();
 
   Tally tally_;
   laneway_stats counts_{};

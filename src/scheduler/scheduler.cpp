@@ -76,15 +76,19 @@ void Scheduler::update(const Change& change, Job* own) {
   std::vector<Job*> leaders;
   {
     const auto lock = lock_eagerly(mutex_);
+    const Clock::time_point deadline = dispatcher_.earliest_deadline();
     change(now_(), consequences);
+    if (dispatcher_.earliest_deadline() < deadline) work_arrived_.notify_all();
     for (Flight* flight : consequences.started) {
       if (Job* leader = leader_of(*flight, own)) {
         leader->flight = flight;
         leaders.push_back(leader);
       } else {
-        hand_to_worker(*flight);
+        for_workers_.push_back(flight);
+        work_arrived_.notify_one();
       }
     }
+    if (!workers_.empty()) add_workers();
   }
   for (Job* leader : leaders) leader->tell(Signal::Lead);
   // Whoever sees a request end finds the memory of an unloaded model, and of the request's inputs, given back.
@@ -162,12 +166,11 @@ void Scheduler::fly(Flight& flight, bool caller_waits) noexcept {
   });
 }
 
-void Scheduler::hand_to_worker(Flight& flight) noexcept {
-  for_workers_.push_back(&flight);
-  work_arrived_.notify_one();
-  if (for_workers_.size() + busy_workers_ <= workers_.size()) return;
+// While there are deadlines, one more watches them: nobody may be waiting on a submitted request.
+void Scheduler::add_workers() noexcept {
+  const size_t watchers = dispatcher_.earliest_deadline() == Clock::time_point::max() ? 0 : 1;
   try {
-    start_worker();
+    while (!stopping_ && workers_.size() < for_workers_.size() + busy_workers_ + watchers) start_worker();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the workers that there are will get to it
   }
 }
@@ -183,8 +186,17 @@ void Scheduler::start_worker() {
 void Scheduler::serve() {
   while (true) {
     std::unique_lock lock(mutex_);
-    work_arrived_.wait(lock, [&] { return stopping_ || !for_workers_.empty(); });
     if (stopping_) return;
+    if (for_workers_.empty()) {
+      const Clock::time_point deadline = dispatcher_.earliest_deadline();
+      if (deadline == Clock::time_point::max()) {
+        work_arrived_.wait(lock);
+      } else if (work_arrived_.wait_for(lock, deadline - now_()) == std::cv_status::timeout) {
+        lock.unlock();
+        update([&](Clock::time_point now, Consequences& out) { dispatcher_.advance(now, out); });
+      }
+      continue;
+    }
     Flight& flight = *for_workers_.front();
     for_workers_.pop_front();
     ++busy_workers_;

@@ -68,7 +68,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   void serve();
 
   // These need `mutex_`.
-  void hand_to_worker(Flight& flight) noexcept;
+  void add_workers() noexcept;
   void start_worker();
 
   const Device::Traits traits_;

@@ -13,8 +13,6 @@ using ir::Op;
 using ir::Value;
 using Model = std::function<Value(Builder&, Value x, const Expr& rows, const Expr& length)>;
 
-constexpr DType kFloat = DType::Float32;
-
 // The input is [rows, length, 8].
 passes::RowIndependence prove(const Model& model) {
   Builder b;

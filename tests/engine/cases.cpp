@@ -21,7 +21,6 @@ using ir::Value;
 using Scalars = std::span<const Scalar>;
 using Values = std::vector<Value>;
 
-constexpr DType kFloat = DType::Float32;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Value relu(Builder& b, Value x) { return binary(b, Op::Max, x, fill(b, {}, 0, b.dtype(x))); }

@@ -11,6 +11,8 @@
 
 namespace lw::test {
 
+constexpr DType kFloat = DType::Float32;
+
 struct Case {
   std::string name;
   std::function<std::vector<ir::Value>(ir::Builder&)> build;

@@ -25,6 +25,7 @@ class GpuSchedules : public testing::Test {
   static cuda::Gpu& gpu() { return GpuRig::gpu(); }
   const cuda::Program& program() const { return *program_; }
   std::unique_ptr<cuda::RunLane> new_lane() const { return rig_->new_lane(); }
+  bool captures_on_requests() const { return rig_->commons().graphs == cuda::Graphs::On; }
   size_t graphs() const { return rig_->commons().driver_memory->graphs(); }
 
   // Runs `rows` rows, and checks the result.
@@ -103,6 +104,18 @@ TEST_F(GpuSchedules, AGraphWithAMemsetIsCapturedForAnEmptyArenaAndFollowsItsPage
     EXPECT_EQ(to_doubles(GpuRig::run(plan, *lane, schedule, placement, inputs_for(plan, {2}))[0]), std::vector(8, 0.0));
     lane->trim();
   }
+}
+
+TEST_F(GpuSchedules, OurOwnSynchroniseBreaksNoCapture) {
+  const auto lane = new_lane();
+  {
+    const std::jthread waiter([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) EXPECT_NO_THROW(gpu().synchronise());
+    });
+    for (int64_t run_number = 0; run_number < 120; ++run_number) run(*lane, 1 + run_number / 6);
+  }
+  EXPECT_TRUE(run(*lane, 1).replayed_graph);
+  EXPECT_TRUE(captures_on_requests());
 }
 
 TEST_F(GpuSchedules, ABrokenCaptureCostsOnlySpeed) {

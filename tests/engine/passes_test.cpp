@@ -11,8 +11,6 @@ using ir::Builder;
 using ir::Op;
 using ir::Value;
 
-constexpr DType kFloat = DType::Float32;
-
 ir::Graph live_graph(Builder b, Value output) { return passes::remove_dead_nodes(std::move(b).finish({output})); }
 
 std::string after(ir::Graph graph) { return to_string(passes::remove_dead_nodes(std::move(graph))); }

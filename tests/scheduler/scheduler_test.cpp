@@ -162,6 +162,17 @@ TEST_F(Scheduling, WaitingCallersGiveUpWhenAskedOrAtTheirDeadline) {
   model_->release(0);
 }
 
+TEST_F(Scheduling, ARequestThatNobodyWaitsOnStillEndsAtItsDeadline) {
+  start({1, 4});
+  const auto first = occupy();
+  std::atomic<bool> has_ended = false;
+  const auto second = submit({1}, {2ms});
+  second->on_end([&] { has_ended = true; });
+  await([&] { return has_ended.load(); });
+  EXPECT_EQ(stats().expired, 1);
+  model_->release(0);
+}
+
 TEST_F(Scheduling, AModelGoesWithItsLastRequestThoughFuturesRemain) {
   start({1, 4});
   const auto first = occupy();

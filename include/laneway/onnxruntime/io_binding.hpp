@@ -4,45 +4,9 @@
 
 #include <laneway/onnxruntime/value.hpp>
 
-#if __has_include(<dlfcn.h>)
-#include <dlfcn.h>
-#endif
-
 namespace Ort {  // NOLINT(modernize-concat-nested-namespaces): clang-format cannot read the result
 inline namespace on_laneway {
 namespace detail {
-
-#if __has_include(<dlfcn.h>)
-// Waits for all the streams of a GPU's primary context, through the driver that the runtime has loaded.
-inline void synchronize_gpu(int ordinal) {
-  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  const auto call = [](const char* name, auto... arguments) {
-    return reinterpret_cast<int (*)(decltype(arguments)...)>(dlsym(driver, name))(arguments...);
-  };
-  int device = 0;
-  void* context = nullptr;
-  int status = call("cuDeviceGet", &device, ordinal);
-  if (status == 0) status = call("cuDevicePrimaryCtxRetain", &context, device);
-  if (status == 0) {
-    status = call("cuCtxPushCurrent_v2", context);
-    if (status == 0) {
-      // The wait is refused while another thread captures a graph, which takes Laneway about a millisecond.
-      constexpr int kRefusedDuringCapture = 900;
-      const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-      do {
-        status = call("cuCtxSynchronize");
-      } while (status == kRefusedDuringCapture && std::chrono::steady_clock::now() < deadline);
-      call("cuCtxPopCurrent_v2", &context);
-    }
-    call("cuDevicePrimaryCtxRelease_v2", device);
-  }
-  if (status != 0) throw Exception("cannot wait for the GPU: CUDA error " + std::to_string(status), ORT_EP_FAIL);
-}
-#else
-inline void synchronize_gpu(int /*ordinal*/) {
-  throw Exception("SynchronizeInputs is not offered on this system; call cudaDeviceSynchronize", ORT_NOT_IMPLEMENTED);
-}
-#endif
 
 struct Slot {
   std::string name;
@@ -82,8 +46,8 @@ class IoBinding {
   // Waits for the whole GPU, if any input is in memory that a stream could be writing.
   void SynchronizeInputs() {
     for (const detail::Slot& input : state().inputs) {
-      if (state().gpu && input.value.GetTensorMemoryInfo().memory() != laneway::Memory::Host) {
-        return detail::synchronize_gpu(*state().gpu);
+      if (input.value.GetTensorMemoryInfo().memory() != laneway::Memory::Host) {
+        return detail::translated([&] { state().runtime.synchronize(); });
       }
     }
   }
@@ -97,7 +61,9 @@ class IoBinding {
   friend class Session;
 
   struct State {
-    std::optional<int> gpu;
+    explicit State(laneway::Runtime sessions_runtime) : runtime(std::move(sessions_runtime)) {}
+
+    laneway::Runtime runtime;
     std::vector<detail::Slot> inputs;
     std::vector<detail::Slot> outputs;
     std::optional<laneway::Ticket> ticket;  // of a run that did not wait

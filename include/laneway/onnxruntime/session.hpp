@@ -192,9 +192,7 @@ inline Allocator::Allocator(const Session& session, const MemoryInfo& info)
   session.reachable(info);
 }
 
-inline IoBinding::IoBinding(Session& session) : state_(std::make_unique<State>()) {
-  state_->gpu = detail::gpu_ordinal(session.GetLanewayRuntime().device());
-}
+inline IoBinding::IoBinding(Session& session) : state_(std::make_unique<State>(session.GetLanewayRuntime())) {}
 
 }  // namespace on_laneway
 }  // namespace Ort

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 import laneway
-from laneway.onnxruntime import _ordering
 from laneway.onnxruntime._value import ElementType, OrtValue, borrow, device_named
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ class IOBinding:
     def synchronize_inputs(self) -> None:
         """Waits for all the work of each GPU that holds an input, since any stream may be writing it."""
         for device in {tensor.device for tensor in self._inputs.values()} - {"cpu"}:
-            _ordering.wait_for_gpu(device)
+            laneway.default_runtime(device).synchronize()
 
     def synchronize_outputs(self) -> None:
         """Waits for the latest run, and raises its error."""

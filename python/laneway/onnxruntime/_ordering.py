@@ -1,12 +1,8 @@
 """Waiting for the work that writes a raw pointer, which, unlike a DLPack tensor, cannot say where that work is."""
 
 import sys
-import time
 
 from laneway import _cuda
-
-_REFUSED_DURING_CAPTURE = 900
-_PATIENCE_SECONDS = 1
 
 
 def wait_for_producers(device: str, user_stream: int | None) -> None:
@@ -24,13 +20,3 @@ def _current_streams(ordinal: int) -> set[int]:
     if (cupy := sys.modules.get("cupy")) is not None:
         streams.add(cupy.cuda.get_current_stream(ordinal).ptr)
     return streams
-
-
-def wait_for_gpu(device: str) -> None:
-    """The wait is refused while another thread captures a graph, which takes Laneway about a millisecond."""
-    driver = _cuda.gpu_named(device).driver
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while (result := driver._call(driver._library.cuCtxSynchronize)) == _REFUSED_DURING_CAPTURE:
-        if time.monotonic() > deadline:
-            break
-    driver._check(result, "wait for the GPU")
