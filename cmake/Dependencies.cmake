@@ -22,7 +22,7 @@ if(LANEWAY_PYTHON)
   execute_process(COMMAND ${LANEWAY_PYTHON} -c "import sys; print(*filter(None, sys.path), sep=';')"
                   OUTPUT_VARIABLE package_folders OUTPUT_STRIP_TRAILING_WHITESPACE)
 endif()
-if(NOT SKBUILD)
+if(NOT LANEWAY_CUDA)
   list(PREPEND package_folders ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages)
 endif()
 set(wheel_folders "")
