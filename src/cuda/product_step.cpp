@@ -19,6 +19,13 @@ int64_t tiles_of(const BoundProduct& p, const ProductConfig& config) {
 
 int64_t steps_of(const BoundProduct& p) { return divide_up(p.k * static_cast<int64_t>(size_of(p.left.dtype)), 128); }
 
+bool has_integer_sums(const plan::Product& product) {
+  const ir::Body& body = product.epilogue.body;
+  return std::ranges::any_of(body.instructions, [&](const ir::Instruction& in) {
+    return in.op == ir::Op::Cast && !is_float(in.type) && body[in.args[0]].op == ir::Op::Accumulator;
+  });
+}
+
 kernels::ProductParameters parameters_of(const BoundProduct& p, const ProductConfig& config, int64_t splits) {
   kernels::ProductParameters parameters{.m = static_cast<unsigned>(p.m),
                                         .n = static_cast<unsigned>(p.n),
@@ -112,7 +119,7 @@ class ProductStep final : public Step {
   std::vector<Candidate> library_candidates(const Sizes& sizes) const override {
     const BoundProduct p = bind(sizes);
     // Libraries store the product in the operands' type before any epilogue that they lack.
-    if (plan().buffers[product_.epilogue.output].dtype != p.left.dtype) return {};
+    if (plan().buffers[product_.epilogue.output].dtype != p.left.dtype || has_integer_sums(product_)) return {};
     if (!is_aligned(plan(), product_.left) || !is_aligned(plan(), product_.right)) return {};
     const std::optional<LibraryEpilogue> epilogue = as_library_epilogue(plan(), product_);
     const bool allows_tf32 = plan().precision != Precision::Fp32 && environment().target.has_tf32();

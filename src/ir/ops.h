@@ -54,8 +54,13 @@ Value softmax(Builder& b, Value x, const std::vector<int>& axes);
 
 // Products and windows
 
+// The type of a product's result. For Int32 the operands are float16 that hold whole numbers, and the magnitudes of
+// one sum's terms add up to at most kLargestExactSum: tensor cores then give the exact result, in every precision.
+enum class Sums : uint8_t { OwnType, Int32 };
+constexpr int64_t kLargestExactSum = int64_t{1} << 24;
+
 // NumPy's matmul, for any element type.
-Value matmul(Builder& b, Value x, Value y);
+Value matmul(Builder& b, Value x, Value y, Sums sums = Sums::OwnType);
 
 // One entry for each spatial axis.
 struct Window {
@@ -73,6 +78,6 @@ Dims window_counts(Builder& b, const Dims& shape, const Window& window);
 Value windows(Builder& b, Value x, const Window& window, const Dims& counts, Number padding);
 
 // Channels first, with any number of spatial axes: [n, c, spatial...] by [out, c / groups, sizes...].
-Value convolution(Builder& b, Value x, Value weights, const Window& window, int64_t groups);
+Value convolution(Builder& b, Value x, Value weights, const Window& window, int64_t groups, Sums sums = Sums::OwnType);
 
 }  // namespace lw::ir

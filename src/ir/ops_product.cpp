@@ -25,10 +25,11 @@ std::vector<int> axes_from(int first, int end) {
   return axes;
 }
 
+DType result_type(const Builder& b, Value x, Sums sums) { return sums == Sums::Int32 ? DType::Int32 : b.dtype(x); }
+
 // The sum over the axes from `first_summed` of the product of two loads, accumulated in at least float32.
-Value sum_of_products(Builder& b, const Dims& shape, int first_summed, Value x, Value y,
+Value sum_of_products(Builder& b, const Dims& shape, int first_summed, Value x, Value y, DType dtype,
                       const std::function<std::pair<Dims, Dims>(const Dims&)>& indices) {
-  const DType dtype = b.dtype(x);
   const DType wide = is_half(dtype) ? DType::Float32 : dtype;
   const Value products = b.map(shape, [&](MapBuilder& m, const Dims& index) {
     const auto [at_x, at_y] = indices(index);
@@ -40,16 +41,17 @@ Value sum_of_products(Builder& b, const Dims& shape, int first_summed, Value x, 
 }
 
 // [batch, heads, m, k] by [batch, heads, n, k].
-Value matmul_primitive(Builder& b, Value x, Value y) {
+Value matmul_primitive(Builder& b, Value x, Value y, DType dtype) {
   const Dims left = b.shape(x);
   const Dims shape{left[0], left[1], left[2], b.shape(y)[2]};
-  if (has_product_kernels(b.dtype(x)) && left[3] != 0) return b.add(MatMul{}, {x, y}, b.dtype(x), shape);
-  return sum_of_products(b, joined(shape, std::span(left).last(1)), 4, x, y, [](const Dims& i) {
+  if (has_product_kernels(b.dtype(x)) && left[3] != 0) return b.add(MatMul{}, {x, y}, dtype, shape);
+  return sum_of_products(b, joined(shape, std::span(left).last(1)), 4, x, y, dtype, [](const Dims& i) {
     return std::pair(Dims{i[0], i[1], i[2], i[4]}, Dims{i[0], i[1], i[3], i[4]});
   });
 }
 
-Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, int64_t groups, const Dims& counts) {
+Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, int64_t groups, const Dims& counts,
+                     DType dtype) {
   const Value images = transpose(b, x, {0, 2, 3, 1});
   const Value filters = transpose(b, weights, {0, 2, 3, 1});
   const Dims source = b.shape(images);
@@ -63,9 +65,9 @@ Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, i
   Value result = 0;
   if (is_pointwise) {
     const Value rows = reshape(b, images, {1, 1, source[0] * source[1] * source[2], source[3]});
-    result = reshape(b, matmul_primitive(b, rows, reshape(b, filters, {1, 1, shape[3], source[3]})), shape);
+    result = reshape(b, matmul_primitive(b, rows, reshape(b, filters, {1, 1, shape[3], source[3]}), dtype), shape);
   } else {
-    result = b.add(conv, {images, filters}, b.dtype(x), shape);
+    result = b.add(conv, {images, filters}, dtype, shape);
   }
   return transpose(b, result, {0, 3, 1, 2});
 }
@@ -75,7 +77,7 @@ Value with_size(Builder& b, Value x, int axis, const Expr& size) { return slice(
 
 }  // namespace
 
-Value matmul(Builder& b, Value x, Value y) {
+Value matmul(Builder& b, Value x, Value y, Sums sums) {
   require_one_type(b, x, y);
   if (b.rank(x) == 0 || b.rank(y) == 0)
     fail(ErrorKind::InvalidModel, "a matrix product needs operands of rank 1 or more");
@@ -115,7 +117,7 @@ Value matmul(Builder& b, Value x, Value y) {
     x = reshape(b, broadcast_to(b, x, joined(batch, Dims{m, k})), {outer, heads, m, k});
     y = reshape(b, broadcast_to(b, y, joined(batch, Dims{n, k})), {outer, heads, n, k});
   }
-  return reshape(b, matmul_primitive(b, x, y), joined(batch, kept));
+  return reshape(b, matmul_primitive(b, x, y, result_type(b, x, sums)), joined(batch, kept));
 }
 
 Dims window_counts(Builder& b, const Dims& shape, const Window& window) {
@@ -147,8 +149,9 @@ Value windows(Builder& b, Value x, const Window& window, const Dims& counts, Num
   });
 }
 
-Value convolution(Builder& b, Value x, Value weights, const Window& window, int64_t groups) {
+Value convolution(Builder& b, Value x, Value weights, const Window& window, int64_t groups, Sums sums) {
   require_one_type(b, x, weights);
+  const DType dtype = result_type(b, x, sums);
   const size_t spatial = window.sizes.size();
   Dims filters = b.shape(weights);
   if (b.shape(x).size() != spatial + 2 || filters.size() != spatial + 2 || groups < 1) {
@@ -169,7 +172,7 @@ Value convolution(Builder& b, Value x, Value weights, const Window& window, int6
   // A depthwise convolution has too little to sum for a matrix unit.
   const bool suits_kernels = has_product_kernels(b.dtype(x)) && constant_shape(filters) && product(filters) != 0 &&
                              (groups == 1 || filters[1] != 1);
-  if (suits_kernels && spatial == 2) return convolution_2d(b, x, weights, window, groups, counts);
+  if (suits_kernels && spatial == 2) return convolution_2d(b, x, weights, window, groups, counts, dtype);
   if (suits_kernels && spatial == 1) {
     const Window flat{{1, window.sizes[0]},
                       {1, window.strides[0]},
@@ -178,12 +181,13 @@ Value convolution(Builder& b, Value x, Value weights, const Window& window, int6
                       {0, window.pads_after[0]}};
     x = reshape(b, x, {source[0], source[1], 1, source[2]});
     weights = reshape(b, weights, {filters[0], filters[1], 1, filters[2]});
-    return reshape(b, convolution_2d(b, x, weights, flat, groups, {1, counts[0]}), {source[0], filters[0], counts[0]});
+    return reshape(b, convolution_2d(b, x, weights, flat, groups, {1, counts[0]}, dtype),
+                   {source[0], filters[0], counts[0]});
   }
 
   const Value patches = windows(b, x, window, counts, Number{0});
   const Dims shape = joined(joined({source[0], filters[0]}, counts), std::span(filters).subspan(1));
-  return sum_of_products(b, shape, static_cast<int>(spatial) + 2, patches, weights, [&](const Dims& index) {
+  return sum_of_products(b, shape, static_cast<int>(spatial) + 2, patches, weights, dtype, [&](const Dims& index) {
     const std::span<const Expr> all(index);
     const Expr channel = floor_div(index[1], floor_div(filters[0], groups)) * filters[1] + index[spatial + 2];
     return std::pair(joined(joined({index[0], channel}, all.subspan(2, spatial)), all.last(spatial)),

@@ -10,12 +10,13 @@ ir::Graph align_channels(const ir::Graph& graph, Precision precision) {
     const ir::Node& node = graph[value];
     const auto* conv = node.as<ir::Conv>();
     if (conv == nullptr || conv->groups != 1) return std::nullopt;
-    const auto unit = static_cast<int64_t>(16 / size_of(product_type(node.dtype, precision)));
+    const DType dtype = graph[node.operands[0]].dtype;
+    const auto unit = static_cast<int64_t>(16 / size_of(product_type(dtype, precision)));
     const ir::Expr missing = mod(-graph[node.operands[1]].shape[3], unit);
     if (missing == 0) return std::nullopt;
 
     ir::Builder& b = rewriter.builder();
-    const ir::Value zero = ir::fill(b, {}, 0, node.dtype);
+    const ir::Value zero = ir::fill(b, {}, 0, dtype);
     std::vector<ir::Value> operands = node.operands;
     for (ir::Value& operand : operands) operand = ir::pad(b, rewriter[operand], ir::Dims(4), {0, 0, 0, missing}, zero);
     return b.add(*conv, std::move(operands), node.dtype, node.shape);

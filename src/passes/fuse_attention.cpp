@@ -29,7 +29,7 @@ std::vector<bool> find_score_chains(const ir::Graph& graph, const Rewriter& rewr
   for (Value value = 0; value < graph.size(); ++value) {
     const ir::Node& node = graph[value];
     if (node.as<ir::MatMul>() != nullptr) {
-      in_chain[value] = !rewriter.is_constant(node.operands[1]);
+      in_chain[value] = is_float(node.dtype) && !rewriter.is_constant(node.operands[1]);
     } else if (node.main_operand_count() == 0) {
       in_chain[value] = std::ranges::any_of(node.operands, [&](Value operand) { return in_chain[operand]; });
     }

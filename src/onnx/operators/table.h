@@ -30,13 +30,18 @@ Family convolution_operators();
 Family fused_transformer_operators();
 Family gather_operators();
 Family generator_operators();
+Family loss_operators();
 Family normalization_operators();
 Family pooling_operators();
 Family product_operators();
+Family quantization_operators();
+Family quantized_product_operators();
+Family recurrent_operators();
 Family reduction_operators();
 Family resize_operators();
 Family sampling_operators();
 Family shape_operators();
+Family signal_operators();
 Family slice_operators();
 
 // Null for an operator that the engine lacks.
