@@ -101,6 +101,10 @@ std::vector<float> Call::reals(std::string_view name) { return attribute(name, A
 
 std::string_view Call::string(std::string_view name) { return attribute(name, AttributeKind::String).string; }
 
+std::vector<std::string_view> Call::strings(std::string_view name) {
+  return attribute(name, AttributeKind::Strings).strings;
+}
+
 std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> supported) {
   const std::string_view value = has(name) ? string(name) : *supported.begin();
   if (std::find(supported.begin(), supported.end(), value) == supported.end()) {

@@ -47,6 +47,7 @@ class Call {
   std::vector<int64_t> integers(std::string_view name, std::optional<std::vector<int64_t>> fallback = {});
   std::vector<float> reals(std::string_view name);
   std::string_view string(std::string_view name);
+  std::vector<std::string_view> strings(std::string_view name);
   // One of `supported`, of which the first is the fallback.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> supported);
   DType dtype(std::string_view name, std::optional<DType> fallback = {});

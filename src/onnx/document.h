@@ -26,7 +26,7 @@ struct StoredTensor {
 struct Graph;
 
 // With ONNX's numbers.
-enum class AttributeKind : uint8_t { Other = 0, Float, Int, String, Tensor, Graph, Floats, Ints };
+enum class AttributeKind : uint8_t { Other = 0, Float, Int, String, Tensor, Graph, Floats, Ints, Strings };
 
 struct Attribute {
   std::string_view name;
@@ -34,6 +34,7 @@ struct Attribute {
   std::vector<int64_t> ints;  // a single Int or Float is a list of one
   std::vector<float> floats;
   std::string_view string;
+  std::vector<std::string_view> strings;
   std::shared_ptr<const StoredTensor> tensor;
   std::vector<Graph> graphs;
   std::string_view reference;  // in a function: the caller's attribute that gives the value

@@ -41,6 +41,7 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
     kGraph = 6,
     kFloats = 7,
     kInts = 8,
+    kStrings = 9,
     kGraphs = 11,
     kType = 20,
     kReference = 21,
@@ -55,6 +56,7 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
       case kInt:
       case kInts: fields.append_to(attribute.ints); break;
       case kString: attribute.string = fields.bytes(); break;
+      case kStrings: attribute.strings.push_back(fields.bytes()); break;
       case kTensor: attribute.tensor = std::make_shared<StoredTensor>(storage.decode_tensor(fields.bytes())); break;
       case kSparseTensor: decode_sparse_tensor(fields.bytes(), storage); break;
       case kGraph:
@@ -62,7 +64,7 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
       case kReference: attribute.reference = fields.bytes(); break;
       case kType: {
         const int64_t type = fields.integer();
-        const bool is_known = type > 0 && type <= static_cast<int64_t>(AttributeKind::Ints);
+        const bool is_known = type > 0 && type <= static_cast<int64_t>(AttributeKind::Strings);
         attribute.kind = is_known ? static_cast<AttributeKind>(type) : AttributeKind::Other;
         break;
       }
