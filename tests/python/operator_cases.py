@@ -81,13 +81,16 @@ def run_oracle(model, feeds):
     return oracle_of(model)(feeds)
 
 
-def assert_same(outputs, expected):
+def assert_same(outputs, expected, steps=0):
+    """Integers may differ by `steps`."""
     for (name, got), wanted in zip(outputs.items(), expected, strict=True):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
         if tolerance := TOLERANCES.get(wanted.dtype.name):
             wanted = wanted.astype(np.float64)
             largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
             np.testing.assert_allclose(got.astype(np.float64), wanted, tolerance, tolerance * largest, err_msg=name)
+        elif steps:
+            np.testing.assert_allclose(got.astype(np.int64), wanted.astype(np.int64), 0, steps, err_msg=name)
         else:
             np.testing.assert_array_equal(got, wanted, err_msg=name)
 
@@ -126,6 +129,11 @@ class Case:
         self.node = helper.make_node(op_type, names, results, name="tested", domain=domain, **attributes)
         self.opset = opset
 
+    def with_attribute(self, name, value):
+        """For a name that the constructor takes for itself."""
+        self.node.attribute.append(helper.make_attribute(name, value))
+        return self
+
     def model(self, outputs, free=False):
         inputs = [declare(name, array, free) for name, array in self.feeds.items()]
         return make_model([self.node], inputs, outputs, self.initializers, self.opset)
@@ -135,12 +143,12 @@ class Case:
         names = filter(None, self.node.output)
         return self.model([helper.make_tensor_value_info(n, t, None) for n, t in zip(names, types, strict=True)], free)
 
-    def check(self, runtime, free):
+    def check(self, runtime, free, steps=0):
         untyped = [helper.make_empty_tensor_value_info(name) for name in self.node.output if name]
         expected = run_oracle(self.model(untyped), self.feeds)
         model = self.typed_model(*(helper.np_dtype_to_tensor_dtype(array.dtype) for array in expected), free=free)
         loaded = runtime.load(model, precision="fp32")
-        assert_same(loaded.run(self.feeds), expected)
+        assert_same(loaded.run(self.feeds), expected, steps)
         check_in_a_batch(runtime, loaded, self.feeds)
 
 

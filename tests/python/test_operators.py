@@ -306,6 +306,7 @@ def test_resampling(runtime, case, free):
 Q, K, V = normal(2, 4, 5, 8), normal(2, 2, 7, 8), normal(2, 2, 7, 6)
 TOKENS = [normal(2, 5, 16, seed=seed) for seed in range(3)]
 PADDING = np.array([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]], np.int32)
+PAST = [normal(2, 2, 3, 8, seed=seed) for seed in range(2)]
 PROJECTION = fixed(normal(16, 48) / 4), weights(48)
 
 
@@ -331,7 +332,11 @@ PROJECTION = fixed(normal(16, 48) / 4), weights(48)
     Case(MS + "Attention", TOKENS[0], *PROJECTION, PADDING, num_heads=2),
     Case(MS + "Attention", TOKENS[0], *PROJECTION, np.array([3, 5], np.int32), None, normal(1, 2, 5, 5), num_heads=2),
     Case(MS + "Attention", TOKENS[0], *PROJECTION, num_heads=4, unidirectional=1, scale=0.3),
+    Case(
+        MS + "Attention", TOKENS[0], *PROJECTION, None, normal(2, 2, 2, 3, 8), num_heads=2, unidirectional=1, outputs=2
+    ),
     Case(MS + "MultiHeadAttention", *TOKENS, weights(48), PADDING, num_heads=2),
+    Case(MS + "MultiHeadAttention", *TOKENS, None, None, None, *PAST, num_heads=2, unidirectional=1, outputs=3),
     Case(
         MS + "EmbedLayerNormalization",
         integers(0, 11, 2, 5, dtype=np.int32),

@@ -131,8 +131,6 @@ def test_all_that_is_unsupported_is_listed(runtime):
     assert [line.strip() for line in str(error.value).splitlines()[1:]] == [
         'Mystery node "first" and 1 more: the operator local.Mystery is not supported',
         'Det node "other": the operator Det is not supported',
-        'Reshape node "free": its shape must be fixed by constants and the shapes of the inputs, '
-        'but "wanted" is computed when the model runs',
     ]
 
 
@@ -147,21 +145,16 @@ IMAGE = normal(1, 2, 4, 4)
         (Case("Relu", IMAGE, opset=6), "opset 6 is not supported"),
         (Case("Relu", IMAGE, opset=99), "opset 99 is not supported"),
         (Case("Pad", IMAGE, fixed([0] * 8), mode="mirror"), 'mode = "mirror" is not supported'),
-        (Case("Resize", IMAGE, None, floats([1, 1, 0.5, 0.5]), mode="linear", antialias=1), "antialias"),
+        (Case("RoiAlign", IMAGE, normal(1, 4), np.array([0])), "adaptive sampling_ratio"),
         (Case("Dropout", IMAGE, floats(0.5), fixed(True)), "training mode"),
         (Case("Cast", IMAGE, to=TensorProto.FLOAT8E5M2), "float8e5m2 tensors"),
         (Case("Identity", fixed(["text"], object)), "string tensors"),
-        (Case("MaxPool", IMAGE, kernel_shape=[2, 2], outputs=["", "indices"]), "output 1 of MaxPool"),
+        (Case("Relu", IMAGE, outputs=["", "second"]), "output 1 of Relu"),
     ],
 )
 def test_what_is_not_implemented_is_refused(runtime, case, message):
     with pytest.raises(binding.Unsupported, match=message):
         runtime.load(case.typed_model(FLOAT))
-
-
-def test_an_input_without_a_rank_is_refused(runtime):
-    with pytest.raises(binding.Unsupported, match='input "x" declares no rank'):
-        runtime.load(parse_model("(float[] x) => (float y) { y = Neg(x) }"))
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+#include "onnx/operators/activation.h"
+
 #include <cmath>
 #include <numbers>
 
@@ -144,6 +146,30 @@ constexpr Operator kActivationOperators[] = {
 };
 
 }  // namespace
+
+Value activate(Builder& b, Value x, std::string_view name, const std::vector<float>& parameters) {
+  const auto is = [&](std::string_view known, size_t count) { return name == known && parameters.size() == count; };
+  return map_widened(b, x, [&](Scalar v) {
+    if (is("Relu", 0)) return apply(Op::Max, v, 0.0);
+    if (is("Sigmoid", 0)) return apply(Op::Sigmoid, v);
+    if (is("Tanh", 0)) return apply(Op::Tanh, v);
+    if (is("Softplus", 0)) return softplus(v);
+    if (is("Softsign", 0)) return softsign(v);
+    if (is("HardSwish", 0)) return hard_swish(v);
+    if (is("LeakyRelu", 1)) return if_negative(v, v * parameters[0], v);
+    if (is("HardSigmoid", 2)) return clamp_to_unit(v * parameters[0] + parameters[1]);
+    if (is("Clip", 2)) return apply(Op::Min, apply(Op::Max, v, parameters[0]), parameters[1]);
+    fail(ErrorKind::Unsupported, "the activation {} with {} parameters is not supported", quote(name),
+         parameters.size());
+  });
+}
+
+Value log_softmax(Builder& b, Value x, const std::vector<int>& axes) {
+  const Value wide = widen(b, x);
+  const Value shifted = ir::binary(b, Op::Sub, wide, ir::reduce(b, Op::Max, wide, axes));
+  const Value total = ir::reduce(b, Op::Add, ir::unary(b, Op::Exp, shifted), axes);
+  return ir::cast(b, ir::binary(b, Op::Sub, shifted, ir::unary(b, Op::Log, total)), b.dtype(x));
+}
 
 Family activation_operators() { return kActivationOperators; }
 

@@ -1,29 +1,27 @@
+#include "onnx/operators/activation.h"
 #include "onnx/operators/table.h"
 #include "onnx/operators/window.h"
 
 namespace lw::onnx {
 namespace {
 
-Shape kernel_sizes(Builder& b, Call& call) {
-  const int rank = static_cast<int>(shape_of_rank(b, call.input(0), "the input", 3).size());
-  const Dims spatial = part(shape_of_rank(b, call.input(1), "the tensor of weights", rank, rank), 2);
-  const std::optional<Shape> fixed = ir::constant_shape(spatial);
-  if (!fixed && !call.has("kernel_shape")) fail(ErrorKind::Unsupported, "its kernel must have a fixed size");
-  const Shape sizes = call.integers("kernel_shape", fixed);
-  check_count("kernel_shape", sizes.size(), spatial.size());
-  for (size_t axis = 0; axis < sizes.size(); ++axis) require_equal(b, "the weights' width", spatial[axis], sizes[axis]);
-  return sizes;
-}
-
 Value add_bias(Builder& b, Call& call, Value y) {
   return call.has_input(2) ? ir::binary(b, Op::Add, y, per_channel(b, call.input(2), b.shape(y), "the bias")) : y;
 }
 
 Value lower_conv(Builder& b, Call& call) {
-  const Shape sizes = kernel_sizes(b, call);
+  const Shape sizes = kernel_sizes(b, call, call.input(0), call.input(1));
   const ir::Window window = read_padded_window(call, sizes, b.shape(call.input(0)));
   const int64_t groups = check_positive("group", call.integer("group", 1));
   return add_bias(b, call, ir::convolution(b, call.input(0), call.input(1), window, groups));
+}
+
+Value lower_fused_conv(Builder& b, Call& call) {
+  Value y = lower_conv(b, call);
+  if (call.has_input(3)) y = ir::binary(b, Op::Add, y, stretch(b, call.input(3), b.shape(y), "the residual"));
+  if (!call.has("activation")) return y;
+  return activate(b, y, call.string("activation"),
+                  call.has("activation_params") ? call.reals("activation_params") : std::vector<float>());
 }
 
 // The spatial sizes of a transposed convolution's result. Sets the pads where attributes imply them.
@@ -55,7 +53,7 @@ Dims transposed_sizes(Builder& b, Call& call, ir::Window& window) {
 Value lower_conv_transpose(Builder& b, Call& call) {
   const Value x = call.input(0);
   const Value weights = call.input(1);
-  ir::Window window = read_window(call, kernel_sizes(b, call));
+  ir::Window window = read_window(call, kernel_sizes(b, call, call.input(0), call.input(1)));
   const Dims sizes = transposed_sizes(b, call, window);
   const size_t spatial = sizes.size();
   const int64_t groups = check_positive("group", call.integer("group", 1));
@@ -104,9 +102,42 @@ Value lower_conv_transpose(Builder& b, Call& call) {
   return add_bias(b, call, y);
 }
 
+// Adds up windows, each a column of [n, c * taps, windows], where they lie in an image.
+Value lower_col2im(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims in = shape_of_rank(b, x, "the input", 3, 3);
+  const Dims image = call.sizes_input(1, "image shape");
+  require_sizes(b, image);
+  const Shape sizes = call.integers_input(2, "block shape");
+  const Dims taps = ir::to_dims(sizes);
+  check_count("block_shape", sizes.size(), image.size());
+  const ir::Window window = read_window(call, sizes);
+  const Dims shape = joined({{in[0], divide_exactly(b, "the columns' height", in[1], ir::product(taps))}, image});
+  const Dims counts = ir::window_counts(b, shape, window);
+  require_equal(b, "the number of columns", in[2], ir::product(counts));
+
+  const Value terms = b.map(joined({shape, taps}), [&](MapBuilder& m, const Dims& index) {
+    const Dims tap = part(index, shape.size());
+    Dims position;
+    Expr is_reached = 1;
+    for (size_t axis = 0; axis < image.size(); ++axis) {
+      const Expr start = index[axis + 2] + window.pads_before[axis] - tap[axis] * window.dilations[axis];
+      position.push_back(floor_div(start, window.strides[axis]));
+      is_reached = is_reached * equal(mod(start, window.strides[axis]), 0) * less_equal(0, start) *
+                   less(position.back(), counts[axis]);
+    }
+    const Expr row = index[1] * ir::product(taps) + ir::flatten_index(tap, taps);
+    return m.load(x, {index[0], row, ir::flatten_index(position, counts)}, m.condition(is_reached));
+  });
+  const std::vector<int> axes = axis_range(static_cast<int>(shape.size()), b.rank(terms));
+  return drop_axes(b, ir::reduce(b, Op::Add, terms, axes), axes);
+}
+
 constexpr Operator kConvolutionOperators[] = {
+    {"Col2Im", lower_col2im},
     {"Conv", lower_conv},
     {"ConvTranspose", lower_conv_transpose},
+    {"FusedConv", lower_fused_conv, kMicrosoft},
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 // The layers that ONNX Runtime's transformer optimiser fuses, taken apart again.
 #include "onnx/operators/heads.h"
+#include "onnx/operators/quantization.h"
 #include "onnx/operators/table.h"
 
 namespace lw::onnx {
@@ -75,9 +76,9 @@ Value add_padding_mask(Builder& b, Value scores, Value given, double penalty) {
   });
 }
 
-// On queries, keys and values of [batch, tokens, hidden].
-Value attend(Builder& b, Call& call, std::array<Value, 3> qkv, std::optional<Value> mask, std::optional<Value> bias) {
-  for (Value& x : qkv) x = split_heads(b, x, call.integer("num_heads"));
+// On queries, keys and values of [batch, heads, tokens, features]. The first `past` keys come before the first query.
+Value attend(Builder& b, Call& call, const std::array<Value, 3>& qkv, const Expr& past, std::optional<Value> mask,
+             std::optional<Value> bias) {
   const double scale = call.real("scale", 0);
   const double penalty = call.real("mask_filter_value", -10000);
   Value scores = widen(b, attention_scores(b, qkv[0], qkv[1], scale == 0 ? std::nullopt : std::optional(scale)));
@@ -85,29 +86,54 @@ Value attend(Builder& b, Call& call, std::array<Value, 3> qkv, std::optional<Val
   if (bias) scores = ir::binary(b, Op::Add, scores, stretch(b, widen(b, *bias), shape, "the attention bias"));
   if (mask) scores = add_padding_mask(b, scores, *mask, penalty);
   if (call.flag("unidirectional")) {
-    require_equal(b, "the number of keys", shape[3], shape[2]);
+    require_equal(b, "the number of keys", shape[3], shape[2] + past);
     const Value unmasked = scores;
     scores = b.map(shape, [&](MapBuilder& m, const Dims& i) {
-      return select(m.condition(less_equal(i[3], i[2])), m.load(unmasked, i),
+      return select(m.condition(less_equal(i[3], i[2] + past)), m.load(unmasked, i),
                     m.constant(-kInfinity, b.dtype(unmasked)));
     });
   }
   return merge_heads(b, weigh_values(b, ir::cast(b, ir::softmax(b, scores, {3}), b.dtype(qkv[2])), qkv[2]));
 }
 
-Value lower_packed_attention(Builder& b, Call& call) {
-  shape_of_rank(b, call.input(0), "the input", 3, 3);
-  const Expr width = shape_of_rank(b, call.input(1), "the tensor of weights", 2, 2)[1];
-  Value packed = ir::matmul(b, call.input(0), call.input(1));
+// `packed` is the projection to queries, keys and values, without its bias. `past` stacks the keys and the values.
+Value attend_packed(Builder& b, Call& call, Value packed, std::optional<Value> mask, std::optional<Value> past,
+                    std::optional<Value> bias) {
+  const Expr width = shape_of_rank(b, packed, "the projected input", 3, 3)[2];
   if (call.has_input(2)) packed = ir::binary(b, Op::Add, packed, stretch(b, call.input(2), {width}, "the bias"));
   const Dims sizes = call.has("qkv_hidden_sizes") ? ir::to_dims(call.integers("qkv_hidden_sizes"))
                                                   : Dims(3, divide_exactly(b, "the weights' width", width, 3));
   check_count("qkv_hidden_sizes", sizes.size(), 3);
   require_sizes(b, sizes);
   require_equal(b, "the weights' width", width, sizes[0] + sizes[1] + sizes[2]);
-  const std::array qkv{ir::slice(b, packed, 2, 0, sizes[0]), ir::slice(b, packed, 2, sizes[0], sizes[1]),
-                       ir::slice(b, packed, 2, sizes[0] + sizes[1], sizes[2])};
-  return attend(b, call, qkv, call.optional_input(3), call.optional_input(5));
+  std::array qkv{ir::slice(b, packed, 2, 0, sizes[0]), ir::slice(b, packed, 2, sizes[0], sizes[1]),
+                 ir::slice(b, packed, 2, sizes[0] + sizes[1], sizes[2])};
+  for (Value& x : qkv) x = split_heads(b, x, call.integer("num_heads"));
+  Expr past_tokens = 0;
+  if (past) {
+    const Dims shape = shape_of_rank(b, *past, "the past state", 5, 5);
+    require_equal(b, "the first size of the past state", shape[0], 2);
+    past_tokens = shape[3];
+    for (int i = 0; i < 2; ++i)
+      qkv[i + 1] = ir::concat(b, {drop_axes(b, ir::slice(b, *past, 0, i, 1), {0}), qkv[i + 1]}, 2);
+  }
+  if (call.wants_output(1)) {
+    const auto half = [&](Value x) { return ir::reshape(b, x, joined({{1}, b.shape(x)})); };
+    call.set_output(1, ir::concat(b, {half(qkv[1]), half(qkv[2])}, 0));
+  }
+  return attend(b, call, qkv, past_tokens, mask, bias);
+}
+
+Value lower_packed_attention(Builder& b, Call& call) {
+  return attend_packed(b, call, ir::matmul(b, call.input(0), call.input(1)), call.optional_input(3),
+                       call.optional_input(4), call.optional_input(5));
+}
+
+Value lower_quantized_attention(Builder& b, Call& call) {
+  const Shifted x = shifted_input(b, call, 0, 6);
+  const Value sums = integer_product(b, x, shifted_input(b, call, 1, 7, -1));
+  const Value packed = ir::cast(b, scale_sums(b, sums, call.input(3), call.input(4)), b.dtype(call.input(2)));
+  return attend_packed(b, call, packed, call.optional_input(5), call.optional_input(8), {});
 }
 
 Value lower_multi_head_attention(Builder& b, Call& call) {
@@ -128,13 +154,20 @@ Value lower_multi_head_attention(Builder& b, Call& call) {
       start = start + width;
     }
   }
-  return attend(b, call, qkv, call.optional_input(4), call.optional_input(5));
+  for (Value& x : qkv) x = split_heads(b, x, call.integer("num_heads"));
+  const Expr new_tokens = b.shape(qkv[1])[2];
+  for (size_t i = 1; i < qkv.size(); ++i) {
+    if (call.has_input(6)) qkv[i] = ir::concat(b, {call.input(5 + i), qkv[i]}, 2);
+    call.set_output(i, qkv[i]);
+  }
+  return attend(b, call, qkv, b.shape(qkv[1])[2] - new_tokens, call.optional_input(4), call.optional_input(5));
 }
 
 constexpr Operator kFusedTransformerOperators[] = {
     {"Attention", lower_packed_attention, kMicrosoft},
     {"EmbedLayerNormalization", lower_embed_layer_normalization, kMicrosoft},
     {"MultiHeadAttention", lower_multi_head_attention, kMicrosoft},
+    {"QAttention", lower_quantized_attention, kMicrosoft},
     {"SkipLayerNormalization", lower_skip_layer_normalization, kMicrosoft},
     {"SkipSimplifiedLayerNormalization", lower_skip_rms_normalization, kMicrosoft},
 };

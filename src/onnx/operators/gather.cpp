@@ -1,8 +1,7 @@
 // Operators that read at indices from a tensor.
-#include "onnx/operators/table.h"
+#include "onnx/operators/indices.h"
 
 namespace lw::onnx {
-namespace {
 
 Value indices_input(const Builder& b, Call& call) {
   const Value indices = call.input(1);
@@ -11,6 +10,18 @@ Value indices_input(const Builder& b, Call& call) {
   }
   return indices;
 }
+
+void require_indices_within(Builder& b, const Dims& shape, const Dims& data_shape, int axis) {
+  for (int other = 0; other < std::ssize(shape); ++other) {
+    if (other == axis) continue;
+    b.require(less_equal(shape[other], data_shape[other]),
+              text("on axis {}, the indices have size {{}} and the data only {{}}", other),
+              {shape[other], data_shape[other]});
+  }
+  require_readable(b, data_shape[axis], shape);
+}
+
+namespace {
 
 Value lower_gather(Builder& b, Call& call) {
   const Value table = call.input(0);
@@ -24,13 +35,7 @@ Value lower_gather_elements(Builder& b, Call& call) {
   const Dims table_shape = b.shape(table);
   const Dims shape = shape_of_rank(b, indices, "the tensor of indices", b.rank(table), b.rank(table));
   const int axis = to_axis(call.integer("axis", 0), b.rank(table));
-  for (int other = 0; other < b.rank(table); ++other) {
-    if (other == axis) continue;
-    b.require(less_equal(shape[other], table_shape[other]),
-              text("on axis {}, the indices have size {{}} and the data only {{}}", other),
-              {shape[other], table_shape[other]});
-  }
-  require_readable(b, table_shape[axis], shape);
+  require_indices_within(b, shape, table_shape, axis);
   const int check = b.add_check(call.input_name(1), table_shape[axis]);
   return b.map(shape, [&](MapBuilder& m, const Dims& index) {
     return m.load(table, with(index, axis, m.checked_index(m.load(indices, index), table_shape[axis], check)));
@@ -85,11 +90,25 @@ Value lower_one_hot(Builder& b, Call& call) {
   });
 }
 
+Value lower_reverse_sequence(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims shape = shape_of_rank(b, x, "the input", 2);
+  const std::vector<int> axes = to_axes({call.integer("batch_axis", 1), call.integer("time_axis", 0)}, 2);
+  const Value lengths = indices_input(b, call);
+  require_equal(b, "the number of lengths", shape_of_rank(b, lengths, "sequence_lens", 1, 1)[0], shape[axes[0]]);
+  const Expr& steps = shape[axes[1]];
+  const int check = b.add_check(call.input_name(1), steps + 1);
+  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    const Scalar length = m.index(m.checked_index(m.load(lengths, {index[axes[0]]}), steps + 1, check));
+    const Scalar step = m.index(index[axes[1]]);
+    const Scalar source = select(apply(Op::Less, step, length), length - step - 1.0, step);
+    return m.load(x, with(index, axes[1], m.checked_index(source, steps, MapBuilder::kUnreported)));
+  });
+}
+
 constexpr Operator kGatherOperators[] = {
-    {"Gather", lower_gather},
-    {"GatherElements", lower_gather_elements},
-    {"GatherND", lower_gather_nd},
-    {"OneHot", lower_one_hot},
+    {"Gather", lower_gather},  {"GatherElements", lower_gather_elements},   {"GatherND", lower_gather_nd},
+    {"OneHot", lower_one_hot}, {"ReverseSequence", lower_reverse_sequence},
 };
 
 }  // namespace

@@ -18,13 +18,17 @@ inline std::vector<Tap> linear_taps(Scalar x) {
   return {{below, 1.0 - (x - below)}, {below + 1.0, x - below}};
 }
 
-// Keys' cubic convolution, with the slope `a` at distance 1.
+// Keys' cubic convolution, with the slope `a` at distance 1: its weight for a distance up to 1, and from 1 to 2.
+inline Scalar cubic_near(Scalar d, double a) { return ((a + 2) * d - (a + 3)) * d * d + 1.0; }
+inline Scalar cubic_far(Scalar d, double a) { return (((d - 5.0) * d + 8.0) * d - 4.0) * a; }
+
 inline std::vector<Tap> cubic_taps(Scalar x, double a) {
   const Scalar below = apply(Op::Floor, x);
   const Scalar t = x - below;
-  const auto near = [&](Scalar d) { return ((a + 2) * d - (a + 3)) * d * d + 1.0; };
-  const auto far = [&](Scalar d) { return (((d - 5.0) * d + 8.0) * d - 4.0) * a; };
-  return {{below - 1.0, far(t + 1.0)}, {below, near(t)}, {below + 1.0, near(1.0 - t)}, {below + 2.0, far(2.0 - t)}};
+  return {{below - 1.0, cubic_far(t + 1.0, a)},
+          {below, cubic_near(t, a)},
+          {below + 1.0, cubic_near(1.0 - t, a)},
+          {below + 2.0, cubic_far(2.0 - t, a)}};
 }
 
 inline Scalar real_of(MapBuilder& m, const Expr& value) { return cast(m.index(value), DType::Float32); }

@@ -1,4 +1,7 @@
-#include "onnx/operators/table.h"
+#include <algorithm>
+
+#include "ir/ordering.h"
+#include "onnx/operators/indices.h"
 #include "onnx/operators/window.h"
 
 namespace lw::onnx {
@@ -9,8 +12,8 @@ struct Pooling {
   Dims counts;
 };
 
-Pooling read_pooling(Builder& b, Call& call) {
-  const Dims shape = shape_of_rank(b, call.input(0), "the input", 3);
+Pooling read_pooling(Builder& b, Call& call, Value x) {
+  const Dims shape = shape_of_rank(b, x, "the input", 3);
   const ir::Window window = read_padded_window(call, call.integers("kernel_shape"), shape);
   if (!call.flag("ceil_mode")) return {window, ir::window_counts(b, shape, window)};
 
@@ -32,9 +35,78 @@ Value pool(Builder& b, Op combine, Value x, const Pooling& pooling) {
   return drop_axes(b, ir::reduce(b, combine, patches, axes), axes);
 }
 
+// Where in the whole of x each window's first maximum lies. With `is_column_major`, the spatial axes count in reverse.
+Value positions_of(Builder& b, Value maxima, Value x, const Pooling& pooling, bool is_column_major) {
+  const ir::Window& window = pooling.window;
+  const Dims shape = b.shape(x);
+  const Dims taps = ir::to_dims(window.sizes);
+  const auto source_of = [&](Dims index, const Dims& tap) {
+    for (size_t axis = 0; axis < taps.size(); ++axis) {
+      index[axis + 2] =
+          index[axis + 2] * window.strides[axis] + tap[axis] * window.dilations[axis] - window.pads_before[axis];
+    }
+    return index;
+  };
+  const Value candidates = b.map(joined({b.shape(maxima), taps}), [&](MapBuilder& m, const Dims& index) {
+    const Dims place = part(index, 0, shape.size());
+    const Dims tap = part(index, shape.size());
+    const Dims source = source_of(place, tap);
+    Expr is_inside = 1;
+    for (size_t axis = 2; axis < shape.size(); ++axis)
+      is_inside = is_inside * less_equal(0, source[axis]) * less(source[axis], shape[axis]);
+    const Scalar mask = m.condition(is_inside);
+    const Scalar is_less = apply(Op::Less, m.load(x, source, mask), m.load(maxima, place));
+    return cast(select(apply(Op::And, mask, apply(Op::Not, is_less)), m.index(ir::flatten_index(tap, taps)),
+                       m.index(ir::product(taps))),
+                DType::Int32);
+  });
+  const Value first = ir::reduce(b, Op::Min, candidates, axis_range(b.rank(x), b.rank(candidates)));
+  return b.map(b.shape(maxima), [&](MapBuilder& m, const Dims& index) {
+    const Scalar tap = m.load(first, joined({index, Dims(taps.size())}));
+    Dims source =
+        source_of(index, ir::unflatten_index(m.checked_index(tap, ir::product(taps), MapBuilder::kUnreported), taps));
+    Dims sizes = shape;
+    if (is_column_major) {
+      std::reverse(source.begin() + 2, source.end());
+      std::reverse(sizes.begin() + 2, sizes.end());
+    }
+    return m.index(ir::flatten_index(source, sizes));
+  });
+}
+
 Value lower_max_pool(Builder& b, Call& call) {
-  call.ignore("storage_order");  // concerns only the second output
-  return pool(b, Op::Max, call.input(0), read_pooling(b, call));
+  const Value x = call.input(0);
+  const Pooling pooling = read_pooling(b, call, x);
+  const bool is_column_major = call.flag("storage_order");
+  const Value maxima = pool(b, Op::Max, x, pooling);
+  if (call.wants_output(1)) call.set_output(1, positions_of(b, maxima, x, pooling, is_column_major));
+  return maxima;
+}
+
+Value lower_max_unpool(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Dims in = shape_of_rank(b, x, "the input", 3);
+  const ir::Window window = read_padded_window(call, call.integers("kernel_shape"), in);
+  Dims shape = in;
+  for (size_t axis = 0; axis < window.sizes.size(); ++axis) {
+    shape[axis + 2] = (in[axis + 2] - 1) * window.strides[axis] + reach_of(window, axis) - window.pads_before[axis] -
+                      window.pads_after[axis];
+  }
+  require_sizes(b, shape);
+  // ONNX and ONNX Runtime disagree on which of two shapes the indices would count in.
+  if (call.has_input(2) && call.sizes_input(2, "output shape") != shape) {
+    fail(ErrorKind::Unsupported, "an output shape other than the one that its windows cover is not supported");
+  }
+  const Expr count = ir::product(in);
+  const Expr places = ir::product(shape);
+  require_readable(b, places, in);
+  const Value indices = ir::reshape(b, stretch(b, indices_input(b, call), in, "the indices"), {1, count});
+  const int check = b.add_check(call.input_name(1), places);
+  const Value targets = b.map({1, count}, [&](MapBuilder& m, const Dims& index) {
+    return cast(m.index(m.checked_index(m.load(indices, index), places, check)), DType::Int32);
+  });
+  const Value zeros = ir::fill(b, {1, places, 1}, 0, b.dtype(x));
+  return ir::reshape(b, ir::scatter(b, zeros, targets, ir::reshape(b, x, {1, count, 1})), shape);
 }
 
 // How many elements of window `position` on `axis` lie in [low, high).
@@ -44,22 +116,7 @@ Expr taps_between(const ir::Window& window, size_t axis, const Expr& position, c
   return min(ceil_div(high - start, dilation), window.sizes[axis]) - max(ceil_div(low - start, dilation), 0);
 }
 
-Value lower_average_pool(Builder& b, Call& call) {
-  const Value x = call.input(0);
-  const Dims shape = b.shape(x);
-  const Pooling pooling = read_pooling(b, call);
-  const ir::Window& window = pooling.window;
-  const int64_t counts_padding = call.flag("count_include_pad") ? 1 : 0;
-  const Value sums = pool(b, Op::Add, widen(b, x), pooling);
-  return b.map(b.shape(sums), [&](MapBuilder& m, const Dims& index) {
-    Expr taps = 1;
-    for (size_t axis = 0; axis < window.sizes.size(); ++axis) {
-      taps = taps * taps_between(window, axis, index[axis + 2], -counts_padding * window.pads_before[axis],
-                                 shape[axis + 2] + counts_padding * window.pads_after[axis]);
-    }
-    return cast(m.load(sums, index) / cast(m.index(taps), b.dtype(sums)), b.dtype(x));
-  });
-}
+Value lower_average_pool(Builder& b, Call& call) { return average_pool(b, call, call.input(0)); }
 
 // The p-norm of what `sum` adds up.
 Value norm(Builder& b, Call& call, const std::function<Value(Value)>& sum) {
@@ -72,7 +129,7 @@ Value norm(Builder& b, Call& call, const std::function<Value(Value)>& sum) {
 }
 
 Value lower_lp_pool(Builder& b, Call& call) {
-  return norm(b, call, [&](Value powers) { return pool(b, Op::Add, powers, read_pooling(b, call)); });
+  return norm(b, call, [&](Value powers) { return pool(b, Op::Add, powers, read_pooling(b, call, powers)); });
 }
 
 std::vector<int> spatial_axes(const Builder& b, Call& call) {
@@ -96,9 +153,26 @@ constexpr Operator kPoolingOperators[] = {
     {"GlobalMaxPool", lower_global_max_pool},
     {"LpPool", lower_lp_pool},
     {"MaxPool", lower_max_pool},
+    {"MaxUnpool", lower_max_unpool},
 };
 
 }  // namespace
+
+Value average_pool(Builder& b, Call& call, Value x) {
+  const Dims shape = b.shape(x);
+  const Pooling pooling = read_pooling(b, call, x);
+  const ir::Window& window = pooling.window;
+  const int64_t counts_padding = call.flag("count_include_pad") ? 1 : 0;
+  const Value sums = pool(b, Op::Add, widen(b, x), pooling);
+  return b.map(b.shape(sums), [&](MapBuilder& m, const Dims& index) {
+    Expr taps = 1;
+    for (size_t axis = 0; axis < window.sizes.size(); ++axis) {
+      taps = taps * taps_between(window, axis, index[axis + 2], -counts_padding * window.pads_before[axis],
+                                 shape[axis + 2] + counts_padding * window.pads_after[axis]);
+    }
+    return cast(m.load(sums, index) / cast(m.index(taps), b.dtype(sums)), b.dtype(x));
+  });
+}
 
 Family pooling_operators() { return kPoolingOperators; }
 

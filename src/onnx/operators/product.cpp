@@ -1,6 +1,7 @@
 // Matrix products.
 #include <algorithm>
 
+#include "onnx/operators/activation.h"
 #include "onnx/operators/einsum.h"
 #include "onnx/operators/table.h"
 
@@ -30,6 +31,14 @@ Value lower_gemm(Builder& b, Call& call) {
   return ir::binary(b, Op::Add, product, stretch(b, scale_by(b, *addend, beta), b.shape(product), "C"));
 }
 
+Value lower_fused_gemm(Builder& b, Call& call) {
+  std::vector<float> parameters;
+  for (const std::string_view name : {"activation_alpha", "activation_beta"}) {
+    if (call.has(name)) parameters.push_back(static_cast<float>(call.real(name)));
+  }
+  return activate(b, lower_gemm(b, call), call.string("activation"), parameters);
+}
+
 Value lower_fused_matmul(Builder& b, Call& call) {
   const Value left = oriented(b, call.input(0), call.flag("transA"), call.flag("transBatchA"));
   const Value right = oriented(b, call.input(1), call.flag("transB"), call.flag("transBatchB"));
@@ -42,6 +51,7 @@ constexpr Operator kProductOperators[] = {
     {"Einsum", lower_einsum},
     {"Gemm", lower_gemm},
     {"MatMul", lower_matmul},
+    {"FusedGemm", lower_fused_gemm, kMicrosoft},
     {"FusedMatMul", lower_fused_matmul, kMicrosoft},
 };
 

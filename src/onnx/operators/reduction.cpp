@@ -1,6 +1,7 @@
 // Reductions, scans, and the softmax family.
 #include <algorithm>
 
+#include "onnx/operators/activation.h"
 #include "onnx/operators/table.h"
 
 namespace lw::onnx {
@@ -106,13 +107,7 @@ Axes softmax_axes(const Builder& b, Call& call) {
 
 Value lower_softmax(Builder& b, Call& call) { return ir::softmax(b, call.input(0), softmax_axes(b, call)); }
 
-Value lower_log_softmax(Builder& b, Call& call) {
-  const Axes axes = softmax_axes(b, call);
-  const Value x = widen(b, call.input(0));
-  const Value shifted = ir::binary(b, Op::Sub, x, ir::reduce(b, Op::Max, x, axes));
-  const Value y = ir::binary(b, Op::Sub, shifted, log_sum(b, ir::unary(b, Op::Exp, shifted), axes));
-  return ir::cast(b, y, b.dtype(call.input(0)));
-}
+Value lower_log_softmax(Builder& b, Call& call) { return log_softmax(b, call.input(0), softmax_axes(b, call)); }
 
 Value lower_hardmax(Builder& b, Call& call) {
   const Value x = call.input(0);

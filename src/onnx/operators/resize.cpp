@@ -15,12 +15,15 @@ struct Method {
   std::string_view rounding = "legacy";  // before opset 11: down when enlarging, up when shrinking
   double cubic_slope = -0.75;
   bool excludes_outside = false;
+  bool antialiases = false;
+  double extrapolated = 0;
 };
 
 struct AxisChange {
   int axis = 0;
   Expr size;
   std::optional<float> scale;  // empty where it is the ratio of the sizes
+  std::optional<Value> crop;   // for tf_crop_and_resize: the start and the end, as fractions of the axis
 };
 
 // floor(extent * scale), as float32 gives it.
@@ -47,6 +50,14 @@ Scalar source_coordinate(MapBuilder& m, const Method& method, const AxisChange& 
                          const Expr& position) {
   const Scalar x = real_of(m, position);
   const Scalar scale = scale_of(m, change, extent);
+  if (change.crop) {
+    const Scalar start = m.load(*change.crop, {0});
+    const Scalar end = m.load(*change.crop, {1});
+    const Scalar last = real_of(m, extent - 1);
+    return select(m.condition(less(1, change.size)),
+                  start * last + x * (end - start) * last / real_of(m, max(change.size - 1, 1)),
+                  (start + end) * 0.5 * last);
+  }
   if (method.coordinates == "asymmetric") return x / scale;
   if (method.coordinates == "align_corners") return x * real_of(m, extent - 1) / real_of(m, max(change.size - 1, 1));
   if (method.coordinates == "tf_half_pixel_for_nn") return (x + 0.5) / scale;
@@ -69,6 +80,7 @@ Scalar round_coordinate(Scalar x, std::string_view rounding, Scalar scale) {
 
 // The factor, where the change only repeats each element, and so is a view.
 std::optional<int64_t> repetition(const Method& method, const AxisChange& change, const Expr& extent) {
+  if (change.crop) return {};
   const std::optional<Expr> ratio = extent == 0 ? std::nullopt : exact_div(change.size, extent);
   const int64_t factor = ratio ? ratio->constant().value_or(0) : 0;
   if (factor < 1 || change.scale.value_or(static_cast<float>(factor)) != static_cast<float>(factor)) return {};
@@ -78,6 +90,46 @@ std::optional<int64_t> repetition(const Method& method, const AxisChange& change
   const bool from_centre = !from_corner && method.coordinates != "align_corners";
   const bool repeats = (from_corner && rounds_down) || (from_centre && method.rounding.starts_with("round"));
   return method.mode == "nearest" && repeats ? std::optional(factor) : std::nullopt;
+}
+
+// When shrinking, the filter widens to cover all the elements that one result stands for.
+Value antialias_axis(Builder& b, Value x, const Method& method, const AxisChange& change) {
+  const Expr extent = b.shape(x)[change.axis];
+  const Dims shape = with(b.shape(x), change.axis, change.size);
+  const bool is_cubic = method.mode == "cubic";
+  const Expr widening = change.scale ? static_cast<int64_t>(std::min(std::ceil(1 / *change.scale), 0x1p31F))
+                                     : ceil_div(extent, max(change.size, 1));
+  const Expr reach = widening * (is_cubic ? 2 : 1);
+  const auto tap_position = [&](MapBuilder& m, const Expr& position, const Expr& tap) {
+    return apply(Op::Floor, source_coordinate(m, method, change, extent, position)) + real_of(m, tap + 1 - reach);
+  };
+  Value weights = b.map({change.size, reach * 2}, [&](MapBuilder& m, const Dims& i) {
+    const Scalar position = tap_position(m, i[0], i[1]);
+    const Scalar distance = apply(Op::Abs, position - source_coordinate(m, method, change, extent, i[0])) *
+                            apply(Op::Min, scale_of(m, change, extent), 1.0);
+    const Scalar weight = is_cubic ? select(apply(Op::Less, distance, 1.0), cubic_near(distance, method.cubic_slope),
+                                            cubic_far(apply(Op::Min, distance, 2.0), method.cubic_slope))
+                                   : apply(Op::Max, 1.0 - distance, 0.0);
+    return method.excludes_outside ? select(lies_inside(m, position, extent), weight, constant_like(weight, 0))
+                                   : weight;
+  });
+  weights = ir::binary(b, Op::Div, weights, ir::reduce(b, Op::Add, weights, {1}));
+  const Value terms = b.map(joined({shape, {reach * 2}}), [&](MapBuilder& m, const Dims& i) {
+    const Expr source = clamped_index(m, tap_position(m, i[change.axis], i.back()), extent);
+    return m.load(x, with(part(i, 0, shape.size()), change.axis, source)) *
+           cast(m.load(weights, {i[change.axis], i.back()}), b.dtype(x));
+  });
+  return drop_axes(b, ir::reduce(b, Op::Add, terms, {b.rank(x)}), {b.rank(x)});
+}
+
+// Replaces the results that a crop takes from outside an axis of `extent`.
+Value extrapolate(Builder& b, Value y, const Method& method, const AxisChange& change, const Expr& extent) {
+  return b.map(b.shape(y), [&](MapBuilder& m, const Dims& index) {
+    const Scalar source = source_coordinate(m, method, change, extent, index[change.axis]);
+    const Scalar is_outside =
+        apply(Op::Or, apply(Op::Less, source, 0.0), apply(Op::Less, real_of(m, extent - 1), source));
+    return select(is_outside, m.constant(method.extrapolated, b.dtype(y)), m.load(y, index));
+  });
 }
 
 Value resize_axis(Builder& b, Value x, const Method& method, const AxisChange& change) {
@@ -90,6 +142,7 @@ Value resize_axis(Builder& b, Value x, const Method& method, const AxisChange& c
                  [&](MapBuilder& m, const Dims& i) { return m.load(x, with(i, axis, floor_div(i[axis], *factor))); });
   }
   require_readable(b, extent, shape);
+  if (method.antialiases && method.mode != "nearest") return antialias_axis(b, x, method, change);
   return b.map(shape, [&](MapBuilder& m, const Dims& index) {
     const auto read = [&](Scalar position) { return m.load(x, with(index, axis, clamped_index(m, position, extent))); };
     const Scalar source = source_coordinate(m, method, change, extent, index[axis]);
@@ -115,7 +168,11 @@ Value resize(Builder& b, Value x, const Method& method, const std::vector<AxisCh
     if (!is_float(dtype)) fail(ErrorKind::Unsupported, "interpolating {} is not supported", name_of(dtype));
     x = widen(b, x);
   }
+  const Dims extents = b.shape(x);
   for (const AxisChange& change : changes) x = resize_axis(b, x, method, change);
+  for (const AxisChange& change : changes) {
+    if (change.crop) x = extrapolate(b, x, method, change, extents[change.axis]);
+  }
   return ir::cast(b, x, dtype);
 }
 
@@ -165,16 +222,16 @@ Value lower_upsample(Builder& b, Call& call) {
 Value lower_resize(Builder& b, Call& call) {
   if (call.opset() < 11) return lower_upsample(b, call);
   const Value x = call.input(0);
-  const Method method{
-      call.choice("mode", {"nearest", "linear", "cubic"}),
-      call.choice("coordinate_transformation_mode", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                                                     "align_corners", "asymmetric", "tf_half_pixel_for_nn"}),
-      call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
-      call.real("cubic_coeff_a", -0.75), call.flag("exclude_outside")};
-  if (call.flag("antialias")) fail(ErrorKind::Unsupported, "antialias is not supported");
-  // These concern only tf_crop_and_resize.
-  call.ignore("extrapolation_value");
-  call.ignore_input(1);
+  const Method method{call.choice("mode", {"nearest", "linear", "cubic"}),
+                      call.choice("coordinate_transformation_mode",
+                                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                   "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
+                      call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+                      call.real("cubic_coeff_a", -0.75),
+                      call.flag("exclude_outside"),
+                      call.flag("antialias"),
+                      call.real("extrapolation_value", 0)};
+  call.ignore_input(1);  // unless it crops
 
   const std::vector<int> axes = call.has("axes") ? to_axes(call.integers("axes"), b.rank(x)) : axis_range(0, b.rank(x));
   const std::string_view policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
@@ -182,7 +239,16 @@ Value lower_resize(Builder& b, Call& call) {
   const Dims sizes = call.has_input(3) ? call.sizes_input(3, "sizes") : Dims();
   if (scales.empty() == sizes.empty()) fail(ErrorKind::InvalidModel, "it needs either scales or sizes");
   const Dims shape = b.shape(x);
-  return resize(b, x, method, sizes.empty() ? by_scales(shape, axes, scales) : by_sizes(shape, axes, sizes, policy));
+  std::vector<AxisChange> changes =
+      sizes.empty() ? by_scales(shape, axes, scales) : by_sizes(shape, axes, sizes, policy);
+  if (method.coordinates == "tf_crop_and_resize") {
+    if (sizes.empty() || method.antialiases) fail(ErrorKind::Unsupported, "cropping needs sizes, and no antialias");
+    const Value region = ir::cast(b, call.input(1), DType::Float32);
+    const int64_t count = std::ssize(changes);
+    require_equal(b, "the length of roi", shape_of_rank(b, region, "roi", 1, 1)[0], 2 * count);
+    for (int64_t i = 0; i < count; ++i) changes[i].crop = ir::slice(b, region, 0, i, 2, count);
+  }
+  return resize(b, x, method, changes);
 }
 
 constexpr Operator kResizeOperators[] = {

@@ -1,6 +1,7 @@
 // Reading an image at coordinates from a tensor.
 #include "onnx/operators/interpolation.h"
 #include "onnx/operators/table.h"
+#include "onnx/operators/window.h"
 
 namespace lw::onnx {
 namespace {
@@ -70,8 +71,137 @@ Value lower_grid_sample(Builder& b, Call& call) {
   });
 }
 
+Value lower_affine_grid(Builder& b, Call& call) {
+  const Value theta = call.input(0);
+  const Dims size = call.sizes_input(1, "size");
+  if (size.size() != 4) check_count("size", size.size(), 5);
+  require_sizes(b, size);
+  const int64_t spatial = std::ssize(size) - 2;
+  const Dims given = shape_of_rank(b, theta, "theta", 3, 3);
+  const Dims expected{size[0], spatial, spatial + 1};
+  for (size_t axis = 0; axis < given.size(); ++axis) require_equal(b, "a size of theta", given[axis], expected[axis]);
+  const bool aligns_corners = call.flag("align_corners");
+  return b.map(joined({{given[0]}, part(size, 2), {spatial}}), [&](MapBuilder& m, const Dims& index) {
+    Scalar sum = widen(m.load(theta, {index[0], index.back(), spatial}));
+    const auto number = [&](const Expr& value) { return cast(m.index(value), sum.type()); };
+    for (int64_t axis = 0; axis < spatial; ++axis) {
+      const Expr& extent = size[axis + 2];
+      const Scalar position = aligns_corners ? number(index[axis + 1] * 2) / number(max(extent - 1, 1))
+                                             : number(index[axis + 1] * 2 + 1) / number(extent);
+      // A row of theta lists the last axis first.
+      sum = sum + widen(m.load(theta, {index[0], index.back(), spatial - 1 - axis})) * (position - 1.0);
+    }
+    return cast(sum, b.dtype(theta));
+  });
+}
+
+// Joins, by `combine`, the four weighted neighbours of a point in x[image, channel]. Those outside count as 0.
+Scalar bilinear(MapBuilder& m, Value x, const Dims& shape, const Dims& plane, const std::array<Scalar, 2>& point,
+                Op combine) {
+  std::vector<Scalar> terms;
+  for (const Tap& row : linear_taps(point[0])) {
+    for (const Tap& column : linear_taps(point[1])) {
+      const Dims source{clamped_index(m, row.position, shape[2]), clamped_index(m, column.position, shape[3])};
+      const Scalar element = widen(m.load(x, joined({plane, source})));
+      const Scalar is_inside =
+          apply(Op::And, lies_inside(m, row.position, shape[2]), lies_inside(m, column.position, shape[3]));
+      terms.push_back(
+          select(is_inside, element * cast(row.weight * column.weight, element.type()), constant_like(element, 0)));
+    }
+  }
+  return apply(combine, apply(combine, terms[0], terms[1]), apply(combine, terms[2], terms[3]));
+}
+
+Value lower_roi_align(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  const Value regions = call.input(1);
+  const Value images = call.input(2);
+  const Dims in = shape_of_rank(b, x, "the input", 4, 4);
+  const Dims boxes = shape_of_rank(b, regions, "the tensor of regions", 2, 2);
+  require_equal(b, "a region's number of coordinates", boxes[1], 4);
+  require_equal(b, "the number of batch indices", shape_of_rank(b, images, "batch_indices", 1, 1)[0], boxes[0]);
+  if (call.integer("sampling_ratio", 0) == 0)
+    fail(ErrorKind::Unsupported, "an adaptive sampling_ratio is not supported");
+  const int64_t samples = check_positive("sampling_ratio", call.integer("sampling_ratio"));
+  const Shape bins{check_positive("output_height", call.integer("output_height", 1)),
+                   check_positive("output_width", call.integer("output_width", 1))};
+  const bool is_shifted = call.opset() >= 16 && call.choice("coordinate_transformation_mode",
+                                                            {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Op combine = call.choice("mode", {"avg", "max"}) == "avg" ? Op::Add : Op::Max;
+  const double scale = call.real("spatial_scale", 1);
+  const Dims shape{boxes[0], in[1], bins[0], bins[1], samples, samples};
+  for (const Expr& extent : in) require_readable(b, extent, shape);
+  const int check = b.add_check(call.input_name(2), in[0]);
+
+  const Value points = b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    std::array<Scalar, 2> point;
+    Scalar is_near = m.condition(1);
+    for (int axis = 0; axis < 2; ++axis) {
+      const auto edge = [&](int side) {
+        return cast(m.load(regions, {index[0], 1 - axis + 2 * side}), DType::Float32) * scale - (is_shifted ? 0.5 : 0);
+      };
+      const Scalar length = is_shifted ? edge(1) - edge(0) : apply(Op::Max, edge(1) - edge(0), 1.0);
+      const Scalar bin = length / real_of(m, bins[axis]);
+      const Scalar at =
+          edge(0) + real_of(m, index[axis + 2]) * bin + (real_of(m, index[axis + 4]) + 0.5) * bin / real_of(m, samples);
+      is_near =
+          apply(Op::And, is_near,
+                apply(Op::And, apply(Op::LessEqual, -1.0, at), apply(Op::LessEqual, at, real_of(m, in[axis + 2]))));
+      point[axis] = apply(Op::Min, apply(Op::Max, at, 0.0), real_of(m, in[axis + 2] - 1));
+    }
+    const Scalar value =
+        bilinear(m, x, in, {m.checked_index(m.load(images, {index[0]}), in[0], check), index[1]}, point, combine);
+    return select(is_near, value, constant_like(value, 0));
+  });
+  const Value pooled = combine == Op::Add ? ir::mean(b, points, {4, 5}) : ir::reduce(b, Op::Max, points, {4, 5});
+  return ir::cast(b, drop_axes(b, pooled, {4, 5}), b.dtype(x));
+}
+
+// Samples every tap as a channel of its own, which leaves a pointwise convolution.
+Value lower_deform_conv(Builder& b, Call& call) {
+  enum Input : uint8_t { kX, kWeights, kOffsets, kBias, kMask };
+  const Value x = call.input(kX);
+  if (b.rank(x) != 4) fail(ErrorKind::Unsupported, "only two spatial axes are supported");
+  const Dims in = b.shape(x);
+  const ir::Window window = read_window(call, kernel_sizes(b, call, x, call.input(kWeights)));
+  const Dims counts = ir::window_counts(b, in, window);
+  const Dims taps = ir::to_dims(window.sizes);
+  const Expr area = ir::product(taps);
+  const int64_t fields = check_positive("offset_group", call.integer("offset_group", 1));
+  const Expr field_channels = divide_exactly(b, "the number of channels", in[1], fields);
+  const Value offsets = stretch(b, call.input(kOffsets), joined({{in[0], area * fields * 2}, counts}), "the offsets");
+  const Dims masked = joined({{in[0], area * fields}, counts});
+  const Value mask =
+      call.has_input(kMask) ? stretch(b, call.input(kMask), masked, "the mask") : ir::fill(b, masked, 1, b.dtype(x));
+  const Dims shape = with(masked, 1, in[1] * area);
+  for (const Expr& extent : part(in, 2)) require_readable(b, extent, shape);
+
+  const Value columns = b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    const Expr channel = floor_div(index[1], area);
+    const Dims tap = ir::unflatten_index(mod(index[1], area), taps);
+    const Expr entry = floor_div(channel, field_channels) * area + mod(index[1], area);
+    std::array<Scalar, 2> point;
+    for (int axis = 0; axis < 2; ++axis) {
+      const Expr regular =
+          index[axis + 2] * window.strides[axis] + tap[axis] * window.dilations[axis] - window.pads_before[axis];
+      point[axis] = real_of(m, regular) + cast(m.load(offsets, with(index, 1, entry * 2 + axis)), DType::Float32);
+    }
+    return cast(bilinear(m, x, in, {index[0], channel}, point, Op::Add) * widen(m.load(mask, with(index, 1, entry))),
+                b.dtype(x));
+  });
+  const Dims filters = b.shape(call.input(kWeights));
+  const Value weights = ir::reshape(b, call.input(kWeights), {filters[0], filters[1] * filters[2] * filters[3], 1, 1});
+  const Value y = ir::convolution(b, columns, weights, {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}},
+                                  check_positive("group", call.integer("group", 1)));
+  return call.has_input(kBias) ? ir::binary(b, Op::Add, y, per_channel(b, call.input(kBias), b.shape(y), "the bias"))
+                               : y;
+}
+
 constexpr Operator kSamplingOperators[] = {
+    {"AffineGrid", lower_affine_grid},
+    {"DeformConv", lower_deform_conv},
     {"GridSample", lower_grid_sample},
+    {"RoiAlign", lower_roi_align},
 };
 
 }  // namespace

@@ -3,11 +3,29 @@
 namespace lw::onnx {
 
 Lowering find_lowering(std::string_view domain, std::string_view name) {
-  for (const Family family :
-       {activation_operators(), arithmetic_operators(), attention_operators(), fused_transformer_operators(),
-        gather_operators(), generator_operators(), normalization_operators(), product_operators(),
-        reduction_operators(), resize_operators(), shape_operators(), slice_operators(), convolution_operators(),
-        pooling_operators(), sampling_operators()}) {
+  for (const Family family : {activation_operators(),
+                              arithmetic_operators(),
+                              attention_operators(),
+                              fused_transformer_operators(),
+                              gather_operators(),
+                              generator_operators(),
+                              normalization_operators(),
+                              product_operators(),
+                              reduction_operators(),
+                              resize_operators(),
+                              shape_operators(),
+                              slice_operators(),
+                              convolution_operators(),
+                              pooling_operators(),
+                              loss_operators(),
+                              quantization_operators(),
+                              quantized_product_operators(),
+                              recurrent_operators(),
+                              signal_operators(),
+                              stateful_operators(),
+                              sampling_operators(),
+                              scatter_operators(),
+                              selection_operators()}) {
     for (const Operator& entry : family) {
       if (entry.name == name && entry.domain == domain) return entry.lowering;
     }

@@ -40,9 +40,12 @@ Family recurrent_operators();
 Family reduction_operators();
 Family resize_operators();
 Family sampling_operators();
+Family scatter_operators();
+Family selection_operators();
 Family shape_operators();
 Family signal_operators();
 Family slice_operators();
+Family stateful_operators();
 
 // Null for an operator that the engine lacks.
 Lowering find_lowering(std::string_view domain, std::string_view name);

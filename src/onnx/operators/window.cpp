@@ -10,6 +10,17 @@ AutoPad read_auto_pad(Call& call) {
   return mode == "SAME_UPPER" ? AutoPad::SameUpper : AutoPad::SameLower;
 }
 
+Shape kernel_sizes(Builder& b, Call& call, Value x, Value weights) {
+  const int rank = static_cast<int>(shape_of_rank(b, x, "the input", 3).size());
+  const Dims spatial = part(shape_of_rank(b, weights, "the tensor of weights", rank, rank), 2);
+  const std::optional<Shape> fixed = ir::constant_shape(spatial);
+  if (!fixed && !call.has("kernel_shape")) fail(ErrorKind::Unsupported, "its kernel must have a fixed size");
+  const Shape sizes = call.integers("kernel_shape", fixed);
+  check_count("kernel_shape", sizes.size(), spatial.size());
+  for (size_t axis = 0; axis < sizes.size(); ++axis) require_equal(b, "the weights' width", spatial[axis], sizes[axis]);
+  return sizes;
+}
+
 ir::Window read_window(Call& call, const std::vector<int64_t>& sizes) {
   const size_t count = sizes.size();
   const auto positive = [&](std::string_view name, Shape values) {

@@ -10,6 +10,9 @@ enum class AutoPad : uint8_t { Explicit, Valid, SameUpper, SameLower };
 
 AutoPad read_auto_pad(Call& call);
 
+// Of a convolution of x by `weights`.
+Shape kernel_sizes(Builder& b, Call& call, Value x, Value weights);
+
 // Strides, dilations and explicit pads.
 ir::Window read_window(Call& call, const std::vector<int64_t>& sizes);
 
@@ -18,6 +21,9 @@ ir::Window read_padded_window(Call& call, const std::vector<int64_t>& sizes, con
 
 // Splits `total` between the two ends of `axis`. The odd element goes to the end for SameUpper, else to the start.
 void spread_padding(ir::Window& window, size_t axis, const Expr& total, AutoPad mode);
+
+// AveragePool of x, by the node's attributes.
+Value average_pool(Builder& b, Call& call, Value x);
 
 // From a window's first element to its last, inclusive.
 inline int64_t reach_of(const ir::Window& window, size_t axis) {

@@ -1,0 +1,136 @@
+"""Quantised operators against ONNX Runtime's CPU provider, and integer products against NumPy."""
+
+import binding
+import numpy as np
+import pytest
+from onnx import TensorProto
+from operator_cases import Case, each_case, fixed, flags, floats, integers, normal, parse_model, uniform
+
+MS = "com.microsoft."
+X = normal(2, 6, 5)
+
+
+def u8(*shape, seed=0):
+    return integers(0, 256, *shape, dtype=np.uint8, seed=seed)
+
+
+def i8(*shape, seed=0):
+    """Of 7 bits: without VNNI, the oracle's sums of uint8 by int8 would saturate."""
+    return integers(-64, 64, *shape, dtype=np.int8, seed=seed)
+
+
+def scales(*shape):
+    return uniform(0.01, 0.03, *shape)
+
+
+def grid(scale, zero, dtype=np.uint8):
+    return floats(scale), fixed(zero, dtype)
+
+
+def biases(count):
+    return fixed(integers(-9000, 9000, count, dtype=np.int32))
+
+
+@each_case(
+    Case("QuantizeLinear", X, floats(0.01), opset=10),
+    Case("QuantizeLinear", np.arange(-300, 300, dtype=np.float32), *grid(2, -3, np.int8)),
+    Case("QuantizeLinear", X, scales(6), u8(6)),
+    Case("QuantizeLinear", normal(7), *grid([0.02], [100])),
+    Case("QuantizeLinear", X, fixed(scales(5)), fixed(i8(5)), axis=-1),
+    Case("QuantizeLinear", X, scales(2, 2, 5), u8(2, 2, 5), axis=1, block_size=4),
+    Case("QuantizeLinear", X, floats(1e-4), output_dtype=TensorProto.INT16),
+    Case(MS + "QuantizeLinear", X, *grid(1e-4, 30000, np.uint16)),
+    Case("DequantizeLinear", u8(3, 5), *grid(0.1, 131), opset=10),
+    Case("DequantizeLinear", i8(2, 6, 5), scales(2), i8(2), axis=0),
+    Case("DequantizeLinear", integers(-(10**9), 10**9, 6, dtype=np.int32), scales(6), axis=0),
+    Case("DequantizeLinear", u8(2, 6, 5), scales(2, 6, 3), u8(2, 6, 3), axis=2, block_size=2),
+    Case("DequantizeLinear", u8(3, 5), fixed(0.1, np.float16)),
+    *(Case("DynamicQuantizeLinear", x, outputs=3) for x in [X, abs(X), -abs(X), X * 0, normal(9), normal()]),
+    Case("MatMulInteger", u8(2, 3, 40), fixed(i8(40, 5)), u8(), fixed(i8(5))),
+    Case("MatMulInteger", u8(2, 3, 4, 300), u8(3, 300, 5), u8(), u8(seed=1)),
+    Case("MatMulInteger", u8(3, 700), fixed(u8(700, 5))),
+    Case("MatMulInteger", u8(9), u8(9, 4), u8()),
+    Case("MatMulInteger", u8(4, 9), u8(9)),
+    Case("ConvInteger", u8(2, 3, 7, 6), fixed(u8(4, 3, 3, 3)), u8(), fixed(u8()), pads=[1, 0, 2, 1], strides=[2, 1]),
+    Case("ConvInteger", u8(1, 140, 5, 4), fixed(u8(4, 70, 3, 3)), u8(), group=2, auto_pad="SAME_UPPER"),
+    Case("ConvInteger", u8(2, 4, 7, 6), fixed(u8(4, 1, 3, 3)), u8(), group=4, pads=[1] * 4),
+    Case("ConvInteger", u8(2, 40, 9), u8(3, 40, 7), kernel_shape=[7], pads=[3, 3]),
+    Case("ConvInteger", u8(1, 2, 25, 25), fixed(u8(2, 2, 24, 24))),
+    Case(MS + "DynamicQuantizeMatMul", X, fixed(i8(5, 4)), fixed(scales(4)), fixed(i8(4)), fixed(normal(4))),
+    Case(MS + "MatMulIntegerToFloat", u8(2, 3, 9), fixed(u8(9, 4)), scales(), scales(4), u8(), u8(4), normal(4)),
+    Case(
+        MS + "QGemm", u8(9, 3), *grid(0.1, 9), fixed(i8(9, 4)), *grid(0.2, 0, np.int8), biases(4), transA=1, alpha=2.0
+    ),
+    Case(
+        MS + "QAttention",
+        *(u8(2, 5, 16), fixed(i8(16, 48)), fixed(normal(48)), floats(0.01), floats(0.005)),
+        *(np.array([3, 5], np.int32), fixed(128, np.uint8), fixed(0, np.int8)),
+        num_heads=2,
+    ),
+)
+def test_as_the_oracle(runtime, case, free):
+    case.check(runtime, free)
+
+
+IMAGES, OUT = (u8(2, 4, 7, 6), *grid(0.02, 120)), grid(0.03, 110)
+FILTERS = fixed(i8(6, 4, 3, 3)), fixed(scales(6) / 4), fixed(np.zeros(6, np.int8))
+
+
+@each_case(
+    Case("QLinearMatMul", *IMAGES, fixed(u8(6, 3)), *grid(0.004, 130), *OUT, opset=10),
+    Case("QLinearMatMul", *IMAGES, fixed(i8(6, 3)), fixed(scales(3)), fixed(i8(3)), *OUT),
+    Case(
+        "QLinearMatMul", i8(3, 9), *grid(0.02, 3, np.int8), i8(9, 4), *grid(0.02, 0, np.int8), *grid(0.1, -9, np.int8)
+    ),
+    Case("QLinearConv", *IMAGES, *FILTERS, *OUT, biases(6), pads=[1] * 4, strides=[1, 2]),
+    Case("QLinearConv", *IMAGES, fixed(u8(4, 1, 3, 3)), *grid(0.003, 128), *OUT, group=4, dilations=[2, 1]),
+    Case(MS + "QLinearConv", u8(2, 7, 6, 4), *IMAGES[1:], *FILTERS, *OUT, biases(6), channels_last=1),
+    Case(MS + "QGemm", u8(3, 9), *IMAGES[1:], fixed(i8(6, 9)), *FILTERS[1:], biases(6), *OUT, transB=1),
+    *(Case(MS + op, *IMAGES, u8(4, 1, 1), *grid(0.01, 99), *OUT) for op in ["QLinearAdd", "QLinearMul"]),
+    Case(MS + "QLinearSigmoid", *IMAGES, *grid(1 / 256, 0)),
+    Case(MS + "QLinearLeakyRelu", *IMAGES, *OUT, alpha=0.2),
+    Case(MS + "QLinearGlobalAveragePool", *IMAGES, *grid(0.004, 100), channels_last=0),
+    Case(MS + "QLinearGlobalAveragePool", *IMAGES, *grid(0.004, 100), channels_last=1),
+    Case(MS + "QLinearAveragePool", *IMAGES, *OUT, kernel_shape=[3, 2], pads=[1, 0, 1, 0], strides=[2, 2]),
+    Case(MS + "QLinearConcat", *OUT, *IMAGES, u8(2, 3, 7, 6), *grid(0.05, 7), axis=1),
+    Case(MS + "QLinearWhere", flags(7, 6), *IMAGES, u8(6), *grid(0.05, 7), *OUT),
+    *(Case(MS + "QLinearSoftmax", *IMAGES, *grid(1 / 256, 0), axis=2).with_attribute("opset", v) for v in (12, 13)),
+)
+def test_within_one_step(runtime, case, free):
+    case.check(runtime, free, steps=1)
+
+
+@pytest.mark.parametrize("precision", ["default", "fp32", "fp16", "bf16"])
+@pytest.mark.parametrize("weights_vary", [False, True], ids=["constant", "input"])
+def test_sums_past_what_float32_holds_are_exact(runtime, precision, weights_vary):
+    x, w = integers(250, 256, 5, 2052, dtype=np.uint8), integers(-128, -120, 2052, 8, dtype=np.int8)
+    expected = x.astype(np.int64) @ (w.astype(np.int64) - 127)
+    assert (expected.astype(np.float32) != expected).any()
+    operand, zero = (lambda array: array) if weights_vary else fixed, fixed(127, np.int8)
+    filters = np.ascontiguousarray(w.T).reshape(8, 228, 3, 3)
+    for case, free in [
+        (Case("MatMulInteger", x, operand(w), None, zero), True),
+        (Case("ConvInteger", x.reshape(5, 228, 3, 3), operand(filters), None, zero), False),
+    ]:
+        outputs = runtime.load(case.typed_model(TensorProto.INT32, free=free), precision=precision).run(case.feeds)
+        np.testing.assert_array_equal(outputs["y0"].reshape(5, 8), expected)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_sums_are_not_stored_in_16_bits(runtime, precision):
+    """Normalising the rows keeps what follows the product out of its epilogue."""
+    model = parse_model("""(uint8[4, 64] x, uint8[64, 8] w) => (float[4, 8] y) {
+        sums = MatMulInteger(x, w)
+        real = Cast<to = 1>(sums)
+        y = LpNormalization(real)
+    }""")
+    feeds = {"x": u8(4, 64), "w": u8(64, 8)}
+    sums = feeds["x"].astype(np.float64) @ feeds["w"]
+    expected = sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    np.testing.assert_allclose(runtime.load(model, precision=precision).run(feeds)["y"], expected, 1e-5)
+
+
+def test_scales_that_do_not_fit_their_axis_are_refused(runtime):
+    case = Case("DequantizeLinear", u8(2, 6), scales(5))
+    with pytest.raises(binding.InvalidModel, match="the scale has size 5; expected 6"):
+        runtime.load(case.typed_model(TensorProto.FLOAT))
