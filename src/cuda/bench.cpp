@@ -68,7 +68,8 @@ void Bench::expect(size_t step, const Launcher& trusted) {
       run_task(Task::Fill, buffer.dtype, placement_->buffers[read], count_of(read));
     } else {
       // Ones leave a mask open, and zeros keep an index in range.
-      const bool may_index = plan.steps[step].kernel().has(ir::Op::CheckedIndex);
+      const bool may_index =
+          plan.steps[step].routine() != nullptr || plan.steps[step].kernel().has(ir::Op::CheckedIndex);
       fill_async(placement_->buffers[read], may_index ? 0 : 1, plan.bytes_of(read, sizes), stream_.get());
     }
   }

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "base/parallel.h"
+#include "cuda/routine_step.h"
 
 namespace lw::cuda {
 
@@ -23,6 +24,8 @@ Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budge
       steps_.push_back(make_product_step(environment, *product));
     } else if (const auto* attention = std::get_if<plan::Attention>(&step.work)) {
       steps_.push_back(make_attention_step(environment, *attention));
+    } else if (const plan::Routine* routine = step.routine()) {
+      steps_.push_back(make_routine_step(environment, *routine));
     } else {
       steps_.push_back(make_loop_step(environment, step.kernel()));
     }

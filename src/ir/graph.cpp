@@ -23,12 +23,34 @@ void verify_body(const Graph& graph, const Body& body, std::span<const Value> op
   }
 }
 
+void verify_routine(const Graph& graph, const Node& node) {
+  const auto operand = [&](size_t i) -> const Node& { return graph[node.operands.at(i)]; };
+  const auto is = [&](size_t i, DType dtype, const Dims& shape) {
+    return operand(i).dtype == dtype && operand(i).shape == shape;
+  };
+  const Expr& rows = node.shape.at(0);
+  if (node.as<Sort>() != nullptr) {
+    ensure(node.rank() == 2 && node.dtype == DType::Int32 && operand(0).rank() == 2 && operand(0).shape[0] == rows,
+           "a sort gives positions for each row");
+  } else if (const auto* scatter = node.as<Scatter>()) {
+    const Expr& n = operand(1).shape.at(1);
+    ensure(node.rank() == 3 && is(0, node.dtype, node.shape) && is(1, DType::Int32, {rows, n}) &&
+               is(2, node.dtype, {rows, n, node.shape[2]}) && (!scatter->combine || is(3, DType::Int32, {rows, n})),
+           "a scatter's operands agree");
+  } else {
+    ensure(node.rank() == 3 && node.dtype == DType::Int32 && is(0, DType::Float32, {rows, operand(0).shape.at(1), 4}) &&
+               is(1, DType::Int32, {rows, node.shape[1], operand(1).shape.at(2)}) && is(2, DType::Float32, {rows}),
+           "a suppression's operands agree");
+  }
+}
+
 void verify_node(const Graph& graph, const Node& node) {
   const auto operand = [&](size_t i) -> const Node& { return graph[node.operands.at(i)]; };
   ensure(std::ranges::none_of(node.shape, &Expr::varies), "a shape depends on sizes alone");
   for (int i = 0; i < node.main_operand_count(); ++i) {
-    ensure(operand(i).rank() == 4 && node.rank() == 4 && operand(i).dtype == node.dtype,
-           "a product has operands of rank 4 and of its own type");
+    const DType expected = node.dtype == DType::Int32 ? DType::Float16 : node.dtype;  // see Sums
+    ensure(operand(i).rank() == 4 && node.rank() == 4 && operand(i).dtype == expected,
+           "a product has operands of rank 4 and of the type that it multiplies in");
   }
   if (const auto* map = node.as<Map>()) {
     verify_body(graph, map->body, node.operands, node.shape);
@@ -37,6 +59,8 @@ void verify_node(const Graph& graph, const Node& node) {
     Dims expected = operand(0).shape;
     for (const int axis : reduce->axes) expected.at(axis) = 1;
     ensure(expected == node.shape && std::ranges::is_sorted(reduce->axes), "a reduction keeps its axes");
+  } else if (node.is_routine()) {
+    verify_routine(graph, node);
   } else if (node.as<Scan>() != nullptr) {
     ensure(operand(0).shape == node.shape, "a scan keeps its shape");
   } else if (node.as<MatMul>() != nullptr) {
@@ -106,7 +130,8 @@ std::vector<bool> find_constants(const Graph& graph) {
   for (Value value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
     const auto* map = node.as<Map>();
-    constant[value] = node.as<Input>() == nullptr && node.main_operand_count() == 0 && constant_shape(node.shape) &&
+    constant[value] = node.as<Input>() == nullptr && node.main_operand_count() == 0 && !node.is_routine() &&
+                      constant_shape(node.shape) &&
                       std::ranges::all_of(node.operands, [&](Value operand) { return constant[operand]; }) &&
                       (map == nullptr || std::ranges::none_of(map->body.instructions, needs_request));
   }

@@ -64,6 +64,11 @@ std::string primitive_to_string(const Node& node, Names size_names) {
                 to_string(attention->score, Names(operands).subspan(3), size_names),
                 attention->zero_nan_rows ? " zero_nan_rows" : "");
   }
+  if (const auto* sort = node.as<Sort>()) return (sort->descending ? "sort_descending " : "sort ") + operands[0];
+  if (const auto* scatter = node.as<Scatter>()) {
+    return (scatter->combine ? text("scatter_{} ", name_of(*scatter->combine)) : "scatter ") + join(operands);
+  }
+  if (node.as<Suppress>() != nullptr) return "suppress " + join(operands);
   return "matmul " + join(operands);
 }
 

@@ -96,6 +96,7 @@ class Prover {
     if (node.as<ir::Input>() != nullptr) return !own || own == RowAxis{};
     if (node.as<ir::Constant>() != nullptr) return true;
     if (const auto* map = node.as<ir::Map>()) return follow_map(node, map->body, own);
+    if (node.is_routine()) return follow_routine(node, own);
 
     const auto operand = [&](int i) { return axes_[node.operands[i]]; };
     own = operand(0);
@@ -119,6 +120,14 @@ class Prover {
       return true;
     }
     return operand(1) == paired;
+  }
+
+  // Only the first axis may grow with the rows, and every operand must have them at the same place in it.
+  bool follow_routine(const Node& node, std::optional<RowAxis>& own) const {
+    const std::optional<RowAxis>& first = axes_[node.operands[0]];
+    if (own.has_value() != first.has_value() || (own && (own->axis != 0 || first->axis != 0))) return false;
+    own = first;
+    return std::ranges::all_of(node.operands, [&](Value operand) { return axes_[operand] == first; });
   }
 
   // The shape does not tell where in a folded axis the row's number lies, so this tries where the operands have it.

@@ -68,7 +68,14 @@ class Stacker {
     if (const auto* scan = node.as<ir::Scan>()) {
       return b_.add(ir::Scan{scan->combine, scan->axis + 1}, {rewriter_[node.operands[0]]}, node.dtype, shape);
     }
-    return stack_product(node);
+    return node.is_routine() ? stack_routine(node) : stack_product(node);
+  }
+
+  // Each request's rows become rows of one routine.
+  Value stack_routine(const Node& node) {
+    std::vector<Value> operands = node.operands;
+    for (Value& operand : operands) operand = fold(operand, 0);
+    return unfolded(b_.add(node.primitive, operands, node.dtype, folded_shape(node.shape, 0)), node.shape, 0);
   }
 
   ir::Scalar inline_for(ir::MapBuilder& m, const Expr& request, const ir::Body& body, std::span<const Value> operands,
@@ -102,9 +109,14 @@ class Stacker {
       operands = {fold(left, 0), fold(right, 0)};
     }
     const Value folded = b_.add(std::move(primitive), operands, node.dtype, folded_shape(node.shape, result_axis));
-    return b_.map(with_first(requests_, node.shape), [&](ir::MapBuilder& m, const Dims& index) {
+    return unfolded(folded, node.shape, result_axis);
+  }
+
+  // `shape` is that of one request.
+  Value unfolded(Value folded, const Dims& shape, int axis) {
+    return b_.map(with_first(requests_, shape), [&](ir::MapBuilder& m, const Dims& index) {
       Dims at(index.begin() + 1, index.end());
-      at[result_axis] = index[0] * node.shape[result_axis] + at[result_axis];
+      at[axis] = index[0] * shape[axis] + at[axis];
       return m.load(folded, at);
     });
   }

@@ -25,12 +25,16 @@ void check_sizes(const Plan& plan, const Sizes& sizes) {
          reason);
   }
   for (const Step& step : plan.steps) {
-    const Kernel& kernel = step.kernel();
-    for (const ir::Expr* count : {&kernel.rows, &kernel.columns, &plan.buffers[step.output()].count}) {
-      if (evaluate(*count, sizes) <= ir::kLargestCount) continue;
+    const auto check = [&](const ir::Expr& count) {
+      if (evaluate(count, sizes) <= ir::kLargestCount) return;
       fail(ErrorKind::Unsupported, "at {}, {} works on {} elements, and the most is {}; send a smaller batch",
-           describe_sizes(plan, sizes), step.origin, evaluate(*count, sizes), ir::kLargestCount);
+           describe_sizes(plan, sizes), step.origin, evaluate(count, sizes), ir::kLargestCount);
+    };
+    if (step.routine() == nullptr) {
+      check(step.kernel().rows);
+      check(step.kernel().columns);
     }
+    check(plan.buffers[step.output()].count);
   }
 }
 
@@ -44,12 +48,14 @@ void place_intermediates(const Plan& plan, Binding& binding) {
   std::vector<size_t> bytes(plan.buffers.size());
   OffsetAllocator allocator(binding.outputs_end);
   for (size_t i = 0; i < plan.steps.size(); ++i) {
+    const auto place = [&](BufferId buffer, size_t last_step) {
+      bytes[buffer] = aligned_size(plan.bytes_of(buffer, binding.sizes));
+      binding.offsets[buffer] = allocator.allocate(bytes[buffer]).value_or(0);
+      dying[last_step].push_back(buffer);
+    };
     const BufferId output = plan.steps[i].output();
-    if (plan.buffers[output].kind == BufferKind::Intermediate) {
-      bytes[output] = aligned_size(plan.bytes_of(output, binding.sizes));
-      binding.offsets[output] = allocator.allocate(bytes[output]).value_or(0);
-      dying[last_use[output]].push_back(output);
-    }
+    if (plan.buffers[output].kind == BufferKind::Intermediate) place(output, last_use[output]);
+    if (const Routine* routine = plan.steps[i].routine()) place(routine->scratch, i);
     for (const BufferId dead : dying[i]) allocator.release(binding.offsets[dead], bytes[dead]);
   }
   binding.arena_bytes = allocator.end();

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/plan.h"
+#include "plan/routine.h"
 
 namespace lw::plan {
 namespace {
@@ -44,6 +44,10 @@ std::string describe_batching(const Batching& batching) {
 std::string summarise(const Plan& plan, const Step& step) {
   const auto show = [&](const ir::Expr& e) { return to_string(e, plan.size_names); };
   const auto type_of = [&](BufferId buffer) { return name_of(plan.buffers[buffer].dtype); };
+  if (const Routine* routine = step.routine()) {
+    return text("{:<9} {} {} to {}", name_of(*routine), type_of(routine->operands[0]),
+                to_string(routine->shapes[0], plan.size_names), to_string(routine->shape, plan.size_names));
+  }
   const Kernel& kernel = step.kernel();
   const std::string operations = operations_of(kernel);
   std::string work;
@@ -71,15 +75,16 @@ std::string to_string(const Plan& plan) {
   for (const Kernel& kernel : plan.setup)
     listing += text("b{} = constant {}\n", kernel.output, listing_of(plan, kernel));
   for (const Step& step : plan.steps) {
-    listing += text("b{} = {} of [{}]\n    {}\n", step.output(), summarise(plan, step),
-                    join(step.reads(), ", ", [](BufferId read) { return text("b{}", read); }),
-                    listing_of(plan, step.kernel()));
+    listing += text("b{} = {} of [{}]\n", step.output(), summarise(plan, step),
+                    join(step.reads(), ", ", [](BufferId read) { return text("b{}", read); }));
+    if (step.routine() == nullptr) listing += text("    {}\n", listing_of(plan, step.kernel()));
   }
   return listing;
 }
 
-std::string describe(const onnx::Model& model, Precision precision) {
-  const Plan plan = make_plan(model, precision);
+std::string describe(const onnx::Model& model, Precision precision) { return describe(make_plan(model, precision)); }
+
+std::string describe(const Plan& plan) {
   size_t weight_bytes = 0;
   for (const BufferId weight : plan.weights()) weight_bytes += plan.bytes_of(weight);
   std::string description = text("{} kernels, {} of weights\n", plan.steps.size(), format_bytes(weight_bytes));

@@ -115,6 +115,8 @@ class Fuser {
     }
     for (const Access& access : accesses_[value]) read_operands(node, access);
     for (int i = 0; i < node.main_operand_count(); ++i) store_main_operand(node.operands[i]);
+    if (!node.is_routine()) return;
+    for (const Value operand : node.operands) store_main_operand(operand);
   }
 
   void start_group(Value value) {
@@ -254,14 +256,14 @@ class Fuser {
   }
 
   // A product reads its operands through strides, so the tensor under a view is stored, unless storing the view
-  // itself, in the order that the product wants, costs nothing.
+  // itself, in the order that the product wants, costs nothing. A routine's operands are treated alike.
   void store_main_operand(Value operand) {
     const Node& node = graph_[operand];
     const Value base = node.is_view() ? node.operands[0] : operand;
     const bool serves_only_this = graph_[base].as<ir::Map>() != nullptr && users_[base].size() == 1 && !groups_[base] &&
                                   product(graph_[base].shape) == product(node.shape);
     if (is_constant_[operand] || (!follows_product_[base] && (base == operand || serves_only_this))) {
-      store(operand).order = row_major(4);
+      store(operand).order = row_major(node.rank());
     } else {
       store(base);
     }

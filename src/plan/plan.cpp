@@ -22,6 +22,7 @@ const Kernel& Step::kernel() const {
 }
 
 std::vector<BufferId> Step::reads() const {
+  if (routine() != nullptr) return routine()->operands;
   std::vector<BufferId> buffers = kernel().reads;
   if (const auto* product = std::get_if<Product>(&work)) {
     buffers.insert(buffers.end(), {product->left.buffer, product->right.buffer});
@@ -32,6 +33,7 @@ std::vector<BufferId> Step::reads() const {
 }
 
 BufferId Step::output() const {
+  if (routine() != nullptr) return routine()->output;
   const auto* attention = std::get_if<Attention>(&work);
   return attention != nullptr ? attention->output.buffer : kernel().output;
 }

@@ -74,11 +74,22 @@ struct Attention {
   bool zero_nan_rows = false;
 };
 
+// A sort, a scatter or a suppression, as the IR defines them, over row-major buffers.
+struct Routine {
+  std::variant<ir::Sort, ir::Scatter, ir::Suppress> kind;
+  std::vector<BufferId> operands;
+  std::vector<ir::Dims> shapes;  // of the operands
+  BufferId output = 0;
+  ir::Dims shape;
+  BufferId scratch = 0;  // an intermediate that lives for this step alone
+};
+
 struct Step {
-  std::variant<Kernel, Product, Attention> work;
+  std::variant<Kernel, Product, Attention, Routine> work;
   std::string origin;
 
-  // The kernel, the epilogue or the score function.
+  const Routine* routine() const { return std::get_if<Routine>(&work); }
+  // The kernel, the epilogue or the score function. A routine has none.
   const Kernel& kernel() const;
   std::vector<BufferId> reads() const;
   BufferId output() const;

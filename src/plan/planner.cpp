@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "plan/composer.h"
 #include "plan/fusion.h"
+#include "plan/routine.h"
 
 namespace lw::plan {
 namespace {
@@ -65,8 +66,12 @@ class Planner {
       const Node& node = graph_[value];
       if (node.as<ir::Attention>() != nullptr) {
         add_attention(value);
+      } else if (node.is_routine()) {
+        add_routine(value);
       } else if (const std::optional<Group>& group = groups_[value]) {
-        storage_[value] = add_group(value, *group, feeds_product_[value] || group->product, kind_of(value));
+        // Integer sums pass the range of float16 until they are scaled.
+        const bool is_float_product = group->product && is_float(graph_[*group->product].dtype);
+        storage_[value] = add_group(value, *group, feeds_product_[value] || is_float_product, kind_of(value));
       } else if (node.as<ir::Input>() != nullptr) {
         storage_[value] = add_buffer(node, row_major(node.rank()), false, BufferKind::Input);
       } else if (const auto* constant = node.as<ir::Constant>()) {
@@ -241,6 +246,32 @@ class Planner {
         add_buffer(node, groups_[value].value_or(Group{}).order.value_or(row_major(4)), true, BufferKind::Intermediate);
     step.output = view_of(value);
     plan_.steps.push_back({std::move(step), node.origin});
+  }
+
+  void add_routine(Value value) {
+    const Node& node = graph_[value];
+    Routine step = routine_of(graph_, node);
+    for (const Value operand : node.operands) step.operands.push_back(dense_buffer(operand));
+    storage_[value] = add_buffer(node, row_major(node.rank()), false, kind_of(value));
+    step.output = storage_[value]->buffer;
+    step.scratch = static_cast<BufferId>(plan_.buffers.size());
+    plan_.buffers.push_back(scratch_for(step, graph_[node.operands[0]].dtype));
+    plan_.steps.push_back({std::move(step), node.origin});
+  }
+
+  // A buffer that starts with the value, row-major and in its own type: the one that it lies in, or else a copy.
+  BufferId dense_buffer(Value value) {
+    const Node& node = graph_[value];
+    const Dims index = ir::loop_index(node.shape);
+    Composer composer(graph_, storage_);
+    std::vector<BufferId> reads;
+    const ir::Body body = composer.finish(composer.element(value, index), reads);
+    if (body.is_view() && plan_.buffers[reads[0]].dtype == node.dtype &&
+        body.result().index[0] == flatten_index(index, node.shape)) {
+      return reads[0];
+    }
+    const BufferKind kind = is_constant_[value] ? BufferKind::Constant : BufferKind::Intermediate;
+    return add_group(value, Group{.order = row_major(node.rank())}, false, kind).buffer;
   }
 
   enum class Need : uint8_t { Strided, Aligned, Dense };

@@ -113,6 +113,8 @@ class ReferenceExecutable final : public PlannedExecutable {
       attend(plan_, *attention, frame, [&](int64_t first_row, int64_t rows, float* scores) {
         kernels_.score(plan_, attention->score, frame, first_row, rows, scores);
       });
+    } else if (const plan::Routine* routine = step.routine()) {
+      kernels_.routine(plan_, *routine, frame);
     } else {
       kernels_.run(plan_, step.kernel(), frame, nullptr);
     }
@@ -133,14 +135,21 @@ class ReferenceDevice final : public Device {
 
   // Requests are scheduled as on a GPU, since that is what this device is there to test.
   Traits traits() const override {
-    return {.default_lanes = usable_cores(), .prefers_batches = true, .pads_batches = true, .keeps_budget = true};
+    return {.default_lanes = usable_cores(),
+            .prefers_batches = true,
+            .pads_batches = true,
+            .keeps_budget = true,
+            .runs_plans = true};
   }
 
   std::unique_ptr<Lane> create_lane() override { return std::make_unique<ReferenceLane>(budget()); }
 
   std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
-    plan::Plan plan = plan::make_plan(model, precision);
-    Charge charge = budget()->charge(Use::Weights, plan::weight_bytes(plan), [&] { return "loading " + model.name; });
+    return load_plan(plan::make_plan(model, precision), model.name);
+  }
+
+  std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {
+    Charge charge = budget()->charge(Use::Weights, plan::weight_bytes(plan), [&] { return "loading " + name; });
     return std::make_shared<ReferenceExecutable>(std::move(plan), memory_checking_requested(), KernelRunner(),
                                                  std::move(charge));
   }

@@ -4,6 +4,7 @@
 
 #include "device/device.h"
 #include "plan/interpreter.h"
+#include "reference/routines.h"
 
 namespace lw::reference {
 
@@ -14,6 +15,7 @@ std::shared_ptr<Device> open_device(size_t memory_budget = 0);
 struct KernelRunner {
   std::function<decltype(plan::interpret)> run = plan::interpret;
   std::function<decltype(plan::interpret_score)> score = plan::interpret_score;
+  std::function<decltype(run_routine)> routine = run_routine;
 };
 
 // With `check_memory`, each buffer has an allocation of its own, filled with NaN, where an arena would hide overruns.

@@ -1,5 +1,6 @@
 // The proof that rows are independent, and the pass that stacks requests where there is none.
 #include "engine/cases.h"
+#include "ir/ordering.h"
 #include "passes/passes.h"
 #include "reference/reference_device.h"
 
@@ -104,6 +105,26 @@ TEST(RowIndependence, FailsWhereARowCouldTellThatItHasCompany) {
     return x;
   };
   EXPECT_EQ(prove(limited).obstacle, "the node limits the number of rows");
+}
+
+TEST(RowIndependence, HoldsForARoutineOnlyAlongItsRows) {
+  const Model sorted = [](Builder& b, Value x, auto&, auto&) { return top_positions(b, x, 2, 3, true); };
+  const Model scattered = [](Builder& b, Value x, auto&, const Expr& length) {
+    const Value targets = top_positions(b, slice(b, x, 2, 0, 1), 1, length, false);
+    return scatter(b, x, reshape(b, targets, {b.shape(x)[0], length}), x, Op::Add);
+  };
+  for (const Model& model : {sorted, scattered}) EXPECT_EQ(prove(model).obstacle, "");
+
+  const Model across = [](Builder& b, Value x, const Expr& rows, auto&) { return top_positions(b, x, 0, rows, true); };
+  const Model counted = [](Builder& b, Value, const Expr& rows, auto&) {
+    return transpose(b, top_positions(b, weights(b, {1, 99}), 1, rows, true), {1, 0});
+  };
+  const Model into_any_row = [](Builder& b, Value x, const Expr& rows, const Expr& length) {
+    const Value data = reshape(b, x, {1, rows, length * 8});
+    return reshape(b, scatter(b, data, fill(b, {1, rows}, 0, DType::Int32), data), b.shape(x));
+  };
+  for (const Model& model : {across, counted, into_any_row})
+    EXPECT_EQ(prove(model).obstacle, "the node does not treat each row by itself");
 }
 
 TEST(RowIndependence, TellsInputsWithRowsFromSharedOnes) {

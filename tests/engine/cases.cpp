@@ -6,6 +6,7 @@
 #include <random>
 
 #include "ir/arithmetic.h"
+#include "ir/ordering.h"
 #include "reference/reference_device.h"
 #include "support/tensors.h"
 
@@ -120,6 +121,43 @@ Values causal_self_attention(Builder& b) {
   return {layer_norm(b, binary(b, Op::Add, linear(b, reshape(b, mixed, shape), 48), x))};
 }
 
+// The sizes are the rows, their length and k.
+Values sorts(Builder& b) {
+  const Dims shape{b.add_size("rows"), b.add_size("n")};
+  const Expr k = b.shape(b.input(DType::Bool, {b.add_size("k")}))[0];
+  const Value x = b.input(kFloat, shape);
+  // A fifth are NaN and a fifth are zeros of either sign.
+  const Value special = elementwise(b, {x}, [](Scalars in) {
+    const Scalar small = select(apply(Op::Less, apply(Op::Abs, in[0]), 0.2), apply(Op::Round, in[0]), in[0]);
+    return cast(select(apply(Op::Less, 0.6, in[0]), apply(Op::Sqrt, -in[0]), small), DType::Float16);
+  });
+  const Value ties = binary(b, Op::Sub, b.input(DType::Int64, shape), fill(b, {}, 2, DType::Int64));
+  return {top_positions(b, x, 1, k, true), top_positions(b, special, 1, k, false), top_positions(b, ties, 1, k, true)};
+}
+
+// Targets run from -1 to 14, so they repeat and some updates are dropped.
+Values scatters(Builder& b) {
+  const Dims shape{b.add_size("rows"), b.add_size("n"), b.add_size("width")};
+  const Value data = b.input(kFloat, {shape[0], 17, shape[2]});
+  const Value updates = b.input(kFloat, shape);
+  const Value targets =
+      elementwise(b, {b.input(DType::Int32, {shape[0], shape[1]}), b.input(DType::Int32, {shape[0], shape[1]})},
+                  [](Scalars in) { return in[0] * 4.0 + in[1] - 1.0; });
+  return {scatter(b, data, targets, updates), scatter(b, data, targets, updates, Op::Add),
+          scatter(b, cast(b, data, DType::Float16), targets, cast(b, updates, DType::Float16), Op::Add)};
+}
+
+Values suppressions(Builder& b) {
+  const Expr rows = b.add_size("rows");
+  const Expr n = b.add_size("n");
+  const Value corners = b.input(kFloat, {rows, n, 2});
+  const Value sides = unary(b, Op::Abs, b.input(kFloat, {rows, n, 2}));
+  const Value boxes = concat(b, {corners, binary(b, Op::Add, corners, sides)}, 2);
+  const Value scores = b.input(kFloat, {rows, 3, n});
+  return {suppress(b, boxes, scores, 70, fill(b, {}, 0.4, kFloat), fill(b, {}, 0.5, kFloat)),
+          suppress(b, boxes, scores, n, fill(b, {}, 0.1, kFloat), std::nullopt)};
+}
+
 }  // namespace
 
 const std::vector<Case>& loop_cases() {
@@ -220,6 +258,15 @@ const std::vector<Case>& product_cases() {
          return Values{conv(b, images(b, 12), 18, {{2, 3}, {1, 2}, {3, 1}, {2, 0}, {1, 1}}, 2)};
        },
        {{3, 8, 11}}},
+      {"IntegerSums",
+       [](Builder& b) {
+         const auto whole = [&](const Dims& shape) { return cast(b, b.input(DType::UInt8, shape), DType::Float16); };
+         const Value x = whole({b.add_size("m"), 3, 5, 6});
+         const Value sums = convolution(b, x, whole({20, 3, 3, 3}), square(3, 1), 1, Sums::Int32);
+         const Value rows = cast(b, cast(b, sums, DType::Int8), DType::Float16);
+         return Values{matmul(b, reshape(b, rows, {b.shape(x)[0], 600}), whole({600, 9}), Sums::Int32)};
+       },
+       {{1}, {70}}},
   };
   return cases;
 }
@@ -237,10 +284,30 @@ const std::vector<Case>& attention_cases() {
   return cases;
 }
 
+const std::vector<Case>& routine_cases() {
+  static const std::vector<Case> cases{
+      {"Sorts",
+       sorts,
+       {{70, 5, 2},
+        {3, 1, 1},
+        {2, 1000, 5},
+        {1, 2048, 2048},
+        {2, 2049, 2049},
+        {2, 8400, 300},
+        {1, 17000, 3000},
+        {0, 9, 3},
+        {2, 9, 0}}},
+      {"Scatters", scatters, {{3, 11, 5}, {2, 2100, 1}, {2, 0, 3}, {0, 4, 1}}},
+      {"Suppressions", suppressions, {{2, 130}, {1, 700}, {1, 64}, {1, 1}, {2, 0}}},
+  };
+  return cases;
+}
+
 std::vector<Case> all_cases() {
   std::vector<Case> cases = loop_cases();
   cases.insert(cases.end(), product_cases().begin(), product_cases().end());
   cases.insert(cases.end(), attention_cases().begin(), attention_cases().end());
+  cases.insert(cases.end(), routine_cases().begin(), routine_cases().end());
   return cases;
 }
 

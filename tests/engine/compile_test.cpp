@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "codegen/compiler.h"
 #include "codegen/product_source.h"
+#include "codegen/routine_source.h"
 #include "engine/cases.h"
 
 namespace lw::test {
@@ -41,6 +42,12 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
     const plan::Plan plan = plan_of(example);
     for (const plan::Step& step : plan.steps)
       sources.insert(generate_loop(plan, step.kernel(), codegen::LoopForm::Usual).source.text);
+  }
+  for (const Case& example : routine_cases()) {
+    const plan::Plan plan = plan_of(example);
+    for (const plan::Step& step : plan.steps) {
+      if (step.routine() != nullptr) sources.insert(codegen::generate_routine(plan, *step.routine()).text);
+    }
   }
   add_forms("LinearGelu", 0, GetParam(), sources);
   add_forms("Convolutions", 1, GetParam(), sources);

@@ -92,6 +92,23 @@ TEST_P(GpuKernels, AgreeWithReference) {
     EXPECT_TRUE(families.contains(family)) << family;
 }
 
+TEST(GpuRoutines, GiveTheBitsOfReference) {
+  LANEWAY_NEEDS_GPU();
+  const GpuRig rig;
+  for (Case example : routine_cases()) {
+    if (example.name == "Sorts") example.sizes.push_back({1, 672000, 300});
+    const auto program = rig.load(plan_of(example));
+    const cuda::Gpu::Scope scope(GpuRig::gpu());
+    const auto lane = rig.new_lane();
+    for (const plan::Sizes& sizes : example.sizes) {
+      const std::vector<Tensor> inputs = inputs_for(program->plan(), sizes);
+      EXPECT_TRUE(are_close(run_with(*program, *lane, sizes, program->first_choices(sizes), inputs),
+                            expected_outputs(plan_of(example), inputs), 0))
+          << example.name << " at " << format_shape(sizes);
+    }
+  }
+}
+
 std::string name_of(const testing::TestParamInfo<Precision>& instance) {
   return std::array{"default", "fp32", "fp16", "bf16"}.at(static_cast<size_t>(instance.param));
 }

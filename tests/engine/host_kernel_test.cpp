@@ -5,7 +5,7 @@
 
 #include "base/os.h"
 #include "codegen/embedded_headers.h"
-#include "codegen/source.h"
+#include "codegen/routine_source.h"
 #include "engine/cases.h"
 #include "reference/reference_device.h"
 
@@ -31,7 +31,19 @@ void run(const Args& a, long first_row, long rows, long columns, float* sums) {
 }
 )";
 
+// One pass of a routine. It goes backwards, since a GPU promises no order.
+constexpr std::string_view kRoutineDriver = R"(
+void run(const Args& a, long number, long argument, long blocks, float*) {
+  while (blocks-- > 0) a.run(number, argument, Block{i32(blocks), 0, 1});
+}
+)";
+
 codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
+  if (const plan::Routine* routine = step.routine()) {
+    codegen::Source source = codegen::generate_routine(plan, *routine, false);
+    source.text += kRoutineDriver;
+    return source;
+  }
   if (std::holds_alternative<plan::Kernel>(step.work)) {
     codegen::Source source = generate_loop(plan, step.kernel(), codegen::LoopForm::Host).source;
     source.text += "void run(const Args& a, long, long, long, float*) { run(a); }\n";
@@ -51,7 +63,8 @@ class HostKernels {
     const std::filesystem::path folder = module_folder() / "host-kernels" / name;
     for (const codegen::Header& header : codegen::embedded_headers())
       write_file_atomically(folder / header.name, header.text);
-    std::string program = "#include \"team.cuh\"\n";
+    std::string program;
+    for (const char* header : {"team", "sort", "scatter", "suppress"}) program += text("#include \"{}.cuh\"\n", header);
     for (const plan::Step& step : plan.steps) {
       const codegen::Source source = host_source(plan, step);
       program += text(
@@ -74,21 +87,32 @@ class HostKernels {
   reference::KernelRunner runner() const {
     const auto run = [this](const plan::Plan& plan, const plan::Kernel& kernel, const plan::Frame& frame, int64_t first,
                             int64_t rows, const float* sums) {
-      const auto step = std::ranges::find_if(plan.steps, [&](const plan::Step& s) { return &s.kernel() == &kernel; }) -
-                        plan.steps.begin();
-      std::vector<int64_t> packed = arguments_[step].pack_sizes(frame.sizes);
-      arguments_[step].pack_addresses(frame, packed);
-      void (*function)(const void*, int64_t, int64_t, int64_t, const float*) = nullptr;
-      library_->bind(function, text("step{}", step).c_str());
-      function(packed.data(), first, rows, evaluate(kernel.columns, frame.sizes), sums);
+      const auto is_it = [&](const plan::Step& s) { return s.routine() == nullptr && &s.kernel() == &kernel; };
+      call(std::ranges::find_if(plan.steps, is_it) - plan.steps.begin(), frame,
+           {first, rows, evaluate(kernel.columns, frame.sizes)}, sums);
+    };
+    const auto run_passes = [this](const plan::Plan& plan, const plan::Routine& routine, const plan::Frame& frame) {
+      const auto step = std::ranges::find(plan.steps, &routine, &plan::Step::routine) - plan.steps.begin();
+      for (const codegen::Pass& pass : codegen::passes_of(routine, frame.sizes)) {
+        const int64_t blocks = pass.blocks * (pass.threads_cooperate ? 1 : pass.threads);
+        call(step, frame, {pass.parameters.number, pass.parameters.argument, blocks}, nullptr);
+      }
     };
     return {[run](const plan::Plan& plan, const plan::Kernel& kernel, const plan::Frame& frame, const float* sums) {
               run(plan, kernel, frame, 0, evaluate(kernel.rows, frame.sizes), sums);
             },
-            run};
+            run, run_passes};
   }
 
  private:
+  void call(size_t step, const plan::Frame& frame, const std::array<int64_t, 3>& numbers, const float* sums) const {
+    std::vector<int64_t> packed = arguments_[step].pack_sizes(frame.sizes);
+    arguments_[step].pack_addresses(frame, packed);
+    void (*function)(const void*, int64_t, int64_t, int64_t, const float*) = nullptr;
+    library_->bind(function, text("step{}", step).c_str());
+    function(packed.data(), numbers[0], numbers[1], numbers[2], sums);
+  }
+
   std::vector<codegen::Arguments> arguments_;
   std::optional<SharedLibrary> library_;
 };
@@ -97,6 +121,7 @@ using GeneratedOnHost = testing::TestWithParam<std::string>;
 
 TEST_P(GeneratedOnHost, AgreesWithTheInterpreter) {
   const Case& example = find_case(GetParam());
+  const double tolerance = std::ranges::count(routine_cases(), example.name, &Case::name) > 0 ? 0 : 1e-5;
   for (const Precision precision : {Precision::Fp32, Precision::Fp16}) {
     const plan::Plan plan = plan_of(example, precision);
     const bool is_narrowed = std::ranges::any_of(plan.buffers, &plan::Buffer::narrowed);
@@ -107,7 +132,8 @@ TEST_P(GeneratedOnHost, AgreesWithTheInterpreter) {
       const std::vector<Tensor> inputs = inputs_for(plan, sizes);
       const std::vector<Tensor> outputs = run_on(*executable, *reference::open_device()->create_lane(), plan, inputs);
       // A last bit in float32 can move a stored float16 by one step.
-      EXPECT_TRUE(are_close(outputs, expected_outputs(plan, inputs), is_narrowed ? 1e-3 : 1e-5)) << format_shape(sizes);
+      EXPECT_TRUE(are_close(outputs, expected_outputs(plan, inputs), is_narrowed ? 1e-3 : tolerance))
+          << format_shape(sizes);
     }
   }
 }

@@ -1,0 +1,20 @@
+// What the planner and the kernels of routines agree on.
+#pragma once
+
+#include "plan/plan.h"
+
+namespace lw::plan {
+
+// A row is sorted in tiles of at most this many elements, which are then merged through scratch memory.
+constexpr int64_t kSortTile = 2048;
+
+// All but its buffers.
+Routine routine_of(const ir::Graph& graph, const ir::Node& node);
+
+// `type` is that of the first operand.
+Buffer scratch_for(const Routine& routine, DType type);
+
+// Such as "sort_descending" or "scatter_add".
+std::string name_of(const Routine& routine);
+
+}  // namespace lw::plan
