@@ -1,8 +1,8 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "onnx/lower.h"
 #include "plan/describe.h"
+#include "segments/describe.h"
 
 namespace lw::cli {
 namespace {
@@ -12,18 +12,20 @@ void print_tensors(std::string_view title, const std::vector<TensorInfo>& tensor
   for (const TensorInfo& tensor : tensors) print_line(text("  {}: {}", printable(tensor.name), format_type(tensor)));
 }
 
-std::vector<std::string> print_kernels(const onnx::Model& model, Precision precision) {
+std::string describe_engine(const onnx::Model& model, Precision precision) {
   try {
     std::string kernels = plan::describe(model, precision);
     if (kernels.ends_with('\n')) kernels.pop_back();
-    print_line(kernels);
-    return {};
+    return kernels + "\n\nThe engine runs the whole model.";
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Unsupported) throw;
-    std::vector<std::string> unsupported = onnx::find_unsupported(model);
-    // The passes can refuse what the importer accepts.
-    if (unsupported.empty()) unsupported.emplace_back(error.what());
-    return unsupported;
+    print_line(text("{}\n", error.what()));
+  }
+  try {
+    return segments::describe(model, precision);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported) throw;
+    return text("It cannot run in parts either: {}", error.what());
   }
 }
 
@@ -35,15 +37,7 @@ int inspect(const InspectOptions& options) {
   print_tensors("Inputs", model.signature.inputs);
   print_tensors("Outputs", model.signature.outputs);
   print_line("");
-
-  const std::vector<std::string> unsupported = print_kernels(model, precision);
-  if (unsupported.empty()) {
-    print_line("\nThe engine runs the whole model.");
-    return 0;
-  }
-  print_line("The engine cannot run");
-  for (const std::string& line : unsupported) print_line("  " + line);
-  print_line("With --device cpu, the model runs on ONNX Runtime instead.");
+  print_line(describe_engine(model, precision));
   return 0;
 }
 

@@ -50,6 +50,7 @@ void add_settings(CLI::App& command, Settings& settings) {
   command.add_option("--memory-budget", settings.memory_budget, "The most device memory, such as 2GiB")
       ->type_name("SIZE");
   command.add_flag("--deterministic", settings.deterministic, "No batching, splitting or tuning, for equal bits");
+  command.add_flag("--no-fallback", settings.no_fallback, "Fail rather than run any operator on ONNX Runtime");
   command.add_option("--ort-library", settings.ort_library, "The ONNX Runtime behind cpu and ort:PROVIDER")
       ->type_name("LIBONNXRUNTIME");
   add_repeatable(command, "--provider-option", settings.provider_options, "KEY=VALUE", "For ort:PROVIDER's provider");

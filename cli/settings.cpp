@@ -24,7 +24,11 @@ laneway::RuntimeOptions Settings::for_runtime() const {
 }
 
 laneway::ModelOptions Settings::for_model() const {
-  return {.precision = precision, .priority = priority, .max_batch = max_batch, .deterministic = deterministic};
+  return {.precision = precision,
+          .priority = priority,
+          .max_batch = max_batch,
+          .deterministic = deterministic,
+          .fallback = !no_fallback};
 }
 
 uint64_t parse_budget(const std::string& size, const char* option) {

@@ -23,6 +23,7 @@ struct Settings {
   std::string priority = "normal";
   int max_batch = 0;
   bool deterministic = false;
+  bool no_fallback = false;
 
   // Throws for a size or a provider's option that is malformed.
   laneway::RuntimeOptions for_runtime() const;
@@ -30,7 +31,7 @@ struct Settings {
 
   static auto fields(auto& self) {
     return std::tie(self.device, self.memory_budget, self.ort_library, self.provider_options, self.precision,
-                    self.priority, self.max_batch, self.deterministic);
+                    self.priority, self.max_batch, self.deterministic, self.no_fallback);
   }
 };
 

@@ -32,8 +32,20 @@ std::vector<Tensor> largest_request(const onnx::Model& model, const Dims& dims) 
        join(missing, " ", [](const std::string& name) { return text("--dim {}=MAX", printable(name)); }));
 }
 
+plan::Plan whole_plan(const onnx::Model& model, Precision precision) {
+  try {
+    return plan::make_plan(model, precision);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported) throw;
+    fail(error.kind(),
+         "plan cannot count a model that runs in parts, where sizes and variants may depend on data; `laneway inspect` "
+         "shows each part's weights, and `laneway bench` measures the peak. {}",
+         error.what());
+  }
+}
+
 void fill_in_bytes(ModelNeed& need, const onnx::Model& model, Precision precision) {
-  const plan::Plan plan = plan::make_plan(model, precision);
+  const plan::Plan plan = whole_plan(model, precision);
   if (!need.shares_with) need.weights = plan::weight_bytes(plan);
   try {
     const plan::ArenaNeed arena = plan::arena_need(plan, need.inputs);

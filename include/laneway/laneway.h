@@ -139,7 +139,7 @@ typedef struct laneway_stats {
   double queue_seconds_p99;
   double queue_seconds_max;
 
-  uint64_t variants_compiled; /* kernels that a request had to wait for */
+  uint64_t variants_compiled; /* kernels and segments that a request had to wait for */
   uint64_t shapes_tuned;
   uint64_t graphs; /* that exist now */
 } laneway_stats;
@@ -182,7 +182,9 @@ typedef struct laneway_tensor_info {
  *   precision      default (the model's types, TF32 allowed), fp32, fp16, bf16
  *   priority       low, normal (default), high
  *   max_batch      the most rows that requests are merged into; 64 by default, and 1 turns batching off
- *   deterministic  false (default), or true: no batching, splitting or tuning, so that equal inputs give equal bits */
+ *   deterministic  false (default), or true: no batching, splitting or tuning, so that equal inputs give equal bits
+ *   fallback       on: operators that the engine lacks run on ONNX Runtime's CPU provider; off: they are an error.
+ *                  By default LANEWAY_FALLBACK, else on */
 LANEWAY_API laneway_status laneway_model_load(const laneway_runtime* runtime, const char* path,
                                               const laneway_option* options, size_t option_count,
                                               laneway_model** model);

@@ -483,6 +483,7 @@ struct ModelOptions {
   std::string priority = "normal";    // low, normal or high
   int max_batch = 0;                  // 1 turns batching off
   bool deterministic = false;
+  bool fallback = true;  // false, or LANEWAY_FALLBACK=off, makes an operator that the engine lacks an error
 };
 
 using Stats = laneway_stats;
@@ -554,6 +555,7 @@ class Runtime {
     given.add("priority", options.priority);
     given.add_number("max_batch", options.max_batch);
     given.add("deterministic", options.deterministic ? "true" : "false");
+    if (!options.fallback) given.add("fallback", "off");
     laneway_model* model = nullptr;
     detail::check(load(given.views(), &model));
     return Model(model);

@@ -71,9 +71,12 @@ class Runtime:
         priority: Priority | None = None,
         max_batch: int | None = None,
         deterministic: bool | None = None,
+        fallback: bool | None = None,
     ) -> Model:
         """Loads a file, or the bytes of one. A model that is loaded already, at this precision, shares its weights."""
         options = _options(precision=precision, priority=priority, max_batch=max_batch, deterministic=deterministic)
+        if fallback is not None:
+            options["fallback"] = "on" if fallback else "off"
         self._allocator.collect()
         if isinstance(model, bytes | bytearray | memoryview):
             native = self._native.load_bytes(bytes(model), options)
@@ -134,10 +137,16 @@ def load(
     priority: Priority | None = None,
     max_batch: int | None = None,
     deterministic: bool | None = None,
+    fallback: bool | None = None,
 ) -> Model:
     """Loads a file, or the bytes of one, on the device's default runtime."""
     return default_runtime(device).load(
-        model, precision=precision, priority=priority, max_batch=max_batch, deterministic=deterministic
+        model,
+        precision=precision,
+        priority=priority,
+        max_batch=max_batch,
+        deterministic=deterministic,
+        fallback=fallback,
     )
 
 

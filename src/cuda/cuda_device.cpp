@@ -36,7 +36,11 @@ class CudaDevice final : public Device {
 
   std::string name() const override { return text("cuda:{}", gpu_.ordinal); }
   Traits traits() const override {
-    return {.default_lanes = kLanes, .prefers_batches = true, .pads_batches = true, .keeps_budget = true};
+    return {.default_lanes = kLanes,
+            .prefers_batches = true,
+            .pads_batches = true,
+            .keeps_budget = true,
+            .runs_plans = true};
   }
 
   std::unique_ptr<Lane> create_lane() override {
@@ -52,11 +56,14 @@ class CudaDevice final : public Device {
   }
 
   std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
+    return load_plan(plan::make_plan(model, precision), model.name);
+  }
+
+  std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {
     free_what_graphs_released();
-    plan::Plan plan = plan::make_plan(model, precision);
     const Gpu::Scope scope(gpu_);
     const DriverMemory::Watch watch(*commons_->driver_memory);
-    auto program = std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), *budget(), model.name,
+    auto program = std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), *budget(), name,
                                                    memory_checking_requested());
     commons_->pinned->prime();
     return make_executable(std::move(program), commons_);
@@ -76,6 +83,17 @@ class CudaDevice final : public Device {
     tensor.data = owner.get();
     tensor.owner = owner;
     return tensor;
+  }
+
+  bool is_on_host(const Tensor& tensor, std::string_view role, const std::string& name) const override {
+    return tensor.count() == 0 || locate(gpu_, tensor, role, name) != Memory::Device;
+  }
+
+  void copy(void* to, const void* from, size_t bytes) override {
+    const Gpu::Scope scope(gpu_);
+    std::call_once(has_copy_stream_, [&] { copy_stream_ = create_stream(gpu_); });
+    copy_async(to, from, bytes, copy_stream_.get());
+    synchronise(copy_stream_.get());
   }
 
   void trim() override {
@@ -99,6 +117,8 @@ class CudaDevice final : public Device {
   std::shared_ptr<Commons> commons_;
   std::shared_ptr<TensorPool> tensors_;
   std::shared_ptr<Reclaimer> released_graphs_ = std::make_shared<ReleasedGraphs>();
+  std::once_flag has_copy_stream_;
+  Stream copy_stream_;
   std::mutex mutex_;  // guards what follows
   std::vector<Stream> spare_streams_;
   size_t lanes_ = 0;

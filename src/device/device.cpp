@@ -4,6 +4,14 @@
 
 namespace lw {
 
+std::shared_ptr<const Executable> Device::load_plan(plan::Plan&& /*plan*/, const std::string& name) {
+  fail(ErrorKind::Unsupported, "{} cannot run a segment of {}", this->name(), name);
+}
+
+void Device::copy(void* to, const void* from, size_t bytes) {
+  if (bytes > 0) std::memcpy(to, from, bytes);
+}
+
 void check_output(const Tensor& output, const std::string& name, DType dtype, const Shape& shape) {
   if (output.dtype == dtype && output.shape == shape) return;
   fail(ErrorKind::InvalidInput, "output {}: expected {} {} for these inputs, got {}", quote(name), name_of(dtype),

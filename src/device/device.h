@@ -14,6 +14,10 @@
 
 namespace lw {
 
+namespace plan {
+struct Plan;
+}
+
 enum class Memory : uint8_t {
   Host = LANEWAY_MEMORY_HOST,
   Pinned = LANEWAY_MEMORY_PINNED,
@@ -94,6 +98,7 @@ class Executable {
   virtual std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const = 0;
 
   // Does now what recurring batches of this many rows would have done for them. `like` has shapes and no data.
+  // On a device that does not pad, `rows` is the number of callers, or 0 for any.
   virtual void warm(const Request& /*like*/, int64_t /*rows*/) const {}
 
   // Does the work, left over from requests whose caller did not wait, that is safe only while a caller is blocked.
@@ -113,6 +118,7 @@ class Device {
     bool prefers_batches = false;  // a few large batches beat many lone requests, so requests wait for company
     bool pads_batches = false;     // it prepares for each size of batch, so sizes are rounded up to keep them few
     bool keeps_budget = false;
+    bool runs_plans = false;  // it is the engine's, so it can run a model in segments
   };
 
   // A device whose memory is not Laneway's to manage charges nothing, and is given no limit.
@@ -126,7 +132,16 @@ class Device {
 
   virtual std::unique_ptr<Lane> create_lane() = 0;
   virtual std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) = 0;
+  virtual std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name);
   virtual Tensor allocate(Memory /*memory*/, DType dtype, const Shape& shape) { return Tensor::allocate(dtype, shape); }
+
+  // Whether the host can read a caller's tensor. `role` and `name` are for the error, if it is another device's.
+  virtual bool is_on_host(const Tensor& /*tensor*/, std::string_view /*role*/, const std::string& /*name*/) const {
+    return true;
+  }
+
+  // Between any kinds of memory. It waits for the copy, and needs no lane.
+  virtual void copy(void* to, const void* from, size_t bytes);
 
   // Gives back the idle memory that belongs to no lane.
   virtual void trim() {}

@@ -34,8 +34,9 @@ std::vector<ir::Value> Call::all_inputs() {
 }
 
 void Call::refuse_unknown(size_t position, std::string_view role, std::string_view needed) const {
-  fail(ErrorKind::Unsupported, "its {} must be {}, but {} is computed when the model runs", role, needed,
-       quote(node_.inputs[position]));
+  throw UnknownContents(
+      text("its {} must be {}, but {} is computed when the model runs", role, needed, quote(node_.inputs[position])),
+      position);
 }
 
 ir::Dims Call::sizes_input(size_t position, std::string_view role) {

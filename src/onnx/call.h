@@ -13,6 +13,18 @@ namespace lw::onnx {
 // A node's attributes by name, with a function's references replaced by what they refer to.
 using Attributes = std::map<std::string_view, const Attribute*>;
 
+// A refusal that the contents of one input would lift.
+struct UnknownContents : Error {
+  UnknownContents(const std::string& message, size_t input) : Error(ErrorKind::Unsupported, message), position(input) {}
+  size_t position;
+};
+
+// Only the first `count` entries along `axis` of a buffer are the result.
+struct Count {
+  int axis = 0;
+  ir::Value count = 0;  // one int64
+};
+
 // One node, as its operator's lowering sees it. It notes what the lowering reads, so that an input or attribute that
 // the lowering does not know is refused rather than ignored.
 class Call {
@@ -64,6 +76,10 @@ class Call {
   void set_output(size_t position, ir::Value value);
   const std::vector<std::optional<ir::Value>>& outputs() const { return outputs_; }
 
+  // For an output whose size depends on data. It ends the segment.
+  void set_count(size_t position, int axis, ir::Value count) { counts_[position] = {axis, count}; }
+  const std::map<size_t, Count>& counts() const { return counts_; }
+
   // Throws Unsupported if an input or attribute was not read.
   void check_all_read() const;
 
@@ -79,6 +95,7 @@ class Call {
   Attributes attributes_;
   Attributes unread_attributes_;
   std::vector<std::optional<ir::Value>> outputs_;
+  std::map<size_t, Count> counts_;
 };
 
 }  // namespace lw::onnx

@@ -11,15 +11,6 @@ namespace {
 constexpr int kGiven = -1;  // the producer of an input or an initializer
 using Producers = std::unordered_map<std::string_view, int>;
 
-std::vector<std::string_view> names_read_by(const Node& node) {
-  std::vector<std::string_view> names = node.inputs;
-  for (const Attribute& attribute : node.attributes) {
-    for (const Graph& graph : attribute.graphs) names.insert(names.end(), graph.captures.begin(), graph.captures.end());
-  }
-  std::erase(names, std::string_view());
-  return names;
-}
-
 Producers find_producers(const Graph& graph) {
   Producers producers;
   const auto define = [&](std::string_view name, int producer) {
@@ -68,6 +59,15 @@ void sort_nodes(std::vector<Node>& nodes, std::vector<std::vector<int>> waits_fo
 }
 
 }  // namespace
+
+std::vector<std::string_view> names_read_by(const Node& node) {
+  std::vector<std::string_view> names = node.inputs;
+  for (const Attribute& attribute : node.attributes) {
+    for (const Graph& graph : attribute.graphs) names.insert(names.end(), graph.captures.begin(), graph.captures.end());
+  }
+  std::erase(names, std::string_view());
+  return names;
+}
 
 std::string describe(const Node& node) {
   if (!node.name.empty()) return text("{} node {}", printable(node.op_type), quote(node.name));

@@ -21,6 +21,7 @@ struct StoredTensor {
   std::string_view name;
   std::optional<Tensor> tensor;  // empty where Laneway has no such kind of tensor
   std::string kind;              // then: "string", "sparse" and so on
+  std::string_view bytes;        // as the file encodes it
 };
 
 struct Graph;
@@ -48,6 +49,7 @@ struct Node {
   std::vector<std::string_view> inputs;  // an optional input or output that is left out has an empty name
   std::vector<std::string_view> outputs;
   std::vector<Attribute> attributes;
+  std::string_view bytes;  // as the file encodes it
 };
 
 struct Graph {
@@ -56,6 +58,7 @@ struct Graph {
   std::vector<std::string_view> inputs;  // without those that have an initializer
   std::vector<std::string_view> outputs;
   std::vector<std::string_view> captures;  // what it reads from the graphs around it
+  std::string_view bytes;
 };
 
 // The version of each domain.
@@ -81,6 +84,9 @@ struct Document {
 
 // `Conv node "stem"`, or `Conv node for "y"` where only its output has a name.
 std::string describe(const Node& node);
+
+// Its inputs, and what its subgraphs capture.
+std::vector<std::string_view> names_read_by(const Node& node);
 
 // ONNX's name for an element type that dtype_from_code lacks.
 std::string name_of_foreign_type(int64_t code);

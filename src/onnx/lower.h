@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "ir/graph.h"
 #include "onnx/model.h"
@@ -9,10 +8,12 @@
 namespace lw::onnx {
 
 // The model as primitives, with inputs and outputs in the order of its signature. Each free dimension of an input is
-// one ir::Expr::size. Throws InvalidModel, or Unsupported with all that find_unsupported gives.
+// one ir::Expr::size. Throws InvalidModel, or Unsupported with a line for each thing that keeps it from being one
+// graph.
 ir::Graph lower(const Model& model);
 
-// One line for each thing in the model that the engine cannot run; empty if lower() would not throw Unsupported.
-std::vector<std::string> find_unsupported(const Model& model);
+// Whether this name of a dimension of `input` means the same size in all inputs. Exporters write "?", "-1" or "None"
+// for sizes that have nothing to do with each other.
+bool names_one_size(const std::string& name, const TensorInfo& input);
 
 }  // namespace lw::onnx

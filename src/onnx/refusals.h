@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <string>
 #include <vector>
 
@@ -8,40 +7,39 @@
 
 namespace lw::onnx {
 
-// What the engine cannot run in a model. Nodes that are refused for one reason share a line.
+inline bool is_standard(const Node& node, std::string_view op_type) {
+  return node.domain.empty() && node.op_type == op_type;
+}
+
+// With its domain.
+inline std::string operator_name(const Node& node) {
+  return text("{}{}{}", printable(node.domain), node.domain.empty() ? "" : ".", printable(node.op_type));
+}
+
+// What the engine cannot run in a model.
 class Refusals {
  public:
-  void add(std::string line) { entries_.push_back({std::move(line), "", 1}); }
+  void add(std::string line) { entries_.push_back({nullptr, std::move(line)}); }
+  void add(const Node& node, std::string reason) { entries_.push_back({&node, std::move(reason)}); }
+  void add(const Refusals& others) { entries_.insert(entries_.end(), others.entries_.begin(), others.entries_.end()); }
+  bool is_empty() const { return entries_.empty(); }
 
-  void add(const Node& node, const std::string& reason) {
-    const auto [found, is_new] = positions_.try_emplace({node.op_type, reason}, entries_.size());
-    if (is_new) entries_.push_back({reason, describe(node), 0});
-    ++entries_[found->second].count;
-  }
+  // Nodes that are refused for one reason share a line.
+  std::vector<std::string> lines() const;
 
-  std::vector<std::string> lines() const {
-    std::vector<std::string> lines;
-    for (const Entry& entry : entries_) {
-      if (entry.example.empty()) {
-        lines.push_back(entry.reason);
-      } else if (entry.count == 1) {
-        lines.push_back(text("{}: {}", entry.example, entry.reason));
-      } else {
-        lines.push_back(text("{} and {} more: {}", entry.example, entry.count - 1, entry.reason));
-      }
-    }
-    return lines;
-  }
+  // For these nodes only, with the first reason for each.
+  std::vector<std::string> lines_about(const std::vector<const Node*>& nodes) const;
+
+  // One for each refusal of a node.
+  std::vector<std::string> operators() const;
 
  private:
   struct Entry {
+    const Node* node;
     std::string reason;
-    std::string example;
-    int count;
   };
 
   std::vector<Entry> entries_;
-  std::map<std::pair<std::string_view, std::string>, size_t> positions_;
 };
 
 }  // namespace lw::onnx

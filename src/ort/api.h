@@ -11,14 +11,18 @@
 struct OrtCUDAProviderOptionsV2;
 struct OrtEnv;
 struct OrtIoBinding;
+struct OrtMapTypeInfo;
 struct OrtMemoryInfo;
+struct OrtOptionalTypeInfo;
 struct OrtRunOptions;
+struct OrtSequenceTypeInfo;
 struct OrtSession;
 struct OrtSessionOptions;
 struct OrtStatus;
 struct OrtTensorTypeAndShapeInfo;
 struct OrtTensorRTProviderOptionsV2;
 struct OrtThreadingOptions;
+struct OrtTypeInfo;
 struct OrtValue;
 
 namespace lw::ort {
@@ -43,10 +47,13 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(13, SetSessionExecutionMode, OrtStatus*(OrtSessionOptions*, int)) \
   X(17, DisableMemPattern, OrtStatus*(OrtSessionOptions*)) \
   X(24, SetIntraOpNumThreads, OrtStatus*(OrtSessionOptions*, int)) \
+  X(34, SessionGetOutputTypeInfo, OrtStatus*(const OrtSession*, size_t, OrtTypeInfo**)) \
   X(39, CreateRunOptions, OrtStatus*(OrtRunOptions**)) \
   X(49, CreateTensorWithDataAsOrtValue, OrtStatus*(const OrtMemoryInfo*, void*, size_t, const int64_t*, size_t, int, \
                                                    OrtValue**)) \
   X(51, GetTensorMutableData, OrtStatus*(OrtValue*, void**)) \
+  X(55, CastTypeInfoToTensorInfo, OrtStatus*(const OrtTypeInfo*, const OrtTensorTypeAndShapeInfo**)) \
+  X(56, GetOnnxTypeFromTypeInfo, OrtStatus*(const OrtTypeInfo*, int*)) \
   X(60, GetTensorElementType, OrtStatus*(const OrtTensorTypeAndShapeInfo*, int*)) \
   X(61, GetDimensionsCount, OrtStatus*(const OrtTensorTypeAndShapeInfo*, size_t*)) \
   X(62, GetDimensions, OrtStatus*(const OrtTensorTypeAndShapeInfo*, int64_t*, size_t)) \
@@ -57,8 +64,14 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(95, ReleaseSession, void(OrtSession*)) \
   X(96, ReleaseValue, void(OrtValue*)) \
   X(97, ReleaseRunOptions, void(OrtRunOptions*)) \
+  X(98, ReleaseTypeInfo, void(OrtTypeInfo*)) \
   X(99, ReleaseTensorTypeAndShapeInfo, void(OrtTensorTypeAndShapeInfo*)) \
   X(100, ReleaseSessionOptions, void(OrtSessionOptions*)) \
+  X(103, CastTypeInfoToMapTypeInfo, OrtStatus*(const OrtTypeInfo*, const OrtMapTypeInfo**)) \
+  X(104, CastTypeInfoToSequenceTypeInfo, OrtStatus*(const OrtTypeInfo*, const OrtSequenceTypeInfo**)) \
+  X(105, GetMapKeyType, OrtStatus*(const OrtMapTypeInfo*, int*)) \
+  X(106, GetMapValueType, OrtStatus*(const OrtMapTypeInfo*, OrtTypeInfo**)) \
+  X(107, GetSequenceElementType, OrtStatus*(const OrtSequenceTypeInfo*, OrtTypeInfo**)) \
   X(119, CreateEnvWithGlobalThreadPools, OrtStatus*(int, const char*, const OrtThreadingOptions*, OrtEnv**)) \
   X(120, DisablePerSessionThreads, OrtStatus*(OrtSessionOptions*)) \
   X(121, CreateThreadingOptions, OrtStatus*(OrtThreadingOptions**)) \
@@ -66,6 +79,7 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(124, AddFreeDimensionOverrideByName, OrtStatus*(OrtSessionOptions*, const char*, int64_t)) \
   X(125, GetAvailableProviders, OrtStatus*(char***, int*)) \
   X(126, ReleaseAvailableProviders, OrtStatus*(char**, int)) \
+  X(130, AddSessionConfigEntry, OrtStatus*(OrtSessionOptions*, const char*, const char*)) \
   X(133, RunWithBinding, OrtStatus*(OrtSession*, const OrtRunOptions*, const OrtIoBinding*)) \
   X(134, CreateIoBinding, OrtStatus*(OrtSession*, OrtIoBinding**)) \
   X(135, ReleaseIoBinding, void(OrtIoBinding*)) \
@@ -90,6 +104,8 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(208, ReleaseCUDAProviderOptions, void(OrtCUDAProviderOptionsV2*)) \
   X(216, SessionOptionsAppendExecutionProvider, OrtStatus*(OrtSessionOptions*, const char*, const char* const*, \
                                                            const char* const*, size_t)) \
+  X(250, CastTypeInfoToOptionalTypeInfo, OrtStatus*(const OrtTypeInfo*, const OrtOptionalTypeInfo**)) \
+  X(251, GetOptionalContainedTypeInfo, OrtStatus*(const OrtOptionalTypeInfo*, OrtTypeInfo**)) \
   X(263, UpdateCUDAProviderOptionsWithValue, OrtStatus*(OrtCUDAProviderOptionsV2*, const char*, void*))
 
 // X(name, ORT's name, value)
@@ -98,6 +114,10 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(kNotImplemented, ORT_NOT_IMPLEMENTED, 9) \
   X(kLogWarnings, ORT_LOGGING_LEVEL_WARNING, 2) \
   X(kLogFatalErrors, ORT_LOGGING_LEVEL_FATAL, 4) \
+  X(kTensorType, ONNX_TYPE_TENSOR, 1) \
+  X(kSequenceType, ONNX_TYPE_SEQUENCE, 2) \
+  X(kMapType, ONNX_TYPE_MAP, 3) \
+  X(kOptionalType, ONNX_TYPE_OPTIONAL, 6) \
   X(kSequential, ORT_SEQUENTIAL, 0) \
   X(kDeviceAllocator, OrtDeviceAllocator, 0) \
   X(kDefaultMemoryType, OrtMemTypeDefault, 0)

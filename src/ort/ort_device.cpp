@@ -30,18 +30,9 @@ std::vector<bool> outputs_that_are_inputs(const Signature& signature) {
   return found;
 }
 
-std::unique_ptr<Session> open_session(const Provider& provider, const onnx::Model& model, Precision precision) {
-  const Library& library = provider.library();
+std::unique_ptr<Session> open_in_turn(const Provider& provider, const onnx::Model& model, Precision precision) {
   const auto turn = provider.take_turn();
-  try {
-    const Owned<OrtSessionOptions> options = provider.session_options(precision);
-    library.check(library.api().DisablePerSessionThreads(options.get()));
-    return std::make_unique<Session>(library, model, options.get());
-  } catch (const Error& error) {
-    // A library has one environment. If the program made it before Laneway did, it may have no thread pool.
-    if (std::string_view(error.what()).find("CreateEnvWithGlobalThreadPools") == std::string_view::npos) throw;
-    return std::make_unique<Session>(library, model, provider.session_options(precision).get());
-  }
+  return open_session(provider.library(), model, [&] { return provider.session_options(precision); });
 }
 
 class OrtExecutable final : public Executable {
@@ -50,7 +41,7 @@ class OrtExecutable final : public Executable {
       : provider_(provider),
         merger_(model),
         is_an_input_(outputs_that_are_inputs(model.signature)),
-        session_(open_session(provider, model, precision)) {}
+        session_(open_in_turn(provider, model, precision)) {}
 
   ~OrtExecutable() override {
     const auto turn = provider_.take_turn();

@@ -39,10 +39,13 @@ Session::Session(const Library& library, const onnx::Model& model, const OrtSess
       session_(load(library, model, options)) {}
 
 void Session::run(std::span<const Owned<OrtValue>> inputs, std::span<Owned<OrtValue>> outputs) const {
+  run(pointers_to(inputs), outputs);
+}
+
+void Session::run(std::span<OrtValue* const> inputs, std::span<Owned<OrtValue>> outputs) const {
   ensure(inputs.size() == input_names_.size() && outputs.size() == output_names_.size(), "tensors fit the signature");
-  const std::vector<OrtValue*> given = pointers_to(inputs);
   std::vector<OrtValue*> results = pointers_to(outputs);
-  OrtStatus* status = library_.api().Run(session_.get(), nullptr, input_names_.data(), given.data(), given.size(),
+  OrtStatus* status = library_.api().Run(session_.get(), nullptr, input_names_.data(), inputs.data(), inputs.size(),
                                          output_names_.data(), results.size(), results.data());
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i]) outputs[i].reset(results[i]);
@@ -56,6 +59,19 @@ std::vector<Owned<OrtValue>> Session::empty_outputs() const {
   outputs.reserve(output_names_.size());
   for (size_t i = 0; i < output_names_.size(); ++i) outputs.emplace_back(nullptr, library_.api().ReleaseValue);
   return outputs;
+}
+
+std::unique_ptr<Session> open_session(const Library& library, const onnx::Model& model,
+                                      const std::function<Owned<OrtSessionOptions>()>& make_options) {
+  try {
+    const Owned<OrtSessionOptions> options = make_options();
+    library.check(library.api().DisablePerSessionThreads(options.get()));
+    return std::make_unique<Session>(library, model, options.get());
+  } catch (const Error& error) {
+    // A library has one environment. If the program made it before Laneway did, it may have no thread pool.
+    if (std::string_view(error.what()).find("CreateEnvWithGlobalThreadPools") == std::string_view::npos) throw;
+    return std::make_unique<Session>(library, model, make_options().get());
+  }
 }
 
 }  // namespace lw::ort

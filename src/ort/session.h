@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,7 @@ class Session {
 
   // ORT allocates the outputs that are null.
   void run(std::span<const Owned<OrtValue>> inputs, std::span<Owned<OrtValue>> outputs) const;
+  void run(std::span<OrtValue* const> inputs, std::span<Owned<OrtValue>> outputs) const;
 
   // One null value for each output.
   std::vector<Owned<OrtValue>> empty_outputs() const;
@@ -33,5 +35,9 @@ class Session {
   std::vector<const char*> output_names_;
   Owned<OrtSession> session_;
 };
+
+// A session on the library's thread pool, with what `make_options` gives.
+std::unique_ptr<Session> open_session(const Library& library, const onnx::Model& model,
+                                      const std::function<Owned<OrtSessionOptions>()>& make_options);
 
 }  // namespace lw::ort

@@ -11,4 +11,7 @@ namespace lw::plan {
 // it is batched. Needs no GPU. Throws as onnx::lower does.
 std::string describe(const onnx::Model& model, Precision precision);
 
+struct Plan;
+std::string describe(const Plan& plan);
+
 }  // namespace lw::plan

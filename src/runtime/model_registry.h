@@ -2,7 +2,8 @@
 
 #include <map>
 
-#include "scheduler/scheduler.h"
+#include "runtime/options.h"
+#include "segments/segmented_model.h"
 
 namespace lw {
 
@@ -10,10 +11,18 @@ namespace lw {
 // options, its queue, so that its requests share batches. Safe from any thread.
 class ModelRegistry {
  public:
-  ModelRegistry(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler)
-      : device_(std::move(device)), scheduler_(std::move(scheduler)) {}
+  // A model that runs in segments queues on `host`, and its segments on the engine's scheduler.
+  ModelRegistry(segments::Engine engine, std::shared_ptr<Scheduler> host)
+      : engine_(std::move(engine)), host_(std::move(host)) {}
 
-  std::shared_ptr<ModelQueue> open(const onnx::Model& file, Precision precision, const QueueOptions& options);
+  struct Opened {
+    std::shared_ptr<Scheduler> scheduler;
+    std::shared_ptr<ModelQueue> queue;
+  };
+  Opened open(const onnx::Model& file, const ModelOptions& options);
+
+  // The segments that requests have had to wait for.
+  uint64_t variants_compiled() const { return *engine_.variants_compiled; }
 
   // How many there are, counting those that share weights as one.
   size_t size() const;
@@ -23,12 +32,23 @@ class ModelRegistry {
     std::mutex loading;  // guards what follows, and makes a second loader wait for the first
     std::weak_ptr<const LoadedModel> model;
     std::map<QueueOptions, std::weak_ptr<ModelQueue>> queues;
+    std::string why_not_whole;
+    struct Segmented {
+      std::weak_ptr<segments::SegmentedModel> model;
+      std::map<QueueOptions, std::weak_ptr<ModelQueue>> queues;
+    };
+    std::map<bool, Segmented> segmented;  // by whether it may fall back
   };
 
-  std::shared_ptr<const LoadedModel> load(const onnx::Model& file, Precision precision) const;
+  std::shared_ptr<Entry> entry_for(const onnx::Model& file, Precision precision);
+  std::shared_ptr<ModelQueue> open_whole(Entry& entry, const onnx::Model& file, const ModelOptions& options) const;
+  std::shared_ptr<ModelQueue> open_segmented(Entry& entry, const onnx::Model& file, const ModelOptions& options) const;
 
-  const std::shared_ptr<Device> device_;
-  const std::shared_ptr<Scheduler> scheduler_;
+  template <typename Loaded>
+  std::shared_ptr<Loaded> counted(std::unique_ptr<Loaded> model) const;
+
+  const segments::Engine engine_;
+  const std::shared_ptr<Scheduler> host_;
   const std::shared_ptr<std::atomic<size_t>> size_ = std::make_shared<std::atomic<size_t>>(0);
 
   std::mutex mutex_;  // guards entries_

@@ -7,6 +7,7 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "base/os.h"
 
 namespace lw {
 namespace {
@@ -115,12 +116,15 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
 }
 
 ModelOptions parse_model_options(std::span<const Option> given) {
-  check_names(given, "model", {"precision", "priority", "max_batch", "deterministic"});
+  check_names(given, "model", {"precision", "priority", "max_batch", "deterministic", "fallback"});
   ModelOptions options;
+  if (const std::optional<std::string> value = environment("LANEWAY_FALLBACK"))
+    options.falls_back = parse_choice<bool>({"LANEWAY_FALLBACK", *value}, {"off", "on"});
   for (const Option& option : given) {
     if (option.name == "precision")
       options.precision = parse_choice<Precision>(option, {"default", "fp32", "fp16", "bf16"});
     if (option.name == "priority") options.queue.priority = parse_choice<Priority>(option, {"low", "normal", "high"});
+    if (option.name == "fallback") options.falls_back = parse_choice<bool>(option, {"off", "on"});
     if (option.name == "max_batch") options.queue.max_batch = parse_count(option, kMostRows);
     if (option.name == "deterministic") options.queue.deterministic = parse_choice<bool>(option, {"false", "true"});
   }

@@ -36,6 +36,7 @@ struct RuntimeOptions {
 
 struct ModelOptions {
   Precision precision = Precision::Default;
+  bool falls_back = true;
   QueueOptions queue;
 };
 

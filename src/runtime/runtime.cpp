@@ -60,16 +60,24 @@ Scheduler::Limits limits_for(const RuntimeOptions& options, const Device& device
           .queued = static_cast<size_t>(options.max_queue)};
 }
 
+std::shared_ptr<Scheduler> open_host(const RuntimeOptions& options) {
+  const std::shared_ptr<Device> host = segments::open_host_device();
+  return std::make_shared<Scheduler>(host, Scheduler::Limits{static_cast<size_t>(host->traits().default_lanes),
+                                                             static_cast<size_t>(options.max_queue)});
+}
+
 }  // namespace
 
 Runtime::Runtime(const RuntimeOptions& options)
     : device_(open_device(options)),
       device_name_(device_->name()),
       scheduler_(std::make_shared<Scheduler>(device_, limits_for(options, *device_))),
-      models_(device_, scheduler_) {}
+      host_(open_host(options)),
+      models_({device_, scheduler_, options.ort.library}, host_) {}
 
 Model Runtime::load(const onnx::Model& file, const ModelOptions& options) const {
-  return {device_, scheduler_, models_.open(file, options.precision, options.queue)};
+  auto [scheduler, queue] = models_.open(file, options);
+  return {device_, std::move(scheduler), std::move(queue)};
 }
 
 void Runtime::set_memory_budget(size_t bytes) const {
@@ -96,6 +104,14 @@ laneway_stats Runtime::stats() const {
                       .models = models_.size()};
   scheduler_->add_stats(stats);
   device_->add_stats(stats);
+  stats.variants_compiled += models_.variants_compiled();
+  // Batches and queue times are those of the segments, which is where requests meet and wait.
+  laneway_stats segmented{};
+  host_->add_stats(segmented);
+  for (const auto count : {&laneway_stats::queued, &laneway_stats::running, &laneway_stats::succeeded,
+                           &laneway_stats::failed, &laneway_stats::cancelled, &laneway_stats::expired}) {
+    stats.*count += segmented.*count;
+  }
   return stats;
 }
 

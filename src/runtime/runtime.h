@@ -29,6 +29,7 @@ class Runtime {
   std::shared_ptr<Device> device_;
   std::string device_name_;
   std::shared_ptr<Scheduler> scheduler_;
+  std::shared_ptr<Scheduler> host_;  // leads requests through the models that run in segments
   mutable ModelRegistry models_;
 };
 

@@ -14,6 +14,8 @@ int64_t stride_of(Priority priority) {
 // On a GPU, urgent work could keep an ordinary batch from ever finishing.
 constexpr std::chrono::seconds kLongestOvertaken{1};
 
+bool is_counted(const ModelQueue& queue) { return !queue.options.is_segment; }
+
 bool is_high(const ModelQueue& queue) { return queue.options.priority == Priority::High; }
 
 }  // namespace
@@ -27,17 +29,17 @@ void Dispatcher::add(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::
   earliest_deadline_ = std::min(earliest_deadline_, job.deadline);
   job.arrival = now;
   queue->add(job);
-  ++counts_.queued;
+  if (is_counted(*queue)) ++counts_.queued;
   advance(now, out);
 }
 
 void Dispatcher::land(Flight& flight, Clock::time_point now, Consequences& out) {
   flight.queue->land(flight, now);
   for (Job* job : flight.jobs) {
-    ++(job->work.error ? counts_.failed : counts_.succeeded);
+    if (is_counted(*flight.queue)) ++(job->work.error ? counts_.failed : counts_.succeeded);
     if (job->work.was_split) ++counts_.split;
   }
-  counts_.running -= flight.jobs.size();
+  if (is_counted(*flight.queue)) counts_.running -= flight.jobs.size();
   out.ended.insert(out.ended.end(), flight.jobs.begin(), flight.jobs.end());
   flights_.remove_if([&](const Flight& other) { return &other == &flight; });
   advance(now, out);
@@ -56,9 +58,9 @@ bool Dispatcher::cancel(Job& job, Clock::time_point now, Consequences& out) {
 
 void Dispatcher::withdraw(Job& job, const Error& error, Consequences& out) {
   job.work.error = std::make_exception_ptr(error);
+  if (is_counted(*job.queue)) --counts_.queued;
   job.queue->remove(job);
   out.ended.push_back(&job);
-  --counts_.queued;
 }
 
 void Dispatcher::expire(Clock::time_point now, Consequences& out) {
@@ -117,6 +119,7 @@ bool Dispatcher::start_next(Clock::time_point now, Consequences& out) {
 
   tally_.count_batch(flight.jobs.size());
   for (const Job* job : flight.jobs) tally_.count_wait(now - job->arrival);
+  if (!is_counted(*next)) return true;
   counts_.queued -= flight.jobs.size();
   counts_.running += flight.jobs.size();
   return true;

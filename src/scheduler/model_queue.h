@@ -16,6 +16,7 @@ struct QueueOptions {
   Priority priority = Priority::Normal;
   int64_t max_batch = 64;
   bool deterministic = false;
+  bool is_segment = false;  // its requests are steps of others, which are counted elsewhere
 
   auto operator<=>(const QueueOptions&) const = default;
 };

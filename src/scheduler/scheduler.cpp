@@ -196,7 +196,7 @@ void Scheduler::serve() {
 void Scheduler::warm(const ModelQueue& queue, Request like, size_t callers) const {
   const Executable& executable = *queue.model->executable;
   like.deterministic = queue.options.deterministic;
-  if (!traits_.pads_batches) return executable.warm(like, 1);
+  if (!traits_.pads_batches) return executable.warm(like, static_cast<int64_t>(callers));
 
   const Demand demand = executable.admit(like);
   if (in_whole_pages(demand.lane_bytes) > lanes_->room()) {

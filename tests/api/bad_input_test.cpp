@@ -120,8 +120,23 @@ TEST_P(BadInput, Models) {
   EXPECT_TRUE(throws<FileError>([&] { runtime().load("no such folder/módel.onnx"); }, "módel.onnx"));
   EXPECT_TRUE(throws<InvalidModel>([&] { runtime().load(whole.first(whole.size() / 2)); }));
   EXPECT_TRUE(throws<InvalidModel>([&] { runtime().load(whole.first(0)); }));
-  EXPECT_TRUE(throws<Unsupported>([&] { runtime().load(writer.bytes()); }, "Frobnicate"));
+  EXPECT_TRUE(throws<Unsupported>([&] { runtime().load(writer.bytes(), {.fallback = false}); }, "Frobnicate"));
   EXPECT_TRUE(scorer::works(scorer::load(runtime())));
+}
+
+TEST_P(BadInput, AModelInSegmentsTakesDeviceTensorsButNoStream) {
+  ModelWriter writer;
+  const std::string shape = writer.input("shape", DType::Int64, {2});
+  const std::string x = writer.input("x", DType::Float32, {"rows", "columns"});
+  writer.output("y", DType::Float32, writer.node("Neg", {writer.node("Reshape", {x, shape})}));
+  writer.output("same_shape", DType::Int64, writer.node("Identity", {shape}));
+  const Model steered = runtime().load(writer.bytes(), {.fallback = false});
+  const Tensors inputs{{"x", random_floats({6, 4}, 1)}, {"shape", tensor_of<int64_t>({2}, {3, 8})}};
+  const Tensors on_device = steered.allocate_outputs(inputs, Memory::Device);
+  steered.run(inputs, on_device);
+  const Tensors again = steered.run({{"x", on_device["y"]}, {"shape", on_device["same_shape"]}});
+  EXPECT_TRUE(is_close(again["y"], random_floats({3, 8}, 1), 0));
+  EXPECT_TRUE(throws<Unsupported>([&] { steered.enqueue(nullptr, inputs, on_device); }, "Reshape node"));
 }
 
 }  // namespace

@@ -274,10 +274,11 @@ class Runtime:
     def load(
         self, source: str | Path | bytes | onnx.ModelProto, precision: str = "default", **options: object
     ) -> Model:
+        """Fallback is off unless asked for, so that no test of the engine passes on ONNX Runtime."""
         if isinstance(source, onnx.ModelProto):
             source = source.SerializeToString()
         model = c_void_p()
-        given = _options({"precision": precision, **options})
+        given = _options({"precision": precision, "fallback": "off", **options})
         if isinstance(source, bytes):
             _check(_library().laneway_model_load_bytes(self._handle, source, len(source), *given, byref(model)))
         else:

@@ -43,7 +43,10 @@ class OnLaneway:
     ) -> None:
         shared.add_limit(cuda.memory_limit)
         try:
-            model = shared.runtime.load(source, precision=precision, deterministic=options.use_deterministic_compute)
+            # A model with operators that the engine lacks goes whole to ORT, whose CUDA provider may have them.
+            model = shared.runtime.load(
+                source, precision=precision, deterministic=options.use_deterministic_compute, fallback=False
+            )
         except BaseException:
             shared.remove_limit(cuda.memory_limit)
             raise

@@ -26,7 +26,7 @@ std::string_view name_of_value_info(std::string_view message) { return find_fiel
 StoredTensor decode_sparse_tensor(std::string_view message, Storage& storage) {
   enum Field : uint8_t { kValues = 1, kIndices = 2 };
   storage.decode_tensor(find_field(message, kIndices).value_or(""));
-  return {storage.decode_tensor(find_field(message, kValues).value_or("")).name, std::nullopt, "sparse"};
+  return {storage.decode_tensor(find_field(message, kValues).value_or("")).name, std::nullopt, "sparse", message};
 }
 
 Graph decode_graph(std::string_view message, Storage& storage, int depth);
@@ -84,7 +84,7 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
 
 Node decode_node(std::string_view message, Storage& storage, int depth) {
   enum Field : uint8_t { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7, kOverload = 8 };
-  Node node;
+  Node node{.bytes = message};
   for (Fields fields(message); fields.next();) {
     switch (fields.number()) {
       case kInput: node.inputs.push_back(fields.bytes()); break;
@@ -104,7 +104,7 @@ Node decode_node(std::string_view message, Storage& storage, int depth) {
 Graph decode_graph(std::string_view message, Storage& storage, int depth) {
   enum Field : uint8_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
   if (depth > kMaxNesting) fail(ErrorKind::InvalidModel, "subgraphs are nested more than {} deep", kMaxNesting);
-  Graph graph;
+  Graph graph{.bytes = message};
   for (Fields fields(message); fields.next();) {
     switch (fields.number()) {
       case kNode: graph.nodes.push_back(decode_node(fields.bytes(), storage, depth)); break;

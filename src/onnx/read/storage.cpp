@@ -107,10 +107,10 @@ StoredTensor Storage::decode_tensor(std::string_view message) {
     if (!dtype) {
       // ONNX Runtime may go on to read this file.
       if (encoded.is_external) external_bytes(encoded, std::nullopt);
-      return {encoded.name, std::nullopt, name_of_foreign_type(encoded.type)};
+      return {encoded.name, std::nullopt, name_of_foreign_type(encoded.type), message};
     }
     const Tensor tensor = make_tensor(encoded, *dtype);
-    return {encoded.name, *dtype == DType::Bool ? with_canonical_bools(tensor) : tensor, ""};
+    return {encoded.name, *dtype == DType::Bool ? with_canonical_bools(tensor) : tensor, "", message};
   } catch (const Error& error) {
     const ErrorKind kind = error.kind() == ErrorKind::InvalidArgument ? ErrorKind::InvalidModel : error.kind();
     fail(kind, "tensor {}: {}", quote(encoded.name), error.what());

@@ -1,0 +1,158 @@
+#include "onnx/part_lowerer.h"
+
+#include <algorithm>
+
+namespace lw::onnx {
+namespace {
+
+// Stands for every size while there is no request, to find out whether fixing the sizes would help.
+constexpr int64_t kTrialSize = 64;
+
+}  // namespace
+
+PartLowerer::PartLowerer(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,
+                         const Sample* sample)
+    : Lowerer(model),
+      block_(block),
+      sample_(sample),
+      scope_{.opsets = &model.document->opsets},
+      specialiser_(builder(), sample == nullptr ? nullptr : sample->contents) {
+  bind_frontier(nodes, frontier);
+  for (const size_t node : nodes) {
+    for (const std::string_view name : block.reads(node)) {
+      const StoredTensor* stored = block.initializer(name);
+      if (stored != nullptr && !scope_.names.contains(name)) scope_.names[name] = bind_initializer(*stored);
+    }
+  }
+}
+
+void PartLowerer::bind_frontier(const NodeSet& nodes, const Frontier& frontier) {
+  const auto to_exprs = [&](const std::vector<Dim>& dims, const std::string& name) {
+    ir::Dims exprs;
+    for (const Dim& dim : dims) {
+      const auto id = static_cast<size_t>(std::ranges::find(part_.symbols, dim.number) - part_.symbols.begin());
+      if (dim.is_symbol && id == part_.symbols.size()) {
+        part_.symbols.push_back(dim.number);
+        specialiser_.add_size(text("{}[{}]", name, exprs.size()),
+                              sample_ == nullptr ? kTrialSize : sample_->sizes[dim.number]);
+      }
+      exprs.push_back(dim.is_symbol ? ir::Expr::size(static_cast<int>(id)) : dim.number);
+    }
+    return exprs;
+  };
+  const Names read = block_.free_names(nodes);
+  ir::Dims in_shapes;
+  for (size_t i = 0; i < frontier.names.size(); ++i) {
+    const std::string_view name = frontier.names[i];
+    const ValueType& type = frontier.types[i];
+    if (std::ranges::count(read, name) == 0) continue;
+    Binding& binding = scope_.names[name];
+    if (!type.foreign.empty()) binding.refusal = text("{} is of a type that only ONNX Runtime has", quote(name));
+    if (!type.shape) continue;
+    builder().set_origin(printable(name));
+    const ir::Dims shape = to_exprs(*type.shape, printable(name) + ".shape");
+    if (type.contents) {
+      binding.value = known_value(builder(), type.dtype, to_exprs(*type.contents, printable(name)), shape);
+      continue;
+    }
+    positions_[binding.value.emplace(builder().input(type.dtype, shape))] = i;
+    part_.sources.push_back({i});
+    part_.signature.inputs.push_back({std::string(name), type.dtype});
+    in_shapes.insert(in_shapes.end(), shape.begin(), shape.end());
+  }
+  bring_in_sizes(0, in_shapes);
+}
+
+// A plan learns its sizes from the shapes of its inputs.
+void PartLowerer::bring_in_sizes(size_t first, const ir::Dims& in_shapes) {
+  for (size_t id = first; id < specialiser_.size_count(); ++id) {
+    const ir::Expr size = ir::Expr::size(static_cast<int>(id));
+    if (std::ranges::count(in_shapes, size) > 0) continue;
+    builder().input(DType::Float32, {0, size});
+    part_.sources.push_back({id, true});
+    part_.signature.inputs.push_back({text("size {}", id), DType::Float32});
+  }
+}
+
+PartLowerer::Outcome PartLowerer::lower(size_t node) {
+  const Node& source = block_[node];
+  for (const std::string_view name : source.outputs) scope_.names[name] = {};
+  refusals() = {};
+  wants_request_ = is_steered_ = false;
+  for (const std::string_view name : block_.reads(node)) {
+    const Binding input = find(name);
+    if (input.count || (!input.value && input.refusal.empty())) return Outcome::Waits;
+  }
+
+  Bindings results = try_node(source, scope_);
+  if (!first_fault().empty()) fail(ErrorKind::InvalidModel, "{}: {}", model().name, first_fault());
+  results.resize(source.outputs.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const bool is_lacking = !results[i].value && !results[i].refusal.empty();
+    if (is_lacking && block_.is_read(source.outputs[i])) refusals().add(source, results[i].refusal);
+  }
+  if (wants_request_) return Outcome::WantsRequest;
+  if (!refusals().is_empty()) return is_steered_ ? Outcome::Steered : Outcome::Refused;
+  for (size_t i = 0; i < results.size(); ++i) scope_.names[source.outputs[i]] = std::move(results[i]);
+  return Outcome::Lowered;
+}
+
+// A lowering refuses where it would have to branch on a size. The first axis is fixed last, since batches need it free.
+Bindings PartLowerer::apply(const Node& node, const Inputs& inputs, const Attempt& attempt) {
+  Inputs current = inputs;
+  for (int first_axis = 1;; --first_axis) {
+    const bool is_trial = sample_ == nullptr && first_axis < 1;
+    try {
+      Bindings results = apply_with_contents(node, current, attempt);
+      if (!is_trial) return results;
+    } catch (const UnknownContents&) {
+      throw;
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::Unsupported && first_axis >= 0) {
+        for (std::optional<ir::Value>& input : current) {
+          if (input) input = specialiser_.fix(*input, first_axis);
+        }
+        continue;
+      }
+      if (error.kind() == ErrorKind::Unsupported || !is_trial) throw;
+    }
+    wants_request_ = true;
+    return {};
+  }
+}
+
+Bindings PartLowerer::apply_with_contents(const Node& node, Inputs& inputs, const Attempt& attempt) {
+  while (true) {
+    try {
+      return attempt(inputs);
+    } catch (const UnknownContents& unknown) {
+      std::optional<ir::Value>& input = inputs[unknown.position];
+      input = reveal(node, input.value_or(0));
+      if (!input) throw;
+    }
+  }
+}
+
+std::optional<ir::Value> PartLowerer::reveal(const Node& node, ir::Value value) {
+  if (specialiser_.depends_on_sizes(value)) {
+    if (sample_ != nullptr) return specialiser_.fix(value, 0);
+    wants_request_ = true;
+    return std::nullopt;
+  }
+  // The host takes a branch on data, so that what follows it is compiled only once.
+  const auto position = positions_.find(value);
+  if (position == positions_.end() || is_control(node)) {
+    is_steered_ = true;
+    return std::nullopt;
+  }
+  if (sample_ == nullptr || !sample_->contents) {
+    wants_request_ = true;
+    return std::nullopt;
+  }
+  const size_t first_new = specialiser_.size_count();
+  const std::optional<ir::Value> pinned = specialiser_.pin(value, position->second);
+  bring_in_sizes(first_new, {});
+  return pinned;
+}
+
+}  // namespace lw::onnx

@@ -1,0 +1,122 @@
+// The field numbers are those of onnx.proto.
+#include "onnx/region_model.h"
+
+#include <algorithm>
+#include <protozero/pbf_writer.hpp>
+
+#include "onnx/read/decode.h"
+
+namespace lw::onnx {
+namespace {
+
+// ONNX Runtime infers shapes from small initializers, and would copy large ones.
+constexpr size_t kLeastSharedBytes = 1024;
+
+// Before it, every initializer had to be an input too.
+constexpr int64_t kOldestIrVersion = 4;
+
+class Message {
+ public:
+  Message& add(uint32_t field, std::string_view bytes) {
+    protozero::pbf_writer(bytes_).add_bytes(field, bytes.empty() ? "" : bytes.data(),
+                                            bytes.size());  // NOLINT(bugprone-suspicious-stringview-data-usage)
+    return *this;
+  }
+  Message& add_integer(uint32_t field, int64_t number) {
+    protozero::pbf_writer(bytes_).add_int64(field, number);
+    return *this;
+  }
+  const std::string& bytes() const { return bytes_; }
+
+ private:
+  std::string bytes_;
+};
+
+std::string value_info(std::string_view name, const std::string& type) {
+  return Message().add(1, name).add(2, type).bytes();
+}
+
+// Not the file's own bytes, which may point to external data.
+std::string encode_tensor(std::string_view name, const Tensor& tensor) {
+  enum Field : uint8_t { kDims = 1, kDataType = 2, kName = 8, kRawData = 9 };
+  Message message;
+  for (const int64_t size : tensor.shape) message.add_integer(kDims, size);
+  message.add_integer(kDataType, static_cast<int>(tensor.dtype)).add(kName, name);
+  return message.add(kRawData, {static_cast<const char*>(tensor.data), tensor.bytes()}).bytes();
+}
+
+std::string encode_model(const Model& model, const std::string& graph) {
+  enum Field : uint8_t { kIrVersion = 1, kGraph = 7, kOpset = 8, kFunction = 25 };
+  const Outline outline = decode_outline({reinterpret_cast<const char*>(model.bytes.data()), model.bytes.size()});
+  Message message;
+  message.add_integer(kIrVersion, std::max(outline.ir_version, kOldestIrVersion)).add(kGraph, graph);
+  for (const std::string_view opset : outline.opsets) message.add(kOpset, opset);
+  for (const std::string_view function : outline.functions) message.add(kFunction, function);
+  return message.bytes();
+}
+
+}  // namespace
+
+std::string tensor_type(int element, const std::optional<std::vector<Dim>>& shape) {
+  Message tensor;
+  tensor.add_integer(1, element);
+  if (shape) {
+    Message dims;
+    for (const Dim& dim : *shape) dims.add(1, dim.is_symbol ? "" : Message().add_integer(1, dim.number).bytes());
+    tensor.add(2, dims.bytes());
+  }
+  return Message().add(1, tensor.bytes()).bytes();
+}
+
+std::string sequence_type(const std::string& element) {
+  return Message().add(4, Message().add(1, element).bytes()).bytes();
+}
+std::string optional_type(const std::string& element) {
+  return Message().add(9, Message().add(1, element).bytes()).bytes();
+}
+
+std::string map_type(int key, const std::string& value) {
+  return Message().add(5, Message().add_integer(1, key).add(2, value).bytes()).bytes();
+}
+
+RegionModel encode_region(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,
+                          const Names& results) {
+  enum Field : uint8_t { kNode = 1, kName = 2, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
+  RegionModel region;
+  Message graph;
+  graph.add(kName, "region");
+  const auto add_input = [&](std::string_view name, const std::string& type) {
+    graph.add(kInput, value_info(name, type));
+    region.signature.inputs.push_back({std::string(name)});
+  };
+  for (const std::string_view name : block.free_names(nodes)) {
+    const size_t position =
+        region.sources.emplace_back(std::ranges::find(frontier.names, name) - frontier.names.begin());
+    const ValueType& type = frontier.types.at(position);
+    add_input(name, type.foreign.empty() ? tensor_type(static_cast<int>(type.dtype), type.shape) : type.foreign);
+  }
+  NameSet added;
+  for (const size_t node : nodes) {
+    graph.add(kNode, block[node].bytes);
+    for (const std::string_view name : block.reads(node)) {
+      const StoredTensor* stored = block.initializer(name);
+      if (stored == nullptr || !added.insert(name).second) continue;
+      if (!stored->tensor) {
+        graph.add(stored->kind == "sparse" ? kSparseInitializer : kInitializer, stored->bytes);
+      } else if (stored->tensor->bytes() < kLeastSharedBytes) {
+        graph.add(kInitializer, encode_tensor(name, *stored->tensor));
+      } else {
+        const Tensor& weight = region.weights.emplace_back(*stored->tensor);
+        add_input(name, tensor_type(static_cast<int>(weight.dtype), fixed_dims(weight.shape)));
+      }
+    }
+  }
+  for (const std::string_view name : results) {
+    graph.add(kOutput, Message().add(1, name).bytes());
+    region.signature.outputs.push_back({std::string(name)});
+  }
+  region.bytes = encode_model(model, graph.bytes());
+  return region;
+}
+
+}  // namespace lw::onnx

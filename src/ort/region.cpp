@@ -1,0 +1,108 @@
+#include "ort/region.h"
+
+namespace lw::ort {
+namespace {
+
+// Borrows a part of `info`.
+template <typename Part>
+const Part* view(const Library& library, OrtStatus* (*cast)(const OrtTypeInfo*, const Part**),
+                 const OrtTypeInfo* info) {
+  const Part* part = nullptr;
+  library.check(cast(info, &part));
+  return part;
+}
+
+template <typename Info>
+int code_of(const Library& library, OrtStatus* (*get)(const Info*, int*), const Info* info) {
+  int code = 0;
+  library.check(get(info, &code));
+  return code;
+}
+
+std::string encode_type(const Library& library, const OrtTypeInfo* info) {  // NOLINT(misc-no-recursion)
+  const Api& api = library.api();
+  const auto inner = [&](auto get, const auto* outer) {  // NOLINT(misc-no-recursion)
+    return encode_type(library, library.create(get, api.ReleaseTypeInfo, outer).get());
+  };
+  switch (code_of(library, api.GetOnnxTypeFromTypeInfo, info)) {
+    case kTensorType:
+      return onnx::tensor_type(
+          code_of(library, api.GetTensorElementType, view(library, api.CastTypeInfoToTensorInfo, info)));
+    case kSequenceType:
+      return onnx::sequence_type(
+          inner(api.GetSequenceElementType, view(library, api.CastTypeInfoToSequenceTypeInfo, info)));
+    case kMapType: {
+      const OrtMapTypeInfo* map = view(library, api.CastTypeInfoToMapTypeInfo, info);
+      return onnx::map_type(code_of(library, api.GetMapKeyType, map), inner(api.GetMapValueType, map));
+    }
+    case kOptionalType:
+      library.require(since::GetOptionalContainedTypeInfo, "an optional value", ErrorKind::Unsupported);
+      return onnx::optional_type(
+          inner(api.GetOptionalContainedTypeInfo, view(library, api.CastTypeInfoToOptionalTypeInfo, info)));
+    default: fail(ErrorKind::Unsupported, "sparse and opaque values cannot leave the operator that makes them");
+  }
+}
+
+onnx::ValueType type_of(const Library& library, const OrtTypeInfo* info) {
+  const Api& api = library.api();
+  const OrtTensorTypeAndShapeInfo* tensor = code_of(library, api.GetOnnxTypeFromTypeInfo, info) == kTensorType
+                                                ? view(library, api.CastTypeInfoToTensorInfo, info)
+                                                : nullptr;
+  const std::optional<DType> dtype =
+      tensor == nullptr ? std::nullopt : dtype_from_code(code_of(library, api.GetTensorElementType, tensor));
+  if (!dtype) return {.foreign = encode_type(library, info)};
+  size_t rank = 0;
+  library.check(api.GetDimensionsCount(tensor, &rank));
+  Shape sizes(rank);
+  library.check(api.GetDimensions(tensor, sizes.data(), rank));
+  std::vector<onnx::Dim> shape;
+  for (const int64_t size : sizes) shape.push_back({std::max<int64_t>(size, 0), size < 0});
+  return {*dtype, shape};
+}
+
+}  // namespace
+
+Region::Region(const Library& library, const onnx::Model& whole, const onnx::RegionModel& region) : library_(library) {
+  const Api& api = library.api();
+  for (const Tensor& weight : region.weights) weights_.push_back(onnx::aligned(weight));
+  const onnx::Model model{whole.name, {}, std::as_bytes(std::span(region.bytes)), region.signature};
+  session_ = open_session(library, model, [&] {
+    Owned<OrtSessionOptions> options = library.session_options();
+    // Tensors in attributes and subgraphs keep the file's own encoding, which may point to external data.
+    if (!whole.path.empty()) {
+      const std::string folder = std::filesystem::absolute(whole.path).parent_path().string();
+      library.check(api.AddSessionConfigEntry(options.get(), "session.model_external_initializers_file_folder_path",
+                                              folder.c_str()));
+    }
+    return options;
+  });
+  for (size_t i = 0; i < region.signature.outputs.size(); ++i) {
+    output_types_.push_back(
+        type_of(library, library.create(api.SessionGetOutputTypeInfo, api.ReleaseTypeInfo, session_->get(), i).get()));
+  }
+}
+
+std::vector<Region::Operand> Region::run(const std::vector<Operand>& inputs) const {
+  std::vector<Owned<OrtValue>> wrapped;
+  std::vector<OrtValue*> given;
+  const auto wrap = [&](const Tensor& tensor) { return wrapped.emplace_back(library_.wrap(tensor)).get(); };
+  given.reserve(inputs.size() + weights_.size());
+  for (const Operand& input : inputs) given.push_back(input.foreign ? input.foreign.get() : wrap(input.tensor));
+  for (const Tensor& weight : weights_) given.push_back(wrap(weight));
+  std::vector<Owned<OrtValue>> values = session_->empty_outputs();
+  session_->run(given, values);
+
+  std::vector<Operand> outputs(values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (output_types_[i].foreign.empty()) {
+      outputs[i].tensor = library_.adopt(std::move(values[i]));
+    } else {
+      // A sequence or an optional may point into the tensors that it was made from.
+      outputs[i].foreign = {values[i].release(), [release = library_.api().ReleaseValue, inputs,
+                                                  weights = weights_](OrtValue* value) { release(value); }};
+    }
+  }
+  return outputs;
+}
+
+}  // namespace lw::ort

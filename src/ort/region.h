@@ -1,0 +1,32 @@
+#pragma once
+
+#include "onnx/region_model.h"
+#include "ort/session.h"
+
+namespace lw::ort {
+
+// Nodes that the engine lacks, on the CPU provider. Safe from any thread.
+class Region {
+ public:
+  // A host tensor, or a value of a type that only ONNX Runtime has.
+  struct Operand {
+    Tensor tensor;
+    std::shared_ptr<OrtValue> foreign;
+  };
+
+  Region(const Library& library, const onnx::Model& whole, const onnx::RegionModel& region);
+
+  // As inferred. A size that is not known is the symbol 0, and a rank of 0 may be an unknown one too.
+  const std::vector<onnx::ValueType>& output_types() const { return output_types_; }
+
+  // Takes the region's sources.
+  std::vector<Operand> run(const std::vector<Operand>& inputs) const;
+
+ private:
+  const Library& library_;
+  std::vector<Tensor> weights_;
+  std::unique_ptr<Session> session_;
+  std::vector<onnx::ValueType> output_types_;
+};
+
+}  // namespace lw::ort

@@ -1,0 +1,176 @@
+// Chooses what runs next. The engine takes all that it can, and a region only what is then left and ready, so the two
+// take turns as seldom as the graph allows.
+#include <algorithm>
+
+#include "ort/region.h"
+#include "plan/plan.h"
+#include "segments/program.h"
+
+namespace lw::segments {
+namespace {
+
+using onnx::Names;
+using onnx::NodeSet;
+
+// What comes before a steered node is a segment of its own if that spares each variant a copy of this many weights.
+constexpr size_t kWeightsWorthASegment = size_t{1} << 20U;
+
+size_t index_of(const Names& names, std::string_view name) { return std::ranges::find(names, name) - names.begin(); }
+
+const onnx::Graph& subgraph(const onnx::Node& node, std::string_view name) {
+  const auto found = std::ranges::find(node.attributes, name, &onnx::Attribute::name);
+  if (found == node.attributes.end() || found->graphs.empty())
+    fail(ErrorKind::InvalidModel, "{}: the attribute {} is missing", describe(node), quote(name));
+  return found->graphs.front();
+}
+
+class StageCompiler {
+ public:
+  StageCompiler(Program& program, const Position& position, const std::vector<onnx::ValueType>& types)
+      : program_(program),
+        context_(program.context()),
+        block_(program.block()),
+        pending_(position.pending),
+        frontier_{position.live, types} {}
+
+  std::shared_ptr<Stage> run(const onnx::Sample* sample) {
+    onnx::Survey survey = take_survey(pending_, frontier_, nullptr);
+    const bool uses_sample = survey.wants_request && survey.weight_bytes < kWeightsWorthASegment;
+    if (uses_sample && sample != nullptr) survey = take_survey(pending_, frontier_, sample);
+    if (uses_sample && survey.wants_request) return nullptr;
+
+    if (!survey.lowered.empty()) {
+      make_segment(survey, uses_sample ? sample : nullptr);
+    } else if (!survey.control_at_hand.empty()) {
+      make_control(survey.control_at_hand.front());
+    } else {
+      make_region(std::move(survey.refused_at_hand), survey.refusals);
+    }
+    stage_->types = frontier_.types;
+    stage_->next = &program_.position_of(rest_);
+    for (const std::string_view name : stage_->next->live) {
+      const size_t index = index_of(frontier_.names, name);
+      stage_->kept.push_back(index < frontier_.names.size() ? index : index + index_of(stage_->results, name));
+    }
+    return stage_;
+  }
+
+ private:
+  onnx::Survey take_survey(const NodeSet& pending, const onnx::Frontier& frontier, const onnx::Sample* sample) {
+    onnx::Survey survey = onnx::survey(context_.model, block_, pending, frontier, sample);
+    context_.accept(survey.refusals);
+    return survey;
+  }
+
+  // The results are the new values that are live afterwards.
+  void finish(const NodeSet& done) {
+    rest_ = block_.after(pending_, done);
+    stage_->results = block_.free_names(rest_, block_.outputs());
+    std::erase_if(stage_->results,
+                  [&](std::string_view name) { return std::ranges::count(frontier_.names, name) > 0; });
+  }
+
+  void make_segment(const onnx::Survey& survey, const onnx::Sample* sample) {
+    finish(survey.lowered);
+    Segment& segment = stage_->work.emplace<Segment>();
+    onnx::Part& part = segment.part;
+    part = lower_part(context_.model, block_, block_.with_constants(survey.lowered, pending_), frontier_, sample,
+                      stage_->results);
+    const Names read = block_.free_names(survey.refused);
+    for (const std::string_view name : stage_->results)
+      segment.is_read_by_region.push_back(std::ranges::count(read, name) > 0);
+
+    ir::Graph graph = std::exchange(part.graph, {});
+    if (graph.outputs.empty()) return;
+    plan::Plan plan = plan::make_plan(std::move(graph), part.signature, context_.precision);
+    if (const std::shared_ptr<Device>& device = context_.engine.device) {
+      const std::string& name = context_.model.name;
+      segment.loaded =
+          std::make_unique<LoadedSegment>(LoadedModel{name, part.signature, device->load_plan(std::move(plan), name)});
+    } else {
+      segment.plan = std::make_shared<const plan::Plan>(std::move(plan));
+    }
+  }
+
+  void make_control(size_t index) {
+    const onnx::Node& node = block_[index];
+    rest_ = block_.after(pending_, {index});
+    stage_->results = node.outputs;
+    Control& control = stage_->work.emplace<Control>(Control{&node});
+    for (const std::string_view name : is_standard(node, "If") ? Names{"then_branch", "else_branch"} : Names{"body"})
+      control.bodies.push_back(&program_.body(subgraph(node, name)));
+  }
+
+  // Whether the engine can run a node that reads a region's results depends on their types, which only the region's
+  // session knows. So the region grows until the engine takes all that is ready.
+  void make_region(NodeSet nodes, onnx::Refusals refusals) {
+    ensure(!nodes.empty(), "some pending node is ready");
+    Fallback& fallback = stage_->work.emplace<Fallback>();
+    while (true) {
+      add_missing_operators(nodes);
+      finish(nodes);
+      const onnx::RegionModel model =
+          encode_region(context_.model, block_, block_.with_constants(nodes, pending_), frontier_, stage_->results);
+      fallback.region = std::make_shared<const ort::Region>(context_.library(), context_.model, model);
+      fallback.sources = model.sources;
+
+      const onnx::Survey next = take_survey(rest_, frontier_after(*fallback.region), nullptr);
+      if (next.refused_at_hand.empty()) break;
+      nodes.insert(nodes.end(), next.refused_at_hand.begin(), next.refused_at_hand.end());
+      std::ranges::sort(nodes);
+      refusals.add(next.refusals);
+    }
+    std::vector<const onnx::Node*> members;
+    members.reserve(nodes.size());
+    for (const size_t node : nodes) members.push_back(&block_[node]);
+    fallback.reasons = refusals.lines_about(members);
+  }
+
+  // These need no types to be refused, which spares a session for each link of a chain.
+  void add_missing_operators(NodeSet& nodes) const {
+    onnx::NameSet ready(frontier_.names.begin(), frontier_.names.end());
+    const auto is_ready = [&](std::string_view name) {
+      return ready.contains(name) || block_.initializer(name) != nullptr;
+    };
+    NodeSet grown;
+    for (const size_t node : pending_) {
+      if (!std::ranges::binary_search(nodes, node) &&
+          !(block_.lacks(block_[node]) && std::ranges::all_of(block_.reads(node), is_ready)))
+        continue;
+      grown.push_back(node);
+      ready.insert(block_[node].outputs.begin(), block_[node].outputs.end());
+    }
+    nodes = std::move(grown);
+  }
+
+  onnx::Frontier frontier_after(const ort::Region& region) const {
+    onnx::Frontier frontier = frontier_;
+    int64_t symbol = int64_t{1} << 32U;  // beyond the frontier's own
+    for (size_t i = 0; i < stage_->results.size(); ++i) {
+      frontier.names.push_back(stage_->results[i]);
+      std::optional<std::vector<onnx::Dim>>& shape = frontier.types.emplace_back(region.output_types()[i]).shape;
+      if (shape && shape->empty()) shape.reset();
+      for (size_t axis = 0; shape && axis < shape->size(); ++axis) {
+        if ((*shape)[axis].is_symbol) (*shape)[axis].number = symbol++;
+      }
+    }
+    return frontier;
+  }
+
+  Program& program_;
+  Context& context_;
+  const onnx::Block& block_;
+  const NodeSet& pending_;
+  const onnx::Frontier frontier_;
+  const std::shared_ptr<Stage> stage_ = std::make_shared<Stage>();
+  NodeSet rest_;
+};
+
+}  // namespace
+
+std::shared_ptr<Stage> compile_stage(Program& program, const Position& position,
+                                     const std::vector<onnx::ValueType>& types, const onnx::Sample* sample) {
+  return StageCompiler(program, position, types).run(sample);
+}
+
+}  // namespace lw::segments

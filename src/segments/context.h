@@ -1,0 +1,50 @@
+#pragma once
+
+#include <set>
+
+#include "onnx/refusals.h"
+#include "scheduler/scheduler.h"
+
+namespace lw::ort {
+class Library;
+}
+
+namespace lw::segments {
+
+// What all the models of a runtime run on. Without a device, stages can be planned and not run.
+struct Engine {
+  std::shared_ptr<Device> device;
+  std::shared_ptr<Scheduler> scheduler;
+  std::string ort_library;  // a path; empty to look for one
+  std::shared_ptr<std::atomic<uint64_t>> variants_compiled = std::make_shared<std::atomic<uint64_t>>(0);
+};
+
+// What the stages of one model share. Safe from any thread.
+class Context {
+ public:
+  Context(onnx::Model model, Precision precision, bool falls_back, Engine engine)
+      : model(std::move(model)), precision(precision), engine(std::move(engine)), falls_back_(falls_back) {}
+
+  // Throws Unsupported, with all the refusals, unless there are none or ONNX Runtime may take them.
+  void accept(const onnx::Refusals& refusals);
+
+  // Logs the operators that have been accepted since the last call.
+  void announce();
+
+  std::vector<std::string> operators();
+
+  // Throws DeviceUnavailable.
+  const ort::Library& library() const;
+
+  const onnx::Model model;
+  const Precision precision;
+  const Engine engine;
+
+ private:
+  const bool falls_back_;
+  std::mutex mutex_;  // guards what follows
+  std::set<std::string> operators_;
+  std::vector<std::string> unannounced_;
+};
+
+}  // namespace lw::segments

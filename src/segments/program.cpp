@@ -1,0 +1,124 @@
+#include "segments/program.h"
+
+#include <algorithm>
+
+#include "onnx/read/decode.h"
+
+namespace lw::segments {
+namespace {
+
+constexpr size_t kMostVariants = 16;
+
+std::optional<Signature> declared_types(const onnx::Graph& graph) {
+  try {
+    return onnx::decode_signature(graph.bytes, graph);
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+std::shared_ptr<const Position::Stages> variants_of(Position& position) {
+  const std::lock_guard lock(position.mutex);
+  return position.variants;
+}
+
+// Requests that are under way keep the stage that goes.
+void replace_variants(Position& position, size_t most_kept, std::shared_ptr<const Stage> added) {
+  const std::shared_ptr<const Position::Stages> old = variants_of(position);
+  Position::Stages stages = *old;
+  while (stages.size() > most_kept)
+    stages.erase(std::ranges::min_element(stages, {}, [](const auto& stage) { return stage->last_use.load(); }));
+  if (added) stages.push_back(std::move(added));
+  const std::lock_guard lock(position.mutex);
+  position.variants = std::make_shared<const Position::Stages>(std::move(stages));
+}
+
+Program::Choice find(Position& position, const std::vector<onnx::ValueType>& types, const onnx::Sample* sample) {
+  const std::shared_ptr<const Position::Stages> variants = variants_of(position);
+  for (const std::shared_ptr<const Stage>& stage : *variants) {
+    if (stage->types != types) continue;
+    std::vector<int64_t> sizes;
+    if (const auto* segment = std::get_if<Segment>(&stage->work)) {
+      const onnx::Guards& guards = segment->part.guards;
+      if (sample != nullptr) {
+        for (const size_t symbol : segment->part.symbols) sizes.push_back(sample->sizes[symbol]);
+      }
+      if (sample == nullptr ? !guards.pins.empty() || !guards.equalities.empty()
+                            : !guards.hold(sizes, sample->contents))
+        continue;
+    }
+    stage->last_use = ++position.uses;
+    return {stage, std::move(sizes)};
+  }
+  return {};
+}
+
+}  // namespace
+
+Program::Program(Context& context, const onnx::Graph& graph, const Program* outer)
+    : context_(context),
+      block_(*context.model.document, graph, outer == nullptr ? nullptr : &outer->block_),
+      declared_(declared_types(graph)),
+      start_(&position_of(block_.after(block_.all_nodes(), {}))) {}
+
+Position& Program::position_of(const onnx::NodeSet& pending) {
+  const std::lock_guard lock(mutex_);
+  const auto [entry, is_new] = positions_.try_emplace(pending);
+  if (is_new) {
+    entry->second.pending = pending;
+    entry->second.live = block_.free_names(pending, block_.outputs());
+  }
+  return entry->second;
+}
+
+Program& Program::body(const onnx::Graph& graph) {
+  const std::lock_guard lock(mutex_);
+  if (!bodies_.contains(&graph)) bodies_.emplace(&graph, std::make_unique<Program>(context_, graph, this));
+  return *bodies_.at(&graph);
+}
+
+Program::Choice Program::choose(Position& position, const std::vector<onnx::ValueType>& types,
+                                const onnx::Sample* sample) {
+  if (Choice choice = find(position, types, sample); choice.stage) return choice;
+  const std::lock_guard lock(position.compiling);
+  if (Choice choice = find(position, types, sample); choice.stage) return choice;
+  std::shared_ptr<const Stage> stage;
+  try {
+    stage = compile_stage(*this, position, types, sample);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::OutOfMemory || variants_of(position)->empty()) throw;
+    // The other variants' weights may be what fills the budget.
+    replace_variants(position, 0, nullptr);
+    stage = compile_stage(*this, position, types, sample);
+  }
+  if (!stage) return {};
+  replace_variants(position, kMostVariants - 1, std::move(stage));
+  Choice choice = find(position, types, sample);
+  ensure(choice.stage != nullptr, "a variant serves the request that it was made for");
+  choice.is_new = true;
+  return choice;
+}
+
+void Program::catch_up() {  // NOLINT(misc-no-recursion)
+  Position::Stages stages;
+  std::vector<Program*> bodies;
+  {
+    const std::lock_guard lock(mutex_);
+    for (auto& [pending, position] : positions_) std::ranges::copy(*variants_of(position), std::back_inserter(stages));
+    for (const auto& [graph, body] : bodies_) bodies.push_back(body.get());
+  }
+  for (const std::shared_ptr<const Stage>& stage : stages) {
+    const auto* segment = std::get_if<Segment>(&stage->work);
+    if (segment != nullptr && segment->loaded) segment->loaded->executable().catch_up();
+  }
+  for (Program* body : bodies) body->catch_up();
+}
+
+std::shared_ptr<ModelQueue> LoadedSegment::queue(const Scheduler& scheduler, const QueueOptions& options) const {
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<ModelQueue>& queue = queues_[options];
+  if (!queue) queue = scheduler.open_queue(model_, options);
+  return queue;
+}
+
+}  // namespace lw::segments

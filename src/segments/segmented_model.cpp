@@ -1,0 +1,117 @@
+#include "segments/segmented_model.h"
+
+#include <algorithm>
+
+#include "segments/walk.h"
+
+namespace lw::segments {
+namespace {
+
+// Enough requests to fill two of the largest batches by default. Only submitted ones take a thread of ours.
+constexpr int kMostWalks = 128;
+
+class HostDevice final : public Device {
+ public:
+  std::string name() const override { return "host"; }
+  Traits traits() const override { return {.default_lanes = kMostWalks}; }
+  std::unique_ptr<Lane> create_lane() override { return std::make_unique<Lane>(); }
+
+  std::shared_ptr<const Executable> load(const onnx::Model& model, Precision /*precision*/) override {
+    fail(ErrorKind::Internal, "the host only leads {} through its segments", model.name);
+  }
+};
+
+}  // namespace
+
+class SegmentedModel::Runner final : public Executable {
+ public:
+  Runner(std::shared_ptr<SegmentedModel> model, const QueueOptions& options)
+      : model_(std::move(model)), options_(options) {
+    options_.is_segment = true;
+  }
+
+  Demand admit(Request& /*request*/) const override { return {}; }
+
+  void run(Lane& /*lane*/, const Batch& batch) const override {
+    for (Request* request : batch.requests) {
+      Values values = results_of(*request, batch.caller_waits);
+      for (size_t i = 0; i < values.size(); ++i) deliver(values[i], i, request->outputs);
+    }
+  }
+
+  // Sizes may depend on data, so only running shows them.
+  std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override {
+    std::vector<Shape> shapes;
+    const Request request{inputs, std::vector<std::optional<Tensor>>(signature().outputs.size())};
+    for (const Value& value : results_of(request, true)) shapes.push_back(value.tensor.shape);
+    return shapes;
+  }
+
+  void warm(const Request& like, int64_t callers) const override {
+    Walk walk(model_->context_, {Walk::Knowledge::Shapes, options_, true, static_cast<size_t>(callers)});
+    walk.run(*model_->program_, walk.model_inputs(like.inputs));
+  }
+
+  void catch_up() const override { model_->program_->catch_up(); }
+
+  std::shared_ptr<Ticket> enqueue(void* /*stream*/, const Request& /*request*/) const override {
+    fail(ErrorKind::Unsupported, "enqueue cannot wait for the host between segments; call run or submit, since {}",
+         model_->why_not_whole_);
+  }
+
+ private:
+  const Signature& signature() const { return model_->context_.model.signature; }
+
+  Values results_of(const Request& request, bool caller_waits) const {
+    Walk walk(model_->context_, {Walk::Knowledge::Data, options_, caller_waits});
+    Values values = walk.run(*model_->program_, walk.model_inputs(request.inputs), request.outputs).value_or(Values());
+    ensure(values.size() == signature().outputs.size(), "a walk with data reaches the end");
+    return values;
+  }
+
+  void deliver(const Value& value, size_t position, std::vector<std::optional<Tensor>>& outputs) const {
+    const TensorInfo& info = signature().outputs[position];
+    const Tensor& tensor = value.tensor;
+    if (value.foreign || tensor.dtype != info.dtype) {
+      fail(ErrorKind::InvalidModel, "{}: output {} is declared {}, but is {}", model_->context_.model.name,
+           quote(info.name), name_of(info.dtype), value.foreign ? "no plain tensor" : name_of(tensor.dtype));
+    }
+    const auto has_it = [&](const std::optional<Tensor>& output) { return output && output->data == tensor.data; };
+    if (!outputs[position] && value.is_ours && !value.is_on_device && std::ranges::none_of(outputs, has_it)) {
+      outputs[position] = tensor;
+      return;
+    }
+    const Tensor& output = prepare_output(outputs[position], info.name, tensor.dtype, tensor.shape);
+    if (output.data == tensor.data || tensor.count() == 0) return;
+    Device& device = *model_->context_.engine.device;
+    if (device.is_on_host(output, "output", info.name) && !value.is_on_device) {
+      std::memcpy(output.data, tensor.data, tensor.bytes());
+    } else {
+      device.copy(output.data, tensor.data, tensor.bytes());
+    }
+  }
+
+  std::shared_ptr<SegmentedModel> model_;
+  QueueOptions options_;
+};
+
+SegmentedModel::SegmentedModel(const onnx::Model& model, Precision precision, bool falls_back, const Engine& engine,
+                               std::string why_not_whole)
+    : context_(model, precision, falls_back, engine),
+      program_(std::make_unique<Program>(context_, model.document->graph, nullptr)),
+      why_not_whole_(std::move(why_not_whole)) {
+  Walk walk(context_, {Walk::Knowledge::Types});
+  walk.run(*program_, walk.model_inputs());
+  context_.announce();
+}
+
+SegmentedModel::~SegmentedModel() = default;
+
+std::shared_ptr<const LoadedModel> SegmentedModel::open(const QueueOptions& options) {
+  return std::make_shared<const LoadedModel>(LoadedModel{context_.model.name, context_.model.signature,
+                                                         std::make_shared<const Runner>(shared_from_this(), options)});
+}
+
+std::shared_ptr<Device> open_host_device() { return std::make_shared<HostDevice>(); }
+
+}  // namespace lw::segments
