@@ -52,6 +52,7 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   add_forms("LinearGelu", 0, GetParam(), sources);
   add_forms("Convolutions", 1, GetParam(), sources);
   add_forms("GroupedDilatedConvolution", 2, GetParam(), sources);
+  if (GetParam().architecture == 90) add_forms("IntegerSums", 0, GetParam(), sources);
   add_forms("AttentionMaskedByInfinity", 0, GetParam(), sources);
   ASSERT_GT(sources.size(), 35U);
 

@@ -12,37 +12,15 @@ from onnx.backend.test.loader import load_model_tests
 from operator_cases import TOLERANCES, check_in_a_batch, run_oracle
 
 LEAST_FOUND = 1800
-LEAST_RUN = 1200
+LEAST_SHARE = 0.939  # of each shard's plain cases, that run without fallback
 SHARDS = 4
 
-# The inputs that steer an operator. The cases feed them; models hold them as initializers.
-STEERING = {
-    "AffineGrid": [1],
-    "BlackmanWindow": [0],
-    "CenterCropPad": [1],
-    "Col2Im": [1, 2],
-    "ConstantOfShape": [0],
-    "CumProd": [1],
-    "CumSum": [1],
-    "DFT": [1, 2],
-    "Dropout": [2],
-    "Expand": [1],
-    "HammingWindow": [0],
-    "HannWindow": [0],
-    "If": [0],
-    "MaxUnpool": [2],
-    "OneHot": [1],
-    "Pad": [1, 3],
-    "Range": [0, 1, 2],
-    "Reshape": [1],
-    "Resize": [2, 3],
-    "STFT": [1, 3],
-    "Slice": [1, 2, 3, 4],
-    "Split": [1],
-    "Squeeze": [1],
-    "Tile": [1],
-    "Unsqueeze": [1],
-    "Upsample": [1],
+PLAIN_TYPES = {
+    "bool",
+    "float16",
+    "float32",
+    "float64",
+    *(f"{u}int{bits}" for u in ["", "u"] for bits in [8, 16, 32, 64]),
 }
 
 # These align the corners of a fractional result size. ONNX Runtime and PyTorch use the whole size, as Laneway does.
@@ -63,21 +41,16 @@ def to_array(value):
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def prepare(case):
-    """The case's model with its steering inputs as initializers, and the remaining feeds."""
-    model = onnx.ModelProto()
-    model.CopyFrom(case.model)
-    feeds = {info.name: to_array(value) for info, value in zip(model.graph.input, case.data_sets[0][0], strict=True)}
-    for node in model.graph.node:
-        for position in [1] if node.op_type.startswith("Reduce") else STEERING.get(node.op_type, []):
-            if position < len(node.input) and (name := node.input[position]) in feeds:
-                model.graph.initializer.append(numpy_helper.from_array(np.asarray(feeds.pop(name)), name))
-    return model, feeds
+def is_plain(case):
+    """Whether all its inputs and outputs are tensors of the common types."""
+    codes = [info.type.tensor_type.elem_type for info in [*case.model.graph.input, *case.model.graph.output]]
+    return all(code and onnx.helper.tensor_dtype_to_np_dtype(code).name in PLAIN_TYPES for code in codes)
 
 
 def run_case(runtime, case):
     """Whether the engine supports the case. Raises if it gives a wrong answer."""
-    model, feeds = prepare(case)
+    model, given = case.model, case.data_sets[0][0]
+    feeds = {info.name: to_array(value) for info, value in zip(model.graph.input, given, strict=True)}
     try:
         loaded = runtime.load(model, precision="fp32")
         outputs = loaded.run(feeds)
@@ -92,7 +65,7 @@ def run_case(runtime, case):
             np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), relative, absolute)
         else:
             np.testing.assert_array_equal(got, wanted)
-    check_in_a_batch(runtime, loaded, feeds)
+    check_in_a_batch(runtime, loaded, feeds, may_have_parts=True)
     return True
 
 
@@ -103,8 +76,8 @@ def test_node_cases(runtime, shard):
     failures, ran = [], 0
     for case in cases:
         try:
-            ran += run_case(runtime, case)
+            ran += run_case(runtime, case) and is_plain(case)
         except (AssertionError, binding.Error) as error:
             failures.append(f"{case.name}: {type(error).__name__}: {error}")
     assert not failures, "\n".join(failures)
-    assert ran >= LEAST_RUN / SHARDS
+    assert ran >= LEAST_SHARE * sum(map(is_plain, cases))

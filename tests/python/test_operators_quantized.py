@@ -118,11 +118,12 @@ def test_sums_past_what_float32_holds_are_exact(runtime, precision, weights_vary
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_sums_are_not_stored_in_16_bits(runtime, precision):
-    """Normalising the rows keeps what follows the product out of its epilogue."""
-    model = parse_model("""(uint8[4, 64] x, uint8[64, 8] w) => (float[4, 8] y) {
+    """Two kernels read the unscaled sums, so they are stored."""
+    model = parse_model("""(uint8[4, 64] x, uint8[64, 8] w) => (float[4, 8] y, float[4, 8] z) {
         sums = MatMulInteger(x, w)
         real = Cast<to = 1>(sums)
         y = LpNormalization(real)
+        z = LpNormalization<axis = 0>(real)
     }""")
     feeds = {"x": u8(4, 64), "w": u8(64, 8)}
     sums = feeds["x"].astype(np.float64) @ feeds["w"]
