@@ -51,7 +51,7 @@ class Runtime:
             max_lanes=max_lanes,
             max_queue=max_queue,
             graphs=graphs,
-            ort_library=_importable_ort(device) if ort_library is None else os.fspath(ort_library),
+            ort_library=_importable_ort() if ort_library is None else os.fspath(ort_library),
             **{f"provider.{key}": value for key, value in (provider_options or {}).items()},
         )
         self._native = _core.Runtime(options)
@@ -169,9 +169,9 @@ def _options(**given: object) -> dict[str, str]:
     }
 
 
-def _importable_ort(device: str) -> Path | None:
+def _importable_ort() -> Path | None:
     """The library of whichever variant of onnxruntime this interpreter would import."""
-    if "LANEWAY_ORT_LIBRARY" in os.environ or not device.startswith(("auto", "cpu", "ort:")):
+    if "LANEWAY_ORT_LIBRARY" in os.environ:
         return None
     # Not importlib.util.find_spec, which would find the drop-in once that is installed.
     spec = PathFinder.find_spec("onnxruntime")

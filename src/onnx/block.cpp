@@ -19,13 +19,14 @@ Block::Block(const Document& document, const Graph& graph, const Block* outer)
       own_inputs_(graph.inputs.size()),
       read_(outputs_.begin(), outputs_.end()) {
   if (outer != nullptr) take_constants(graph, *outer);
-  NameSet taken(inputs_.begin(), inputs_.end());
+  NameSet taken;
   for (const auto& [name, stored] : initializers_) taken.insert(name);
   for (const Node* node : nodes_) taken.insert(node->outputs.begin(), node->outputs.end());
   const auto define = [&](std::string_view name) {
     if (!name.empty() && taken.contains(name))
       fail(ErrorKind::InvalidModel, "the tensor {} is defined both in a subgraph and around it", quote(name));
   };
+  std::ranges::for_each(graph.inputs, define);
   for (const StoredTensor& stored : graph.initializers) {
     define(stored.name);
     initializers_[stored.name] = &stored;

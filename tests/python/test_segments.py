@@ -1,6 +1,7 @@
 """Models that do not lower as one graph, against ONNX Runtime."""
 
 import gc
+import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from onnx import numpy_helper
+import random_graphs
+from onnx import helper, numpy_helper
+from operator_cases import run_oracle
 
 RANDOM = np.random.default_rng(0)
 
@@ -213,6 +216,46 @@ def test_sizes_that_depend_on_data_may_be_zero(runtime):
     assert check(runtime, model, {"x": normal(5, 3)}, {"x": -np.ones((2, 3), np.float32)}) == 0
 
 
+def cut_at_random(model, seed):
+    """Sends some values through a sequence, which only ONNX Runtime has."""
+    chance, nodes = np.random.default_rng(seed), []
+    model.graph.initializer.append(numpy_helper.from_array(np.array(0), "cut_position"))
+    for node in model.graph.node:
+        nodes.append(node)
+        if chance.random() < 0.2:
+            name, node.output[0] = node.output[0], f"{node.output[0]}_before"
+            nodes.append(helper.make_node("SequenceConstruct", [node.output[0]], [f"{name}_inside"]))
+            nodes.append(helper.make_node("SequenceAt", [f"{name}_inside", "cut_position"], [name]))
+    graph = model.graph
+    cut = helper.make_graph(nodes, "cut", graph.input, graph.output, graph.initializer)
+    return helper.make_model(cut, ir_version=model.ir_version, opset_imports=model.opset_import)
+
+
+def test_random_graphs_may_be_cut_anywhere(runtime, device):
+    for seed in range(int(os.environ.get("LANEWAY_RANDOM_GRAPHS", 4 if device == "cuda" else 60))):
+        graph = random_graphs.RandomGraph(seed)
+        model, feeds = graph.model(), graph.feeds()
+        expected = run_oracle(model, feeds)
+        loaded = runtime.load(cut_at_random(model, seed), precision="fp32", fallback="on")
+        random_graphs.assert_close(loaded.run(feeds), expected, f"seed {seed}")
+
+
+def test_a_region_finds_functions_and_external_data(runtime, tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 18, "local": 1]>
+        model (float[n, 300] x) => (float[n, 300] y) { a = local.Through(x, w, small) y = Relu(a) }
+        <domain: "local", opset_import: ["": 18]>
+        Through (x, w, small) => (y) {
+            sum = Sum(x, w, small)
+            inside = SequenceConstruct(sum)
+            y = ConcatFromSequence<axis = 0>(inside)
+        }""")
+    model.graph.initializer.extend(map(numpy_helper.from_array, [normal(300), normal(1)], ["w", "small"]))
+    feeds = {"x": normal(2, 300)}
+    expected = oracle(model).run(None, feeds)
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, size_threshold=0)
+    assert_close(runtime.load(tmp_path / "model.onnx", fallback="on").run(feeds), expected)
+
+
 def test_many_threads_count_once_and_unloading_frees_all(device):
     runtime, session = binding.Runtime(device), oracle(AROUND_A_REGION)
     model = runtime.load(AROUND_A_REGION, precision="fp32", fallback="on")
@@ -240,6 +283,12 @@ def test_the_command_line_explains_the_parts(cli, tmp_path):
     parts = [line.split(",")[0] for line in shown.splitlines() if line.startswith("Part ")]
     assert parts == ["Part 1: the engine", "Part 2: ONNX Runtime", "Part 3: the engine"]
     assert "fall back to ONNX Runtime: ai.onnx.ml.Binarizer, ai.onnx.ml.LabelEncoder" in shown
+    np.save(tmp_path / "x.npy", normal(1, 64))
+    run = [cli, "run", path, "--device", "reference", "--input", "x=x.npy", "--output-dir", "."]
+    for flags, setting, is_off in [([], "on", False), (["--no-fallback"], "on", True), ([], "off", True)]:
+        environment = {**os.environ, "LANEWAY_FALLBACK": setting}
+        done = subprocess.run(run + flags, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert (done.returncode != 0, "is off" in done.stderr) == (is_off, is_off)
     refused = subprocess.run([cli, "plan", path, "--dim", "n=1"], capture_output=True, text=True)
     assert refused.returncode != 0
     assert "runs in parts" in refused.stderr

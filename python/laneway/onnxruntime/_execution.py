@@ -1,5 +1,6 @@
 """Runs that involve more than NumPy arrays: memory on the GPU, the caller's buffers, the caller's stream."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -24,10 +25,12 @@ def execute(
 
     # A run that is all in host memory needs no order, so it stays off the stream and can join a batch.
     if model is not None and model.device.startswith("cuda") and stream is not None and (gpus or new_on - {"cpu"}):
-        pending = model.run(feed, out=out, stream=stream, output_memory="host" if new_on == {"cpu"} else "device")
-        if waits:
-            pending.wait()
-        return _delivered(pending, targets), None if waits else pending
+        # A model in segments cannot be put on a stream, so it waits for the stream instead.
+        with contextlib.suppress(laneway.UnsupportedError):
+            pending = model.run(feed, out=out, stream=stream, output_memory="host" if new_on == {"cpu"} else "device")
+            if waits:
+                pending.wait()
+            return _delivered(pending, targets), None if waits else pending
 
     for gpu in gpus:
         _ordering.wait_for_producers(gpu, stream)
