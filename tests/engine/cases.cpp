@@ -260,8 +260,10 @@ const std::vector<Case>& product_cases() {
        {{3, 8, 11}}},
       {"IntegerSums",
        [](Builder& b) {
-         const auto whole = [&](const Dims& shape) { return cast(b, b.input(DType::UInt8, shape), DType::Float16); };
-         const Value x = whole({b.add_size("m"), 3, 5, 6});
+         const auto whole = [&](const Shape& shape) {
+           return cast(b, b.constant(random_tensor(DType::UInt8, shape, 0)), DType::Float16);
+         };
+         const Value x = cast(b, b.input(DType::UInt8, {b.add_size("m"), 3, 5, 6}), DType::Float16);
          const Value sums = convolution(b, x, whole({20, 3, 3, 3}), square(3, 1), 1, ir::Sums::Int32);
          const Value rows = cast(b, cast(b, sums, DType::Int8), DType::Float16);
          return Values{sums, matmul(b, reshape(b, rows, {b.shape(x)[0], 600}), whole({600, 9}), ir::Sums::Int32)};
