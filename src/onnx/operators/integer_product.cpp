@@ -76,7 +76,7 @@ std::optional<Value> sum_of_pieces(Builder& b, const Shifted& weights, const Dep
   return total;
 }
 
-// For a depth that only a request fixes, the pieces are a further batch axis.
+// The pieces are a further batch axis, so their number need not be small or known.
 Value matmul_of_any_depth(Builder& b, Value x, Value y) {
   const Expr depth = b.shape(x).back();
   const Expr pieces = ceil_div(depth, kSafeDepth);
@@ -103,7 +103,10 @@ std::optional<Value> matmul_on_tensor_cores(Builder& b, const Shifted& x, const 
   const int rows = b.rank(right) - 2;
   const Expr depth = b.shape(right)[rows];
   b.require(equal(b.shape(left).back(), depth), "cannot multiply {} columns by {} rows", {b.shape(left).back(), depth});
-  if (!depth.constant()) return b.rank(left) < 2 ? std::nullopt : std::optional(matmul_of_any_depth(b, left, right));
+  constexpr int64_t kMostKernels = 4;
+  const bool has_few_pieces =
+      depth.constant() && (depth.constant_term() <= kMostKernels * kSafeDepth || b.known_tensor(weights.values));
+  if (!has_few_pieces) return b.rank(left) < 2 ? std::nullopt : std::optional(matmul_of_any_depth(b, left, right));
   return sum_of_pieces(b, weights, {depth.constant_term()}, [&](int64_t first, int64_t count) {
     const Value columns = ir::slice(b, left, b.rank(left) - 1, first, count);
     return ir::matmul(b, columns, ir::slice(b, right, rows, first, count), ir::Sums::Int32);

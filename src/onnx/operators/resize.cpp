@@ -165,8 +165,12 @@ Value resize_axis(Builder& b, Value x, const Method& method, const AxisChange& c
 Value resize(Builder& b, Value x, const Method& method, const std::vector<AxisChange>& changes) {
   const DType dtype = b.dtype(x);
   if (method.mode != "nearest") {
-    if (!is_float(dtype)) fail(ErrorKind::Unsupported, "interpolating {} is not supported", name_of(dtype));
-    x = widen(b, x);
+    // Quantised models interpolate bytes, and ONNX Runtime truncates the result.
+    const bool is_quantized =
+        (dtype == DType::Int8 || dtype == DType::UInt8) && method.mode != "cubic" && !method.antialiases;
+    if (!is_float(dtype) && !is_quantized)
+      fail(ErrorKind::Unsupported, "interpolating {} is not supported", name_of(dtype));
+    x = is_quantized ? ir::cast(b, x, DType::Float32) : widen(b, x);
   }
   const Dims extents = b.shape(x);
   for (const AxisChange& change : changes) x = resize_axis(b, x, method, change);

@@ -49,7 +49,7 @@ Value fourier(Builder& b, Value x, const Transform& transform) {
     fail(ErrorKind::Unsupported, "only transforms of floats, of a fixed length of 1 to {}, are supported",
          kLongestTransform);
   }
-  const Expr parts = shape.back();
+  const Expr& parts = shape.back();
   b.require(less(0, parts) * less(parts, 3), "the last axis has size {}; expected 1 or 2", {parts});
   const bool gives_real = transform.is_inverse && transform.is_one_sided;
   const int64_t half = length / 2 + 1;
