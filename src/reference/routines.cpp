@@ -36,8 +36,9 @@ void run(const ir::Sort& sort, const Operands& in) {
   for (int64_t row = 0; row < in.shape[0]; ++row) {
     for (int64_t i = 0; i < n; ++i) keys[i] = ir::load_element(in.data[0], in.type, row * n + i);
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](int32_t a, int32_t b) {
-      return sort.descending ? is_less(in.type, keys[b], keys[a]) : is_less(in.type, keys[a], keys[b]);
+    std::ranges::partial_sort(order, order.begin() + k, [&](int32_t a, int32_t b) {
+      if (is_less(in.type, keys[a], keys[b])) return !sort.descending;
+      return is_less(in.type, keys[b], keys[a]) ? sort.descending : a < b;
     });
     std::copy_n(order.begin(), k, static_cast<int32_t*>(in.output) + row * k);
   }
