@@ -143,9 +143,8 @@ std::unique_ptr<Placement> place(const Source& source, const std::optional<OrtCU
   OrtCUDAProviderOptionsV2 provider = cuda.value_or(OrtCUDAProviderOptionsV2{});
   const std::string device = environment("LANEWAY_DEVICE").value_or(cuda ? "cuda" : "cpu");
   provider.device_id = gpu_ordinal(device).value_or(provider.device_id);
-  const laneway::ModelOptions options{.precision = provider.use_tf32 ? "default" : "fp32",
-                                      .deterministic = deterministic,
-                                      .fallback = false};
+  const laneway::ModelOptions options{
+      .precision = provider.use_tf32 ? "default" : "fp32", .deterministic = deterministic, .fallback = false};
   std::string refusal;
   try {
     return std::make_unique<Placement>(device, provider, source, options);
