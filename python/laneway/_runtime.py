@@ -51,7 +51,7 @@ class Runtime:
             max_lanes=max_lanes,
             max_queue=max_queue,
             graphs=graphs,
-            ort_library=_importable_ort(device) if ort_library is None else os.fspath(ort_library),
+            ort_library=_importable_ort() if ort_library is None else os.fspath(ort_library),
             **{f"provider.{key}": value for key, value in (provider_options or {}).items()},
         )
         self._native = _core.Runtime(options)
@@ -71,9 +71,12 @@ class Runtime:
         priority: Priority | None = None,
         max_batch: int | None = None,
         deterministic: bool | None = None,
+        fallback: bool | None = None,
     ) -> Model:
         """Loads a file, or the bytes of one. A model that is loaded already, at this precision, shares its weights."""
         options = _options(precision=precision, priority=priority, max_batch=max_batch, deterministic=deterministic)
+        if fallback is not None:
+            options["fallback"] = "on" if fallback else "off"
         self._allocator.collect()
         if isinstance(model, bytes | bytearray | memoryview):
             native = self._native.load_bytes(bytes(model), options)
@@ -138,10 +141,16 @@ def load(
     priority: Priority | None = None,
     max_batch: int | None = None,
     deterministic: bool | None = None,
+    fallback: bool | None = None,
 ) -> Model:
     """Loads a file, or the bytes of one, on the device's default runtime."""
     return default_runtime(device).load(
-        model, precision=precision, priority=priority, max_batch=max_batch, deterministic=deterministic
+        model,
+        precision=precision,
+        priority=priority,
+        max_batch=max_batch,
+        deterministic=deterministic,
+        fallback=fallback,
     )
 
 
@@ -164,9 +173,9 @@ def _options(**given: object) -> dict[str, str]:
     }
 
 
-def _importable_ort(device: str) -> Path | None:
+def _importable_ort() -> Path | None:
     """The library of whichever variant of onnxruntime this interpreter would import."""
-    if "LANEWAY_ORT_LIBRARY" in os.environ or not device.startswith(("auto", "cpu", "ort:")):
+    if "LANEWAY_ORT_LIBRARY" in os.environ:
         return None
     # Not importlib.util.find_spec, which would find the drop-in once that is installed.
     spec = PathFinder.find_spec("onnxruntime")

@@ -34,8 +34,9 @@ std::vector<ir::Value> Call::all_inputs() {
 }
 
 void Call::refuse_unknown(size_t position, std::string_view role, std::string_view needed) const {
-  fail(ErrorKind::Unsupported, "its {} must be {}, but {} is computed when the model runs", role, needed,
-       quote(node_.inputs[position]));
+  throw UnknownContents(
+      text("its {} must be {}, but {} is computed when the model runs", role, needed, quote(node_.inputs[position])),
+      position);
 }
 
 ir::Dims Call::sizes_input(size_t position, std::string_view role) {
@@ -100,6 +101,10 @@ std::vector<int64_t> Call::integers(std::string_view name, std::optional<std::ve
 std::vector<float> Call::reals(std::string_view name) { return attribute(name, AttributeKind::Floats).floats; }
 
 std::string_view Call::string(std::string_view name) { return attribute(name, AttributeKind::String).string; }
+
+std::vector<std::string_view> Call::strings(std::string_view name) {
+  return attribute(name, AttributeKind::Strings).strings;
+}
 
 std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> supported) {
   const std::string_view value = has(name) ? string(name) : *supported.begin();

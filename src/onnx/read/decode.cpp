@@ -26,7 +26,7 @@ std::string_view name_of_value_info(std::string_view message) { return find_fiel
 StoredTensor decode_sparse_tensor(std::string_view message, Storage& storage) {
   enum Field : uint8_t { kValues = 1, kIndices = 2 };
   storage.decode_tensor(find_field(message, kIndices).value_or(""));
-  return {storage.decode_tensor(find_field(message, kValues).value_or("")).name, std::nullopt, "sparse"};
+  return {storage.decode_tensor(find_field(message, kValues).value_or("")).name, std::nullopt, "sparse", message};
 }
 
 Graph decode_graph(std::string_view message, Storage& storage, int depth);
@@ -41,6 +41,7 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
     kGraph = 6,
     kFloats = 7,
     kInts = 8,
+    kStrings = 9,
     kGraphs = 11,
     kType = 20,
     kReference = 21,
@@ -55,6 +56,7 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
       case kInt:
       case kInts: fields.append_to(attribute.ints); break;
       case kString: attribute.string = fields.bytes(); break;
+      case kStrings: attribute.strings.push_back(fields.bytes()); break;
       case kTensor: attribute.tensor = std::make_shared<StoredTensor>(storage.decode_tensor(fields.bytes())); break;
       case kSparseTensor: decode_sparse_tensor(fields.bytes(), storage); break;
       case kGraph:
@@ -62,7 +64,7 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
       case kReference: attribute.reference = fields.bytes(); break;
       case kType: {
         const int64_t type = fields.integer();
-        const bool is_known = type > 0 && type <= static_cast<int64_t>(AttributeKind::Ints);
+        const bool is_known = type > 0 && type <= static_cast<int64_t>(AttributeKind::Strings);
         attribute.kind = is_known ? static_cast<AttributeKind>(type) : AttributeKind::Other;
         break;
       }
@@ -82,7 +84,7 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
 
 Node decode_node(std::string_view message, Storage& storage, int depth) {
   enum Field : uint8_t { kInput = 1, kOutput = 2, kName = 3, kOpType = 4, kAttribute = 5, kDomain = 7, kOverload = 8 };
-  Node node;
+  Node node{.bytes = message};
   for (Fields fields(message); fields.next();) {
     switch (fields.number()) {
       case kInput: node.inputs.push_back(fields.bytes()); break;
@@ -102,7 +104,7 @@ Node decode_node(std::string_view message, Storage& storage, int depth) {
 Graph decode_graph(std::string_view message, Storage& storage, int depth) {
   enum Field : uint8_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
   if (depth > kMaxNesting) fail(ErrorKind::InvalidModel, "subgraphs are nested more than {} deep", kMaxNesting);
-  Graph graph;
+  Graph graph{.bytes = message};
   for (Fields fields(message); fields.next();) {
     switch (fields.number()) {
       case kNode: graph.nodes.push_back(decode_node(fields.bytes(), storage, depth)); break;
