@@ -39,8 +39,10 @@ class SegmentedModel::Runner final : public Executable {
     }
   }
 
-  // Sizes may depend on data, so only running shows them.
+  // Sizes may depend on data, so only running shows them. A caller who asks only for shapes may still have a stream
+  // writing the inputs.
   std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override {
+    model_->context_.engine.device->synchronise();
     std::vector<Shape> shapes;
     const Request request{inputs, std::vector<std::optional<Tensor>>(signature().outputs.size())};
     for (const Value& value : results_of(request, true)) shapes.push_back(value.tensor.shape);

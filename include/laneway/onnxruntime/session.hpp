@@ -174,9 +174,15 @@ class Session {
       }
       return std::nullopt;
     }
-    laneway::Ticket ticket = GetLanewayModel().enqueue(*stream, sources, targets);
-    if (!waits) return ticket;
-    ticket.wait();
+    try {
+      laneway::Ticket ticket = GetLanewayModel().enqueue(*stream, sources, targets);
+      if (!waits) return ticket;
+      ticket.wait();
+    } catch (const laneway::Unsupported&) {
+      // A model in parts waits for the host between them, so it cannot go on a stream.
+      GetLanewayRuntime().synchronize();
+      GetLanewayModel().run(sources, targets);
+    }
     for (const detail::Slot& output : wanted) {
       if (is_staged(output)) copy(targets[output.name], output.value.tensor());
     }
