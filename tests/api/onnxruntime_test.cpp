@@ -7,6 +7,8 @@
 #include "api/gpu.h"
 #include "api/scorer.h"
 #include "support/errors.h"
+#include "support/model_writer.h"
+#include "support/tensors.h"
 
 namespace laneway::test {
 namespace {
@@ -102,6 +104,20 @@ TEST_P(OrtDropIn, AStreamReachesHostMemoryThroughPinnedCopies) {
     session.Run(Ort::RunOptions().SetComputeStream(nullptr), binding);
     EXPECT_TRUE(scorer::is_right(outputs_of(binding), inputs));
   }
+}
+
+TEST_P(OrtDropIn, AModelInPartsWaitsForItsStream) {
+  ModelWriter writer;
+  const std::string shape = writer.input("shape", DType::Int64, {2});
+  writer.output("y", DType::Float32, writer.node("Reshape", {writer.input("x", DType::Float32, {6, 4}), shape}));
+  const std::vector<std::byte> bytes = writer.bytes();
+  Ort::Session session(Ort::Env(), bytes.data(), bytes.size(), Ort::SessionOptions());
+  const Tensors inputs{{"x", random_floats({6, 4}, 1)}, {"shape", tensor_of<int64_t>({2}, {3, 8})}};
+  Ort::IoBinding binding(session);
+  for (const auto& [name, tensor] : inputs) binding.BindInput(name.c_str(), wrap(tensor, "Cpu"));
+  binding.BindOutput("y", memory("CudaPinned"));
+  session.Run(Ort::RunOptions().SetComputeStream(nullptr), binding);
+  EXPECT_TRUE(is_close(outputs_of(binding)["y"], random_floats({3, 8}, 1), 0));
 }
 
 TEST(OrtDropInOptions, AnUnknownKeyWarnsOnceAndNamesTheRightOne) {

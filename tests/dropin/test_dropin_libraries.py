@@ -76,12 +76,7 @@ def test_a_library_gives_the_same_results(name, any_device, use):
     found = report["results"]
     assert is_right(wanted), wanted
 
-    # silero-vad's default model branches on the sampling rate, which is an input.
-    if name == "silero_vad" and any_device != "cpu":
-        assert report["devices"] in (["cpu"], ["ort:CUDA"])
-        assert ["If node" in warning for warning in report["warnings"]] == [True]
-    else:
-        assert (report["devices"], report["warnings"]) == ([any_device] * model_count, [])
+    assert (report["devices"], report["warnings"]) == ([any_device] * model_count, [])
     assert report["served"] == report["calls"] > 0
 
     # As for whole models: the largest error over the largest magnitude, for TF32 and for fp32.

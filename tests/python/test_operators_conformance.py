@@ -1,7 +1,9 @@
 """ONNX's own node cases. Each must give its expected outputs or be refused as unsupported."""
 
+import contextlib
 import functools
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import binding
 import numpy as np
@@ -69,10 +71,23 @@ def run_case(runtime, case):
     return True
 
 
+def compile_ahead(runtime, cases):
+    """Fills the kernel cache from several threads. The cases themselves run one at a time."""
+
+    def load(case):
+        with contextlib.suppress(binding.Error):
+            runtime.load(case.model, precision="fp32")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(load, cases))
+
+
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_node_cases(runtime, shard):
     assert len(node_cases()) >= LEAST_FOUND
     cases = node_cases()[shard::SHARDS]
+    if runtime.device.startswith("cuda"):
+        compile_ahead(runtime, cases)
     failures, ran = [], 0
     for case in cases:
         try:
