@@ -106,6 +106,8 @@ sanitizer_options = -DLANEWAY_SANITIZER=$(1) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CX
 sanitize-address: SANITIZER := address,undefined
 sanitize-address: export LANEWAY_CHECK_MEMORY := 1
 sanitize-thread: SANITIZER := thread
+# The host's copy of a kernel runs on one thread, and NVRTC is not instrumented.
+sanitize-thread: LEFT_OUT := :*GeneratedOnHost*:*Nvrtc*
 sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/scripts/tsan.supp $(TSAN_OPTIONS)
 
 # The sanitizers of GCC 13 and earlier crash under the wide address randomisation of recent kernels.
@@ -118,7 +120,7 @@ IN_SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I % env GTEST_TOTAL_SHAR
 sanitize-address sanitize-thread: export LANEWAY_CACHE_DIR := $(abspath $(BUILD_DIR))/kernel-cache
 sanitize-address sanitize-thread: sanitize-%: setup-test
 	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_stress)
-	$(IN_SHARDS) $(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
+	$(IN_SHARDS) $(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)$(LEFT_OUT)'
 	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -m 'not gpu' tests/python/test_models_stress.py
 
 CPP_FILES = $$(git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h' '*.hpp' '*.cuh')

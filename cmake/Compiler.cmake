@@ -22,9 +22,11 @@ endif()
 if(LANEWAY_SANITIZER)
   add_compile_options(-fsanitize=${LANEWAY_SANITIZER} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${LANEWAY_SANITIZER})
+endif()
 
-  # Most of the time goes into instrumenting the standard library's templates, again for each file. Files that are
-  # compiled together share that work, which precompiled headers do not.
+# Most of a build's time goes into the standard library's templates, again for each file. Files that are compiled
+# together share that work, which precompiled headers do not.
+if(LANEWAY_SANITIZER OR LANEWAY_UNITY)
   set(CMAKE_UNITY_BUILD ON)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
   list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_CURRENT_LIST_DIR}/compile-unity.sh)
