@@ -93,7 +93,7 @@ class CudaDevice final : public Device {
     const Gpu::Scope scope(gpu_);
     std::call_once(has_copy_stream_, [&] { copy_stream_ = create_stream(gpu_); });
     copy_async(to, from, bytes, copy_stream_.get());
-    synchronise(copy_stream_.get());
+    cuda::synchronise(copy_stream_.get());
   }
 
   void trim() override {

@@ -50,7 +50,7 @@ Value lower_dynamic_matmul(Builder& b, Call& call) {
   return add_bias(b, call, real_product(b, x, weights_input(b, call, 2, 3)), 4);
 }
 
-Value lower_gemm(Builder& b, Call& call) {
+Value lower_quantized_gemm(Builder& b, Call& call) {
   Quantized x = quantized_input(b, call, 0);
   Quantized weights = quantized_input(b, call, 3, -1);
   shape_of_rank(b, x.steps.values, "A", 2, 2);
@@ -92,7 +92,7 @@ constexpr Operator kQuantizedProductOperators[] = {
     {"QLinearMatMul", lower_linear_matmul},
     {"DynamicQuantizeMatMul", lower_dynamic_matmul, kMicrosoft},
     {"MatMulIntegerToFloat", lower_matmul_integer_to_float, kMicrosoft},
-    {"QGemm", lower_gemm, kMicrosoft},
+    {"QGemm", lower_quantized_gemm, kMicrosoft},
     {"QLinearConv", lower_linear_conv, kMicrosoft},
 };
 
