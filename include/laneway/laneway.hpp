@@ -540,7 +540,7 @@ class Runtime {
   // 0 lifts the budget. Throws OutOfMemory if what is loaded and held would not fit.
   void set_memory_budget(uint64_t bytes) const { detail::check(laneway_runtime_set_memory_budget(handle(), bytes)); }
 
-  // An uninitialised tensor. Pinned memory comes from a pool. Freeing device memory can stall the GPU: reuse it.
+  // An uninitialised tensor. Pinned and device memory come from pools: keep the tensor until the GPU is done with it.
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) const {
     laneway_tensor* tensor = nullptr;
     detail::check(laneway_tensor_create(handle(), static_cast<laneway_memory>(memory),

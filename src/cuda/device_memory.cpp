@@ -101,8 +101,9 @@ bool Arena::try_grow(size_t bytes) {
   const std::lock_guard lock(mutex_);
   mappings_.reserve(mappings_.size() + 1);
   std::optional<Mapping> more = try_map(bytes, use_);
-  if (more) bytes_ += mappings_.emplace_back(*std::move(more)).bytes;
-  return more.has_value();
+  if (!more) return false;
+  bytes_ += mappings_.emplace_back(*std::move(more)).bytes;
+  return true;
 }
 
 void Arena::grow(size_t bytes, const std::function<std::string()>& what) {

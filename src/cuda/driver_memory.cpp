@@ -10,8 +10,9 @@ namespace {
 
 constexpr size_t kMiB = size_t{1} << 20U;
 
-// A graph of 100 kernels takes 0.35 MiB on an H100.
+// On an H100, a graph of 100 kernels takes 0.35 MiB, and the smallest 0.13 MiB.
 constexpr size_t kBytesForALaunch = 4096;
+constexpr size_t kLeastGraphBytes = size_t{144} * 1024;
 
 constexpr size_t kLeftForCode = 16 * kMiB;
 constexpr size_t kMargin = 4 * kMiB;
@@ -26,15 +27,16 @@ constexpr auto kLargestOwnGrowth = static_cast<int64_t>(128 * kMiB);
 
 DriverMemory::Watch::Watch(DriverMemory& memory) : memory_(memory) {
   const std::lock_guard lock(memory.mutex_);
-  if (memory.watches_++ == 0) memory.at_start_ = memory.gpu_.unexplained_bytes();
+  if (memory.watches_++ == 0) memory.latest_ = memory.gpu_.unexplained_bytes();
 }
 
 DriverMemory::Watch::~Watch() {
   const std::lock_guard lock(memory_.mutex_);
-  if (--memory_.watches_ > 0) return;
+  --memory_.watches_;
   const std::optional<int64_t> now = memory_.gpu_.unexplained_bytes();
-  if (!now || !memory_.at_start_ || std::abs(*now - *memory_.at_start_) > kLargestOwnGrowth) return;
-  memory_.used_ = std::max<int64_t>(memory_.used_ + *now - *memory_.at_start_, 0);
+  if (!now) return;
+  const int64_t growth = *now - std::exchange(memory_.latest_, now).value_or(*now);
+  if (std::abs(growth) <= kLargestOwnGrowth) memory_.used_ = std::max<int64_t>(memory_.used_ + growth, 0);
 }
 
 bool DriverMemory::is_full() const {
@@ -48,7 +50,7 @@ bool DriverMemory::has_room_for_code() const {
 }
 
 std::shared_ptr<const void> DriverMemory::permit_graph(size_t launches) {
-  const size_t bytes = (launches + 4) * kBytesForALaunch;
+  const size_t bytes = std::max((launches + 4) * kBytesForALaunch, kLeastGraphBytes);
   const Budget::Figures figures = budget_->figures();
   const size_t reserve = figures.of(Use::Reserve);
   size_t allowed = figures.limit == 0 ? kGraphBytesWithoutABudget : reserve - std::min(reserve, kLeftForCode);
@@ -67,6 +69,7 @@ std::shared_ptr<const void> DriverMemory::permit_graph(size_t launches) {
     ++graphs_;
     graph_bytes_ += bytes;
     most_graph_bytes_ = std::max(most_graph_bytes_, graph_bytes_);
+    budget_->keep_in_reserve(most_graph_bytes_ + kLeftForCode);
   }
   return {this, [self = shared_from_this(), bytes](const void*) {
             const std::lock_guard lock(self->mutex_);

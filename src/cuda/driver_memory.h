@@ -10,7 +10,7 @@ namespace lw::cuda {
 // Safe from any thread.
 class DriverMemory : public std::enable_shared_from_this<DriverMemory> {
  public:
-  DriverMemory(const Gpu& gpu, std::shared_ptr<const Budget> budget) : gpu_(gpu), budget_(std::move(budget)) {}
+  DriverMemory(const Gpu& gpu, std::shared_ptr<Budget> budget) : gpu_(gpu), budget_(std::move(budget)) {}
 
   // Counts what the driver's figure grows by while it lives, beyond our own allocations. Needs a Gpu::Scope.
   class Watch {
@@ -37,11 +37,11 @@ class DriverMemory : public std::enable_shared_from_this<DriverMemory> {
   bool is_full() const;  // needs `mutex_`
 
   const Gpu& gpu_;
-  const std::shared_ptr<const Budget> budget_;
+  const std::shared_ptr<Budget> budget_;
 
   mutable std::mutex mutex_;  // guards what follows
   int watches_ = 0;
-  std::optional<int64_t> at_start_;  // of the watches that overlap now
+  std::optional<int64_t> latest_;  // reading, by the watches that overlap now
   int64_t used_ = 0;
   size_t graphs_ = 0;
   size_t graph_bytes_ = 0;       // by estimate

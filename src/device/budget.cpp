@@ -29,7 +29,8 @@ size_t room_in(const Budget::Figures& figures) {
 
 // Brings the reserve and the total up to date.
 Budget::Figures settled(Budget::Figures figures) {
-  figures.of(Use::Reserve) = reserve_for(figures.limit, figures.models);
+  figures.of(Use::Reserve) =
+      std::max(reserve_for(figures.limit, figures.models), figures.limit == 0 ? 0 : figures.least_reserve);
   figures.total = held_for_good(figures) + figures.of(Use::Arenas) + figures.of(Use::Tuning);
   return figures;
 }
@@ -135,6 +136,12 @@ Charge Budget::charge(Use use, size_t bytes, const std::function<std::string()>&
   };
   obtain(use, bytes, attempt, what);
   return held;
+}
+
+void Budget::keep_in_reserve(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (figures_.limit != 0) bytes = std::min(bytes, figures_.of(Use::Reserve));
+  figures_.least_reserve = std::max(figures_.least_reserve, bytes);
 }
 
 bool Budget::is_pressed() const {

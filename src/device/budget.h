@@ -61,6 +61,7 @@ class Budget : public std::enable_shared_from_this<Budget> {
     size_t total = 0;
     size_t peak = 0;
     size_t models = 0;
+    size_t least_reserve = 0;
     std::array<size_t, 5> by_use{};
 
     size_t of(Use use) const { return by_use.at(static_cast<size_t>(use)); }
@@ -81,6 +82,9 @@ class Budget : public std::enable_shared_from_this<Budget> {
 
   // What arenas could have between them: all that is not held for good.
   size_t room() const { return room_; }
+
+  // The driver keeps the memory of graphs that are gone, so the reserve must not shrink below this as models unload.
+  void keep_in_reserve(size_t bytes);
 
   // Whether someone waits for the tuner to give its memory up.
   bool is_pressed() const;

@@ -135,7 +135,8 @@ def test_bench_fails_on_wrong_outputs(bench, tmp_path, ort_library):
     assert shared["ratios"] is None
 
 
-def test_bench_goes_on_after_a_side_fails(bench, tmp_path, ort_library):
+def test_bench_goes_on_after_a_side_fails(bench, tmp_path, ort_library, monkeypatch):
+    monkeypatch.setenv("LANEWAY_FALLBACK", "off")
     save_text_model(tmp_path / "contrib.onnx", activation="Inverse", domain="com.microsoft")
     arguments = ["--device", "reference", "--threads", "1,2", "--dim", "sequence=8", "--against", ort_library]
     results = bench(*arguments, "--setups", "shared", model="contrib.onnx", status=1)["results"]

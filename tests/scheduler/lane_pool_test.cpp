@@ -138,6 +138,14 @@ TEST(Budget, TheLeastLimitIsExact) {
   }
 }
 
+TEST(Budget, TheReserveKeepsWhatTheDriverKeeps) {
+  const auto budget = std::make_shared<Budget>(least_limit(kPageBytes, 1));
+  std::optional<Charge> weights = budget->try_charge(Use::Weights, kPageBytes);
+  budget->keep_in_reserve(reserve_for(0, 1) - kPageBytes);
+  weights.reset();
+  EXPECT_EQ(budget->room(), 2 * kPageBytes);
+}
+
 TEST(Budget, SizesAreReadWithTheirUnits) {
   EXPECT_EQ(parse_byte_size("1048576"), 1048576);
   EXPECT_EQ(parse_byte_size("2.5GiB"), 2684354560);
