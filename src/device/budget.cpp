@@ -131,8 +131,9 @@ Charge Budget::charge(Use use, size_t bytes, const std::function<std::string()>&
   Charge held;
   const auto attempt = [&] {
     std::optional<Charge> charged = try_charge(use, bytes);
-    if (charged) held = *std::move(charged);
-    return charged.has_value();
+    if (!charged) return false;
+    held = *std::move(charged);
+    return true;
   };
   obtain(use, bytes, attempt, what);
   return held;
