@@ -1,14 +1,12 @@
 #include "codegen/disk_cache.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
 #include <atomic>
 #include <fstream>
 #include <vector>
 
 #include "base/byte_size.h"
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
@@ -105,8 +103,7 @@ void warn_once(std::atomic_flag& has_warned, const std::string& message) {
 std::string cache_key(std::initializer_list<std::string_view> parts) {
   std::string all;
   for (const std::string_view part : parts) all.append(std::to_string(part.size())).append(":").append(part);
-  const XXH128_hash_t hash = XXH3_128bits(all.data(), all.size());
-  return text("{:016x}{:016x}", hash.high64, hash.low64);
+  return digest(std::as_bytes(std::span(all)));
 }
 
 DiskCache DiskCache::from_environment() {
