@@ -42,9 +42,13 @@ struct BenchOptions {
   std::vector<int> threads{1};
   int beside_threads = 16;
   bool watch_memory = false;
+  bool profile = false;
+  std::string compare = "values";
   Settings settings;
   std::optional<double> seconds;  // this and the rest are empty unless given
   std::optional<int64_t> requests;
+  std::optional<double> warm_up;
+  std::optional<double> tolerance;
   std::string beside;
   std::string against;  // ORT's library
   std::string against_model;

@@ -86,9 +86,13 @@ void add_bench_traffic(CLI::App& command, BenchOptions& options) {
       ->delimiter(',');
   add_repeatable(command, "--dim", options.dims, "NAME=SIZE",
                  "The size of a free dimension (default 1 for a first axis, else 128), or LOW:HIGH for random sizes");
-  add_repeatable(command, "--input", options.inputs, "NAME=FILE.npy", "In place of a generated input");
+  add_repeatable(command, "--input", options.inputs, "NAME=FILE.npy",
+                 "In place of a generated input; requests take turns at several files");
   command.add_option("--seconds", options.seconds, "How long each measurement takes (default 1.5)")->type_name("S");
   command.add_option("--requests", options.requests, "Stop after this many requests instead")->type_name("N");
+  command
+      .add_option("--warm-up", options.warm_up, "The most seconds of warming up (default 10, or 0 with random sizes)")
+      ->type_name("S");
   CLI::Option* beside =
       command.add_option("--beside", options.beside, "A model that keeps the device busy meanwhile")->type_name("FILE");
   command.add_option("--beside-threads", options.beside_threads, "How many threads call that model (default 16)")
@@ -122,6 +126,11 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   add_bench_traffic(*command, options);
   command->add_flag("--watch-memory", options.watch_memory,
                     "Read device memory every millisecond, from before loading");
+  command->add_flag("--profile", options.profile, "Time each kernel, and show the costliest");
+  command->add_option("--compare", options.compare, "How outputs are checked: values (default), cosine or rows")
+      ->type_name("HOW");
+  command->add_option("--tolerance", options.tolerance, "The largest error that passes, in place of the default")
+      ->type_name("E");
   add_json(*command, options.json);
   add_bench_peer(*command, options);
   return command;

@@ -22,7 +22,9 @@ constexpr int kMostThreads = 1024;
 constexpr double kDefaultSeconds = 1.5;
 constexpr double kMostSeconds = 3600;
 constexpr int64_t kMostRequests = 100'000'000;
-constexpr double kOracleSeconds = 2;
+constexpr double kMostTolerance = 0.5;
+constexpr double kOracleSeconds = 0.5;
+constexpr double kOracleSecondsWhereShapesVary = 2;
 
 template <typename Number>
 Number within(const char* option, Number value, Number most) {
@@ -37,7 +39,10 @@ Job job_of(const BenchOptions& options) {
           .dims = options.dims,
           .settings = options.settings,
           .ort_library = library_path(options.against),
-          .watch_memory = options.watch_memory};
+          .warm_up_seconds = options.warm_up,
+          .watch_memory = options.watch_memory,
+          .profile = options.profile,
+          .metric = parse_metric(options.compare)};
   for (const int threads : std::set(options.threads.begin(), options.threads.end())) {
     job.thread_counts.push_back(within("--threads", threads, kMostThreads));
   }
@@ -50,6 +55,8 @@ Job job_of(const BenchOptions& options) {
     job.limits.seconds = within("--seconds", options.seconds.value_or(kDefaultSeconds), kMostSeconds);
   }
   if (options.against_seconds) within("--against-seconds", *options.against_seconds, kMostSeconds);
+  if (options.warm_up && *options.warm_up != 0) within("--warm-up", *options.warm_up, kMostSeconds);
+  if (options.tolerance) within("--tolerance", *options.tolerance, kMostTolerance);
 
   // A mistake in these shows now, rather than as the failure of Laneway's side.
   job.settings.for_runtime();
@@ -76,6 +83,9 @@ void choose_device(Report& report) {
   }
   // A device that runs on ORT stands against the same build of it.
   const bool runs_on_ort = !report.gpu && choice.kind != Kind::Reference;
+  if (runs_on_ort && report.job.profile) {
+    fail(ErrorKind::InvalidArgument, "--profile times the engine's kernels, so it needs a cuda or reference device");
+  }
   if (runs_on_ort && settings.ort_library.empty()) settings.ort_library = report.job.ort_library;
 }
 
@@ -127,8 +137,8 @@ void examine_models(const BenchOptions& options, Report& report) {
   }
   for (const std::string& path : report.job.models) {
     const onnx::Model model = onnx::read_file(path);
-    report.checks.tolerance =
-        std::max(report.checks.tolerance, tolerance_for(working_type(model, precision), precision));
+    const double tolerance = tolerance_for(report.job.metric, working_type(model, precision), precision);
+    report.checks.tolerance = std::max(report.checks.tolerance, options.tolerance.value_or(tolerance));
     if (options.against.empty()) continue;
     check_comparable(model, report.against_model ? onnx::read_file(*report.against_model) : model, precision);
   }
@@ -138,6 +148,7 @@ void examine_models(const BenchOptions& options, Report& report) {
 Job job_for(const std::string& side, Job job, const BenchOptions& options, Oracle& oracle) {
   if (side == job.side) return job;
   job.side = side;
+  job.profile = false;
   if (!options.against_model.empty()) job.models = {options.against_model};
   if (options.against_seconds) job.limits.seconds = options.against_seconds;
   for (size_t number = 0; side == "expert" && number < job.thread_counts.back() * kExamplesPerThread; ++number) {
@@ -150,7 +161,7 @@ Job job_for(const std::string& side, Job job, const BenchOptions& options, Oracl
 
 int bench(const BenchOptions& options) {
   check_json_path(options.json);
-  Report report{.job = job_of(options)};
+  Report report{.job = job_of(options), .checks = {.compare = options.compare}};
   const std::vector<Workload> workloads = workloads_of(report.job);
   report.workloads = workloads;
   examine_models(options, report);
@@ -159,7 +170,8 @@ int bench(const BenchOptions& options) {
 
   Oracle oracle(report.job, workloads);
   const auto right_outputs = [&](RequestId request) -> const Tensors& { return oracle.outputs_of(request); };
-  Checker checker(report.job, workloads, right_outputs, report.checks.tolerance, kOracleSeconds);
+  Checker checker(report.job, workloads, right_outputs, report.checks.tolerance,
+                  std::ranges::any_of(workloads, &Workload::varies) ? kOracleSecondsWhereShapesVary : kOracleSeconds);
   const auto measure = [&](const std::string& side) {
     std::vector<Outcome> outcomes = run_side(job_for(side, report.job, options, oracle));
     for (Outcome& outcome : outcomes) {

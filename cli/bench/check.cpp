@@ -62,12 +62,13 @@ void Checker::compare(const Sample& sample, const Tensors& expected, Outcome& ou
   ++figures.checked;
   for (size_t i = 0; i < expected.size(); ++i) {
     const Tensor& actual = sample.outputs.at(i);
-    const double distance = relative_error(actual, expected[i]);
+    const double distance = error_by(job_.metric, actual, expected[i]);
     if (distance <= figures.largest_error) continue;
     figures.largest_error = distance;
     if (distance <= tolerance_) continue;
     const size_t model = sample.request.model;
-    const bool same_type = actual.dtype == expected[i].dtype && actual.shape == expected[i].shape;
+    const bool same_type =
+        actual.dtype == expected[i].dtype && (actual.shape == expected[i].shape || job_.metric == Metric::Rows);
     outcome.error = text("{}output {} of thread {} is wrong: {}",
                          job_.models.size() > 1 ? printable(job_.models[model]) + ": " : "",
                          quote(workloads_[model].signature().outputs[i].name), sample.thread,

@@ -14,7 +14,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
-constexpr size_t kMostKeptBytes = size_t{256} << 20U;
+constexpr size_t kMostKeptBytes = size_t{64} << 20U;
 constexpr size_t kSamplingMoments = 8;
 constexpr size_t kSamplingMomentsWhereShapesVary = 32;
 
@@ -161,29 +161,38 @@ void Crew::load(size_t threads) {
   for (size_t model = first_model_; model < first_model_ + model_count_; ++model) side_.load(model, threads);
 }
 
-void Crew::grow_to(size_t threads) {
-  if (threads <= members_.size()) return;
+double Crew::start() { return add_member(); }
+
+void Crew::warm(size_t threads) {
   for (size_t model = first_model_; !varies_ && model < first_model_ + model_count_; ++model) {
     side_.warm(model, workloads_[model].request(0), threads);
   }
-  for (size_t thread = members_.size(); thread < threads; ++thread) {
-    Member& member = *members_.emplace_back(std::make_unique<Member>());
-    member.examples.resize(model_count_);
-    const auto open = [&](size_t model, std::vector<Tensors>& examples) {
-      if (varies_) {
-        const Tensors smallest = workloads_[model].smallest_request();
-        side_.open(model, thread, {&smallest, 1})->call(0);
-        return;
-      }
-      for (size_t i = 0; i < kExamplesPerThread; ++i) {
-        examples.push_back(workloads_[model].request(thread * kExamplesPerThread + i));
-      }
-      member.callers.push_back(side_.open(model, thread, examples));
-    };
-    for (size_t place = 0; place < model_count_; ++place) {
-      member.worker.start([&] { open(first_model_ + place, member.examples[place]); }).get();
+}
+
+void Crew::grow_to(size_t threads) {
+  while (members_.size() < threads) add_member();
+}
+
+// Gives the seconds that the side took.
+double Crew::add_member() {
+  const size_t thread = members_.size();
+  Member& member = *members_.emplace_back(std::make_unique<Member>());
+  member.examples.resize(model_count_);
+  Seconds taken{0};
+  const auto open = [&](size_t model, std::vector<Tensors>& examples) {
+    if (varies_) examples.push_back(workloads_[model].smallest_request());
+    for (size_t i = 0; !varies_ && i < kExamplesPerThread; ++i) {
+      examples.push_back(workloads_[model].request(thread * kExamplesPerThread + i));
     }
+    const Clock::time_point start = Clock::now();
+    Caller& caller = *member.callers.emplace_back(side_.open(model, thread, examples));
+    if (varies_ || thread == 0) caller.call(0);
+    taken += Clock::now() - start;
+  };
+  for (size_t place = 0; place < model_count_; ++place) {
+    member.worker.start([&] { open(first_model_ + place, member.examples[place]); }).get();
   }
+  return taken.count();
 }
 
 Round Crew::run(const Limits& limits, const std::stop_token& stop) {

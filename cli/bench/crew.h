@@ -26,8 +26,8 @@ struct Round {
 // The threads that call some of a side's models, each in turn. They last from one round to the next, since libraries
 // keep state for each thread.
 //
-// With fixed shapes, a thread alternates between examples of its own. Where shapes vary, no request is sent twice: the
-// threads take theirs from one sequence, which is the same for every side.
+// With fixed shapes, a thread alternates between examples of its own. Where shapes vary, a round sends no request
+// twice: the threads take theirs from one sequence, which is the same for every side.
 class Crew {
  public:
   // Calls `model_count` models from `first_model` on. The references outlive this object.
@@ -41,6 +41,12 @@ class Crew {
   // What Side::load does, for each model.
   void load(size_t threads);
 
+  // Starts the first thread, and gives the seconds that its first request to each model took.
+  double start();
+
+  // What Side::warm does, for each model, unless shapes vary.
+  void warm(size_t threads);
+
   // Where shapes vary, all that a new thread does beforehand is send each model its smallest request.
   void grow_to(size_t threads);
 
@@ -53,6 +59,8 @@ class Crew {
  private:
   struct Member;
   class Shift;
+
+  double add_member();
 
   Side& side_;
   std::span<const Workload> workloads_;

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "cli/bench/accuracy.h"
+#include "cli/bench/profile.h"
 #include "cli/settings.h"
 
 namespace lw::cli {
@@ -35,14 +37,18 @@ struct Job {
   std::vector<int> thread_counts;  // ascending
   int beside_threads = 0;
   Limits limits;
+  std::optional<double> warm_up_seconds;  // the most; the default depends on whether shapes vary
   bool watch_memory = false;
+  bool profile = false;
+  Metric metric = Metric::Values;
   std::vector<Tensors> right_outputs;  // by request's number, for the expert set-up, which binds their shapes
 
   size_t measured_models() const { return models.size() - (beside_threads > 0 ? 1 : 0); }
 
   static auto fields(auto& self) {
     return std::tie(self.side, self.models, self.inputs, self.dims, self.settings, self.ort_library, self.gpu,
-                    self.thread_counts, self.beside_threads, self.limits, self.watch_memory, self.right_outputs);
+                    self.thread_counts, self.beside_threads, self.limits, self.warm_up_seconds, self.watch_memory,
+                    self.profile, self.metric, self.right_outputs);
   }
 };
 
@@ -98,6 +104,7 @@ struct Figures {
   std::optional<RuntimeFigures> runtime;
   std::optional<double> device_mib;  // at the end or, with watch_memory, the most so far
   double load_seconds = 0;
+  double first_result_seconds = 0;  // from the start of loading
   double warm_seconds = 0;
   size_t checked = 0;
   double largest_error = 0;
@@ -123,10 +130,11 @@ struct Outcome {
   std::string error;     // with figures: requests failed, or an output was wrong; without: the side failed
   bool refused = false;  // the failure is that the side cannot run such a model
   Timeline timeline;
+  Profile profile;
   std::vector<Sample> samples;
 
   static auto fields(auto& self) {
-    return std::tie(self.threads, self.figures, self.error, self.refused, self.timeline, self.samples);
+    return std::tie(self.threads, self.figures, self.error, self.refused, self.timeline, self.profile, self.samples);
   }
 };
 

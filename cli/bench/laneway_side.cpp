@@ -2,6 +2,7 @@
 
 #include "cli/bench/side.h"
 #include "cli/public_tensors.h"
+#include "cuda/background.h"
 
 namespace lw::cli {
 namespace {
@@ -54,6 +55,7 @@ class LanewaySide final : public Side {
     return std::make_unique<LanewayCaller>(models_.at(model), std::move(requests));
   }
 
+  bool is_tuning() const override { return cuda::background::is_busy(); }
   std::optional<laneway_stats> stats() const override { return runtime_->stats(); }
 
  private:

@@ -5,8 +5,12 @@
 #include <future>
 #include <set>
 
+#include "device/profile.h"
+
 namespace lw::cli {
 namespace {
+
+constexpr double kDefaultWarmUpSeconds = 10;
 
 double seconds_taken(const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
@@ -60,11 +64,16 @@ Outcome Measurement::at(int threads) {
     if (beside_) beside_->load(job_.beside_threads);
   });
   figures.load_seconds = load_seconds_;
+  if (!first_result_seconds_) first_result_seconds_ = load_seconds_ + crew_.start();
+  figures.first_result_seconds = *first_result_seconds_;
+  // Where shapes vary, the first sight of each is by default part of what is measured.
+  const double warm_up_seconds = job_.warm_up_seconds.value_or(crew_.varies() ? 0 : kDefaultWarmUpSeconds);
   figures.warm_seconds = seconds_taken([&] {
+    if (warm_up_seconds > 0) crew_.warm(threads);
+    if (beside_ && job_.warm_up_seconds != 0.0) beside_->warm(job_.beside_threads);
     crew_.grow_to(threads);
     if (beside_) beside_->grow_to(job_.beside_threads);
-    // Where shapes vary, the first sight of each is part of what is measured.
-    if (!crew_.varies()) warm_up();
+    warm_up(warm_up_seconds);
   });
 
   const std::optional<laneway_stats> before = side_.stats();
@@ -75,7 +84,8 @@ Outcome Measurement::at(int threads) {
   if (beside_) figures.beside = speed_of(beside);
   figures.failed = round.failed + beside.failed;
   // Among other threads, a request's time is mostly its wait for theirs.
-  if (crew_.varies() && threads == 1 && !beside_) figures.first_runs = compare_first_runs(round.calls);
+  if (crew_.varies() && warm_up_seconds == 0 && threads == 1 && !beside_)
+    figures.first_runs = compare_first_runs(round.calls);
 
   Outcome outcome{.threads = threads, .samples = std::move(round.samples)};
   std::ranges::move(beside.samples, std::back_inserter(outcome.samples));
@@ -89,6 +99,7 @@ Outcome Measurement::at(int threads) {
     figures.device_mib = std::ranges::max(outcome.timeline.changes, {}, &MemoryReading::mib).mib;
   }
   outcome.figures = figures;
+  if (job_.profile && outcome.error.empty()) add_profile(outcome);
   return outcome;
 }
 
@@ -104,23 +115,40 @@ Measurement::Rounds Measurement::run(const Limits& limits) {
 }
 
 // A lane or a thread that gets its arena, its handles or its graph shows as more device memory or more throughput.
-void Measurement::warm_up() {
-  constexpr int kMostRounds = 20;
-  constexpr double kLongestRound = 0.1;
+// Random shapes make rounds uneven, so theirs are longer and more must agree.
+void Measurement::warm_up(double most_seconds) {
   constexpr double kNoise = 1.05;
-  const Limits limits{.seconds = std::min(kLongestRound, job_.limits.seconds.value_or(1) / 4)};
+  const int calm_rounds_needed = crew_.varies() ? 3 : 1;
+  const Limits limits{.seconds = short_round_seconds() * (crew_.varies() ? 3 : 1)};
   double best = 0;
   double memory = 0;
-  for (int round = 0; round < kMostRounds; ++round) {
+  double elapsed = 0;
+  for (int calm_rounds = 0; calm_rounds < calm_rounds_needed && elapsed < most_seconds;) {
+    const bool was_tuning = side_.is_tuning();
     const auto [measured, beside] = run(limits);
     if (measured.failed + beside.failed > 0) {
       throw Error(ErrorKind::Device, measured.failed > 0 ? measured.failure : beside.failure);
     }
     const double throughput = speed_of(measured).items_per_second;
     const double memory_now = device_mib_ ? device_mib_() : 0;
-    if (throughput <= best * kNoise && memory_now <= memory) return;
+    const bool is_calm = throughput <= best * kNoise && memory_now <= memory && !was_tuning && !side_.is_tuning();
+    calm_rounds = is_calm ? calm_rounds + 1 : 0;
     best = std::max(best, throughput);
     memory = memory_now;
+    elapsed += measured.seconds;
+  }
+}
+
+double Measurement::short_round_seconds() const { return std::min(0.1, job_.limits.seconds.value_or(1) / 4); }
+
+// In a round of its own, so that what is timed pays nothing for it.
+void Measurement::add_profile(Outcome& outcome) {
+  try {
+    const Profiler profiler;
+    const size_t requests = crew_.run({.seconds = short_round_seconds()}).calls.size();
+    if (requests > 0) outcome.profile = profile_of(profiler.time_steps(), requests);
+  } catch (const Error& error) {
+    outcome.error = text("the steps could not be timed: {}", error.what());
   }
 }
 

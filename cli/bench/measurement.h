@@ -23,7 +23,9 @@ class Measurement {
   };
 
   Rounds run(const Limits& limits);
-  void warm_up();
+  void warm_up(double most_seconds);
+  double short_round_seconds() const;
+  void add_profile(Outcome& outcome);
   FirstRuns compare_first_runs(const std::vector<Call>& calls);
 
   const Job& job_;
@@ -34,6 +36,7 @@ class Measurement {
   Crew crew_;
   std::optional<Crew> beside_;
   double load_seconds_ = 0;
+  std::optional<double> first_result_seconds_;
 };
 
 }  // namespace lw::cli

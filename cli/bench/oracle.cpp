@@ -14,6 +14,7 @@ namespace lw::cli {
 Oracle::Oracle(const Job& job, std::span<const Workload> workloads)
     : paths_(job.models),
       ort_library_(job.ort_library.empty() ? library_path(job.settings.ort_library) : job.ort_library),
+      metric_(job.metric),
       workloads_(workloads),
       models_(paths_.size()) {}
 
@@ -42,6 +43,7 @@ void Oracle::load_on(const laneway::RuntimeOptions& where, std::string name) {
 }
 
 const Tensors& Oracle::outputs_of(RequestId request) {
+  request.number = workloads_[request.model].first_like(request.number);
   if (!outputs_.contains(request)) {
     prepare();
     const Workload& workload = workloads_[request.model];
@@ -59,7 +61,7 @@ double Oracle::separation() const {
     if (previous != nullptr && previous->first.model == request.model) {
       double largest = 0;
       for (size_t i = 0; i < outputs.size(); ++i) {
-        largest = std::max(largest, relative_error(outputs[i], previous->second[i]));
+        largest = std::max(largest, error_by(metric_, outputs[i], previous->second[i]));
       }
       least = std::min(least, largest);
     }

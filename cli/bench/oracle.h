@@ -32,6 +32,7 @@ class Oracle {
 
   std::vector<std::string> paths_;
   std::string ort_library_;
+  Metric metric_;
   std::span<const Workload> workloads_;
   std::string name_;
   std::vector<std::optional<laneway::Model>> models_;

@@ -103,8 +103,9 @@ class OrtSide final : public Side {
   ort::Owned<OrtSessionOptions> session_options(CUstream stream) const {
     const ort::Api& api = library_.api();
     ort::Owned<OrtSessionOptions> options = library_.session_options();
-    // With a GPU, a pool for each session would only spin beside the callers.
-    library_.check(api.SetIntraOpNumThreads(options.get(), gpu_ != nullptr ? 1 : usable_cores()));
+    // With a GPU, a pool for each of many sessions would only spin beside the callers. The shared session keeps its
+    // own, for the operators that the CUDA provider leaves to the CPU.
+    library_.check(api.SetIntraOpNumThreads(options.get(), gpu_ != nullptr && !is_shared_ ? 1 : usable_cores()));
     if (gpu_ == nullptr) return options;
 
     library_.require_cuda_functions();

@@ -46,6 +46,23 @@ void print_notes(const Report& report, const Figures& figures) {
   }
 }
 
+void print_profile(const Profile& profile) {
+  constexpr size_t kCostliest = 8;
+  constexpr size_t kLongestWork = 110;
+  constexpr std::string_view kColumns = "  {:>6}{:>6}{:>6}{:>9}{:>9}{:>7}  {}";
+  const double total = for_a_request(profile, &StepGroup::microseconds);
+  print_line(text("  for a request, kernels take {:.1f} us, do {:.3g} GFLOP and move {:.3g} MB; the costliest:", total,
+                  for_a_request(profile, &StepGroup::flops) / 1e9, for_a_request(profile, &StepGroup::bytes) / 1e6));
+  print_line(text(kColumns, "share", "steps", "batch", "us each", "TFLOP/s", "GB/s", "kernel: work"));
+  for (const StepGroup& group : std::span(profile).first(std::min(kCostliest, profile.size()))) {
+    const std::string work = group.work.substr(0, kLongestWork) + (group.work.size() > kLongestWork ? "..." : "");
+    print_line(text(kColumns, text("{:.0f}%", 100 * group.microseconds * group.launches / total), group.names.size(),
+                    group.batch, text("{:.1f}", group.microseconds),
+                    text("{:.1f}", group.flops / group.microseconds / 1e6),
+                    text("{:.0f}", group.bytes / group.microseconds / 1e3), text("{}: {}", group.kernel, work)));
+  }
+}
+
 }  // namespace
 
 bool Report::ok() const {
@@ -79,6 +96,7 @@ void print_result(const Report& report, const Result& result) {
   if (outcome.figures) {
     print_line(row_of(result));
     print_notes(report, *outcome.figures);
+    if (!outcome.profile.empty()) print_profile(outcome.profile);
   }
   if (result.fallback) {
     print_line(text("  these are the figures of {}: {}", result.fallback->side, result.fallback->reason));
@@ -91,7 +109,7 @@ void print_result(const Report& report, const Result& result) {
 
 void print_checks(const Checks& checks) {
   if (checks.oracle.empty()) return;
-  print_line(text("\nOutputs were checked to {:g} against {}.", checks.tolerance, checks.oracle));
+  print_line(text("\nOutputs were checked by {} to {:g} against {}.", checks.compare, checks.tolerance, checks.oracle));
   if (checks.separation <= checks.tolerance) {
     print_line("Different requests give nearly the same outputs, so the check would not see them mixed up.");
   }

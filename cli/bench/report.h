@@ -33,6 +33,7 @@ struct Result {
 // What the outputs were checked against.
 struct Checks {
   std::string oracle;  // empty if nothing was checked
+  std::string compare;
   double tolerance = 0;
   double separation = 0;
 };

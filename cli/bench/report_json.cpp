@@ -72,6 +72,24 @@ Json describe(const Timeline& timeline) {
   return {{"readings", timeline.readings}, {"points", points}};
 }
 
+Json describe(const Profile& profile) {
+  Json steps = Json::array();
+  for (const StepGroup& group : profile) {
+    steps.push_back({{"names", group.names},
+                     {"work", group.work},
+                     {"kernel", group.kernel},
+                     {"batch", group.batch},
+                     {"launches", group.launches},
+                     {"microseconds", group.microseconds},
+                     {"flops", group.flops},
+                     {"bytes", group.bytes}});
+  }
+  return {{"microseconds", for_a_request(profile, &StepGroup::microseconds)},
+          {"flops", for_a_request(profile, &StepGroup::flops)},
+          {"bytes", for_a_request(profile, &StepGroup::bytes)},
+          {"steps", steps}};
+}
+
 template <typename T>
 Json describe(const std::optional<T>& value) {
   return value ? describe(*value) : Json();
@@ -84,6 +102,7 @@ Json describe(const Result& result) {
   measured.update({{"failed", figures.failed},
                    {"device_mib", or_null(figures.device_mib)},
                    {"load_seconds", figures.load_seconds},
+                   {"first_result_seconds", figures.first_result_seconds},
                    {"warm_seconds", figures.warm_seconds},
                    {"checked", figures.checked},
                    {"largest_error", figures.largest_error},
@@ -91,6 +110,7 @@ Json describe(const Result& result) {
                    {"beside", describe(figures.beside)},
                    {"first_runs", describe(figures.first_runs)},
                    {"memory", outcome.timeline.readings > 0 ? describe(outcome.timeline) : Json()},
+                   {"profile", outcome.profile.empty() ? Json() : describe(outcome.profile)},
                    {"ratios", describe(result.ratios)}});
   Json whole = {{"side", result.side},
                 {"threads", outcome.threads},
@@ -121,6 +141,7 @@ std::string to_json(const Report& report) {
   models.resize(job.measured_models());
   const Json beside = {{"model", job.models.back()}, {"threads", job.beside_threads}};
   const Json oracle = {{"name", unless_empty(report.checks.oracle)},
+                       {"compare", report.checks.compare},
                        {"tolerance", report.checks.tolerance},
                        {"separation", report.checks.separation}};
   const Json whole = {{"laneway_version", laneway_version()},

@@ -39,6 +39,9 @@ class Side {
   // Called on that thread. With fixed shapes, it is called while all others are idle. The examples outlive the caller.
   virtual std::unique_ptr<Caller> open(size_t model, size_t thread, std::span<const Tensors> examples) = 0;
 
+  // Whether it is working in the background on something that will make it faster.
+  virtual bool is_tuning() const { return false; }
+
   virtual std::optional<laneway_stats> stats() const { return std::nullopt; }
 };
 

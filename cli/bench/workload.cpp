@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <numeric>
 #include <random>
 
 #include "cli/arguments.h"
@@ -23,14 +24,13 @@ constexpr int64_t kWindowStep = 64;
 
 Dim exactly(int64_t size) { return {size, size, false}; }
 
-Dims choose_dims(const std::vector<TensorInfo>& inputs, const std::vector<std::optional<Tensor>>& given,
-                 const Dims& asked) {
+Dims choose_dims(const std::vector<TensorInfo>& inputs, const std::vector<Tensors>& given, const Dims& asked) {
   Dims dims = asked;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    for (size_t axis = 0; given[i] && axis < inputs[i].shape.size(); ++axis) {
+    for (size_t axis = 0; !given[i].empty() && axis < inputs[i].shape.size(); ++axis) {
       if (inputs[i].shape[axis] >= 0) continue;
       const std::string name = name_of_axis(inputs[i], axis);
-      const int64_t size = given[i]->shape[axis];
+      const int64_t size = given[i][0].shape[axis];
       const Dim dim = dims.emplace(name, exactly(size)).first->second;
       if (asked.contains(name) && (dim.low != size || dim.high != size)) {
         fail(ErrorKind::InvalidArgument, "--dim makes {} {}, but it is {} in the file for input {}", quote(name),
@@ -78,6 +78,22 @@ Tensor generate(const TensorInfo& input, const Shape& shape, uint64_t seed) {
   return fill(dtype, shape, [&](int64_t) { return kFirstId + random() % kIdCount; });
 }
 
+std::vector<Tensors> read_examples(const std::vector<std::string>& arguments, const std::vector<TensorInfo>& inputs) {
+  std::vector<Tensors> given(inputs.size());
+  for (const std::string& argument : arguments) {
+    const std::vector<std::optional<Tensor>> read = read_inputs({argument}, inputs);
+    for (size_t i = 0; i < read.size(); ++i) {
+      const std::optional<Tensor>& tensor = read[i];
+      if (!tensor) continue;
+      given[i].push_back(*tensor);
+      if (tensor->shape == given[i][0].shape) continue;
+      fail(ErrorKind::InvalidInput, "the files for input {} need one shape, and hold {} and {}", quote(inputs[i].name),
+           format_type(given[i][0]), format_type(*tensor));
+    }
+  }
+  return given;
+}
+
 }  // namespace
 
 template <typename Choose>
@@ -87,17 +103,17 @@ Shape Workload::shape_of(size_t input, const Choose& choose) const {
   return shape;
 }
 
-Workload::Workload(Signature signature, std::vector<std::optional<Tensor>> given, const Dims& dims)
+Workload::Workload(Signature signature, std::vector<Tensors> given, const Dims& dims)
     : signature_(std::move(signature)), given_(std::move(given)), axes_(given_.size()), pools_(given_.size()) {
   Dims chosen = choose_dims(signature_.inputs, given_, dims);
   std::map<std::string, size_t> places;
   for (size_t i = 0; i < given_.size(); ++i) {
     const TensorInfo& input = signature_.inputs[i];
-    if (!given_[i] && !input.has_shape) {
+    if (given_[i].empty() && !input.has_shape) {
       fail(ErrorKind::InvalidArgument, "the model gives no shape for input {}: use --input {}=FILE.npy",
            quote(input.name), printable(input.name));
     }
-    const Shape& shape = given_[i] ? given_[i]->shape : input.shape;
+    const Shape& shape = given_[i].empty() ? input.shape : given_[i][0].shape;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] >= 0) {
         axes_[i].push_back(dims_.size());
@@ -113,13 +129,13 @@ Workload::Workload(Signature signature, std::vector<std::optional<Tensor>> given
 
   varies_ = std::ranges::any_of(dims_, &Dim::is_range);
   for (size_t i = 0; varies_ && i < given_.size(); ++i) {
-    if (given_[i] || counts_up(signature_.inputs[i])) continue;
+    if (!given_[i].empty() || counts_up(signature_.inputs[i])) continue;
     pools_[i] = generate(signature_.inputs[i], {element_count(largest_shape(i)) + kWindows * kWindowStep}, i);
   }
 }
 
 Tensor Workload::values_of(size_t input, const Shape& shape, uint64_t number) const {
-  if (given_[input]) return *given_[input];
+  if (!given_[input].empty()) return given_[input][number % given_[input].size()];
   if (!pools_[input]) return generate(signature_.inputs[input], shape, number * given_.size() + input);
   const Tensor& pool = *pools_[input];
   const size_t offset = number % kWindows * kWindowStep * size_of(pool.dtype);
@@ -135,6 +151,12 @@ Tensors Workload::request(uint64_t number) const {
     inputs.push_back(values_of(i, shape_of(i, [&](size_t dim) { return sizes[dim]; }), number));
   }
   return inputs;
+}
+
+uint64_t Workload::first_like(uint64_t number) const {
+  size_t period = 1;
+  for (const Tensors& tensors : given_) period = std::lcm(period, tensors.size());
+  return period == 0 ? number : number % period;
 }
 
 Tensors Workload::smallest_request() const {
@@ -172,7 +194,7 @@ std::vector<Workload> workloads_of(const Job& job) {
   std::vector<Workload> workloads;
   for (size_t model = 0; model < signatures.size(); ++model) {
     const std::vector<std::string> files = model < job.measured_models() ? job.inputs : std::vector<std::string>();
-    workloads.emplace_back(signatures[model], read_inputs(files, signatures[model].inputs), dims);
+    workloads.emplace_back(signatures[model], read_examples(files, signatures[model].inputs), dims);
   }
   return workloads;
 }

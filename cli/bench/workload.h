@@ -12,8 +12,9 @@ namespace lw::cli {
 // The requests that bench sends to one model. Safe from any thread.
 class Workload {
  public:
-  // `given` has an entry for each input. Throws where a shape cannot be told.
-  Workload(Signature signature, std::vector<std::optional<Tensor>> given, const Dims& dims);
+  // `given` has, for each input, any number of tensors of one shape, which requests take in turn. Throws where a shape
+  // cannot be told.
+  Workload(Signature signature, std::vector<Tensors> given, const Dims& dims);
 
   const Signature& signature() const { return signature_; }
 
@@ -22,6 +23,9 @@ class Workload {
 
   // Each number gives other values, and draws its own sizes.
   Tensors request(uint64_t number) const;
+
+  // The lowest number that gives the same request. It differs only where every input is given.
+  uint64_t first_like(uint64_t number) const;
 
   // With the lowest size of every range.
   Tensors smallest_request() const;
@@ -39,7 +43,7 @@ class Workload {
   Tensor values_of(size_t input, const Shape& shape, uint64_t number) const;
 
   Signature signature_;
-  std::vector<std::optional<Tensor>> given_;
+  std::vector<Tensors> given_;
   std::vector<Dim> dims_;
   std::vector<std::vector<size_t>> axes_;  // for each input and axis, its place in dims_
   bool varies_ = false;

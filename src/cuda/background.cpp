@@ -40,6 +40,11 @@ class Worker {
     changed_.wait(lock, [&] { return running_ != owner; });
   }
 
+  bool is_busy() {
+    const std::lock_guard lock(mutex_);
+    return running_ != nullptr || !jobs_.empty();
+  }
+
  private:
   // A job inside NVRTC or cuDNN would crash when their static objects are destroyed.
   void shut_down() {
@@ -82,5 +87,6 @@ class Worker {
 
 void post(const void* owner, Job job) { Worker::get().post(owner, std::move(job)); }
 void cancel(const void* owner) { Worker::get().cancel(owner); }
+bool is_busy() { return Worker::get().is_busy(); }
 
 }  // namespace lw::cuda::background

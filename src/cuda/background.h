@@ -12,4 +12,7 @@ void post(const void* owner, Job job);
 // Drops the owner's jobs; one that is running is stopped and waited for.
 void cancel(const void* owner);
 
+// Whether a job is running or waiting.
+bool is_busy();
+
 }  // namespace lw::cuda::background

@@ -4,6 +4,7 @@
 #include "cuda/callers_graph.h"
 #include "cuda/run_lane.h"
 #include "cuda/schedule_cache.h"
+#include "cuda/step_times.h"
 #include "device/planned_executable.h"
 
 namespace lw::cuda {
@@ -119,6 +120,10 @@ class CudaExecutable final : public PlannedExecutable {
     const Placement& placement = schedules_.place(use, lane.arena(), batch.caller_waits);
     for (Request* request : batch.requests) allocate_outputs(*request, *binding);
     lane.run(plan_, *use.schedule, placement, batch);
+    if (Profiler::is_on()) {
+      Profiler::note(plan_, binding->sizes, batch.requests.size(),
+                     step_timer(program_, use.schedule, commons_->budget));
+    }
   }
 
   std::shared_ptr<Ticket> enqueue(void* callers_stream, const Request& request) const override {

@@ -8,8 +8,11 @@ namespace lw::cuda {
 
 Schedule::Schedule(const Program& program, plan::Binding binding, std::vector<Launcher> launchers)
     : program_(program), binding_(std::move(binding)), launchers_(std::move(launchers)) {
-  std::erase_if(launchers_, [](const Launcher& launcher) { return !launcher.launch; });
-  for (const Launcher& launcher : launchers_) workspace_bytes_ = std::max(workspace_bytes_, launcher.workspace_bytes);
+  for (const Launcher& launcher : launchers_) {
+    if (!launcher.launch) continue;
+    ++launches_;
+    workspace_bytes_ = std::max(workspace_bytes_, launcher.workspace_bytes);
+  }
 }
 
 std::unique_ptr<Placement> Schedule::place(std::byte* arena) const {
@@ -52,6 +55,7 @@ void Schedule::issue(const Placement& placement, CUstream stream) const {
 
   Launch launch = launch_in(placement, stream);
   for (const Launcher& launcher : launchers_) {
+    if (!launcher.launch) continue;
     launcher.launch(launch);
     launch.follows_kernel = true;
   }
@@ -73,7 +77,7 @@ void Schedule::run(const Placement& placement, CUstream stream) const {
 
 bool Schedule::capture(Placement& placement, std::shared_ptr<const void> permit) const {
   const std::unique_lock right = program_.gpu().try_to_capture();
-  if (!right || placement.graph != nullptr || launchers_.empty()) return true;
+  if (!right || placement.graph != nullptr || launches_ == 0) return true;
 
   const Driver& api = driver();
   const Stream stream = create_stream(program_.gpu());

@@ -25,7 +25,9 @@ class Schedule {
   const plan::Binding& binding() const { return binding_; }
   size_t arena_bytes() const { return binding_.arena_bytes + workspace_bytes_; }
 
-  size_t launches() const { return launchers_.size(); }
+  // By step. Those of steps without elements launch nothing, and do not count.
+  const std::vector<Launcher>& launchers() const { return launchers_; }
+  size_t launches() const { return launches_; }
 
   std::unique_ptr<Placement> place(std::byte* arena) const;
 
@@ -47,6 +49,7 @@ class Schedule {
   const Program& program_;
   plan::Binding binding_;
   std::vector<Launcher> launchers_;
+  size_t launches_ = 0;
   size_t workspace_bytes_ = 0;
 
   mutable std::mutex mutex_;  // guards placements_

@@ -31,17 +31,6 @@ double tolerance_for(const plan::Plan& plan, const plan::Step& step) {
   return tolerance;
 }
 
-void log_profile(const Program& program, const plan::Binding& binding, const std::vector<Launcher>& launchers,
-                 const std::shared_ptr<Budget>& budget) {
-  Bench bench(program, binding, budget);
-  for (size_t step = 0; step < launchers.size(); ++step) {
-    if (!launchers[step].launch) continue;
-    bench.expect(step, launchers[step]);
-    log(LogLevel::Debug, text("step {} takes {:.1f} microseconds as {}: {}", step, bench.time({launchers[step]}, 50),
-                              launchers[step].name, summarise(program.plan(), program.plan().steps[step])));
-  }
-}
-
 class Tuner {
  public:
   Tuner(const Program& program, const plan::Binding& binding, const std::shared_ptr<Budget>& budget,
@@ -209,7 +198,6 @@ std::optional<std::vector<Launcher>> tune(const Program& program, const plan::Bi
   std::optional<std::vector<Launcher>> launchers;
   try {
     launchers = Tuner(program, binding, commons.budget, yielding).run();
-    if (launchers && log_enabled(LogLevel::Debug)) log_profile(program, binding, *launchers, commons.budget);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::OutOfMemory) throw;
     log(LogLevel::Debug, error.what());

@@ -39,14 +39,12 @@ std::string describe_batching(const Batching& batching) {
   return text("{}\nRequests are not split, or batched on ONNX Runtime: {}.\n", merging, batching.rows.obstacle);
 }
 
-}  // namespace
-
-std::string summarise(const Plan& plan, const Step& step) {
-  const auto show = [&](const ir::Expr& e) { return to_string(e, plan.size_names); };
+std::string summary_of(const Plan& plan, const Step& step, const std::function<std::string(const ir::Expr&)>& show) {
+  const auto show_all = [&](std::span<const ir::Expr> shape) { return text("[{}]", join(shape, ", ", show)); };
   const auto type_of = [&](BufferId buffer) { return name_of(plan.buffers[buffer].dtype); };
   if (const Routine* routine = step.routine()) {
-    return text("{:<9} {} {} to {}", name_of(*routine), type_of(routine->operands[0]),
-                to_string(routine->shapes[0], plan.size_names), to_string(routine->shape, plan.size_names));
+    return text("{:<9} {} {} to {}", name_of(*routine), type_of(routine->operands[0]), show_all(routine->shapes[0]),
+                show_all(routine->shape));
   }
   const Kernel& kernel = step.kernel();
   const std::string operations = operations_of(kernel);
@@ -54,13 +52,12 @@ std::string summarise(const Plan& plan, const Step& step) {
   if (const auto* product = std::get_if<Product>(&step.work)) {
     const auto& right = product->right.shape;
     work = product->conv ? text("conv      {} {} by {}x{} to {}", type_of(product->left.buffer),
-                                to_string(product->left.shape, plan.size_names), show(right[1]), show(right[2]),
-                                to_string(product->shape, plan.size_names))
+                                show_all(product->left.shape), show(right[1]), show(right[2]), show_all(product->shape))
                          : text("matmul    {} m={} n={} k={}", type_of(product->left.buffer), show(kernel.rows),
                                 show(kernel.columns), show(right[3]));
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
-    work = text("attention {} {} keys={}", type_of(attention->queries.buffer),
-                to_string(attention->queries.shape, plan.size_names), show(kernel.columns));
+    work = text("attention {} {} keys={}", type_of(attention->queries.buffer), show_all(attention->queries.shape),
+                show(kernel.columns));
   } else if (kernel.works_on_rows()) {
     work = text("rows      {} [{}, {}]", type_of(kernel.output), show(kernel.rows), show(kernel.columns));
   } else {
@@ -68,6 +65,16 @@ std::string summarise(const Plan& plan, const Step& step) {
                 show(kernel.columns));
   }
   return operations.empty() ? work : text("{} {{{}}}", work, operations);
+}
+
+}  // namespace
+
+std::string summarise(const Plan& plan, const Step& step) {
+  return summary_of(plan, step, [&](const ir::Expr& e) { return to_string(e, plan.size_names); });
+}
+
+std::string summarise_at(const Plan& plan, const Step& step, std::span<const int64_t> sizes) {
+  return summary_of(plan, step, [&](const ir::Expr& e) { return std::to_string(evaluate(e, sizes)); });
 }
 
 std::string to_string(const Plan& plan) {

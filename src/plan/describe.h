@@ -14,4 +14,8 @@ std::string describe(const onnx::Model& model, Precision precision);
 struct Plan;
 std::string describe(const Plan& plan);
 
+// As `summarise`, with numbers for the free sizes.
+struct Step;
+std::string summarise_at(const Plan& plan, const Step& step, std::span<const int64_t> sizes);
+
 }  // namespace lw::plan

@@ -1,7 +1,10 @@
 #include "reference/reference_device.h"
 
+#include <chrono>
+
 #include "base/os.h"
 #include "device/planned_executable.h"
+#include "device/profile.h"
 #include "plan/footprint.h"
 #include "plan/weights.h"
 #include "reference/loops.h"
@@ -89,7 +92,7 @@ class ReferenceExecutable final : public PlannedExecutable {
       for_each_stretch(batch, i, plan_.bytes_of(buffer, binding->sizes), copy_in);
     }
     plan::Status status;
-    for (const plan::Step& step : plan_.steps) execute(step, {binding->sizes, buffers, &status});
+    execute_all({binding->sizes, buffers, &status}, batch);
     plan::throw_if_failed(plan_.checks, binding->sizes, status);
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       const plan::Port& port = plan_.outputs[i];
@@ -105,6 +108,20 @@ class ReferenceExecutable final : public PlannedExecutable {
 
  private:
   const plan::Plan& plan() const override { return plan_; }
+
+  void execute_all(const plan::Frame& frame, const Batch& batch) const {
+    using Clock = std::chrono::steady_clock;
+    const bool is_profiled = Profiler::is_on();
+    std::vector<StepTime> times;
+    for (const plan::Step& step : plan_.steps) {
+      const Clock::time_point start = Clock::now();
+      execute(step, frame);
+      const std::chrono::duration<double, std::micro> taken = Clock::now() - start;
+      if (is_profiled) times.push_back({"interpreted", taken.count()});
+    }
+    if (!is_profiled) return;
+    Profiler::note(plan_, {frame.sizes.begin(), frame.sizes.end()}, batch.requests.size(), [times] { return times; });
+  }
 
   void execute(const plan::Step& step, const plan::Frame& frame) const {
     if (const auto* product = std::get_if<plan::Product>(&step.work)) {

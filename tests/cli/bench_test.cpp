@@ -37,13 +37,33 @@ TEST(RelativeError, LetsNothingElsePass) {
   EXPECT_EQ(relative_error(id(30001), id(30000)), kInfinity);
 }
 
+TEST(Cosine, ForgivesScaleAndNothingThatIsNotANumber) {
+  EXPECT_NEAR(error_by(Metric::Cosine, floats({6, 8}), floats({3, 4})), 0, 1e-12);
+  EXPECT_NEAR(error_by(Metric::Cosine, floats({4, 3}), floats({3, 4})), 0.04, 1e-12);
+  EXPECT_EQ(error_by(Metric::Cosine, floats({0, 0}), floats({3, 4})), kInfinity);
+  EXPECT_EQ(error_by(Metric::Cosine, floats({NAN, 4}), floats({3, 4})), kInfinity);
+}
+
+TEST(Rows, AreMatchedInAnyOrderWithEqualLabelsAndWithoutPadding) {
+  const auto error = [](const std::vector<float>& values) {
+    return error_by(Metric::Rows, Tensor::copy_of(DType::Float32, {std::ssize(values) / 2, 2}, values),
+                    Tensor::copy_of<float>(DType::Float32, {3, 2}, {0.9, 70, 0.5, 3, 0, 0}));
+  };
+  EXPECT_EQ(error({0.51, 3, 0.9, 70}), 0);
+  EXPECT_EQ(error({0.9, 71, 0.5, 3}), 0.5);
+  EXPECT_EQ(error({0.9, 70, 0.6, 3}), 0.5);
+  EXPECT_EQ(error({0.9, 70, NAN, 3}), 0.5);
+  EXPECT_EQ(error({0.9, 70, 0.9, 70, 0.5, 3}), 0.2);
+  EXPECT_EQ(error({0, 0}), 1);
+}
+
 Workload text_workload(const std::vector<std::string>& dims) {
   Signature signature;
   for (const char* name : {"input_ids", "attention_mask", "token_type_ids", "position_ids"}) {
     signature.inputs.push_back({name, DType::Int64, true, {-1, -1}, {"batch", "sequence"}});
   }
   signature.inputs.push_back({"state", DType::Float32, true, {2, -1, -1}, {"", "batch", ""}});
-  return {signature, std::vector<std::optional<Tensor>>(5), parse_dims(dims, {&signature, 1})};
+  return {signature, std::vector<Tensors>(5), parse_dims(dims, {&signature, 1})};
 }
 
 TEST(Workload, MakesSensibleTextInputs) {
@@ -84,7 +104,10 @@ class FakeSide final : public Side {
   using Answer = std::function<Tensors(const Question&)>;
   explicit FakeSide(Answer answer) : answer_(std::move(answer)) {}
 
+  std::function<bool()> tunes = [] { return false; };
+
   void load(size_t /*model*/, size_t /*threads*/) override {}
+  bool is_tuning() const override { return tunes(); }
   std::unique_ptr<Caller> open(size_t model, size_t thread, std::span<const Tensors> examples) override {
     return std::make_unique<FakeCaller>([this, model, thread, examples](size_t example) {
       return answer_({model, thread, examples[example], examples[examples.size() - 1 - example]});
@@ -114,11 +137,13 @@ struct Bench {
   Dim length{8, 8, false};
   std::function<double()> device_mib = [] { return 7; };
   double oracle_seconds = 60;
+  std::function<bool()> is_tuning = [] { return false; };
 
   Outcome measure(int threads, const FakeSide::Answer& answer) const {
     const Signature signature{{{"x", DType::Float32, true, {-1}, {"length"}}}, {{"y"}}};
-    const std::vector workloads(job.models.size(), Workload(signature, {std::nullopt}, {{"length", length}}));
+    const std::vector workloads(job.models.size(), Workload(signature, {Tensors()}, {{"length", length}}));
     FakeSide side(answer);
+    side.tunes = is_tuning;
     Outcome outcome = Measurement(job, workloads, side, device_mib).at(threads);
     std::map<RequestId, Tensors> right;
     const auto oracle = [&](RequestId id) -> const Tensors& {
@@ -183,6 +208,31 @@ TEST(Measurement, FindsTheShapeWhoseFirstRunStalls) {
   EXPECT_GE(runs.stalled, 1U);
   EXPECT_GE(runs.worst_first_ms, 200.0);
   EXPECT_LT(runs.worst_later_ms, 99.0);
+}
+
+TEST(Measurement, WarmsUpOnRandomShapesUntilTuningHasEnded) {
+  std::atomic<int> calls = 0;
+  const auto count = [&](const Question& asked) {
+    ++calls;
+    return asked.inputs;
+  };
+  Bench bench = varied_bench(5);
+  bench.job.limits.seconds = 0.02;
+  bench.is_tuning = [&] { return calls < 200; };
+  bench.measure(1, count);
+  EXPECT_LT(calls, 20);
+  bench.job.warm_up_seconds = 60;
+  EXPECT_FALSE(bench.measure(1, count).figures.value().first_runs);
+  EXPECT_GT(calls, 200);
+}
+
+TEST(Measurement, TheFirstResultIncludesTheFirstRequest) {
+  bool has_stalled = false;
+  const auto stall_once = [&](const Question& asked) {
+    if (!std::exchange(has_stalled, true)) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    return asked.inputs;
+  };
+  EXPECT_GE(Bench().measure(1, stall_once).figures.value().first_result_seconds, 0.05);
 }
 
 TEST(Measurement, WatchingMemorySeesAPeakThatHasPassed) {

@@ -4,8 +4,15 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 from command_line import DEVICES, WEIGHT, Command, save_text_model
+
+
+def save_graph(path, graph, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {graph}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(values, name) for name, values in weights.items())
+    onnx.save(model, path)
 
 
 @pytest.fixture
@@ -42,6 +49,10 @@ def ort_library():
         (["--dim", "batch=1:"], "whole number"),
         (["--dim", "batch=2:3", "--input", "input_ids=ids.npy"], "it is 2 in the file"),
         (["--requests", "0"], "--requests"),
+        (["--warm-up", "-1"], "--warm-up"),
+        (["--tolerance", "1"], "--tolerance"),
+        (["--compare", "roughly"], "values, cosine or rows"),
+        (["--profile", "--device", "cpu"], "a cuda or reference device"),
         (["--max-batch", "-1"], "max_batch"),
         (["--priority", "urgent"], "urgent"),
         (["--memory-budget", "0"], "--memory-budget"),
@@ -96,6 +107,41 @@ def test_bench_sends_random_shapes_to_several_models(laneway, tmp_path, name):
             assert max(mib for _, mib in result["memory"]["points"]) == result["device_mib"]
 
 
+@pytest.mark.parametrize("name", ["reference", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_profile_counts_each_step_for_one_request(bench, tmp_path, name):
+    graph = "two (float[n, 32] x) => (float[n, 32] y) { hidden = MatMul(x, a)  y = MatMul(hidden, b) }"
+    weights = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
+    save_graph(tmp_path / "two.onnx", graph, a=weights[0], b=weights[1])
+    report = bench("--device", name, "--profile", "--dim", "n=4", "--threads", "1,2", model="two.onnx")
+    alone, together = (result["profile"] for result in report["results"])
+    assert alone["flops"] == 2 * (2 * 4 * 32 * 32)
+    assert alone["bytes"] == 2 * 4 * (32 * 32 + 2 * 4 * 32)
+    assert together["flops"] == pytest.approx(alone["flops"])
+    (products,) = alone["steps"]
+    assert "m=4 n=32 k=32" in products["work"]
+    assert (len(products["names"]), products["launches"], products["batch"]) == (2, 2, 1)
+    assert alone["microseconds"] == 2 * products["microseconds"] > 0
+
+
+@pytest.mark.parametrize("name", ["reference", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_bench_takes_turns_at_files_for_a_model_in_parts(bench, laneway, tmp_path, name):
+    graph = """above (float[9] x, float least) => (float[n] y) {
+        keep = Greater(x, least)  kept = Compress(x, keep)  y = Neg(kept) }"""
+    save_graph(tmp_path / "above.onnx", graph)
+    for file, values in {"few": np.arange(9) - 4.5, "many": np.arange(9) + 0.25, "least": 0}.items():
+        np.save(tmp_path / f"{file}.npy", np.float32(values))
+    inputs = ["--input", "x=few.npy", "x=many.npy", "least=least.npy"]
+    report = bench("--device", name, *inputs, "--compare", "rows", "--profile", "--threads", "2", model="above.onnx")
+    assert report["oracle"]["separation"] == 1
+    assert report["results"][0]["largest_error"] == 0
+    assert report["results"][0]["profile"]["steps"]
+
+    np.save(tmp_path / "longer.npy", np.ones((2, 4), np.int64))
+    assert "need one shape" in laneway.error_of(
+        "bench", "text.onnx", "--input", "input_ids=ids.npy", "input_ids=longer.npy"
+    )
+
+
 def test_bench_keeps_a_model_busy_beside_on_every_side(bench, tmp_path, ort_library):
     save_text_model(tmp_path / "other.onnx", -WEIGHT)
     beside = ["--beside", "other.onnx", "--beside-threads", "2", "--priority", "high"]
@@ -133,6 +179,13 @@ def test_bench_fails_on_wrong_outputs(bench, tmp_path, ort_library):
     assert ours["error"] is None
     assert 'output "hidden" of thread 0 is wrong' in shared["error"]
     assert shared["ratios"] is None
+
+
+def test_the_way_to_compare_and_the_tolerance_can_be_chosen(bench, tmp_path, ort_library):
+    save_text_model(tmp_path / "other.onnx", WEIGHT * 1.1)
+    against = ["--device", "reference", "--against", ort_library, "--against-model", "other.onnx", "--setups", "shared"]
+    assert 0.01 < bench(*against, "--tolerance", "0.2")["results"][1]["largest_error"] < 0.2
+    assert bench(*against, "--compare", "cosine")["results"][1]["largest_error"] < 0.01
 
 
 def test_bench_goes_on_after_a_side_fails(bench, tmp_path, ort_library, monkeypatch):

@@ -1,0 +1,81 @@
+#include "plan/cost.h"
+
+#include <algorithm>
+
+namespace lw::plan {
+namespace {
+
+class CostCounter {
+ public:
+  CostCounter(const Plan& plan, const Sizes& sizes) : plan_(plan), sizes_(sizes) {}
+
+  Cost operator()(const Kernel& kernel) {
+    count_body(kernel);
+    touch(kernel.output, size(kernel.rows) * (kernel.stores_once_a_row() ? 1 : size(kernel.columns)));
+    return cost_;
+  }
+
+  Cost operator()(const Product& product) {
+    const auto& right = product.right.shape;
+    const double depth = size(right[3]) * (product.conv ? size(right[1]) * size(right[2]) : 1);
+    cost_.flops += 2 * count(product.shape) * depth;
+    for (const View* view : {&product.left, &product.right}) touch(view->buffer, count(view->shape));
+    return (*this)(product.epilogue);
+  }
+
+  Cost operator()(const Attention& attention) {
+    cost_.flops += 2 * size(attention.score.columns) * (count(attention.queries.shape) + count(attention.output.shape));
+    for (const View* view : {&attention.queries, &attention.keys, &attention.values, &attention.output}) {
+      touch(view->buffer, count(view->shape));
+    }
+    count_body(attention.score);
+    return cost_;
+  }
+
+  Cost operator()(const Routine& routine) {
+    for (size_t i = 0; i < routine.operands.size(); ++i) touch(routine.operands[i], count(routine.shapes[i]));
+    touch(routine.output, count(routine.shape));
+    return cost_;
+  }
+
+ private:
+  double size(const ir::Expr& e) const { return static_cast<double>(evaluate(e, sizes_)); }
+
+  double count(std::span<const ir::Expr> shape) const {
+    double elements = 1;
+    for (const ir::Expr& e : shape) elements *= size(e);
+    return elements;
+  }
+
+  // A broadcast reads no more than its buffer, and a gather only a part of it.
+  void touch(BufferId id, double elements) {
+    const Buffer& buffer = plan_.buffers[id];
+    cost_.bytes += std::min(elements, size(buffer.count)) * static_cast<double>(size_of(buffer.dtype));
+  }
+
+  void count_body(const Kernel& kernel) {
+    using ir::Op;
+    const std::vector<bool> is_per_column = kernel.column_values();
+    std::vector<double> loads(kernel.reads.size());
+    for (int i = 0; i < kernel.body.size(); ++i) {
+      const ir::Instruction& in = kernel.body[i];
+      const bool combines = in.op == Op::Reduce || in.op == Op::Scan;
+      const double times = size(kernel.rows) * (is_per_column[i] || combines ? size(kernel.columns) : 1);
+      if (in.op == Op::Load) loads[in.target] += times;
+      if (combines || (in.op > Op::Cast && in.op != Op::Accumulator)) cost_.flops += times;
+    }
+    for (size_t i = 0; i < loads.size(); ++i) touch(kernel.reads[i], loads[i]);
+  }
+
+  const Plan& plan_;
+  const Sizes& sizes_;
+  Cost cost_;
+};
+
+}  // namespace
+
+Cost cost_of(const Plan& plan, const Step& step, const Sizes& sizes) {
+  return std::visit(CostCounter(plan, sizes), step.work);
+}
+
+}  // namespace lw::plan

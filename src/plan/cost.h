@@ -1,0 +1,15 @@
+#pragma once
+
+#include "plan/binding.h"
+
+namespace lw::plan {
+
+// The least that a step must do, whichever kernel runs it.
+struct Cost {
+  double flops = 0;  // a multiply-add counts as two, and any other operation as one
+  double bytes = 0;  // each operand read once, and the result written once
+};
+
+Cost cost_of(const Plan& plan, const Step& step, const Sizes& sizes);
+
+}  // namespace lw::plan
