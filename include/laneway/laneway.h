@@ -38,7 +38,7 @@ typedef enum laneway_status {
   LANEWAY_DEADLINE_EXCEEDED = 12
 } laneway_status;
 
-/* The numbers are ONNX's. */
+/* The numbers of element types are ONNX's. */
 typedef enum laneway_dtype {
   LANEWAY_FLOAT32 = 1,
   LANEWAY_UINT8 = 2,
@@ -52,7 +52,25 @@ typedef enum laneway_dtype {
   LANEWAY_FLOAT64 = 11,
   LANEWAY_UINT32 = 12,
   LANEWAY_UINT64 = 13,
-  LANEWAY_BFLOAT16 = 16
+  LANEWAY_BFLOAT16 = 16,
+
+  /* Only ONNX Runtime computes with the rest. An element of 8 bits or fewer takes one byte, and lies in its low bits.
+   */
+  LANEWAY_STRING = 8,
+  LANEWAY_FLOAT8_E4M3FN = 17,
+  LANEWAY_FLOAT8_E4M3FNUZ = 18,
+  LANEWAY_FLOAT8_E5M2 = 19,
+  LANEWAY_FLOAT8_E5M2FNUZ = 20,
+  LANEWAY_UINT4 = 21,
+  LANEWAY_INT4 = 22,
+  LANEWAY_FLOAT8_E8M0FNU = 24,
+  LANEWAY_UINT2 = 25,
+  LANEWAY_INT2 = 26,
+
+  /* Containers, which hold other tensors: see laneway_tensor_create_container. */
+  LANEWAY_SEQUENCE = 128,
+  LANEWAY_MAP = 129,
+  LANEWAY_OPTIONAL = 130
 } laneway_dtype;
 
 /* On a runtime without a GPU, all three are ordinary host memory. */
@@ -163,6 +181,27 @@ LANEWAY_API laneway_status laneway_tensor_create(const laneway_runtime* runtime,
 /* Borrows host, pinned or device memory, which must outlive every request that uses it. */
 LANEWAY_API laneway_status laneway_tensor_wrap(void* data, laneway_dtype dtype, const int64_t* shape, size_t rank,
                                                laneway_tensor** tensor);
+
+/* An element of a LANEWAY_STRING tensor. In a tensor, a null byte follows it. */
+typedef struct laneway_string {
+  const char* data;
+  size_t size;
+} laneway_string;
+
+/* Copies one string for each element. laneway_tensor_data gives them as laneway_string, which must not be changed. */
+LANEWAY_API laneway_status laneway_tensor_create_strings(const laneway_string* strings, const int64_t* shape,
+                                                         size_t rank, laneway_tensor** tensor);
+
+/* A container shares the memory of its items. It has no data of its own, and its shape is [count].
+ *   LANEWAY_SEQUENCE  any number of items
+ *   LANEWAY_MAP       two vectors of one length: the keys, then the values
+ *   LANEWAY_OPTIONAL  no item: a value that is absent. One that is present is given and returned as itself */
+LANEWAY_API laneway_status laneway_tensor_create_container(laneway_dtype kind, const laneway_tensor* const* items,
+                                                           size_t count, laneway_tensor** tensor);
+
+/* A new handle to an item of a container. */
+LANEWAY_API laneway_status laneway_tensor_item(const laneway_tensor* container, size_t index, laneway_tensor** item);
+
 LANEWAY_API void laneway_tensor_release(laneway_tensor* tensor);
 
 LANEWAY_API void* laneway_tensor_data(const laneway_tensor* tensor);
@@ -180,6 +219,10 @@ typedef struct laneway_tensor_info {
   int32_t rank;                 /* -1 where the file does not say */
   const int64_t* shape;         /* -1 for a free dimension */
   const char* const* dim_names; /* "" for a dimension without a name */
+
+  /* For a container, whose own rank is -1: what a sequence or an optional holds, or a map's values. Otherwise NULL. */
+  const struct laneway_tensor_info* element;
+  laneway_dtype key_dtype; /* of a map */
 } laneway_tensor_info;
 
 /* A model that the runtime holds already, at the same precision, shares its weights. Options:
@@ -232,8 +275,8 @@ typedef struct laneway_named_tensor {
 } laneway_named_tensor;
 
 typedef struct laneway_request {
-  size_t struct_size; /* sizeof(laneway_request), so that later releases can add fields */
-  const laneway_named_tensor* inputs;
+  size_t struct_size;                 /* sizeof(laneway_request), so that later releases can add fields */
+  const laneway_named_tensor* inputs; /* an optional one that is left out is absent */
   size_t input_count;
   const laneway_named_tensor* outputs; /* tensors to write into; any other output is allocated in host memory */
   size_t output_count;

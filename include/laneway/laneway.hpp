@@ -115,6 +115,21 @@ enum class DType : uint8_t {
   UInt16 = LANEWAY_UINT16,
   UInt32 = LANEWAY_UINT32,
   UInt64 = LANEWAY_UINT64,
+
+  // Only ONNX Runtime computes with these. laneway.h says how they are laid out.
+  String = LANEWAY_STRING,
+  Float8E4M3FN = LANEWAY_FLOAT8_E4M3FN,
+  Float8E4M3FNUZ = LANEWAY_FLOAT8_E4M3FNUZ,
+  Float8E5M2 = LANEWAY_FLOAT8_E5M2,
+  Float8E5M2FNUZ = LANEWAY_FLOAT8_E5M2FNUZ,
+  Float8E8M0FNU = LANEWAY_FLOAT8_E8M0FNU,
+  Int4 = LANEWAY_INT4,
+  UInt4 = LANEWAY_UINT4,
+  Int2 = LANEWAY_INT2,
+  UInt2 = LANEWAY_UINT2,
+  Sequence = LANEWAY_SEQUENCE,
+  Map = LANEWAY_MAP,
+  Optional = LANEWAY_OPTIONAL,
 };
 
 // On a runtime without a GPU, all three are ordinary host memory.
@@ -170,6 +185,28 @@ class Tensor {
     return wrap(data, dtype_of<T>(), shape);
   }
 
+  // Copies the strings.
+  static Tensor of_strings(const std::vector<std::string>& strings, const Shape& shape) {
+    double count = 1;  // a wrong shape must not overflow
+    for (const int64_t size : shape) count *= static_cast<double>(size);
+    if (count != static_cast<double>(strings.size())) {
+      throw InvalidArgument(std::to_string(strings.size()) + " strings do not fill the shape");
+    }
+    std::vector<laneway_string> views;
+    views.reserve(strings.size());
+    for (const std::string& string : strings) views.push_back({string.data(), string.size()});
+    laneway_tensor* handle = nullptr;
+    detail::check(laneway_tensor_create_strings(views.data(), shape.data(), shape.size(), &handle));
+    return Tensor(handle);
+  }
+
+  // These share the memory of what they hold. Keys and values are vectors of one length.
+  static Tensor of_sequence(const std::vector<Tensor>& items) { return container(LANEWAY_SEQUENCE, items); }
+  static Tensor of_map(const Tensor& keys, const Tensor& values) { return container(LANEWAY_MAP, {keys, values}); }
+
+  // An optional without a value. One with a value is that value.
+  static Tensor absent() { return container(LANEWAY_OPTIONAL, {}); }
+
   DType dtype() const { return static_cast<DType>(laneway_tensor_dtype(handle())); }
   size_t bytes() const { return laneway_tensor_bytes(handle()); }
   void* data() const { return laneway_tensor_data(handle()); }
@@ -189,9 +226,44 @@ class Tensor {
     return {static_cast<T*>(data()), bytes() / sizeof(T)};
   }
 
+  // Copies of the elements. Throws InvalidArgument unless they are strings.
+  std::vector<std::string> strings() const {
+    if (dtype() != DType::String) {
+      throw InvalidArgument("the tensor holds " + std::string(name_of(dtype())) + ", not string");
+    }
+    const std::span views(static_cast<const laneway_string*>(data()), bytes() / sizeof(laneway_string));
+    std::vector<std::string> copies;
+    copies.reserve(views.size());
+    for (const laneway_string& view : views) copies.emplace_back(view.data, view.size);
+    return copies;
+  }
+
+  // Those of a sequence, or a map's keys and its values. Throws InvalidArgument unless it is a container.
+  std::vector<Tensor> items() const {
+    if (dtype() != DType::Sequence && dtype() != DType::Map && dtype() != DType::Optional) {
+      throw InvalidArgument("the tensor holds " + std::string(name_of(dtype())) + ", not other tensors");
+    }
+    std::vector<Tensor> found;
+    for (int64_t index = 0, count = shape().at(0); index < count; ++index) {
+      laneway_tensor* item = nullptr;
+      detail::check(laneway_tensor_item(handle(), static_cast<size_t>(index), &item));
+      found.emplace_back(item);
+    }
+    return found;
+  }
+
   const laneway_tensor* handle() const { return handle_.get(); }
 
  private:
+  static Tensor container(laneway_dtype kind, const std::vector<Tensor>& items) {
+    std::vector<const laneway_tensor*> handles;
+    handles.reserve(items.size());
+    for (const Tensor& item : items) handles.push_back(item.handle());
+    laneway_tensor* handle = nullptr;
+    detail::check(laneway_tensor_create_container(kind, handles.data(), handles.size(), &handle));
+    return Tensor(handle);
+  }
+
   std::shared_ptr<laneway_tensor> handle_;
 };
 
@@ -257,6 +329,10 @@ struct TensorInfo {
   DType dtype = DType::Float32;
   std::optional<Shape> shape;          // empty where the file does not say; -1 for a free dimension
   std::vector<std::string> dim_names;  // one for each dimension; empty where it has none
+
+  // For a container: what a sequence or an optional holds, or a map's values.
+  std::shared_ptr<const TensorInfo> element = nullptr;
+  DType key_dtype = DType::Int64;  // of a map
 };
 
 struct RequestOptions {
@@ -266,7 +342,15 @@ struct RequestOptions {
 
 namespace detail {
 
-inline TensorInfo describe(const laneway_tensor_info& info) {
+inline TensorInfo describe(const laneway_tensor_info& info) {  // NOLINT(misc-no-recursion)
+  if (info.element != nullptr) {
+    return {info.name,
+            static_cast<DType>(info.dtype),
+            std::nullopt,
+            {},
+            std::make_shared<const TensorInfo>(describe(*info.element)),
+            static_cast<DType>(info.key_dtype)};
+  }
   if (info.rank < 0) return {info.name, static_cast<DType>(info.dtype), std::nullopt, {}};
   return {info.name, static_cast<DType>(info.dtype), Shape(info.shape, info.shape + info.rank),
           std::vector<std::string>(info.dim_names, info.dim_names + info.rank)};

@@ -26,13 +26,40 @@ enum class DType : uint8_t {
   UInt32 = LANEWAY_UINT32,
   UInt64 = LANEWAY_UINT64,
   BFloat16 = LANEWAY_BFLOAT16,
+
+  // A model's inputs and outputs may be these too. They never reach the IR.
+  String = LANEWAY_STRING,
+  Float8E4M3FN = LANEWAY_FLOAT8_E4M3FN,
+  Float8E4M3FNUZ = LANEWAY_FLOAT8_E4M3FNUZ,
+  Float8E5M2 = LANEWAY_FLOAT8_E5M2,
+  Float8E5M2FNUZ = LANEWAY_FLOAT8_E5M2FNUZ,
+  Float8E8M0FNU = LANEWAY_FLOAT8_E8M0FNU,
+  Int4 = LANEWAY_INT4,
+  UInt4 = LANEWAY_UINT4,
+  Int2 = LANEWAY_INT2,
+  UInt2 = LANEWAY_UINT2,
+  Sequence = LANEWAY_SEQUENCE,
+  Map = LANEWAY_MAP,
+  Optional = LANEWAY_OPTIONAL,
 };
 
-// From ONNX's number for an element type; empty for the types that Laneway lacks.
+// Whether the engine computes with it.
+constexpr bool is_plain(DType type) { return type <= DType::BFloat16 && type != DType::String; }
+constexpr bool is_container(DType type) { return type >= DType::Sequence; }
+
+// Whether its tensors are bytes that mean the same wherever they are copied.
+constexpr bool is_flat(DType type) { return type != DType::String && !is_container(type); }
+
+// From ONNX's number for an element type; empty unless it is a plain one.
 std::optional<DType> dtype_from_code(int64_t code);
+
+// From any laneway_dtype.
+std::optional<DType> any_dtype_from_code(int64_t code);
 
 // NumPy's name: "float32".
 std::string_view name_of(DType type);
+
+// 0 for a container.
 size_t size_of(DType type);
 
 constexpr bool is_half(DType type) { return type == DType::Float16 || type == DType::BFloat16; }
@@ -41,7 +68,7 @@ constexpr bool is_signed_integer(DType type) {
   return type == DType::Int8 || type == DType::Int16 || type == DType::Int32 || type == DType::Int64;
 }
 
-// Calls `visitor` with a value of the C++ type that stores `type`. Bool is stored as one byte.
+// Calls `visitor` with a value of the C++ type that stores a plain `type`. Bool is stored as one byte.
 template <typename Visitor>
 decltype(auto) visit_storage(DType type, Visitor&& visitor) {
   // NOLINTBEGIN(bugprone-branch-clone): the branches differ in type.
@@ -59,9 +86,10 @@ decltype(auto) visit_storage(DType type, Visitor&& visitor) {
     case DType::Int16: return visitor(int16_t{});
     case DType::Int32: return visitor(int32_t{});
     case DType::Int64: return visitor(int64_t{});
+    default: break;
   }
   // NOLINTEND(bugprone-branch-clone)
-  fail(ErrorKind::InvalidArgument, "{} is not an element type", static_cast<int>(type));
+  fail(ErrorKind::Unsupported, "only ONNX Runtime computes with {} values", name_of(type));
 }
 
 }  // namespace lw

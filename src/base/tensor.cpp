@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <type_traits>
 
+#include "base/values.h"
+
 namespace lw {
 
 int64_t element_count(std::span<const int64_t> shape) {
@@ -44,7 +46,13 @@ std::vector<double> to_doubles(const Tensor& tensor) {
   return values;
 }
 
-std::string format_type(const TensorInfo& info) {
+std::string format_type(const TensorInfo& info) {  // NOLINT(misc-no-recursion)
+  if (info.dtype == DType::Map) {
+    return text("map from {} to {}", name_of(info.key_dtype),
+                info.element->element ? format_type(*info.element) : std::string(name_of(info.element->dtype)));
+  }
+  if (info.dtype == DType::Sequence) return "sequence of " + format_type(*info.element);
+  if (info.dtype == DType::Optional) return "optional " + format_type(*info.element);
   if (!info.has_shape) return text("{} of any shape", name_of(info.dtype));
   std::vector<std::string> sizes;
   for (size_t axis = 0; axis < info.shape.size(); ++axis) {
@@ -58,6 +66,11 @@ std::string format_type(const TensorInfo& info) {
 }
 
 std::string format_type(const Tensor& tensor) {
+  const std::span<const Tensor> items = items_of(tensor);
+  if (tensor.dtype == DType::Optional) return "no value";
+  if (tensor.dtype == DType::Sequence) return text("a sequence of length {}", items.size());
+  if (tensor.dtype == DType::Map && !items.empty())
+    return text("a map from {} to {}", name_of(items[0].dtype), name_of(items[1].dtype));
   return text("{} {}", name_of(tensor.dtype), format_shape(tensor.shape));
 }
 

@@ -19,7 +19,8 @@ int64_t element_count(std::span<const int64_t> shape);
 // "[1, 128]"
 std::string format_shape(std::span<const int64_t> shape);
 
-// Dense and row-major, in host, pinned or device memory. Copies share the data.
+// Dense and row-major, in host, pinned or device memory. Copies share the data. base/values.h makes and reads those
+// that hold strings or other tensors.
 struct Tensor {
   DType dtype = DType::Float32;
   Shape shape;
@@ -51,9 +52,12 @@ struct TensorInfo {
   bool has_shape = false;
   Shape shape;                         // -1 for a free dimension
   std::vector<std::string> dim_names;  // one for each dimension; empty where it has none
+
+  std::shared_ptr<const TensorInfo> element;  // of a container; a map's values
+  DType key_dtype = DType::Int64;             // of a map
 };
 
-// "int64 [batch, sequence]"
+// "int64 [batch, sequence]", or "sequence of map from int64 to float32"
 std::string format_type(const TensorInfo& info);
 
 // "int32 [1, 128]"

@@ -28,8 +28,8 @@ std::string_view stored_type(DType type) {
     case DType::Int16: return "i16";
     case DType::Int32: return "i32";
     case DType::Int64: return "i64";
+    default: return {};
   }
-  return {};
 }
 
 }  // namespace lw::codegen

@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "base/values.h"
 #include "runtime/c_boundary.h"
 
 using namespace lw::c_boundary;
@@ -74,7 +75,7 @@ laneway_status laneway_runtime_stats(const laneway_runtime* runtime, laneway_sta
 // Tensors
 
 const char* laneway_dtype_name(laneway_dtype dtype) {
-  const auto known = lw::dtype_from_code(dtype);
+  const auto known = lw::any_dtype_from_code(dtype);
   return known ? lw::name_of(*known).data()
                : "unknown";  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
 }
@@ -98,9 +99,42 @@ laneway_status laneway_tensor_wrap(void* data, laneway_dtype dtype, const int64_
   });
 }
 
+laneway_status laneway_tensor_create_strings(const laneway_string* strings, const int64_t* shape, size_t rank,
+                                             laneway_tensor** tensor) {
+  return create(tensor, "tensor", [&] {
+    const lw::Shape sizes = read_shape(shape, rank);
+    std::vector<std::string_view> views;
+    for (const auto& [data, size] : read_array(strings, lw::element_count(sizes), "strings"))
+      views.emplace_back(read_array(data, size, "a string's data").data(), size);
+    return new laneway_tensor{lw::make_strings(sizes, views)};
+  });
+}
+
+laneway_status laneway_tensor_create_container(laneway_dtype kind, const laneway_tensor* const* items, size_t count,
+                                               laneway_tensor** tensor) {
+  return create(tensor, "tensor", [&] {
+    std::vector<lw::Tensor> held;
+    for (const laneway_tensor* item : read_array(items, count, "items"))
+      held.push_back(not_null(item, "an item")->tensor);
+    return new laneway_tensor{lw::make_container(read_any_dtype(kind), std::move(held))};
+  });
+}
+
+laneway_status laneway_tensor_item(const laneway_tensor* container, size_t index, laneway_tensor** item) {
+  return create(item, "item", [&] {
+    const std::span<const lw::Tensor> items = lw::items_of(not_null(container, "container")->tensor);
+    if (index >= items.size())
+      lw::fail(lw::ErrorKind::InvalidArgument, "there is no item {} in {}", index, lw::format_type(container->tensor));
+    return new laneway_tensor{items[index]};
+  });
+}
+
 void laneway_tensor_release(laneway_tensor* tensor) { delete tensor; }
 
-void* laneway_tensor_data(const laneway_tensor* tensor) { return tensor != nullptr ? tensor->tensor.data : nullptr; }
+void* laneway_tensor_data(const laneway_tensor* tensor) {
+  return tensor != nullptr && !lw::is_container(tensor->tensor.dtype) ? tensor->tensor.data : nullptr;
+}
+
 size_t laneway_tensor_bytes(const laneway_tensor* tensor) { return tensor != nullptr ? tensor->tensor.bytes() : 0; }
 size_t laneway_tensor_rank(const laneway_tensor* tensor) { return tensor != nullptr ? tensor->tensor.shape.size() : 0; }
 

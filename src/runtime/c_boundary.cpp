@@ -18,15 +18,21 @@ laneway_model::laneway_model(const lw::Runtime& runtime, const lw::onnx::Model& 
               .properties = properties.data(),
               .property_count = properties.size()};
 
-  const auto describe = [&](const lw::TensorInfo& info) {
-    std::vector<const char*>& names = dim_names.emplace_back();
-    for (const std::string& name : info.dim_names) names.push_back(name.c_str());
-    return laneway_tensor_info{info.name.c_str(), static_cast<laneway_dtype>(info.dtype),
-                               info.has_shape ? static_cast<int32_t>(info.shape.size()) : -1, info.shape.data(),
-                               names.data()};
-  };
   for (const lw::TensorInfo& info : model.signature().inputs) inputs.push_back(describe(info));
   for (const lw::TensorInfo& info : model.signature().outputs) outputs.push_back(describe(info));
+}
+
+laneway_tensor_info laneway_model::describe(const lw::TensorInfo& info) {  // NOLINT(misc-no-recursion)
+  const laneway_tensor_info* element = info.element ? &elements.emplace_back(describe(*info.element)) : nullptr;
+  std::vector<const char*>& names = dim_names.emplace_back();
+  for (const std::string& name : info.dim_names) names.push_back(name.c_str());
+  return {.name = info.name.c_str(),
+          .dtype = static_cast<laneway_dtype>(info.dtype),
+          .rank = info.has_shape ? static_cast<int32_t>(info.shape.size()) : -1,
+          .shape = info.shape.data(),
+          .dim_names = names.data(),
+          .element = element,
+          .key_dtype = static_cast<laneway_dtype>(info.key_dtype)};
 }
 
 namespace lw::c_boundary {
@@ -74,9 +80,16 @@ laneway_status record_current_exception() noexcept {
 
 const char* last_error() noexcept { return latest_text; }
 
-DType read_dtype(laneway_dtype dtype) {
-  if (const auto known = dtype_from_code(dtype)) return *known;
+DType read_any_dtype(laneway_dtype dtype) {
+  if (const auto known = any_dtype_from_code(dtype)) return *known;
   fail(ErrorKind::InvalidArgument, "{} is not a laneway_dtype", static_cast<int>(dtype));
+}
+
+DType read_dtype(laneway_dtype dtype) {
+  const DType type = read_any_dtype(dtype);
+  if (is_flat(type)) return type;
+  fail(ErrorKind::InvalidArgument, "a tensor of type {} is made by laneway_tensor_create_{}", name_of(type),
+       type == DType::String ? "strings" : "container");
 }
 
 Memory read_memory(laneway_memory memory) {

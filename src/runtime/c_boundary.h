@@ -3,6 +3,7 @@
 
 #include <laneway/laneway.h>
 
+#include <list>
 #include <memory>
 #include <span>
 #include <vector>
@@ -29,8 +30,12 @@ struct laneway_model {
   lw::Model model;
   // These point into the model's signature.
   std::vector<std::vector<const char*>> dim_names;
+  std::list<laneway_tensor_info> elements;
   std::vector<laneway_tensor_info> inputs;
   std::vector<laneway_tensor_info> outputs;
+
+ private:
+  laneway_tensor_info describe(const lw::TensorInfo& info);
 };
 
 struct laneway_future {
@@ -70,7 +75,8 @@ std::span<T> read_array(T* items, size_t count, const char* name) {
   return {count == 0 ? items : not_null(items, name), count};
 }
 
-DType read_dtype(laneway_dtype dtype);
+DType read_any_dtype(laneway_dtype dtype);
+DType read_dtype(laneway_dtype dtype);  // of memory that a caller fills in
 Memory read_memory(laneway_memory memory);
 Shape read_shape(const int64_t* shape, size_t rank);
 std::vector<Option> read_options(const laneway_option* options, size_t count);

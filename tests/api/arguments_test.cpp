@@ -83,7 +83,7 @@ TEST(TensorHandles, RefuseAnImpossibleShapeOrType) {
   EXPECT_TRUE(throws<InvalidArgument>([] { Tensor::allocate(DType::Int8, {2, -1}); }, "negative"));
   EXPECT_TRUE(throws<InvalidArgument>([] { Tensor::wrap(nullptr, DType::Int8, {1LL << 40, 1LL << 40}); }, "too many"));
   EXPECT_TRUE(
-      throws<InvalidArgument>([] { Tensor::allocate(static_cast<DType>(8), {1}); }, "8 is not a laneway_dtype"));
+      throws<InvalidArgument>([] { Tensor::allocate(static_cast<DType>(14), {1}); }, "14 is not a laneway_dtype"));
 }
 
 TEST(TensorHandles, AMissingNameOrPositionListsWhatThereIs) {
