@@ -326,6 +326,17 @@ LANEWAY_API laneway_status laneway_future_get(const laneway_future* future, lane
 LANEWAY_API laneway_status laneway_future_notify(laneway_future* future, void (*callback)(void* context),
                                                  void* context);
 
+/* Where a request's time went. All is 0 for one that never started. A model that runs in parts counts as one batch. */
+typedef struct laneway_timing {
+  size_t struct_size;   /* set it to sizeof(laneway_timing) */
+  double queue_seconds; /* until its batch started */
+  double run_seconds;   /* of its batch, with the copies */
+  uint64_t batch_size;  /* the requests in that batch */
+} laneway_timing;
+
+/* Waits for the request to end. */
+LANEWAY_API laneway_status laneway_future_timing(const laneway_future* future, laneway_timing* timing);
+
 /* Withdraws a request that has not started, and says whether it did. */
 LANEWAY_API int laneway_future_cancel(laneway_future* future);
 

@@ -20,6 +20,9 @@ std::string receive_from_parent();
 // In the child: adds to its answer.
 void send_to_parent(std::string_view answer);
 
+// Lets the process open as many files and sockets as the system allows it.
+void raise_open_file_limit();
+
 // Sets a variable unless it is set already.
 void set_environment_default(const char* name, const std::string& value);
 

@@ -1,5 +1,6 @@
 #include <spawn.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -100,6 +101,13 @@ std::string receive_from_parent() {
 }
 
 void send_to_parent(std::string_view answer) { write_all(kAnswerDescriptor, answer); }
+
+void raise_open_file_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 void set_environment_default(const char* name, const std::string& value) { setenv(name, value.c_str(), 0); }
 

@@ -226,6 +226,15 @@ laneway_status laneway_future_notify(laneway_future* future, void (*callback)(vo
   });
 }
 
+laneway_status laneway_future_timing(const laneway_future* future, laneway_timing* timing) {
+  return guarded([&] {
+    using Seconds = std::chrono::duration<double>;
+    check_struct_size("timing", not_null(timing, "timing")->struct_size, sizeof(laneway_timing));
+    const auto& [queued, ran, batch_size] = not_null(future, "future")->future->timing();
+    *timing = {sizeof(laneway_timing), Seconds(queued).count(), Seconds(ran).count(), batch_size};
+  });
+}
+
 int laneway_future_cancel(laneway_future* future) { return future != nullptr && future->future->cancel() ? 1 : 0; }
 void laneway_future_release(laneway_future* future) { delete future; }
 

@@ -38,6 +38,7 @@ void Dispatcher::land(Flight& flight, Clock::time_point now, Consequences& out) 
   for (Job* job : flight.jobs) {
     if (is_counted(*flight.queue)) ++(job->work.error ? counts_.failed : counts_.succeeded);
     if (job->work.was_split) ++counts_.split;
+    job->timing = {flight.start - job->arrival, now - flight.start, flight.jobs.size()};
   }
   if (is_counted(*flight.queue)) counts_.running -= flight.jobs.size();
   out.ended.insert(out.ended.end(), flight.jobs.begin(), flight.jobs.end());

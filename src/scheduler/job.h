@@ -24,6 +24,12 @@ struct Job {
   Clock::time_point arrival;
   Clock::time_point deadline = Clock::time_point::max();
 
+  struct Timing {
+    Clock::duration queued{};
+    Clock::duration ran{};
+    size_t batch_size = 0;
+  } timing;  // once its batch has ended
+
   ModelQueue* queue = nullptr;  // while it has not started; under the scheduler's lock
   Flight* flight = nullptr;     // the batch that it is told to lead
 

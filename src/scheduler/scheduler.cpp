@@ -251,6 +251,11 @@ const Request& Future::get() {
   return job_.work.request;
 }
 
+const Job::Timing& Future::timing() {
+  scheduler_->await(job_, Signal::Ended, kForEver);
+  return job_.timing;
+}
+
 void Future::on_end(std::function<void()> callback) {
   if (!job_.on_end(std::move(callback))) fail(ErrorKind::InvalidArgument, "the future has a callback already");
 }

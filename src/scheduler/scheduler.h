@@ -101,6 +101,9 @@ class Future {
   // Waits, and gives the request with its outputs filled in, or throws its error.
   const Request& get();
 
+  // Waits too.
+  const Job::Timing& timing();
+
   // Withdraws a request that has not started, and says whether it did.
   bool cancel() { return scheduler_->cancel(job_); }
 
