@@ -37,7 +37,7 @@ WITH_PACKAGE = PYTHONPATH=$(LANEWAY_BUILD_DIR)/site
 with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2); status=$$?; \
   sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
 
-SETUPS := setup-build setup-demo setup-test setup-dropin
+SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
@@ -88,7 +88,7 @@ test: package
 	$(BUILD_DIR)/laneway_tests --gtest_brief=1
 	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
 
-test-full: test models setup-dropin
+test-full: test models setup-zoo
 	$(call with_errors,errors-full.txt,$(PYTEST) -m full)
 	$(MAKE) test-install test-cuda12
 
@@ -175,6 +175,6 @@ bench: compile
 bench-python: compile
 	$(WITH_PACKAGE) $(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.python_api $(BENCH_FLAGS)
 
-offline-kit: setup-test
+offline-kit: setup-test setup-zoo
 	scripts/pack-headers.sh
 	.venv/bin/python -m bench.models --pack small

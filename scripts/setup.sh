@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing. With nothing missing it is quick and needs no network.
-# usage: scripts/setup.sh build|demo|test|dropin
+# usage: scripts/setup.sh build|demo|test|dropin|zoo
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -58,6 +58,16 @@ install_requirements() {
   echo "$digest" >"$stamp"
 }
 
+# In an environment of its own, since it needs an older transformers.
+install_tensorflow() {
+  local stamp=.cache/tensorflow/requirements.stamp
+  cmp -s requirements/tensorflow.txt $stamp && return
+  echo "setup: installing requirements/tensorflow.txt into .cache/tensorflow"
+  python3 -m venv .cache/tensorflow
+  .cache/tensorflow/bin/python -m pip install --quiet --disable-pip-version-check -r requirements/tensorflow.txt
+  cp requirements/tensorflow.txt $stamp
+}
+
 # Looks where cmake/Dependencies.cmake does.
 find_nvidia_header() {
   local root
@@ -110,6 +120,10 @@ case ${1:-} in
     fetch_ort_header
     ;;
   dropin) install_requirements dropin ;;
-  *) fail "expected one of build, demo, test and dropin" ;;
+  zoo)
+    install_requirements zoo
+    install_tensorflow
+    ;;
+  *) fail "expected one of build, demo, test, dropin and zoo" ;;
 esac
 install_nvidia_wheels

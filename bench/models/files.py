@@ -12,7 +12,7 @@ OFFLINE_KIT = ROOT / ".carry"
 
 def digest_of(*modules: str) -> str:
     """A hash of the named source files of this package."""
-    sources = (Path(__file__).with_name(f"{module}.py").read_bytes() for module in modules)
+    sources = ((Path(__file__).parent / f"{module}.py").read_bytes() for module in modules)
     return hashlib.sha256(b"".join(sources)).hexdigest()
 
 

@@ -1,0 +1,119 @@
+"""The models: at full size, as small instances, and with the hub's trained weights."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bench.models.zoo import feeds
+from bench.models.zoo.comparisons import boxes_and_scores
+from bench.models.zoo.entry import Entry
+from bench.models.zoo.sources import Converted, Exported, MiniLm
+
+SEEDING = ("seeding", "weightless")
+TEXT, SOUND, VISION, YOLO = (
+    Exported(module, (*SEEDING, "exporters/pytorch")) for module in ("text", "sound", "vision", "yolo")
+)
+TENSORFLOW = Exported("tf2onnx_models", SEEDING)
+BUNDLED = Exported("bundled")
+
+SCRIPT, DYNAMO, TF2ONNX, PADDLE = "TorchScript, seeded", "dynamo, seeded", "tf2onnx, seeded", "Paddle2ONNX, trained"
+QUANTISED_FORMS = {"qdq": "QDQ", "qoperator": "QLinear", "dynamic_int8": "dynamic int8"}
+
+Sizes = tuple[dict[str, int], dict[str, int]]
+
+
+def sizes(**pairs: tuple[int, int]) -> Sizes:
+    """The typical and the other request, from each dimension's size in both."""
+    typical, other = ({name: pair[side] for name, pair in ({"batch": (1, 2)} | pairs).items()} for side in (0, 1))
+    return typical, other
+
+
+def converted(original: Entry, suffix: str, title: str, conversion: str, tool: str) -> Entry:
+    return replace(
+        original,
+        name=f"{original.name}_{suffix}",
+        title=f"{original.title}, {title}",
+        origin=f"{tool}, {original.origin.rpartition(' ')[2]}",
+        source=Converted(original, conversion),
+    )
+
+
+def quantised(original: Entry, least_cosine: float) -> list[Entry]:
+    entries = [converted(original, form, title, form, "ORT's quantiser") for form, title in QUANTISED_FORMS.items()]
+    return [replace(entry, comparison="cosine", least_cosine=least_cosine) for entry in entries]
+
+
+def by_name(*entries: Entry) -> dict[str, Entry]:
+    return {entry.name: entry for entry in entries}
+
+
+ONE_FRAME = sizes(batch=(1, 1))
+FRAMES = sizes(height=(640, 384), width=(640, 640))
+IMAGES = sizes(height=(224, 161), width=(224, 203))
+SENTENCES = sizes(batch=(1, 3), sequence=(128, 37))
+PAGES = sizes(height=(736, 160), width=(992, 352))
+SCENES = sizes(height=(800, 203), width=(1066, 271))
+STEPS = sizes(sequence=(1, 5), past=(127, 9))
+CLIPS = sizes(samples=(80000, 8133))
+
+YOLOV8N = Entry("yolov8n", "YOLOv8n", SCRIPT, YOLO, feeds.frames, *ONE_FRAME, parts=boxes_and_scores)
+MINILM = Entry("minilm", "MiniLM", "TorchScript, trained", MiniLm(), feeds.typed_tokens, *SENTENCES)
+DISTILBERT = Entry("distilbert", "DistilBERT", DYNAMO, TEXT, feeds.tokens, *SENTENCES)
+
+MODELS = by_name(
+    YOLOV8N,
+    Entry("yolov8n_dynamic", "YOLOv8n, any size", SCRIPT, YOLO, feeds.frames, *FRAMES, parts=boxes_and_scores),
+    Entry("yolov8n_nms", "YOLOv8n with NMS", SCRIPT, YOLO, feeds.frames, *ONE_FRAME, "detections"),
+    Entry("yolov8n_dynamic_nms", "YOLOv8n with NMS, any size", SCRIPT, YOLO, feeds.frames, *FRAMES, "detections"),
+    Entry("ppocr_det", "PP-OCR detection", PADDLE, BUNDLED, feeds.printed_text, *PAGES),
+    Entry("ppocr_cls", "PP-OCR direction", PADDLE, BUNDLED, feeds.printed_text, *sizes(width=(192, 171))),
+    Entry("ppocr_rec", "PP-OCR recognition", PADDLE, BUNDLED, feeds.printed_text, *sizes(width=(320, 203))),
+    Entry("mobilenet_v3", "MobileNetV3-Large", SCRIPT, VISION, feeds.images, *IMAGES),
+    Entry("efficientnet", "EfficientNet-B0", DYNAMO, VISION, feeds.images, *IMAGES),
+    Entry("convnext", "ConvNeXt-T", SCRIPT, VISION, feeds.images, *IMAGES),
+    Entry("vit", "ViT-B/16", SCRIPT, VISION, feeds.images, *sizes()),
+    Entry("detr", "DETR-R50", SCRIPT, VISION, feeds.images, *SCENES),
+    Entry("unet", "U-Net", SCRIPT, VISION, feeds.images, *sizes(height=(256, 75), width=(256, 101))),
+    Entry("bert", "BERT-base", SCRIPT, TEXT, feeds.typed_tokens, *SENTENCES),
+    DISTILBERT,
+    MINILM,
+    Entry("gpt2_with_past", "GPT-2 with past", SCRIPT, TEXT, feeds.decoding_step, *STEPS),
+    Entry("t5_encoder", "T5-small's encoder", SCRIPT, TEXT, feeds.tokens, *SENTENCES),
+    Entry("whisper_encoder", "Whisper-tiny's encoder", DYNAMO, SOUND, feeds.spectrogram, *sizes()),
+    Entry("wav2vec2", "wav2vec2-base", SCRIPT, SOUND, feeds.speech, *CLIPS),
+    Entry("silero_vad", "silero-vad", "Silero, trained", BUNDLED, feeds.speech_chunk, *sizes(rate=(16000, 8000))),
+    Entry("tf_roberta", "RoBERTa, int32", TF2ONNX, TENSORFLOW, partial(feeds.tokens, dtype=np.int32), *SENTENCES),
+    Entry("tf_convnet", "MobileNetV2, NHWC", TF2ONNX, TENSORFLOW, feeds.nhwc_images, *sizes()),
+    converted(MINILM, "optimised", "optimised", "fused_bert", "ORT's transformer optimiser"),
+    converted(DISTILBERT, "optimised", "optimised", "saved_by_session", "ORT's session"),
+    *quantised(YOLOV8N, least_cosine=0.99),
+    *quantised(MINILM, least_cosine=0.99),
+)
+
+
+def small(name: str, both: Sizes, **settings: object) -> Entry:
+    """`settings` go to the function that draws inputs."""
+    full = MODELS[name]
+    draw = partial(full.draw, **settings)
+    return replace(full, name=f"{name}.small", origin=SCRIPT, draw=draw, sizes=both[0], other_sizes=both[1])
+
+
+THUMBNAILS = sizes(height=(73, 64), width=(82, 64))
+PHRASES = sizes(sequence=(10, 7))
+
+SMALL = by_name(
+    small("mobilenet_v3", THUMBNAILS),
+    small("efficientnet", sizes(height=(41, 32), width=(50, 32))),
+    small("convnext", THUMBNAILS),
+    small("vit", sizes(), height=32, width=32),
+    small("detr", sizes(height=(49, 40), width=(58, 40))),
+    small("unet", sizes(height=(21, 16), width=(26, 16))),
+    small("bert", PHRASES, vocabulary=99),
+    small("distilbert", PHRASES, vocabulary=99),
+    small("gpt2_with_past", sizes(sequence=(1, 3), past=(9, 5)), vocabulary=99, cache=(1, 4, 8)),
+    small("t5_encoder", PHRASES, vocabulary=99),
+    small("whisper_encoder", sizes(), columns=40),
+    small("wav2vec2", sizes(samples=(533, 400))),
+)
+SMALL_BY_DYNAMO = by_name(*(replace(entry, name=f"{name}.dynamo", origin=DYNAMO) for name, entry in SMALL.items()))
