@@ -41,7 +41,7 @@ SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
-  offline-kit
+  bench-survey offline-kit
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -170,7 +170,10 @@ gpu-test-memcheck: compile
 	  $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-*Cupti*:*Stalled*:GpuAlone.*'
 
 bench: compile
-	$(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.run --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
+	$(WITH_PACKAGE) $(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.run --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
+
+bench-survey: compile
+	$(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.survey --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
 
 bench-python: compile
 	$(WITH_PACKAGE) $(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.python_api $(BENCH_FLAGS)

@@ -1,6 +1,7 @@
 """Calls the `laneway` command, and reads the JSON that it writes."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from bench.models.files import MODELS
 
 
 class NoResultsError(Exception):
-    """The command failed before it measured anything, and has said why."""
+    """A process ended, or was ended, before it gave its results."""
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,24 @@ class Laneway:
     device: str
     ort: str | None  # the library to compare with
     verbose: bool
+    cache: Path | None = None  # in place of the user's
+    timeout: float | None = None  # seconds for one call
+
+    def environment(self) -> dict[str, str]:
+        return os.environ | ({"LANEWAY_CACHE_DIR": str(self.cache)} if self.cache else {})
 
     def call(self, *arguments: object) -> dict[str, Any]:
         """Models are named without their folder in the result."""
         with tempfile.TemporaryDirectory() as folder:
             output = Path(folder) / "results.json"
             command = [str(word) for word in (self.program, *arguments, "--json", output)]
-            subprocess.run(command, stdout=sys.stderr if self.verbose else subprocess.DEVNULL, check=False)
+            printed = sys.stderr if self.verbose else subprocess.DEVNULL
+            try:
+                subprocess.run(command, stdout=printed, env=self.environment(), timeout=self.timeout, check=False)
+            except subprocess.TimeoutExpired:
+                raise NoResultsError(f"stopped after {self.timeout:g} s: {' '.join(command)}") from None
             if not output.is_file():
-                raise NoResultsError(" ".join(command))
+                raise NoResultsError(f"no results from {' '.join(command)}")
             results: dict[str, Any] = json.loads(output.read_text().replace(f'"{MODELS}/', '"'))
         return results
 

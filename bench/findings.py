@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bench.report import Result, Run, figure, model_name, result_of, runtime_figure, side_name, table
-
-Parts = dict[str, Run]
+from bench.results import Parts
 
 MIB = 2**20
 
@@ -24,9 +23,6 @@ class Finding:
     def holds(self) -> bool:
         return all(claim.holds for claim in self.claims)
 
-    def line(self) -> str:
-        return "; ".join(f"{'holds' if claim.holds else 'MISSED'}: {claim.text}" for claim in self.claims)
-
     def markdown(self) -> str:
         verdicts = (f"- {'Holds' if claim.holds else '**Missed**'}: {claim.text}." for claim in self.claims)
         return f"{self.table}\n\n" + "\n".join(verdicts)
@@ -42,7 +38,7 @@ def measured(*runs: Run) -> bool:
 
 
 def soundness(*runs: Run) -> Claim:
-    results = [ours(run) for run in runs]
+    results = [result for run in runs for result in run["results"] if result["side"] == "laneway"]
     if errors := [result["error"] for result in results if result["error"]]:
         return Claim(f"Laneway failed: {errors[0]}", False)
     checked = sum(result["checked"] for result in results)

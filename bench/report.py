@@ -1,7 +1,6 @@
 """Turns the results of `laneway bench` into Markdown."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 # One JSON document of `laneway bench`, as docs/cli.md describes it, or one of its results.
@@ -10,42 +9,16 @@ Result = dict[str, Any]
 
 
 def result_of(run: Run, side: str, threads: int) -> Result | None:
-    """None unless the side gave figures, and nothing went wrong."""
-    sound = (result for result in run["results"] if not result["error"])
+    """None unless every request succeeded. Laneway's outputs must be right too; a peer's wrong ones are only noted."""
+    served = (result for result in run["results"] if result["requests"] and not result["failed"])
+    sound = (result for result in served if side != "laneway" or not result["error"])
     return next((result for result in sound if (result["side"], result["threads"]) == (side, threads)), None)
 
 
-@dataclass(frozen=True)
-class Goal:
-    """A bound on a figure of Laneway's over one of ONNX Runtime's shared session."""
-
-    title: str
-    threads: int
-    ours: str
-    theirs: str
-    bound: float
-    at_least: bool = False
-
-    def condition(self) -> str:
-        return f"{'at least' if self.at_least else 'at most'} {self.bound}"
-
-    def verdict(self, run: Run) -> str:
-        laneway, shared = (result_of(run, side, self.threads) for side in ("laneway", "shared"))
-        if not (laneway and shared and laneway[self.ours] and shared[self.theirs]):
-            return "not measured"
-        value = laneway[self.ours] / shared[self.theirs]
-        holds = value >= self.bound if self.at_least else value <= self.bound
-        return f"{value:.2f} {'holds' if holds else '**missed**'} ({self.condition()})"
-
-
-def goals_of(run: Run) -> tuple[Goal, ...]:
-    speed_up = 6 if run["model"].startswith("mlp") else 3
-    return (
-        Goal("p50, 1 thread", 1, "p50_ms", "p50_ms", 0.6),
-        Goal("throughput, 16 threads", 16, "items_per_second", "items_per_second", speed_up, at_least=True),
-        Goal("p99 over ORT's p50, 16 threads", 16, "p99_ms", "p50_ms", 1),
-        Goal("device memory, 16 threads", 16, "device_mib", "device_mib", 0.5),
-    )
+def ratio(run: Run | None, side: str, threads: int, key: str) -> float | None:
+    """Laneway's figure over that side's."""
+    ours, theirs = (result_of(run, one, threads) if run else None for one in ("laneway", side))
+    return ours[key] / theirs[key] if ours and theirs and key in ours else None
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -62,7 +35,7 @@ def runtime_figure(result: Result, key: str, form: str) -> str:
 
 def model_name(run: Run) -> str:
     """Also of a run's `beside`."""
-    return f"`{run['model'].removesuffix('.onnx')}`"
+    return f"`{run['model'].removeprefix('zoo/').removesuffix('.onnx')}`"
 
 
 def side_name(result: Result) -> str:
@@ -101,11 +74,6 @@ def figures_table(runs: Sequence[Run]) -> str:
     return table(headings, rows)
 
 
-def goals_table(runs: Sequence[Run]) -> str:
-    rows = [(model_name(run), run["precision"], *(goal.verdict(run) for goal in goals_of(run))) for run in runs]
-    return table(("model", "precision", *(goal.title for goal in goals_of(runs[0]))), rows)
-
-
 def hardware(run: Run) -> str:
     where = f"{run['gpu']['name']}, driver {run['gpu']['driver']}" if run["gpu"] else f"Device {run['device']}"
     peer = f"ONNX Runtime (ORT) {run['ort_version']}" if run["ort_version"] else "without ONNX Runtime"
@@ -122,9 +90,6 @@ def paragraphs(runs: Sequence[Run]) -> Iterator[str]:
     for precision in dict.fromkeys(run["precision"] for run in runs):
         yield f"Precision `{precision}`:"
         yield figures_table([run for run in runs if run["precision"] == precision])
-    if compared := [run for run in runs if run["ort_version"]]:
-        yield "The goals, as Laneway's figure over that of ORT's shared session:"
-        yield goals_table(compared)
     for run in runs:
         yield from failures(run, run["results"])
 
@@ -133,24 +98,18 @@ def markdown(runs: Sequence[Run]) -> str:
     return "\n\n".join(paragraphs(runs))
 
 
-def summary(run: Run, recorded: Sequence[Run]) -> str:
-    """One line, which also gives Laneway's figures in the `recorded` runs of the same model."""
+def summary(run: Run) -> str:
+    """One line."""
 
-    def speed(result: Result) -> str:
-        return f"{result['items_per_second']:,.0f}/s, p50 {result['p50_ms']:.3f} ms, p99 {result['p99_ms']:.3f}"
+    def outcome(result: Result) -> str:
+        words = f"{result['side']} x{result['threads']}"
+        if result["requests"]:
+            words += f" {result['items_per_second']:,.0f}/s p50 {result['p50_ms']:.3f} ms"
+        if result["requests"] and result["threads"] == 1:
+            words += f" first {result['first_result_seconds']:.2f} s"
+        return words + (f" FAILED: {result['error']}" if result["error"] else "")
 
-    parts = []
-    for result in run["results"]:
-        if result["error"]:
-            parts.append(f"{result['side']} FAILED: {result['error']}")
-        elif result["side"] == "laneway":
-            earlier = (result_of(old, "laneway", result["threads"]) for old in recorded)
-            before = "".join(f" (recorded: {old['items_per_second']:,.0f}/s)" for old in earlier if old)
-            batch = runtime_figure(result, "mean_batch_size", ".1f")
-            parts.append(f"{result['threads']} threads: {speed(result)}, batch {batch}{before}")
-    if run["ort_version"]:
-        parts += [f"{goal.title}: {goal.verdict(run)}" for goal in goals_of(run)]
-    return "; ".join(parts)
+    return "; ".join(map(outcome, run["results"])) if "results" in run else str(run)
 
 
 def replace_section(page: str, name: str, section: str) -> str:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from bench import findings
 from bench.command import Laneway
-from bench.findings import Finding, Parts
-from bench.models import catalog, derived
+from bench.findings import Finding
+from bench.models import catalog, derived, zoo
+from bench.results import Parts
 
 SHARED = ("--setups", "shared")
 
@@ -24,13 +25,59 @@ class Scale:
     budget: str
     shapes: int
     seconds: float  # of a measurement at fixed shapes
+    large_batch: int  # beside torch.compile
+    few_threads: str  # the counts that ONNX Runtime is measured at too
+    many_threads: str
+    core: tuple[str, ...]
+    zoo: tuple[str, ...]
+    common: tuple[str, ...]  # of the zoo
+    texts: tuple[str, ...]
+
+    @property
+    def distinct(self) -> tuple[str, ...]:
+        """The two RoBERTas become the same kernels."""
+        return tuple(name for name in self.core if "eager" not in name)
 
     def dims(self, least_batch: int = 1, least_length: int = 8) -> tuple[str, ...]:
         return "--dim", f"batch={least_batch}:{self.batch}", "--dim", f"sequence={least_length}:{self.length}"
 
 
-FULL = Scale("", 16, batch=32, length=512, widths="64:1024", requests=10_000, budget="2.5GiB", shapes=250, seconds=1)
-SMALL = Scale("_small", 3, batch=3, length=16, widths="9:20", requests=30, budget="66MiB", shapes=6, seconds=0.1)
+FULL = Scale(
+    suffix="",
+    threads=16,
+    batch=32,
+    length=512,
+    widths="64:1024",
+    requests=10_000,
+    budget="2.5GiB",
+    shapes=250,
+    seconds=1,
+    large_batch=64,
+    few_threads="1,2,4,8,16,32",
+    many_threads="64,128,256",
+    core=catalog.FULL,
+    zoo=tuple(zoo.MODELS),
+    common=("yolov8n", "vit", "minilm", "ppocr_rec"),
+    texts=("roberta", "minilm"),
+)
+SMALL = Scale(
+    suffix="_small",
+    threads=3,
+    batch=3,
+    length=24,
+    widths="9:20",
+    requests=30,
+    budget="66MiB",
+    shapes=6,
+    seconds=0.1,
+    large_batch=2,
+    few_threads="1,2",
+    many_threads="4",
+    core=catalog.SMALL,
+    zoo=("mlp_small", "roberta_small"),
+    common=("mlp_small",),
+    texts=("roberta_small",),
+)
 
 
 def three_robertas(scale: Scale) -> list[Path]:

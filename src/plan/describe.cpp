@@ -39,7 +39,7 @@ std::string describe_batching(const Batching& batching) {
   return text("{}\nRequests are not split, or batched on ONNX Runtime: {}.\n", merging, batching.rows.obstacle);
 }
 
-std::string summary_of(const Plan& plan, const Step& step, const std::function<std::string(const ir::Expr&)>& show) {
+std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
   const auto show_all = [&](std::span<const ir::Expr> shape) { return text("[{}]", join(shape, ", ", show)); };
   const auto type_of = [&](BufferId buffer) { return name_of(plan.buffers[buffer].dtype); };
   if (const Routine* routine = step.routine()) {
