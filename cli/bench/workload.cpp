@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "base/values.h"
 #include "cli/arguments.h"
 #include "onnx/model.h"
 
@@ -188,7 +189,12 @@ int64_t Workload::items_in(const Tensors& request) const {
 std::vector<Workload> workloads_of(const Job& job) {
   std::vector<Signature> signatures;
   signatures.reserve(job.models.size());
-  for (const std::string& path : job.models) signatures.push_back(onnx::read_file(path).signature);
+  for (const std::string& path : job.models) {
+    if (const TensorInfo* port = find_not_plain(signatures.emplace_back(onnx::read_file(path).signature))) {
+      fail(ErrorKind::Unsupported, "{}: {} is of type {}, which bench can neither generate nor check", printable(path),
+           quote(port->name), name_of(port->dtype));
+    }
+  }
   const Dims dims = parse_dims(job.dims, signatures);
 
   std::vector<Workload> workloads;
