@@ -90,3 +90,14 @@ def whole(output: Array) -> list[Array]:
 def boxes_and_scores(output: Array) -> list[Array]:
     """YOLO gives both in one tensor, where pixels would hide any error in the scores."""
     return [output[:, :4], output[:, 4:]]
+
+
+def softmax_logits(output: Array) -> list[Array]:
+    """As for any other classifier. Probabilities hide errors in confident answers, and magnify those near a tie."""
+    return [np.log(output.clip(1e-30))]
+
+
+def sigmoid_logits(output: Array) -> list[Array]:
+    """ONNX Runtime's sigmoid is too coarse to undo any nearer to 0 and 1."""
+    probabilities = output.clip(1e-3, 1 - 1e-3)
+    return [np.log(probabilities / (1 - probabilities))]

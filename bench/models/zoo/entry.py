@@ -41,7 +41,7 @@ class Entry:
     other_sizes: Mapping[str, int]  # cheap, and different wherever the model allows
     comparison: Comparison = "values"
     least_cosine: float = 0.999
-    parts: Callable[[Array], list[Array]] = comparisons.whole  # of an output, which are compared apart
+    parts: Callable[[Array], list[Array]] = comparisons.whole  # what is compared of an output, each by itself
 
     def digest(self) -> str:
         return self.source.digest(self)

@@ -36,7 +36,7 @@ def scene(seed: int, height: int, width: int) -> NDArray[np.uint8]:
 
 def scenes(seed: int, batch: int, height: int, width: int) -> NDArray[np.float32]:
     """From 0 to 1, with channels last."""
-    return np.stack([scene(1000 * seed + row, height, width) for row in range(batch)], dtype=np.float32) / 255
+    return np.asarray(np.stack([scene(1000 * seed + row, height, width) for row in range(batch)]) / 255, np.float32)
 
 
 def channels_first(pixels: NDArray[Any]) -> NDArray[np.float32]:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from bench.models.zoo import feeds
-from bench.models.zoo.comparisons import boxes_and_scores
+from bench.models.zoo.comparisons import boxes_and_scores, sigmoid_logits, softmax_logits
 from bench.models.zoo.entry import Entry
 from bench.models.zoo.sources import Converted, Exported, MiniLm
 
@@ -53,6 +53,8 @@ FRAMES = sizes(height=(640, 384), width=(640, 640))
 IMAGES = sizes(height=(224, 161), width=(224, 203))
 SENTENCES = sizes(batch=(1, 3), sequence=(128, 37))
 PAGES = sizes(height=(736, 160), width=(992, 352))
+WORDS = sizes(width=(192, 171))
+LINES = sizes(width=(320, 203))
 SCENES = sizes(height=(800, 203), width=(1066, 271))
 STEPS = sizes(sequence=(1, 5), past=(127, 9))
 CLIPS = sizes(samples=(80000, 8133))
@@ -66,9 +68,9 @@ MODELS = by_name(
     Entry("yolov8n_dynamic", "YOLOv8n, any size", SCRIPT, YOLO, feeds.frames, *FRAMES, parts=boxes_and_scores),
     Entry("yolov8n_nms", "YOLOv8n with NMS", SCRIPT, YOLO, feeds.frames, *ONE_FRAME, "detections"),
     Entry("yolov8n_dynamic_nms", "YOLOv8n with NMS, any size", SCRIPT, YOLO, feeds.frames, *FRAMES, "detections"),
-    Entry("ppocr_det", "PP-OCR detection", PADDLE, BUNDLED, feeds.printed_text, *PAGES),
-    Entry("ppocr_cls", "PP-OCR direction", PADDLE, BUNDLED, feeds.printed_text, *sizes(width=(192, 171))),
-    Entry("ppocr_rec", "PP-OCR recognition", PADDLE, BUNDLED, feeds.printed_text, *sizes(width=(320, 203))),
+    Entry("ppocr_det", "PP-OCR detection", PADDLE, BUNDLED, feeds.printed_text, *PAGES, parts=sigmoid_logits),
+    Entry("ppocr_cls", "PP-OCR direction", PADDLE, BUNDLED, feeds.printed_text, *WORDS, parts=softmax_logits),
+    Entry("ppocr_rec", "PP-OCR recognition", PADDLE, BUNDLED, feeds.printed_text, *LINES, parts=softmax_logits),
     Entry("mobilenet_v3", "MobileNetV3-Large", SCRIPT, VISION, feeds.images, *IMAGES),
     Entry("efficientnet", "EfficientNet-B0", DYNAMO, VISION, feeds.images, *IMAGES),
     Entry("convnext", "ConvNeXt-T", SCRIPT, VISION, feeds.images, *IMAGES),
