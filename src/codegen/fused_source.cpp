@@ -16,12 +16,12 @@ Source generate_fused(const plan::Plan& plan, const plan::Kernel& kernel, FusedR
     (is_late[id] ? finish : load) += emitter.statement(id);
   }
   finish += role == FusedRole::Score ? text("accumulators[0] = {};\n", emitter.result()) : emitter.store_result();
-  return emitter.finish(
-      text("struct Fused {{\nstatic constexpr u32 kWidth = {};\n{}"
-           "LW_DEVICE void load(const Args& a, u32 i0, u32 i1) {{\n{}}}\n"
-           "LW_DEVICE void finish(const Args& a, u32 i0, u32 i1, float* accumulators) {{\n{}}}\n}};\n",
-           width, members, load, finish),
-      "scalar.cuh");
+  return emitter.finish(text("struct Fused {{\nstatic constexpr u32 kWidth = {};\n{}"
+                             "LW_DEVICE void load(const Args& a, u32 i0, u32 i1) {{\n{}}}\n"
+                             "template <typename Sum>\nLW_DEVICE void finish(const Args& a, u32 i0, u32 i1, Sum* "
+                             "accumulators) {{\n{}}}\n}};\n",
+                             width, members, load, finish),
+                        "scalar.cuh");
 }
 
 }  // namespace lw::codegen

@@ -13,7 +13,7 @@ std::string_view name_of(Math math) {
 DType type_of(const plan::Plan& plan, const plan::View& view) { return plan.buffers[view.buffer].dtype; }
 
 Math warp_math(DType type, Precision precision, const Target& target) {
-  if (type == DType::Float16) return Math::Warp;
+  if (type == DType::Float16 || ir::is_byte(type)) return Math::Warp;
   return target.has_tf32() && (type != DType::Float32 || precision != Precision::Fp32) ? Math::Warp : Math::Fma;
 }
 
@@ -52,7 +52,7 @@ std::vector<ProductConfig> product_configs(const plan::Plan& plan, const plan::P
   const DType type = type_of(plan, product.left);
   const Math math = warp_math(type, plan.precision, target);
   std::vector<ProductConfig> configs;
-  if (!product.conv && is_aligned(plan, product)) {
+  if (!product.conv && is_float(type) && is_aligned(plan, product)) {
     configs = {{true, Math::Fma, 1, 4, 1, 4, 4}, {true, Math::Fma, 4, 4, 1, 4, 4}};
   }
   configs.insert(configs.end(), {{false, math, 16, 64, 1, 4, 6}, {false, math, 32, 32, 2, 2, 8}});
@@ -83,15 +83,17 @@ std::vector<ProductConfig> product_configs(const plan::Plan& plan, const plan::P
 
 Source generate_product(const plan::Plan& plan, const plan::Product& product, const ProductConfig& config,
                         const Target& target) {
+  const DType type = type_of(plan, product.left);
   const ir::Expr columns = floor_div(product.shape[3], product.conv ? product.conv->groups : 1);
   Source source =
       generate_fused(plan, product.epilogue, FusedRole::Epilogue, !config.is_thin && exact_div(columns, 4) ? 4 : 1);
   source.text += text(
-      "#include \"{}_product.cuh\"\nstruct Config {{\nusing Element = {};\nstatic constexpr Math kMath = Math::{};\n"
+      "#include \"{}_product.cuh\"\nstruct Config {{\nusing Element = {};\nusing Sum = {};\n"
+      "static constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {};\n"
       "static constexpr bool kConvolves = {}, kAligned = {}, kRoundsRight = {};\n}};\n",
-      config.is_thin ? "thin" : "tiled", stored_type(type_of(plan, product.left)), name_of(config.math), config.rows,
-      config.columns, config.warps_m, config.warps_n, config.stages, product.conv.has_value(),
+      config.is_thin ? "thin" : "tiled", stored_type(type), is_float(type) ? "float" : "i32", name_of(config.math),
+      config.rows, config.columns, config.warps_m, config.warps_n, config.stages, product.conv.has_value(),
       is_aligned(plan, product), !has_tf32_weights(plan, product, target));
   source.text += entry_point(
       config.threads(), config.math == Math::Warpgroup ? 2 : 1, "ProductParameters",
@@ -126,10 +128,10 @@ Source generate_attention(const plan::Plan& plan, const plan::Attention& attenti
   source.text += text(
       "#include \"attention.cuh\"\nstruct Config {{\nusing Element = {};\nstatic constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kFeatures = {}, kValueFeatures = {};\n"
-      "static constexpr bool kZeroNanRows = {};\n}};\n",
+      "static constexpr bool kZeroNanRows = {}, kIsPacked = {};\n}};\n",
       stored_type(type), name_of(warp_math(type, plan.precision, target)), config.query_warps, config.key_warps,
       config.warp_keys, attention.keys.shape[3].constant_term(), attention.values.shape[3].constant_term(),
-      attention.zero_nan_rows);
+      attention.zero_nan_rows, attention.bounds.has_value());
   source.text += entry_point(config.threads(), 1, "AttentionParameters", "Attention<Config, Fused, Args>(p, a).run()");
   return source;
 }

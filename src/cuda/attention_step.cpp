@@ -30,7 +30,8 @@ class AttentionStep final : public Step {
   }
 
   std::string tuning_key(const Sizes& sizes) const override {
-    if (evaluate(attention_.score.rows, sizes) == 0) return {};
+    // The best kernel for packed sequences depends on their lengths, which no tuning would know.
+    if (attention_.bounds || evaluate(attention_.score.rows, sizes) == 0) return {};
     std::vector<int64_t> numbers;
     for (const BoundView& view : bind_views(sizes)) view.append_to(numbers);
     return key_of(sizes, numbers);
@@ -55,12 +56,15 @@ class AttentionStep final : public Step {
     const codegen::AttentionConfig& config = configs_[form];
     const std::array<BoundView, 4> views = bind_views(sizes);
     const Shape& shape = views[0].shape;
-    const int64_t tiles = divide_up(shape[2], config.queries());
+    const std::optional<plan::BufferId> bounds = attention_.bounds;
+    const int64_t sequences = bounds ? evaluate(environment().plan.buffers[*bounds].count, sizes) - 1 : 0;
+    const int64_t tiles = divide_up(shape[2], config.queries()) + sequences;
     if (shape[0] * shape[1] * tiles == 0) return {};
     const kernels::AttentionParameters sized{.query_count = static_cast<unsigned>(shape[2]),
                                              .key_count = static_cast<unsigned>(views[1].shape[2]),
                                              .heads = make_divisor(shape[1]),
-                                             .query_tiles = make_divisor(tiles)};
+                                             .query_tiles = make_divisor(tiles),
+                                             .sequences = static_cast<unsigned>(sequences)};
     const KernelLaunch launch =
         bind_form(form, sizes, {shape[0] * shape[1] * tiles, config.threads(), config.shared_bytes});
     return {config.name(), [=](const Launch& where) {
@@ -69,6 +73,7 @@ class AttentionStep final : public Step {
               parameters.keys = views[1].operand(where.frame);
               parameters.values = views[2].operand(where.frame);
               parameters.output = views[3].operand(where.frame);
+              if (bounds) parameters.bounds = static_cast<const unsigned*>(where.frame.buffers[*bounds]);
               launch(where, &parameters);
             }};
   }

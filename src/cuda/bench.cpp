@@ -64,12 +64,11 @@ void Bench::expect(size_t step, const Launcher& trusted) {
   for (const plan::BufferId read : plan.steps[step].reads()) {
     const plan::Buffer& buffer = plan.buffers[read];
     if (buffer.kind == plan::BufferKind::Constant) continue;
-    if (has_tuning_tasks(buffer.dtype)) {
+    const bool may_index = plan.steps[step].routine() != nullptr || plan.steps[step].kernel().has(ir::Op::CheckedIndex);
+    if (has_tuning_tasks(buffer.dtype) || (ir::is_byte(buffer.dtype) && !may_index)) {
       run_task(Task::Fill, buffer.dtype, placement_->buffers[read], count_of(read));
     } else {
       // Ones leave a mask open, and zeros keep an index in range.
-      const bool may_index =
-          plan.steps[step].routine() != nullptr || plan.steps[step].kernel().has(ir::Op::CheckedIndex);
       fill_async(placement_->buffers[read], may_index ? 0 : 1, plan.bytes_of(read, sizes), stream_.get());
     }
   }

@@ -61,7 +61,10 @@ class CudaExecutable final : public PlannedExecutable {
         plan_(program_->plan()),
         gpu_(program_->gpu()),
         checks_(std::make_shared<const std::vector<ir::IndexCheck>>(plan_.checks)),
-        schedules_(*program_, *commons_) {}
+        schedules_(*program_, *commons_) {
+    if (const Program* packed = program_->packed())
+      packed_schedules_ = std::make_unique<ScheduleCache>(*packed, *commons_);
+  }
 
   ~CudaExecutable() override {
     const Gpu::Scope scope(gpu_);
@@ -106,23 +109,26 @@ class CudaExecutable final : public PlannedExecutable {
   }
 
   void catch_up() const override {
-    if (!schedules_.has_catching_up()) return;
-    const Gpu::Scope scope(gpu_);
-    schedules_.catch_up();
+    for (ScheduleCache* schedules : {&schedules_, packed_schedules_.get()}) {
+      if (schedules == nullptr || !schedules->has_catching_up()) continue;
+      const Gpu::Scope scope(gpu_);
+      schedules->catch_up();
+    }
   }
 
   void run(Lane& any_lane, const Batch& batch) const override {
     const Gpu::Scope scope(gpu_);
     auto& lane = dynamic_cast<RunLane&>(any_lane);
-    const Request& first = *batch.requests[0];
-    const std::shared_ptr<const plan::Binding> binding = bind(first, batch.rows);
-    const ScheduleCache::Use use = use_in(*lane.arena(), *binding, first);
-    const Placement& placement = schedules_.place(use, lane.arena(), batch.caller_waits);
-    for (Request* request : batch.requests) allocate_outputs(*request, *binding);
-    lane.run(plan_, *use.schedule, placement, batch);
+    const Layout layout = lay_out(batch);
+    const std::shared_ptr<const Program> program(program_, layout.is_packed() ? program_->packed() : program_.get());
+    ScheduleCache& schedules = layout.is_packed() ? *packed_schedules_ : schedules_;
+    const ScheduleCache::Use use = use_in(schedules, *lane.arena(), *layout.binding, *batch.requests[0]);
+    const Placement& placement = schedules.place(use, lane.arena(), batch.caller_waits);
+    for (Request* request : batch.requests) allocate_outputs(*request, layout);
+    lane.run(program->plan(), *use.schedule, placement, batch, layout.tables);
     if (Profiler::is_on()) {
-      Profiler::note(plan_, binding->sizes, batch.requests.size(),
-                     step_timer(program_, use.schedule, commons_->budget));
+      Profiler::note(program->plan(), layout.binding->sizes, batch.requests.size(),
+                     step_timer(program, use.schedule, commons_->budget));
     }
   }
 
@@ -148,7 +154,7 @@ class CudaExecutable final : public PlannedExecutable {
       has_enqueued_ = true;
       commons_->stream_lanes->with_arena(
           stream, binding->arena_bytes, describe, [&](const std::shared_ptr<Arena>& arena) {
-            const ScheduleCache::Use use = use_in(*arena, *binding, request);
+            const ScheduleCache::Use use = use_in(schedules_, *arena, *binding, request);
             put_on(stream, *use.schedule, schedules_.place(use, arena, true), request, *receipt);
             check(driver().cuEventRecord(receipt->done.get(), stream), "record an event");
           });
@@ -169,17 +175,18 @@ class CudaExecutable final : public PlannedExecutable {
   const plan::Plan& plan() const override { return plan_; }
 
   // The first tier needs no workspace, so it serves where the budget has no room for a library's.
-  ScheduleCache::Use use_in(Arena& arena, const plan::Binding& binding, const Request& request) const {
+  static ScheduleCache::Use use_in(ScheduleCache& schedules, Arena& arena, const plan::Binding& binding,
+                                   const Request& request) {
     ensure(arena.bytes() >= binding.arena_bytes, "an arena has been grown for its batch");
-    ScheduleCache::Use use = schedules_.use(binding, !request.deterministic);
-    return arena.try_grow(use.schedule->arena_bytes()) ? use : schedules_.use(binding, false);
+    ScheduleCache::Use use = schedules.use(binding, !request.deterministic);
+    return arena.try_grow(use.schedule->arena_bytes()) ? use : schedules.use(binding, false);
   }
 
   // A large output comes down straight into the memory that the caller gets.
-  void allocate_outputs(Request& request, const plan::Binding& binding) const {
+  void allocate_outputs(Request& request, const Layout& layout) const {
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       if (request.outputs[i]) continue;
-      Tensor output{plan_.outputs[i].dtype, output_shape(binding, request, i)};
+      Tensor output{plan_.outputs[i].dtype, output_shape(layout, request, i)};
       const PinnedPool::Block block =
           output.bytes() < kLeastOwnBlockBytes ? nullptr : commons_->pinned->try_take_for_output(output.bytes());
       if (block) {
@@ -233,6 +240,7 @@ class CudaExecutable final : public PlannedExecutable {
   std::shared_ptr<const std::vector<ir::IndexCheck>> checks_;
   mutable std::atomic<bool> has_enqueued_ = false;
   mutable ScheduleCache schedules_;
+  std::unique_ptr<ScheduleCache> packed_schedules_;
 };
 
 }  // namespace

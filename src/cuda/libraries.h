@@ -6,16 +6,6 @@
 
 namespace lw::cuda {
 
-// The epilogue that both libraries offer: relu(product + residual + bias), each part optional.
-struct LibraryEpilogue {
-  std::optional<plan::BufferId> bias;
-  std::optional<plan::BufferId> residual;
-  bool relu = false;
-};
-
-// Nothing for any other epilogue. cuBLASLt's GELU is the tanh approximation, so it is never used.
-std::optional<LibraryEpilogue> as_library_epilogue(const plan::Plan& plan, const plan::Product& product);
-
 // The output, the residual and the bias have the operands' type.
 struct LibraryProduct {
   BoundProduct product;

@@ -5,6 +5,7 @@
 #include "cuda/libraries.h"
 #include "cuda/step.h"
 #include "cuda/weights.h"
+#include "plan/library_epilogue.h"
 
 namespace lw::cuda {
 namespace {
@@ -18,13 +19,6 @@ int64_t tiles_of(const BoundProduct& p, const ProductConfig& config) {
 }
 
 int64_t steps_of(const BoundProduct& p) { return divide_up(p.k * static_cast<int64_t>(size_of(p.left.dtype)), 128); }
-
-bool has_integer_sums(const plan::Product& product) {
-  const ir::Body& body = product.epilogue.body;
-  return std::ranges::any_of(body.instructions, [&](const ir::Instruction& in) {
-    return in.op == ir::Op::Cast && !is_float(in.type) && body[in.args[0]].op == ir::Op::Accumulator;
-  });
-}
 
 kernels::ProductParameters parameters_of(const BoundProduct& p, const ProductConfig& config, int64_t splits) {
   kernels::ProductParameters parameters{.m = static_cast<unsigned>(p.m),
@@ -47,6 +41,7 @@ kernels::ProductParameters parameters_of(const BoundProduct& p, const ProductCon
   parameters.dilation_x = static_cast<int>(p.conv->dilations[1]);
   parameters.pad_y = static_cast<int>(p.pads_before[0]);
   parameters.pad_x = static_cast<int>(p.pads_before[1]);
+  parameters.padding = static_cast<uint8_t>(p.conv->padding) * 0x01010101U;
   return parameters;
 }
 
@@ -119,13 +114,14 @@ class ProductStep final : public Step {
   std::vector<Candidate> library_candidates(const Sizes& sizes) const override {
     const BoundProduct p = bind(sizes);
     // Libraries store the product in the operands' type before any epilogue that they lack.
-    if (plan().buffers[product_.epilogue.output].dtype != p.left.dtype || has_integer_sums(product_)) return {};
+    if (plan().buffers[product_.epilogue.output].dtype != p.left.dtype || !is_float(p.left.dtype)) return {};
     if (!is_aligned(plan(), product_.left) || !is_aligned(plan(), product_.right)) return {};
-    const std::optional<LibraryEpilogue> epilogue = as_library_epilogue(plan(), product_);
+    const std::optional<plan::LibraryEpilogue> epilogue = as_library_epilogue(plan(), product_);
     const bool allows_tf32 = plan().precision != Precision::Fp32 && environment().target.has_tf32();
     LibraryProduct problem{p, allows_tf32, product_.epilogue.output};
     if (epilogue) {
       problem.bias = epilogue->bias ? environment().weights.in_type(*epilogue->bias, p.left.dtype) : nullptr;
+      if (epilogue->bias && problem.bias == nullptr) return {};
       problem.residual = epilogue->residual;
       problem.relu = epilogue->relu;
     }

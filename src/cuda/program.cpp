@@ -9,16 +9,16 @@
 namespace lw::cuda {
 
 Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budget& budget, std::string name,
-                 bool check_memory)
+                 bool check_memory, const Program* lender)
     : gpu_(gpu),
       target_(target),
       name_(std::move(name)),
       plan_(std::move(plan)),
       checks_memory_(check_memory),
-      weights_(gpu, target, plan_, budget, name_, check_memory) {
+      weights_(gpu, target, plan_, budget, name_, check_memory, lender != nullptr ? &lender->weights_ : nullptr) {
+  if (plan_.packed) packed_ = std::make_unique<Program>(gpu, target, *plan_.packed, budget, name_, check_memory, this);
   plan_.forget_constants();
   const Environment environment{gpu_, target_, plan_, weights_};
-  std::vector<StepForm> forms;
   for (const plan::Step& step : plan_.steps) {
     if (const auto* product = std::get_if<plan::Product>(&step.work)) {
       steps_.push_back(make_product_step(environment, *product));
@@ -29,7 +29,15 @@ Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budge
     } else {
       steps_.push_back(make_loop_step(environment, step.kernel()));
     }
-    for (const size_t form : steps_.back()->first_tier()) forms.emplace_back(steps_.back().get(), form);
+  }
+  if (lender != nullptr) return;  // which compiles the kernels of both side by side
+
+  std::vector<StepForm> forms;
+  for (const Program* program : {static_cast<const Program*>(this), packed()}) {
+    if (program == nullptr) continue;
+    for (const std::unique_ptr<Step>& step : program->steps_) {
+      for (const size_t form : step->first_tier()) forms.emplace_back(step.get(), form);
+    }
   }
   load_forms(forms, usable_cores(), [] { return false; });
   for (const auto& [step, form] : forms) step->function(form);

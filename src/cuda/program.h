@@ -8,8 +8,8 @@ namespace lw::cuda {
 // A plan with its weights on the device and its first tier of kernels loaded. It never changes.
 class Program {
  public:
-  Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budget& budget, std::string name,
-          bool check_memory);
+  Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budget& budget, std::string name, bool check_memory,
+          const Program* lender = nullptr);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
@@ -21,6 +21,9 @@ class Program {
   bool checks_memory() const { return checks_memory_; }
   const std::vector<std::unique_ptr<Step>>& steps() const { return steps_; }
 
+  // Of the packed plan; null without one.
+  const Program* packed() const { return packed_.get(); }
+
   std::vector<Launcher> first_choices(const Sizes& sizes) const;
 
  private:
@@ -31,6 +34,7 @@ class Program {
   bool checks_memory_;
   Weights weights_;
   std::vector<std::unique_ptr<Step>> steps_;
+  std::unique_ptr<const Program> packed_;
 };
 
 using StepForm = std::pair<const Step*, size_t>;

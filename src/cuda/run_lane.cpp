@@ -33,11 +33,12 @@ Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, const
        role, quote(name), ordinal, gpu.ordinal);
 }
 
-void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement, const Batch& batch) {
+void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement, const Batch& batch,
+                  std::span<const Tensor> tables) {
   if (batch.is_urgent && !urgent_stream_) urgent_stream_ = create_urgent_stream(gpu_);
   CUstream stream = batch.is_urgent ? urgent_stream_.get() : stream_.get();
   plan::Status status;
-  list_transfers(plan, schedule.binding(), placement.arena, batch, status);
+  list_transfers(plan, schedule.binding(), placement.arena, batch, tables, status);
   const PinnedPool::Block staging = stage();
 
   try {
@@ -57,17 +58,13 @@ void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placem
 }
 
 void RunLane::list_transfers(const plan::Plan& plan, const plan::Binding& binding, std::byte* arena, const Batch& batch,
-                             plan::Status& status) {
+                             std::span<const Tensor> tables, plan::Status& status) {
   uploads_.clear();
   downloads_.clear();
-  for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    const plan::BufferId buffer = plan.inputs[i].buffer;
-    const auto add = [&](const Request& request, size_t offset, size_t bytes) {
-      uploads_.push_back({static_cast<std::byte*>(request.inputs[i].data), arena + binding.offsets[buffer] + offset,
-                          bytes, request.places[i] == Memory::Host});
-    };
-    for_each_stretch(batch, i, plan.bytes_of(buffer, binding.sizes), add);
-  }
+  for_each_stretch(plan, binding, batch, tables, [&](const Stretch& stretch) {
+    uploads_.push_back({static_cast<std::byte*>(stretch.data), arena + binding.offsets[stretch.buffer] + stretch.offset,
+                        stretch.bytes, stretch.memory == Memory::Host});
+  });
   if (!plan.checks.empty()) {
     uploads_.push_back({reinterpret_cast<std::byte*>(&status), arena + binding.status_offset, sizeof(status)});
     downloads_.push_back(uploads_.back());
@@ -78,7 +75,7 @@ void RunLane::list_transfers(const plan::Plan& plan, const plan::Binding& bindin
       const Tensor& output = *request->outputs[i];
       if (output.count() == 0) continue;
       downloads_.push_back({static_cast<std::byte*>(output.data), next, output.bytes(),
-                            request->places[plan.inputs.size() + i] == Memory::Host});
+                            request->places[request->inputs.size() + i] == Memory::Host});
       next += output.bytes();
     }
   }

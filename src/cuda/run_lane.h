@@ -24,7 +24,8 @@ class RunLane final : public Lane {
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
   // Every request has all its outputs, and the places of its tensors.
-  void run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement, const Batch& batch);
+  void run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement, const Batch& batch,
+           std::span<const Tensor> tables = {});
 
  private:
   struct Transfer {
@@ -37,7 +38,7 @@ class RunLane final : public Lane {
   };
 
   void list_transfers(const plan::Plan& plan, const plan::Binding& binding, std::byte* arena, const Batch& batch,
-                      plan::Status& status);
+                      std::span<const Tensor> tables, plan::Status& status);
   PinnedPool::Block stage();
   void upload(CUstream stream);
   void download(CUstream stream);

@@ -4,9 +4,10 @@
 
 #include "base/parallel.h"
 #include "codegen/product_source.h"
-#include "cuda/libraries.h"
+#include "cuda/step.h"
 #include "ir/arithmetic.h"
 #include "plan/footprint.h"
+#include "plan/library_epilogue.h"
 #include "plan/weights.h"
 
 namespace lw::cuda {
@@ -41,27 +42,33 @@ Tensor converted(const Tensor& tensor, DType type) {
 }  // namespace
 
 Weights::Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan& plan, Budget& budget,
-                 const std::string& model_name, bool check_memory)
+                 const std::string& model_name, bool check_memory, const Weights* lender)
     : addresses_(plan.buffers.size()) {
   std::vector<bool> is_tf32(plan.buffers.size());
   for (const plan::Step& step : plan.steps) {
     const auto* product = std::get_if<plan::Product>(&step.work);
-    if (product == nullptr) continue;
-    is_tf32[product->right.buffer] = has_tf32_weights(plan, *product, target);
-    if (const auto epilogue = as_library_epilogue(plan, *product); epilogue && epilogue->bias) {
-      biases_[{*epilogue->bias, plan.buffers[product->left.buffer].dtype}] = nullptr;
-    }
+    if (product != nullptr) is_tf32[product->right.buffer] = has_tf32_weights(plan, *product, target);
+  }
+  for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+    if (const std::optional<plan::BufferId> lent = plan.buffers[id].borrowed)
+      addresses_[id] = lender->addresses_[*lent];
   }
 
   std::vector<std::pair<void**, size_t>> needs;
   for (const plan::BufferId id : plan.weights()) needs.emplace_back(&addresses_[id], plan.bytes_of(id));
-  for (auto& [bias, address] : biases_) {
-    const plan::Buffer& buffer = plan.buffers[bias.first];
-    if (buffer.dtype != bias.second) needs.emplace_back(&address, buffer.count.constant_term() * size_of(bias.second));
+  for (const auto& [bias, type] : plan::converted_biases(plan)) {
+    const plan::Buffer& buffer = plan.buffers[bias];
+    void*& address = biases_[{bias, type}];
+    if (!buffer.borrowed) {
+      needs.emplace_back(&address, buffer.count.constant_term() * size_of(type));
+    } else if (lender->biases_.contains({*buffer.borrowed, type})) {
+      address = lender->biases_.at({*buffer.borrowed, type});
+    }
   }
+  if (needs.empty()) return;
   size_t total = 0;
   for (const auto& [address, bytes] : needs) total += plan::aligned_size(bytes);
-  const size_t planned = plan::weight_bytes(plan);
+  const size_t planned = plan::own_weight_bytes(plan);
   ensure(total <= planned, "the weights take no more than the plan says");
   memory_ = allocate_charged(gpu, budget, Use::Weights, planned, [&] { return "loading " + model_name; });
   std::byte* next = memory_.get();
@@ -78,12 +85,7 @@ Weights::Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan
     upload(addresses_[id], is_tf32[id] ? rounded_to_tf32(tensor) : tensor);
     for (const DType type : {DType::Float32, DType::Float16, DType::BFloat16}) {
       const auto bias = biases_.find({id, type});
-      if (bias == biases_.end()) continue;
-      if (type == tensor.dtype) {
-        bias->second = addresses_[id];
-      } else {
-        upload(bias->second, converted(tensor, type));
-      }
+      if (bias != biases_.end()) upload(bias->second, converted(tensor, type));
     }
   });
   synchronise(stream.get());

@@ -9,15 +9,18 @@ namespace lw::cuda {
 // A model's one copy of its weights on the device.
 class Weights {
  public:
-  // With `check_memory`, each has an allocation of its own.
+  // With `check_memory`, each has an allocation of its own. `lender` holds those that the plan borrows.
   Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan& plan, Budget& budget,
-          const std::string& model_name, bool check_memory);
+          const std::string& model_name, bool check_memory, const Weights* lender);
 
   // By buffer; null for the others.
   const std::vector<void*>& addresses() const { return addresses_; }
 
-  // A library's bias, in the type of its product.
-  const void* in_type(plan::BufferId bias, DType type) const { return biases_.at({bias, type}); }
+  // A library's bias, in the type of its product. Null for a borrowed one that the lender has not converted.
+  const void* in_type(plan::BufferId bias, DType type) const {
+    const auto converted = biases_.find({bias, type});
+    return converted == biases_.end() ? addresses_[bias] : converted->second;
+  }
 
  private:
   std::shared_ptr<std::byte> memory_;

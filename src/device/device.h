@@ -83,8 +83,8 @@ class Executable {
   // Lets the caller of a request that has to wait get its inputs ready meanwhile.
   virtual void stage(Request& /*request*/) const {}
 
-  // What a lane needs for a batch of this many rows, from requests that are like this one.
-  virtual size_t lane_bytes(const Request& /*like*/, int64_t /*rows*/) const { return 0; }
+  // What a lane needs for the batch.
+  virtual size_t lane_bytes(const Batch& /*batch*/) const { return 0; }
 
   // Waits for the results, on a lane of at least lane_bytes. Outputs that a request leaves empty are filled in, in
   // host memory. After a failure the requests are run again, in smaller batches, to find the one at fault.

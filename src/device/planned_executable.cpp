@@ -2,14 +2,9 @@
 
 #include <algorithm>
 
-#include "base/spin.h"
+#include "plan/packing.h"
 
 namespace lw {
-namespace {
-
-constexpr size_t kMostBindings = 1024;
-
-}  // namespace
 
 std::optional<int64_t> PlannedExecutable::rows_in(const plan::Sizes& sizes) const {
   const std::vector<int>& ids = plan().batching.sizes;
@@ -21,7 +16,7 @@ std::optional<int64_t> PlannedExecutable::rows_in(const plan::Sizes& sizes) cons
 
 Demand PlannedExecutable::admit(Request& request) const {
   plan::Sizes sizes = plan::sizes_of(plan(), request.inputs);
-  const std::shared_ptr<const plan::Binding> binding = bind_sizes(sizes);
+  const std::shared_ptr<const plan::Binding> binding = bindings_.bind(plan(), sizes);
   for (size_t i = 0; i < request.outputs.size(); ++i) {
     const plan::Port& port = plan().outputs[i];
     if (const std::optional<Tensor>& given = request.outputs[i])
@@ -29,16 +24,17 @@ Demand PlannedExecutable::admit(Request& request) const {
   }
   const std::optional<int64_t> rows = rows_in(sizes);
   if (!rows) return {.lane_bytes = binding->arena_bytes};
+  if (can_pack(plan(), sizes)) return {plan::Sizes(), *rows, binding->arena_bytes};
   for (const int id : plan().batching.sizes) sizes[id] = 0;
   return {std::move(sizes), *rows, binding->arena_bytes};
 }
 
 std::vector<Shape> PlannedExecutable::output_shapes(const std::vector<Tensor>& inputs) const {
-  return bind_sizes(plan::sizes_of(plan(), inputs))->output_shapes;
+  return bindings_.bind(plan(), plan::sizes_of(plan(), inputs))->output_shapes;
 }
 
 std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Request& request) const {
-  return bind_sizes(plan::sizes_of(plan(), request.inputs));
+  return bindings_.bind(plan(), plan::sizes_of(plan(), request.inputs));
 }
 
 std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Request& like, int64_t rows) const {
@@ -46,45 +42,48 @@ std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Request& like
   if (rows_in(sizes)) {
     for (const int id : plan().batching.sizes) sizes[id] = rows;
   }
-  return bind_sizes(sizes);
+  return bindings_.bind(plan(), sizes);
 }
 
-Shape PlannedExecutable::output_shape(const plan::Binding& binding, const Request& request, size_t output) const {
-  Shape shape = binding.output_shapes[output];
-  if (plan().batching.kind == plan::Batching::Kind::Rows && rows_in(binding.sizes))
+PlannedExecutable::Layout PlannedExecutable::lay_out(const Batch& batch) const {
+  std::vector<int64_t> lengths;
+  if (plan().packed && batch.requests.size() > 1) {
+    for (const Request* request : batch.requests) {
+      const plan::Sizes sizes = plan::sizes_of(plan(), request->inputs);
+      lengths.insert(lengths.end(), rows_in(sizes).value_or(1), evaluate(plan().batching.packing.length, sizes));
+    }
+  }
+  if (std::ranges::adjacent_find(lengths, std::not_equal_to()) == lengths.end())
+    return {bind(*batch.requests[0], batch.rows)};
+  plan::PackedBatch packed = plan::pack(lengths);
+  return {packed_bindings_.bind(*plan().packed, packed.sizes), std::move(packed.tables)};
+}
+
+Shape PlannedExecutable::output_shape(const Layout& layout, const Request& request, size_t output) const {
+  if (layout.is_packed()) return evaluate(plan().outputs[output].shape, plan::sizes_of(plan(), request.inputs));
+  Shape shape = layout.binding->output_shapes[output];
+  if (plan().batching.kind == plan::Batching::Kind::Rows && rows_in(layout.binding->sizes))
     shape[0] = request.inputs[0].shape[0];
   return shape;
 }
 
-std::shared_ptr<const plan::Binding> PlannedExecutable::bind_sizes(const plan::Sizes& sizes) const {
-  {
-    const auto lock = lock_eagerly(mutex_);
-    if (const auto found = by_sizes_.find(sizes); found != by_sizes_.end()) {
-      recent_.splice(recent_.begin(), recent_, found->second);
-      return recent_.front();
+void for_each_stretch(const plan::Plan& plan, const plan::Binding& binding, const Batch& batch,
+                      std::span<const Tensor> tables, const std::function<void(const Stretch&)>& visit) {
+  const size_t own_inputs = plan.inputs.size() - tables.size();
+  for (size_t input = 0; input < own_inputs; ++input) {
+    const plan::BufferId buffer = plan.inputs[input].buffer;
+    const size_t buffer_bytes = plan.bytes_of(buffer, binding.sizes);
+    for (size_t i = 0, offset = 0; offset < buffer_bytes; ++i) {
+      const Request& request = *batch.requests[i % batch.requests.size()];
+      const size_t bytes = std::min(request.inputs[input].bytes(), buffer_bytes - offset);
+      ensure(bytes > 0, "the requests of a batch differ only in their rows");
+      visit({buffer, offset, bytes, request.inputs[input].data,
+             request.places.empty() ? Memory::Host : request.places[input]});
+      offset += bytes;
     }
   }
-  auto binding = std::make_shared<const plan::Binding>(plan::bind(plan(), sizes));
-  const std::lock_guard lock(mutex_);
-  if (by_sizes_.contains(sizes)) return binding;
-  recent_.push_front(binding);
-  by_sizes_[sizes] = recent_.begin();
-  if (recent_.size() > kMostBindings) {
-    by_sizes_.erase(recent_.back()->sizes);
-    recent_.pop_back();
-  }
-  return binding;
-}
-
-void for_each_stretch(const Batch& batch, size_t input, size_t buffer_bytes,
-                      const std::function<void(const Request&, size_t offset, size_t bytes)>& place) {
-  for (size_t i = 0, offset = 0; offset < buffer_bytes; ++i) {
-    const Request& request = *batch.requests[i % batch.requests.size()];
-    const size_t bytes = std::min(request.inputs[input].bytes(), buffer_bytes - offset);
-    ensure(bytes > 0, "the requests of a batch differ only in their rows");
-    place(request, offset, bytes);
-    offset += bytes;
-  }
+  for (size_t i = 0; i < tables.size(); ++i)
+    visit({plan.inputs[own_inputs + i].buffer, 0, tables[i].bytes(), tables[i].data});
 }
 
 }  // namespace lw

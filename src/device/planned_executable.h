@@ -1,11 +1,7 @@
 #pragma once
 
-#include <list>
-#include <map>
-#include <mutex>
-
+#include "device/binding_cache.h"
 #include "device/device.h"
-#include "plan/binding.h"
 
 namespace lw {
 
@@ -14,35 +10,50 @@ namespace lw {
 class PlannedExecutable : public Executable {
  public:
   Demand admit(Request& request) const override;
-  size_t lane_bytes(const Request& like, int64_t rows) const override { return bind(like, rows)->arena_bytes; }
+  size_t lane_bytes(const Batch& batch) const override { return lay_out(batch).binding->arena_bytes; }
   std::vector<bool> inputs_with_rows() const override { return plan().batching.rows.inputs_with_rows; }
   std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override;
 
  protected:
+  // Requests of equal lengths run on the model's own plan, and others on its packed plan, which has further inputs.
+  struct Layout {
+    std::shared_ptr<const plan::Binding> binding;
+    std::vector<Tensor> tables;
+
+    bool is_packed() const { return !tables.empty(); }
+  };
+
   virtual const plan::Plan& plan() const = 0;
 
   // For the request alone, and for a batch of such requests.
   std::shared_ptr<const plan::Binding> bind(const Request& request) const;
   std::shared_ptr<const plan::Binding> bind(const Request& like, int64_t rows) const;
 
+  Layout lay_out(const Batch& batch) const;
+
   // That of one request in a batch.
-  Shape output_shape(const plan::Binding& binding, const Request& request, size_t output) const;
+  Shape output_shape(const Layout& layout, const Request& request, size_t output) const;
 
  private:
-  using Recent = std::list<std::shared_ptr<const plan::Binding>>;
-
   // Nothing where the request cannot be merged.
   std::optional<int64_t> rows_in(const plan::Sizes& sizes) const;
-  std::shared_ptr<const plan::Binding> bind_sizes(const plan::Sizes& sizes) const;
 
-  mutable std::mutex mutex_;  // guards what follows
-  mutable Recent recent_;     // the latest is first
-  mutable std::map<plan::Sizes, Recent::iterator> by_sizes_;
+  mutable BindingCache bindings_;
+  mutable BindingCache packed_bindings_;
 };
 
-// Calls `place` for each stretch of an input's buffer, in order: the requests' tensors, then as much of them again as
-// fills the padding. Real rows keep every index in range.
-void for_each_stretch(const Batch& batch, size_t input, size_t buffer_bytes,
-                      const std::function<void(const Request&, size_t offset, size_t bytes)>& place);
+// A part of an input's buffer, and where its contents are.
+struct Stretch {
+  plan::BufferId buffer = 0;
+  size_t offset = 0;
+  size_t bytes = 0;
+  void* data = nullptr;
+  Memory memory = Memory::Host;
+};
+
+// In the arena's order. An input has the requests' tensors, then as much of them again as fills the padding: real rows
+// keep every index in range.
+void for_each_stretch(const plan::Plan& plan, const plan::Binding& binding, const Batch& batch,
+                      std::span<const Tensor> tables, const std::function<void(const Stretch&)>& visit);
 
 }  // namespace lw

@@ -179,6 +179,14 @@ Scalar BodyBuilder::cast(Scalar x, DType type) {
 
 Expr BodyBuilder::checked_index(Scalar value, const Expr& extent, int check, std::optional<Scalar> mask) {
   if (is_float(value.type())) fail(ErrorKind::InvalidModel, "indices must be integers, got {}", name_of(value.type()));
+  if (const Atom* read = extent.as_atom(); read != nullptr && read->kind == AtomKind::Data) {
+    const Scalar size = index(extent);
+    const Scalar given = cast(value, DType::Int64);
+    const Scalar wrapped = select(apply(Op::Less, given, 0.0), given + size, given);
+    const Scalar clamped = apply(Op::Max, apply(Op::Min, wrapped, size - 1.0), 0.0);
+    const Scalar outside = check == kUnreported ? clamped : index(read->args[0]);
+    return checked_index(select(apply(Op::Equal, wrapped, clamped), clamped, outside), read->args[0], check, mask);
+  }
   if (const std::optional<Expr> known = as_expr(value); known && is_modest(*known)) {
     const Expr wrapped = provably_non_negative(-1 - *known) ? *known + extent : *known;
     if (provably_non_negative(wrapped) && provably_non_negative(extent - 1 - wrapped)) return wrapped;

@@ -43,7 +43,8 @@ class BodyBuilder {
   Scalar cast(Scalar x, DType type);
 
   // Turns an integer into an index in [0, extent); a negative one counts from the end. One that is out of range is
-  // clamped, and fails the request with the message of `check`, unless that is kUnreported.
+  // clamped, and fails the request with the message of `check`, unless that is kUnreported. The extent is a size, or is
+  // itself an index from data.
   static constexpr int kUnreported = -1;
   Expr checked_index(Scalar value, const Expr& extent, int check, std::optional<Scalar> mask = {});
 

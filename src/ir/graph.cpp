@@ -48,8 +48,9 @@ void verify_node(const Graph& graph, const Node& node) {
   const auto operand = [&](size_t i) -> const Node& { return graph[node.operands.at(i)]; };
   ensure(std::ranges::none_of(node.shape, &Expr::varies), "a shape depends on sizes alone");
   for (int i = 0; i < node.main_operand_count(); ++i) {
-    const DType expected = node.dtype == DType::Int32 ? DType::Float16 : node.dtype;  // see Sums
-    ensure(operand(i).rank() == 4 && node.rank() == 4 && operand(i).dtype == expected,
+    const DType type = operand(i).dtype;
+    const bool fits = node.dtype != DType::Int32 ? type == node.dtype : i == 0 ? is_byte(type) : type == DType::Int8;
+    ensure(operand(i).rank() == 4 && node.rank() == 4 && fits,
            "a product has operands of rank 4 and of the type that it multiplies in");
   }
   if (const auto* map = node.as<Map>()) {
@@ -78,6 +79,9 @@ void verify_node(const Graph& graph, const Node& node) {
         operand(1).shape == Dims{q[0], q[1], keys, q[3]} && operand(2).shape == Dims{q[0], q[1], keys, node.shape[3]},
         "an attention's shapes agree");
     verify_body(graph, attention->score, std::span(node.operands).subspan(3), {q[0], q[1], q[2], keys});
+    const Node& last = operand(node.operands.size() - 1);
+    ensure(!attention->is_packed || (q[2] == keys && last.dtype == DType::Int32 && last.rank() == 1),
+           "packed attention has one list of tokens, and its bounds");
   }
 }
 
@@ -119,6 +123,13 @@ std::vector<std::vector<Value>> users_of(const Graph& graph) {
   return users;
 }
 
+bool widens_bytes(const Graph& graph, const Node& node) {
+  constexpr int64_t kLeastElements = 4096;
+  return node.as<Map>() != nullptr && is_float(node.dtype) && std::ranges::any_of(node.operands, [&](Value operand) {
+           return is_byte(graph[operand].dtype) && product(graph[operand].shape).constant() >= kLeastElements;
+         });
+}
+
 std::vector<bool> find_constants(const Graph& graph) {
   const auto is_size = [](const Atom& atom) { return atom.kind == AtomKind::Size; };
   // A check must be able to fail each request, so what it guards is not computed ahead of them.
@@ -131,7 +142,7 @@ std::vector<bool> find_constants(const Graph& graph) {
     const Node& node = graph[value];
     const auto* map = node.as<Map>();
     constant[value] = node.as<Input>() == nullptr && node.main_operand_count() == 0 && !node.is_routine() &&
-                      constant_shape(node.shape) &&
+                      constant_shape(node.shape) && !widens_bytes(graph, node) &&
                       std::ranges::all_of(node.operands, [&](Value operand) { return constant[operand]; }) &&
                       (map == nullptr || std::ranges::none_of(map->body.instructions, needs_request));
   }

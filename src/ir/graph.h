@@ -45,6 +45,8 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
+// A matmul or a convolution has operands of its own float type, or gives int32 from int8 or uint8 by int8.
+
 // [batch, heads, m, k] by [batch, heads, n, k] gives [batch, heads, m, n].
 struct MatMul {
   bool operator==(const MatMul&) const = default;
@@ -57,6 +59,7 @@ struct Conv {
   std::array<Expr, 2> pads_before;
   std::array<Expr, 2> pads_after;
   int64_t groups = 1;
+  int64_t padding = 0;  // the element outside an image of 8-bit integers
   bool operator==(const Conv&) const = default;
 };
 
@@ -65,6 +68,9 @@ struct Conv {
 struct Attention {
   Body score;
   bool zero_nan_rows = false;  // a row whose softmax is NaN, as when all of it is masked by -inf, gives zeros
+  // Its tokens are several sequences, and each attends to itself alone. The last operand is then
+  // int32 [sequences + 1]: where each starts, and where the last ends. Later tokens get no result.
+  bool is_packed = false;
   bool operator==(const Attention&) const = default;
 };
 
@@ -146,7 +152,10 @@ struct Graph {
 // For each value, the nodes that read it, once each.
 std::vector<std::vector<Value>> users_of(const Graph& graph);
 
-// For each value, whether it is the same in every request.
+// Whether the node turns a large tensor of 8-bit integers into floats.
+bool widens_bytes(const Graph& graph, const Node& node);
+
+// For each value, whether it is computed once, ahead of all requests. Weights that are stored in 8 bits stay so.
 std::vector<bool> find_constants(const Graph& graph);
 
 // Throws Internal if the graph breaks a rule stated in this file.

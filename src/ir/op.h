@@ -78,6 +78,8 @@ constexpr bool is_float_only(Op op) { return op >= Op::Floor && op <= Op::IsNan;
 constexpr bool is_integer_only(Op op) { return op == Op::Not || (op >= Op::And && op <= Op::ShiftRight); }
 constexpr bool gives_bool(Op op) { return op == Op::IsNan || (op >= Op::Equal && op <= Op::LessEqual); }
 
+constexpr bool is_byte(DType type) { return type == DType::Int8 || type == DType::UInt8; }
+
 // One value of any element type: floats are held in `real`; integers and bool in `integer`.
 // Arithmetic on 16-bit floats is done in float32; only Cast and storing round to 16 bits.
 union Number {

@@ -54,10 +54,8 @@ Value softmax(Builder& b, Value x, const std::vector<int>& axes);
 
 // Products and windows
 
-// The type of a product's result. For Int32 the operands are float16 that hold whole numbers, and the magnitudes of
-// one sum's terms add up to at most kLargestExactSum: tensor cores then give the exact result, in every precision.
+// The type of a product's result. Int32 is for int8 or uint8 by int8.
 enum class Sums : uint8_t { OwnType, Int32 };
-constexpr int64_t kLargestExactSum = int64_t{1} << 24;
 
 // NumPy's matmul, for any element type.
 Value matmul(Builder& b, Value x, Value y, Sums sums = Sums::OwnType);
@@ -69,6 +67,7 @@ struct Window {
   std::vector<int64_t> dilations;
   Dims pads_before;
   Dims pads_after;
+  int64_t padding = 0;  // what a convolution of integers reads outside its input
 };
 
 // How many whole windows fit along each spatial axis of [n, c, spatial...].

@@ -7,10 +7,12 @@ namespace lw::ir {
 namespace {
 
 // What the matmul and convolution kernels serve. Other types become a map and a reduction.
-bool has_product_kernels(DType type) { return type == DType::Float32 || is_half(type); }
+bool has_product_kernels(DType operand, DType result) {
+  return operand == DType::Float32 || is_half(operand) || (is_byte(operand) && result == DType::Int32);
+}
 
-void require_one_type(const Builder& b, Value x, Value y) {
-  if (b.dtype(x) == b.dtype(y)) return;
+void check_types(const Builder& b, Value x, Value y, Sums sums) {
+  if (sums == Sums::Int32 ? is_byte(b.dtype(x)) && b.dtype(y) == DType::Int8 : b.dtype(x) == b.dtype(y)) return;
   fail(ErrorKind::InvalidModel, "cannot multiply {} by {}", name_of(b.dtype(x)), name_of(b.dtype(y)));
 }
 
@@ -44,7 +46,7 @@ Value sum_of_products(Builder& b, const Dims& shape, int first_summed, Value x, 
 Value matmul_primitive(Builder& b, Value x, Value y, DType dtype) {
   const Dims left = b.shape(x);
   const Dims shape{left[0], left[1], left[2], b.shape(y)[2]};
-  if (has_product_kernels(b.dtype(x)) && left[3] != 0) return b.add(MatMul{}, {x, y}, dtype, shape);
+  if (has_product_kernels(b.dtype(x), dtype) && left[3] != 0) return b.add(MatMul{}, {x, y}, dtype, shape);
   return sum_of_products(b, joined(shape, std::span(left).last(1)), 4, x, y, dtype, [](const Dims& i) {
     return std::pair(Dims{i[0], i[1], i[2], i[4]}, Dims{i[0], i[1], i[3], i[4]});
   });
@@ -60,8 +62,10 @@ Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, i
                   {window.dilations[0], window.dilations[1]},
                   {window.pads_before[0], window.pads_before[1]},
                   {window.pads_after[0], window.pads_after[1]},
-                  groups};
-  const bool is_pointwise = window.sizes == std::vector<int64_t>{1, 1} && conv == Conv{.dilations = conv.dilations};
+                  groups,
+                  window.padding};
+  const bool is_pointwise =
+      window.sizes == std::vector<int64_t>{1, 1} && conv == Conv{.dilations = conv.dilations, .padding = conv.padding};
   Value result = 0;
   if (is_pointwise) {
     const Value rows = reshape(b, images, {1, 1, source[0] * source[1] * source[2], source[3]});
@@ -78,7 +82,7 @@ Value with_size(Builder& b, Value x, int axis, const Expr& size) { return slice(
 }  // namespace
 
 Value matmul(Builder& b, Value x, Value y, Sums sums) {
-  require_one_type(b, x, y);
+  check_types(b, x, y, sums);
   if (b.rank(x) == 0 || b.rank(y) == 0)
     fail(ErrorKind::InvalidModel, "a matrix product needs operands of rank 1 or more");
   Dims left = b.shape(x);
@@ -150,7 +154,7 @@ Value windows(Builder& b, Value x, const Window& window, const Dims& counts, Num
 }
 
 Value convolution(Builder& b, Value x, Value weights, const Window& window, int64_t groups, Sums sums) {
-  require_one_type(b, x, weights);
+  check_types(b, x, weights, sums);
   const DType dtype = result_type(b, x, sums);
   const size_t spatial = window.sizes.size();
   Dims filters = b.shape(weights);
@@ -170,22 +174,19 @@ Value convolution(Builder& b, Value x, Value weights, const Window& window, int6
   const Dims counts = window_counts(b, source, window);
 
   // A depthwise convolution has too little to sum for a matrix unit.
-  const bool suits_kernels = has_product_kernels(b.dtype(x)) && constant_shape(filters) && product(filters) != 0 &&
-                             (groups == 1 || filters[1] != 1);
+  const bool suits_kernels = has_product_kernels(b.dtype(x), dtype) && constant_shape(filters) &&
+                             product(filters) != 0 && (groups == 1 || filters[1] != 1);
   if (suits_kernels && spatial == 2) return convolution_2d(b, x, weights, window, groups, counts, dtype);
   if (suits_kernels && spatial == 1) {
-    const Window flat{{1, window.sizes[0]},
-                      {1, window.strides[0]},
-                      {1, window.dilations[0]},
-                      {0, window.pads_before[0]},
-                      {0, window.pads_after[0]}};
+    const Window flat{{1, window.sizes[0]},       {1, window.strides[0]},    {1, window.dilations[0]},
+                      {0, window.pads_before[0]}, {0, window.pads_after[0]}, window.padding};
     x = reshape(b, x, {source[0], source[1], 1, source[2]});
     weights = reshape(b, weights, {filters[0], filters[1], 1, filters[2]});
     return reshape(b, convolution_2d(b, x, weights, flat, groups, {1, counts[0]}, dtype),
                    {source[0], filters[0], counts[0]});
   }
 
-  const Value patches = windows(b, x, window, counts, Number{0});
+  const Value patches = windows(b, x, window, counts, number_of(static_cast<double>(window.padding), b.dtype(x)));
   const Dims shape = joined(joined({source[0], filters[0]}, counts), std::span(filters).subspan(1));
   return sum_of_products(b, shape, static_cast<int>(spatial) + 2, patches, weights, dtype, [&](const Dims& index) {
     const std::span<const Expr> all(index);

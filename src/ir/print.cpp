@@ -55,14 +55,15 @@ std::string primitive_to_string(const Node& node, Names size_names) {
     return text("scan_{} {} along {}", name_of(scan->combine), operands[0], scan->axis);
   }
   if (const auto* conv = node.as<Conv>()) {
-    return text("conv {} strides [{}] dilations [{}] pads {} {} groups {}", join(operands), join(conv->strides),
+    return text("conv {} strides [{}] dilations [{}] pads {} {} groups {}{}", join(operands), join(conv->strides),
                 join(conv->dilations), to_string(conv->pads_before, size_names),
-                to_string(conv->pads_after, size_names), conv->groups);
+                to_string(conv->pads_after, size_names), conv->groups,
+                conv->padding == 0 ? "" : text(" padding {}", conv->padding));
   }
   if (const auto* attention = node.as<Attention>()) {
-    return text("attention {} {{ {} }}{}", join(Names(operands).first(3)),
+    return text("attention {} {{ {} }}{}{}", join(Names(operands).first(3)),
                 to_string(attention->score, Names(operands).subspan(3), size_names),
-                attention->zero_nan_rows ? " zero_nan_rows" : "");
+                attention->zero_nan_rows ? " zero_nan_rows" : "", attention->is_packed ? " packed" : "");
   }
   if (const auto* sort = node.as<Sort>()) return (sort->descending ? "sort_descending " : "sort ") + operands[0];
   if (const auto* scatter = node.as<Scatter>()) {

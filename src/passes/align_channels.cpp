@@ -16,9 +16,12 @@ ir::Graph align_channels(const ir::Graph& graph, Precision precision) {
     if (missing == 0) return std::nullopt;
 
     ir::Builder& b = rewriter.builder();
-    const ir::Value zero = ir::fill(b, {}, 0, dtype);
+
     std::vector<ir::Value> operands = node.operands;
-    for (ir::Value& operand : operands) operand = ir::pad(b, rewriter[operand], ir::Dims(4), {0, 0, 0, missing}, zero);
+    for (ir::Value& operand : operands) {
+      const ir::Value zero = ir::fill(b, {}, 0, graph[operand].dtype);
+      operand = ir::pad(b, rewriter[operand], ir::Dims(4), {0, 0, 0, missing}, zero);
+    }
     return b.add(*conv, std::move(operands), node.dtype, node.shape);
   };
   return std::move(rewriter).run(rule);

@@ -31,10 +31,12 @@ std::string listing_of(const Plan& plan, const Kernel& kernel) {
   return to_string(kernel.body, names, plan.size_names);
 }
 
-std::string describe_batching(const Batching& batching) {
+std::string describe_batching(const Plan& plan) {
+  const Batching& batching = plan.batching;
   std::string merging = "Requests are batched along their first axis, whose rows are independent.";
   if (batching.kind == Batching::Kind::None) merging = text("Requests are not batched: {}.", batching.obstacle);
   if (batching.kind == Batching::Kind::Stacked) merging = "Requests of equal shapes are batched along a new axis.";
+  if (plan.packed) merging += "\nRequests of different lengths are packed into one batch.";
   if (batching.rows.holds()) return merging + "\nA request that is too large for the budget is split.\n";
   return text("{}\nRequests are not split, or batched on ONNX Runtime: {}.\n", merging, batching.rows.obstacle);
 }
@@ -96,7 +98,7 @@ std::string describe(const Plan& plan) {
   for (const BufferId weight : plan.weights()) weight_bytes += plan.bytes_of(weight);
   std::string description = text("{} kernels, {} of weights\n", plan.steps.size(), format_bytes(weight_bytes));
   for (size_t i = 0; i < plan.steps.size(); ++i) description += text("{:>5}  {}\n", i, summarise(plan, plan.steps[i]));
-  return text("{}\n{}", description, describe_batching(plan.batching));
+  return text("{}\n{}", description, describe_batching(plan));
 }
 
 }  // namespace lw::plan

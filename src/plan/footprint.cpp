@@ -2,28 +2,21 @@
 
 #include <algorithm>
 
+#include "plan/library_epilogue.h"
+
 namespace lw::plan {
 
-size_t weight_bytes(const Plan& plan) {
-  // Libraries take a bias in the type of the product's operands.
-  std::vector<std::pair<BufferId, DType>> converted;
-  for (const Step& step : plan.steps) {
-    const auto* product = std::get_if<Product>(&step.work);
-    if (product == nullptr) continue;
-    const DType type = plan.buffers[product->left.buffer].dtype;
-    for (const BufferId read : product->epilogue.reads) {
-      const Buffer& buffer = plan.buffers[read];
-      if (buffer.kind == BufferKind::Constant && buffer.dtype != type && buffer.count == product->shape[3] &&
-          std::ranges::count(converted, std::pair(read, type)) == 0) {
-        converted.emplace_back(read, type);
-      }
-    }
-  }
+size_t own_weight_bytes(const Plan& plan) {
   size_t bytes = 0;
   for (const BufferId weight : plan.weights()) bytes += aligned_size(plan.bytes_of(weight));
-  for (const auto& [bias, type] : converted)
-    bytes += aligned_size(plan.buffers[bias].count.constant_term() * size_of(type));
+  for (const auto& [bias, type] : converted_biases(plan)) {
+    if (!plan.buffers[bias].borrowed) bytes += aligned_size(plan.buffers[bias].count.constant_term() * size_of(type));
+  }
   return in_whole_pages(bytes);
+}
+
+size_t weight_bytes(const Plan& plan) {
+  return own_weight_bytes(plan) + (plan.packed ? own_weight_bytes(*plan.packed) : 0);
 }
 
 ArenaNeed arena_need(const Plan& plan, std::span<const Tensor> inputs) {

@@ -9,6 +9,9 @@ namespace lw::plan {
 // In whole pages.
 size_t weight_bytes(const Plan& plan);
 
+// The same, without what its packed plan adds.
+size_t own_weight_bytes(const Plan& plan);
+
 struct ArenaNeed {
   size_t whole = 0;  // to run the request in one piece
   size_t least = 0;  // to run it at all: a row at a time, where it can be split

@@ -140,6 +140,9 @@ class Fuser {
     const std::vector<Access>& accesses = accesses_[value];
     const auto* map = node.as<ir::Map>();
     if (map != nullptr && (map->body.is_view() || (node.operands.empty() && map->body.size() <= 32))) return true;
+    // So a gather widens only the rows of a quantised table that it reads.
+    const auto is_weight = [&](Value operand) { return is_constant_[operand]; };
+    if (widens_bytes(graph_, node) && std::ranges::all_of(node.operands, is_weight)) return true;
 
     if (accesses.size() != 1 || accesses[0].from_data) return false;
     const Access& access = accesses[0];

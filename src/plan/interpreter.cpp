@@ -37,7 +37,7 @@ class Interpreter {
   }
 
   // `accumulated` starts at element `first`.
-  const Values& compute(int64_t first, int64_t count, const float* accumulated) {
+  const Values& compute(int64_t first, int64_t count, const Sum* accumulated) {
     count_ = count;
     ++block_;
     for (const int variable : {kRow, kColumn}) variables_[variable].resize(count);
@@ -75,7 +75,7 @@ class Interpreter {
     Values values;
   };
 
-  void execute(const ir::Instruction& in, Values& result, const float* accumulated) {
+  void execute(const ir::Instruction& in, Values& result, const Sum* accumulated) {
     const auto arg = [&](size_t i) { return i < in.args.size() ? values_[in.args[i]].data() : nullptr; };
     const auto arg_type = [&] { return kernel_.body[in.args[0]].type; };
     switch (in.op) {
@@ -96,7 +96,8 @@ class Interpreter {
         for (int64_t i = 0; i < count_; ++i) result[i] = arg(arg(0)[i].integer != 0 ? 1 : 2)[i];
         break;
       case Op::Accumulator:
-        for (int64_t i = 0; i < count_; ++i) result[i].real = accumulated[i];
+        for (int64_t i = 0; i < count_; ++i)
+          result[i] = is_float(in.type) ? Number{.real = accumulated[i].real} : Number{accumulated[i].integer};
         break;
       case Op::Reduce:
       case Op::Scan: combine_columns(in, arg(0), result); break;
@@ -178,7 +179,7 @@ class Interpreter {
   std::unordered_map<uint64_t, CachedAtom> atoms_;
 };
 
-void run_range(Interpreter& interpreter, int64_t first, int64_t end, const float* accumulated) {
+void run_range(Interpreter& interpreter, int64_t first, int64_t end, const Sum* accumulated) {
   for (const int64_t block = interpreter.block_size(); first < end; first += block) {
     interpreter.compute(first, std::min(block, end - first), accumulated == nullptr ? nullptr : accumulated + first);
     interpreter.store();
@@ -187,7 +188,7 @@ void run_range(Interpreter& interpreter, int64_t first, int64_t end, const float
 
 }  // namespace
 
-void interpret(const Plan& plan, const Kernel& kernel, const Frame& frame, const float* accumulated) {
+void interpret(const Plan& plan, const Kernel& kernel, const Frame& frame, const Sum* accumulated) {
   Interpreter whole(plan, kernel, frame);
   const int64_t elements = whole.elements();
   if (plan.buffers[kernel.output].kind != BufferKind::Constant) return run_range(whole, 0, elements, accumulated);
@@ -202,7 +203,7 @@ void interpret(const Plan& plan, const Kernel& kernel, const Frame& frame, const
 }
 
 void interpret_score(const Plan& plan, const Kernel& kernel, const Frame& frame, int64_t first_row, int64_t rows,
-                     float* scores) {
+                     Sum* scores) {
   Interpreter interpreter(plan, kernel, frame);
   const int64_t columns = evaluate(kernel.columns, frame.sizes);
   for (int64_t done = 0; done < rows * columns; done += kBlockElements) {

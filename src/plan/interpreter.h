@@ -14,11 +14,17 @@ struct Frame {
   Status* status = nullptr;
 };
 
+// A product's sum: int32 where its operands are integers, and float32 for all others.
+union Sum {
+  float real;
+  int32_t integer;
+};
+
 // `accumulated` holds the body's Accumulator for each row and column.
-void interpret(const Plan& plan, const Kernel& kernel, const Frame& frame, const float* accumulated = nullptr);
+void interpret(const Plan& plan, const Kernel& kernel, const Frame& frame, const Sum* accumulated = nullptr);
 
 // Replaces the scores of rows [first_row, first_row + rows) by the score function's results.
 void interpret_score(const Plan& plan, const Kernel& kernel, const Frame& frame, int64_t first_row, int64_t rows,
-                     float* scores);
+                     Sum* scores);
 
 }  // namespace lw::plan

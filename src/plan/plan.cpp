@@ -28,6 +28,7 @@ std::vector<BufferId> Step::reads() const {
     buffers.insert(buffers.end(), {product->left.buffer, product->right.buffer});
   } else if (const auto* attention = std::get_if<Attention>(&work)) {
     buffers.insert(buffers.end(), {attention->queries.buffer, attention->keys.buffer, attention->values.buffer});
+    if (attention->bounds) buffers.push_back(*attention->bounds);
   }
   return buffers;
 }
@@ -41,8 +42,9 @@ BufferId Step::output() const {
 std::vector<BufferId> Plan::weights() const {
   std::vector<BufferId> found;
   for (const Step& step : steps) {
-    std::ranges::copy_if(step.reads(), std::back_inserter(found),
-                         [&](BufferId id) { return buffers[id].kind == BufferKind::Constant; });
+    std::ranges::copy_if(step.reads(), std::back_inserter(found), [&](BufferId id) {
+      return buffers[id].kind == BufferKind::Constant && !buffers[id].borrowed;
+    });
   }
   std::ranges::sort(found);
   found.erase(std::unique(found.begin(), found.end()), found.end());
@@ -56,6 +58,10 @@ size_t Plan::bytes_of(BufferId buffer, std::span<const int64_t> sizes) const {
 void Plan::forget_constants() {
   setup.clear();
   for (Buffer& buffer : buffers) buffer.contents.reset();
+  if (!packed) return;
+  Plan own = *packed;  // copies of this plan may still need theirs
+  own.forget_constants();
+  packed = std::make_shared<const Plan>(std::move(own));
 }
 
 bool is_aligned(const Plan& plan, const View& view) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -10,6 +11,7 @@
 #include "base/precision.h"
 #include "ir/graph.h"
 #include "onnx/model.h"
+#include "passes/packing.h"
 #include "passes/row_independence.h"
 
 namespace lw::plan {
@@ -22,9 +24,10 @@ struct Buffer {
   BufferKind kind = BufferKind::Intermediate;
   DType dtype = DType::Float32;  // as stored
   ir::Expr count;
-  bool narrowed = false;           // holds float32 values in 16 bits, saturating
-  bool only_multiplied = false;    // steps read it only as the right operand of products
-  std::optional<Tensor> contents;  // of a constant that the model file holds as it is needed
+  bool narrowed = false;             // holds float32 values in 16 bits, saturating
+  bool only_multiplied = false;      // steps read it only as the right operand of products
+  std::optional<Tensor> contents;    // of a constant that the model file holds as it is needed
+  std::optional<BufferId> borrowed;  // a packed plan's constant that the model's own plan holds, under this id
 };
 
 // A strided view of a buffer, in elements. The last stride is 1.
@@ -72,6 +75,7 @@ struct Attention {
   View output;
   Kernel score;  // a row for each batch entry, head and query; a column for each key
   bool zero_nan_rows = false;
+  std::optional<BufferId> bounds;  // of packed sequences; an input
 };
 
 // A sort, a scatter or a suppression, as the IR defines them, over row-major buffers.
@@ -114,6 +118,7 @@ struct Batching {
   std::vector<int> sizes;        // the ids of the sizes that count a batch's rows
   passes::RowIndependence rows;  // of the model itself, which says whether a request can be split
   std::string obstacle;          // why the kind is None
+  passes::PackingTerms packing;  // where there is a packed plan
 };
 
 struct Plan {
@@ -127,8 +132,9 @@ struct Plan {
   std::vector<ir::Requirement> requirements;
   std::vector<ir::IndexCheck> checks;
   Batching batching;
+  std::shared_ptr<const Plan> packed;  // for batches of different lengths; see packing.h
 
-  // The constants that steps read.
+  // The constants that steps read, but for borrowed ones.
   std::vector<BufferId> weights() const;
   size_t bytes_of(BufferId buffer, std::span<const int64_t> sizes = {}) const;
 
@@ -139,6 +145,9 @@ struct Plan {
 // Optimises the graph and plans it. The signature gives the names of inputs and outputs.
 Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches = true);
 Plan make_plan(const onnx::Model& model, Precision precision);
+
+// With no passes and no batching.
+Plan plan_as_it_is(ir::Graph graph, const Signature& signature, Precision precision);
 
 // Whether every row of the view starts and ends on a 16-byte boundary, whatever the sizes.
 bool is_aligned(const Plan& plan, const View& view);

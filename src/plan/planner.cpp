@@ -2,9 +2,6 @@
 #include <algorithm>
 #include <map>
 
-#include "base/dump.h"
-#include "onnx/lower.h"
-#include "passes/passes.h"
 #include "plan/composer.h"
 #include "plan/fusion.h"
 #include "plan/routine.h"
@@ -245,6 +242,7 @@ class Planner {
     storage_[value] =
         add_buffer(node, groups_[value].value_or(Group{}).order.value_or(row_major(4)), true, BufferKind::Intermediate);
     step.output = view_of(value);
+    if (attention.is_packed) step.bounds = dense_buffer(node.operands.back());
     plan_.steps.push_back({std::move(step), node.origin});
   }
 
@@ -318,36 +316,10 @@ class Planner {
   Plan plan_;
 };
 
-Batching choose_batching(const ir::Graph& graph) {
-  passes::RowIndependence rows = passes::prove_rows_independent(graph);
-  // Stacking also merges requests that differ in an input which their own rows share.
-  if (rows.holds() && std::ranges::count(rows.inputs_with_rows, false) == 0)
-    return {Batching::Kind::Rows, rows.sizes, rows};
-  std::string obstacle = passes::find_obstacle_to_stacking(graph);
-  if (!obstacle.empty()) return {.rows = std::move(rows), .obstacle = std::move(obstacle)};
-  return {Batching::Kind::Stacked, {static_cast<int>(graph.size_names.size())}, std::move(rows)};
-}
-
 }  // namespace
 
-Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches) {
-  graph = passes::optimise(std::move(graph), precision);
-  Batching batching = for_batches ? choose_batching(graph) : Batching{};
-  const bool is_stacked = batching.kind == Batching::Kind::Stacked;
-  if (is_stacked) graph = passes::tidied(passes::stack_requests(graph), "stack_requests");
-
-  Plan plan = Planner(std::move(graph), precision).run(signature);
-  plan.batching = std::move(batching);
-  if (is_stacked) {
-    for (Port& port : plan.inputs) port.shape.erase(port.shape.begin());
-    for (Port& port : plan.outputs) port.shape.erase(port.shape.begin());
-  }
-  dump("plan.txt", [&] { return to_string(plan); });
-  return plan;
-}
-
-Plan make_plan(const onnx::Model& model, Precision precision) {
-  return make_plan(onnx::lower(model), model.signature, precision);
+Plan plan_as_it_is(ir::Graph graph, const Signature& signature, Precision precision) {
+  return Planner(std::move(graph), precision).run(signature);
 }
 
 }  // namespace lw::plan

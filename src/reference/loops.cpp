@@ -9,9 +9,12 @@
 namespace lw::reference {
 namespace {
 
+using plan::Sum;
+
 // A view's elements as dense float32.
 struct Dense {
   Shape shape;
+  bool is_integer = false;
   std::vector<float> elements;
 
   const float* row(int64_t a, int64_t b, int64_t c) const {
@@ -36,7 +39,7 @@ void for_each_row(const plan::View& view, const plan::Frame& frame, Visit visit)
 }
 
 Dense read(const plan::Plan& plan, const plan::View& view, const plan::Frame& frame) {
-  Dense dense{evaluate(view.shape, frame.sizes), {}};
+  Dense dense{evaluate(view.shape, frame.sizes), !is_float(plan.buffers[view.buffer].dtype)};
   dense.elements.resize(element_count(dense.shape));
   visit_storage(plan.buffers[view.buffer].dtype, [&]<typename T>(T) {
     const T* data = static_cast<const T*>(frame.buffers[view.buffer]);
@@ -62,20 +65,33 @@ float dot(const float* a, const float* b, int64_t count) {
   return total;
 }
 
+// Of 8-bit integers, in pieces whose sums float32 holds exactly. The total wraps, as a tensor core's does.
+int32_t integer_dot(const float* a, const float* b, int64_t count) {
+  constexpr int64_t kPiece = 512;
+  int64_t total = 0;
+  for (int64_t i = 0; i < count; i += kPiece)
+    total += static_cast<int64_t>(dot(a + i, b + i, std::min(kPiece, count - i)));
+  return static_cast<int32_t>(total);
+}
+
 // result[m, n] = left[m, :] . right[n, :], in bands of rows that stay in the cache.
-void multiply_rows(const float* left, int64_t rows, const float* right, int64_t columns, int64_t depth, float* result) {
+void multiply_rows(const float* left, int64_t rows, const float* right, int64_t columns, int64_t depth, Sum* result,
+                   bool is_integer = false) {
   constexpr int64_t kBand = 16;
   for (int64_t band = 0; band < rows; band += kBand) {
     for (int64_t n = 0; n < columns; ++n) {
       for (int64_t m = band; m < std::min(band + kBand, rows); ++m) {
-        result[m * columns + n] = dot(left + m * depth, right + n * depth, depth);
+        const float* const row = left + m * depth;
+        const float* const column = right + n * depth;
+        result[m * columns + n] =
+            is_integer ? Sum{.integer = integer_dot(row, column, depth)} : Sum{dot(row, column, depth)};
       }
     }
   }
 }
 
 void convolve(const ir::Conv& conv, const Dense& images, const Dense& filters, const Shape& shape,
-              const plan::Frame& frame, float* result) {
+              const plan::Frame& frame, Sum* result) {
   const Shape pads = evaluate(conv.pads_before, frame.sizes);
   const int64_t channels = filters.shape[3];
   const int64_t group_filters = shape[3] / conv.groups;
@@ -90,37 +106,49 @@ void convolve(const ir::Conv& conv, const Dense& images, const Dense& filters, c
           std::copy_n(images.row(pixel / (shape[1] * shape[2]), y, x) + group * channels, channels,
                       &patch[tap * channels]);
         } else {
-          std::fill_n(&patch[tap * channels], channels, 0.0F);
+          std::fill_n(&patch[tap * channels], channels, static_cast<float>(conv.padding));
         }
       }
-      multiply_rows(patch.data(), 1, filters.row(group * group_filters, 0, 0), group_filters, std::ssize(patch),
-                    result);
+      multiply_rows(patch.data(), 1, filters.row(group * group_filters, 0, 0), group_filters, std::ssize(patch), result,
+                    images.is_integer);
     }
   }
 }
 
-void softmax(std::span<float> row, bool zero_if_nan) {
+void softmax(std::span<Sum> row, bool zero_if_nan) {
   float largest = -std::numeric_limits<float>::infinity();
-  for (const float score : row) largest = std::max(largest, score);
+  for (const Sum score : row) largest = std::max(largest, score.real);
   double total = 0;
-  for (float& score : row) total += score = std::exp(score - largest);
-  for (float& score : row) score = zero_if_nan && std::isnan(total) ? 0 : static_cast<float>(score / total);
+  for (Sum& score : row) total += score.real = std::exp(score.real - largest);
+  for (Sum& score : row) score.real = zero_if_nan && std::isnan(total) ? 0 : static_cast<float>(score.real / total);
+}
+
+// For each query, the first key that it attends to and the one after the last.
+std::vector<std::pair<int64_t, int64_t>> key_ranges(const plan::Plan& plan, const plan::Attention& attention,
+                                                    const plan::Frame& frame, int64_t queries, int64_t keys) {
+  std::vector<std::pair<int64_t, int64_t>> ranges(queries, {0, attention.bounds ? 0 : keys});
+  if (!attention.bounds) return ranges;
+  const auto* bounds = static_cast<const int32_t*>(frame.buffers[*attention.bounds]);
+  for (int64_t i = 1; i < evaluate(plan.buffers[*attention.bounds].count, frame.sizes); ++i) {
+    std::fill(ranges.begin() + bounds[i - 1], ranges.begin() + bounds[i], std::pair(bounds[i - 1], bounds[i]));
+  }
+  return ranges;
 }
 
 }  // namespace
 
-std::vector<float> multiply(const plan::Plan& plan, const plan::Product& product, const plan::Frame& frame) {
+std::vector<Sum> multiply(const plan::Plan& plan, const plan::Product& product, const plan::Frame& frame) {
   const Dense left = read(plan, product.left, frame);
   const Dense right = read(plan, product.right, frame);
   const Shape shape = evaluate(product.shape, frame.sizes);
-  std::vector<float> result(element_count(shape));
+  std::vector<Sum> result(element_count(shape));
   if (product.conv) {
     convolve(*product.conv, left, right, shape, frame, result.data());
     return result;
   }
   for (int64_t matrix = 0; matrix < shape[0] * shape[1]; ++matrix) {
     multiply_rows(left.row(0, matrix, 0), shape[2], right.row(0, matrix, 0), shape[3], left.shape[3],
-                  result.data() + matrix * shape[2] * shape[3]);
+                  result.data() + matrix * shape[2] * shape[3], left.is_integer);
   }
   return result;
 }
@@ -134,17 +162,23 @@ void attend(const plan::Plan& plan, const plan::Attention& attention, const plan
   const int64_t keys = k.shape[2];
   const int64_t features = v.shape[3];
   std::vector<ir::Number> result(q.shape[0] * q.shape[1] * queries * features, ir::Number{.real = 0});
-  std::vector<float> scores(queries * keys);
+  std::vector<Sum> scores(queries * keys);
+  const auto ranges = key_ranges(plan, attention, frame, queries, keys);
   for (int64_t head = 0; head < q.shape[0] * q.shape[1]; ++head) {
-    multiply_rows(q.row(0, head, 0), queries, k.row(0, head, 0), keys, q.shape[3], scores.data());
+    for (int64_t query = 0; query < queries; ++query) {
+      const auto [first, end] = ranges[query];
+      multiply_rows(q.row(0, head, query), 1, k.row(0, head, first), end - first, q.shape[3],
+                    scores.data() + query * keys + first);
+    }
     score(head * queries, queries, scores.data());
     for (int64_t query = 0; query < queries; ++query) {
-      const std::span<float> weights = std::span(scores).subspan(query * keys, keys);
+      const auto [first, end] = ranges[query];
+      const std::span<Sum> weights = std::span(scores).subspan(query * keys + first, end - first);
       softmax(weights, attention.zero_nan_rows);
       ir::Number* mixed = &result[(head * queries + query) * features];
-      for (int64_t key = 0; key < keys; ++key) {
+      for (int64_t key = first; key < end; ++key) {
         const float* value = v.row(0, head, key);
-        for (int64_t i = 0; i < features; ++i) mixed[i].real += weights[key] * value[i];
+        for (int64_t i = 0; i < features; ++i) mixed[i].real += weights[key - first].real * value[i];
       }
     }
   }

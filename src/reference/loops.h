@@ -1,4 +1,4 @@
-// Matmul, convolution and attention as plain loops, in float32 whatever the stored type.
+// Matmul, convolution and attention as plain loops, in float32 or int32 whatever the stored type.
 #pragma once
 
 #include <functional>
@@ -9,10 +9,10 @@
 namespace lw::reference {
 
 // The product before its epilogue, row-major.
-std::vector<float> multiply(const plan::Plan& plan, const plan::Product& product, const plan::Frame& frame);
+std::vector<plan::Sum> multiply(const plan::Plan& plan, const plan::Product& product, const plan::Frame& frame);
 
 // Applies the score function in place to the scores of `rows` rows from `first_row`.
-using ScoreFunction = std::function<void(int64_t first_row, int64_t rows, float* scores)>;
+using ScoreFunction = std::function<void(int64_t first_row, int64_t rows, plan::Sum* scores)>;
 
 void attend(const plan::Plan& plan, const plan::Attention& attention, const plan::Frame& frame,
             const ScoreFunction& score);

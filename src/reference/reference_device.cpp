@@ -61,45 +61,40 @@ class ReferenceExecutable final : public PlannedExecutable {
         plan_(std::move(plan)),
         check_memory_(check_memory),
         kernels_(std::move(kernels)),
-        weights_(plan_.buffers.size()) {
-    plan::prepare_weights(plan_, [&](plan::BufferId id, const Tensor& weight) {
-      weights_[id] = Tensor::allocate(weight.dtype, weight.shape);
-      copy_bytes(weights_[id].data, weight.data, weight.bytes());
-    });
+        weights_(take_weights(plan_, {})) {
+    if (plan_.packed) packed_weights_ = take_weights(*plan_.packed, weights_);
     plan_.forget_constants();
   }
 
   void run(Lane& lane, const Batch& batch) const override {
-    const std::shared_ptr<const plan::Binding> binding = bind(*batch.requests[0], batch.rows);
+    const Layout layout = lay_out(batch);
+    const plan::Plan& plan = layout.is_packed() ? *plan_.packed : plan_;
+    const plan::Binding& binding = *layout.binding;
     std::vector<std::vector<std::byte>> separate;
-    std::byte* const arena = check_memory_ ? nullptr : dynamic_cast<ReferenceLane&>(lane).arena(binding->arena_bytes);
+    std::byte* const arena = check_memory_ ? nullptr : dynamic_cast<ReferenceLane&>(lane).arena(binding.arena_bytes);
     std::vector<void*> buffers;
-    for (plan::BufferId id = 0; id < std::ssize(plan_.buffers); ++id) {
-      if (plan_.buffers[id].kind == plan::BufferKind::Constant) {
-        buffers.push_back(weights_[id].data);
+    for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
+      if (plan.buffers[id].kind == plan::BufferKind::Constant) {
+        buffers.push_back((layout.is_packed() ? packed_weights_ : weights_)[id].data);
       } else if (check_memory_) {
-        buffers.push_back(separate.emplace_back(plan_.bytes_of(id, binding->sizes), kPoison).data());
+        buffers.push_back(separate.emplace_back(plan.bytes_of(id, binding.sizes), kPoison).data());
       } else {
-        buffers.push_back(arena + binding->offsets[id]);
+        buffers.push_back(arena + binding.offsets[id]);
       }
     }
 
-    for (size_t i = 0; i < plan_.inputs.size(); ++i) {
-      const plan::BufferId buffer = plan_.inputs[i].buffer;
-      const auto copy_in = [&](const Request& request, size_t offset, size_t bytes) {
-        copy_bytes(static_cast<std::byte*>(buffers[buffer]) + offset, request.inputs[i].data, bytes);
-      };
-      for_each_stretch(batch, i, plan_.bytes_of(buffer, binding->sizes), copy_in);
-    }
+    for_each_stretch(plan, binding, batch, layout.tables, [&](const Stretch& stretch) {
+      copy_bytes(static_cast<std::byte*>(buffers[stretch.buffer]) + stretch.offset, stretch.data, stretch.bytes);
+    });
     plan::Status status;
-    execute_all({binding->sizes, buffers, &status}, batch);
-    plan::throw_if_failed(plan_.checks, binding->sizes, status);
-    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
+    execute_all(plan, {binding.sizes, buffers, &status}, batch);
+    plan::throw_if_failed(plan.checks, binding.sizes, status);
+    for (size_t i = 0; i < plan.outputs.size(); ++i) {
       const plan::Port& port = plan_.outputs[i];
-      const auto* next = static_cast<const std::byte*>(buffers[port.buffer]);
+      const auto* next = static_cast<const std::byte*>(buffers[plan.outputs[i].buffer]);
       for (Request* request : batch.requests) {
         const Tensor& output =
-            prepare_output(request->outputs[i], port.name, port.dtype, output_shape(*binding, *request, i));
+            prepare_output(request->outputs[i], port.name, port.dtype, output_shape(layout, *request, i));
         copy_bytes(output.data, next, output.bytes());
         next += output.bytes();
       }
@@ -109,31 +104,43 @@ class ReferenceExecutable final : public PlannedExecutable {
  private:
   const plan::Plan& plan() const override { return plan_; }
 
-  void execute_all(const plan::Frame& frame, const Batch& batch) const {
+  void execute_all(const plan::Plan& plan, const plan::Frame& frame, const Batch& batch) const {
     using Clock = std::chrono::steady_clock;
     const bool is_profiled = Profiler::is_on();
     std::vector<StepTime> times;
-    for (const plan::Step& step : plan_.steps) {
+    for (const plan::Step& step : plan.steps) {
       const Clock::time_point start = Clock::now();
-      execute(step, frame);
+      execute(plan, step, frame);
       const std::chrono::duration<double, std::micro> taken = Clock::now() - start;
       if (is_profiled) times.push_back({"interpreted", taken.count()});
     }
     if (!is_profiled) return;
-    Profiler::note(plan_, {frame.sizes.begin(), frame.sizes.end()}, batch.requests.size(), [times] { return times; });
+    Profiler::note(plan, {frame.sizes.begin(), frame.sizes.end()}, batch.requests.size(), [times] { return times; });
   }
 
-  void execute(const plan::Step& step, const plan::Frame& frame) const {
+  static std::vector<Tensor> take_weights(const plan::Plan& plan, const std::vector<Tensor>& lent) {
+    std::vector<Tensor> weights(plan.buffers.size());
+    for (size_t id = 0; id < weights.size(); ++id) {
+      if (const std::optional<plan::BufferId> borrowed = plan.buffers[id].borrowed) weights[id] = lent[*borrowed];
+    }
+    plan::prepare_weights(plan, [&](plan::BufferId id, const Tensor& weight) {
+      weights[id] = Tensor::allocate(weight.dtype, weight.shape);
+      copy_bytes(weights[id].data, weight.data, weight.bytes());
+    });
+    return weights;
+  }
+
+  void execute(const plan::Plan& plan, const plan::Step& step, const plan::Frame& frame) const {
     if (const auto* product = std::get_if<plan::Product>(&step.work)) {
-      kernels_.run(plan_, product->epilogue, frame, multiply(plan_, *product, frame).data());
+      kernels_.run(plan, product->epilogue, frame, multiply(plan, *product, frame).data());
     } else if (const auto* attention = std::get_if<plan::Attention>(&step.work)) {
-      attend(plan_, *attention, frame, [&](int64_t first_row, int64_t rows, float* scores) {
-        kernels_.score(plan_, attention->score, frame, first_row, rows, scores);
+      attend(plan, *attention, frame, [&](int64_t first_row, int64_t rows, plan::Sum* scores) {
+        kernels_.score(plan, attention->score, frame, first_row, rows, scores);
       });
     } else if (const plan::Routine* routine = step.routine()) {
-      kernels_.routine(plan_, *routine, frame);
+      kernels_.routine(plan, *routine, frame);
     } else {
-      kernels_.run(plan_, step.kernel(), frame, nullptr);
+      kernels_.run(plan, step.kernel(), frame, nullptr);
     }
   }
 
@@ -142,6 +149,7 @@ class ReferenceExecutable final : public PlannedExecutable {
   bool check_memory_;
   KernelRunner kernels_;
   std::vector<Tensor> weights_;  // by buffer
+  std::vector<Tensor> packed_weights_;
 };
 
 class ReferenceDevice final : public Device {

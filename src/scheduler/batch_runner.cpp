@@ -35,8 +35,9 @@ void BatchRunner::run_together(std::span<Work* const> batch) const {
     rows += work->demand.rows;
   }
   if (pads) rows = padded_rows(rows, batch[0]->most_rows);
-  const LaneLease lease(lanes, model.executable->lane_bytes(*requests[0], rows), is_urgent, [&] { return model.name; });
-  model.executable->run(lease.lane(), {requests, rows, caller_waits, is_urgent});
+  const Batch together{requests, rows, caller_waits, is_urgent};
+  const LaneLease lease(lanes, model.executable->lane_bytes(together), is_urgent, [&] { return model.name; });
+  model.executable->run(lease.lane(), together);
 }
 
 void BatchRunner::run_alone(Work& work) const {  // NOLINT(misc-no-recursion)

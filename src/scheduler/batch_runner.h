@@ -18,6 +18,7 @@ struct Work {
   Request request;
   Demand demand;
   int64_t most_rows = 1;  // of a batch that it is in
+  size_t most_bytes = SIZE_MAX;
   std::exception_ptr error;
   bool was_split = false;
 };

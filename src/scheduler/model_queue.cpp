@@ -17,10 +17,12 @@ constexpr std::chrono::microseconds kTimeToComeBack{500};
 
 }  // namespace
 
+size_t ModelQueue::most_bytes(size_t room) { return std::min(kFullBatchBytes, room / 2); }
+
 int64_t ModelQueue::most_rows(const Demand& demand, size_t room) const {
   if (!demand.key || options.deterministic) return 1;
   const size_t row_bytes = std::max<size_t>(demand.lane_bytes / demand.rows, 1);
-  const auto fitting = static_cast<int64_t>(std::min(kFullBatchBytes, room / 2) / row_bytes);
+  const auto fitting = static_cast<int64_t>(most_bytes(room) / row_bytes);
   return std::min(options.max_batch, rung_at_or_below(std::max<int64_t>(fitting, 1)));
 }
 
@@ -109,6 +111,9 @@ Flight ModelQueue::take_off(Group& group) {
 
   Flight flight{this, &group};
   ++group.flights;
+  const auto has_room_for = [&](const Work& work) {
+    return flight.rows + work.demand.rows <= most && flight.bytes + work.demand.lane_bytes <= work.most_bytes;
+  };
   do {
     Job& job = *group.waiting.front();
     flight.jobs.push_back(&job);
@@ -116,7 +121,7 @@ Flight ModelQueue::take_off(Group& group) {
     flight.bytes += job.work.demand.lane_bytes;
     group.flying_rows += job.work.demand.rows;
     leave(group, job);
-  } while (!group.waiting.empty() && flight.rows + group.waiting.front()->work.demand.rows <= most);
+  } while (!group.waiting.empty() && has_room_for(group.waiting.front()->work));
   ++flights;
   flying_bytes_ += flight.bytes;
   return flight;

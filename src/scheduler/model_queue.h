@@ -69,6 +69,9 @@ class ModelQueue {
   // The most rows for a batch of requests like this one, where arenas have `room` between them.
   int64_t most_rows(const Demand& demand, size_t room) const;
 
+  // The most that a batch's requests may need between them, which decides where they differ in length.
+  static size_t most_bytes(size_t room);
+
   // A submitted job is told when there is room for it.
   void add(Job& job);
   void remove(Job& job);

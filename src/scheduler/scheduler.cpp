@@ -66,7 +66,9 @@ void Scheduler::admit(const ModelQueue& queue, Job& job, Request request, const 
   work.request = std::move(request);
   work.request.deterministic = queue.options.deterministic;
   work.demand = queue.model->executable->admit(work.request);
-  work.most_rows = queue.most_rows(work.demand, lanes_->room());
+  const size_t room = lanes_->room();
+  work.most_rows = queue.most_rows(work.demand, room);
+  work.most_bytes = ModelQueue::most_bytes(room);
   if (work.demand.rows >= work.most_rows) work.demand.key.reset();
 }
 

@@ -259,13 +259,17 @@ const std::vector<Case>& product_cases() {
        {{3, 8, 11}}},
       {"IntegerSums",
        [](Builder& b) {
-         const auto whole = [&](const Shape& shape) {
-           return cast(b, b.constant(random_tensor(DType::UInt8, shape, 0)), DType::Float16);
+         const auto bytes = [&](Value x, DType type) {
+           return cast(b, binary(b, Op::Mul, x, fill(b, {}, 300, kFloat)), type);
          };
-         const Value x = cast(b, b.input(DType::UInt8, {b.add_size("m"), 3, 5, 6}), DType::Float16);
-         const Value sums = convolution(b, x, whole({20, 3, 3, 3}), square(3, 1), 1, ir::Sums::Int32);
-         const Value rows = cast(b, cast(b, sums, DType::Int8), DType::Float16);
-         return Values{sums, matmul(b, reshape(b, rows, {b.shape(x)[0], 600}), whole({600, 9}), ir::Sums::Int32)};
+         const auto whole = [&](const Shape& shape) { return bytes(weights(b, shape), DType::Int8); };
+         const Value x = bytes(b.input(kFloat, {b.add_size("m"), 6, 5, 6}), DType::UInt8);
+         ir::Window window = square(3, 1);
+         window.padding = 131;
+         const Value sums = convolution(b, x, whole({24, 6, 3, 3}), window, 1, ir::Sums::Int32);
+         const Value grouped = convolution(b, x, whole({24, 3, 3, 3}), window, 2, ir::Sums::Int32);
+         const Value rows = reshape(b, cast(b, sums, DType::Int8), {b.shape(x)[0], 720});
+         return Values{sums, grouped, matmul(b, rows, whole({720, 9}), ir::Sums::Int32)};
        },
        {{1}, {70}}},
   };

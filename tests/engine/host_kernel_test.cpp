@@ -20,12 +20,12 @@ constexpr std::string_view kSanitizers;
 
 // What a product or attention kernel does with a Fused.
 constexpr std::string_view kFusedDriver = R"(
-void run(const Args& a, long first_row, long rows, long columns, float* sums) {
+void run(const Args& a, long first_row, long rows, long columns, void* sums) {
   for (long row = 0; row < rows; ++row) {
     for (long column = 0; column < columns; column += Fused::kWidth) {
       Fused fused;
       fused.load(a, first_row + row, column / Fused::kWidth);
-      fused.finish(a, first_row + row, column / Fused::kWidth, sums + row * columns + column);
+      fused.finish(a, first_row + row, column / Fused::kWidth, static_cast<Sum*>(sums) + row * columns + column);
     }
   }
 }
@@ -33,7 +33,7 @@ void run(const Args& a, long first_row, long rows, long columns, float* sums) {
 
 // One pass of a routine. It goes backwards, since a GPU promises no order.
 constexpr std::string_view kRoutineDriver = R"(
-void run(const Args& a, long number, long argument, long blocks, float*) {
+void run(const Args& a, long number, long argument, long blocks, void*) {
   while (blocks-- > 0) a.run(number, argument, Block{i32(blocks), 0, 1});
 }
 )";
@@ -46,14 +46,16 @@ codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
   }
   if (std::holds_alternative<plan::Kernel>(step.work)) {
     codegen::Source source = generate_loop(plan, step.kernel(), codegen::LoopForm::Host).source;
-    source.text += "void run(const Args& a, long, long, long, float*) { run(a); }\n";
+    source.text += "void run(const Args& a, long, long, long, void*) { run(a); }\n";
     return source;
   }
   const bool is_score = std::holds_alternative<plan::Attention>(step.work);
   codegen::Source source =
       generate_fused(plan, step.kernel(), is_score ? codegen::FusedRole::Score : codegen::FusedRole::Epilogue,
                      !is_score && exact_div(step.kernel().columns, 4) ? 4 : 1);
-  source.text += kFusedDriver;
+  const auto* product = std::get_if<plan::Product>(&step.work);
+  const bool is_integer = product != nullptr && !is_float(plan.buffers[product->left.buffer].dtype);
+  source.text += text("using Sum = {};{}", is_integer ? "i32" : "float", kFusedDriver);
   return source;
 }
 
@@ -69,7 +71,7 @@ class HostKernels {
       const codegen::Source source = host_source(plan, step);
       program += text(
           "namespace k{0} {{\n{1}}}\nextern \"C\" void step{0}(const k{0}::Args* a, long first, long rows, "
-          "long columns, float* sums) {{ k{0}::run(*a, first, rows, columns, sums); }}\n",
+          "long columns, void* sums) {{ k{0}::run(*a, first, rows, columns, sums); }}\n",
           arguments_.size(), source.text);
       arguments_.push_back(source.arguments);
     }
@@ -86,7 +88,7 @@ class HostKernels {
 
   reference::KernelRunner runner() const {
     const auto run = [this](const plan::Plan& plan, const plan::Kernel& kernel, const plan::Frame& frame, int64_t first,
-                            int64_t rows, const float* sums) {
+                            int64_t rows, const plan::Sum* sums) {
       const auto is_it = [&](const plan::Step& s) { return s.routine() == nullptr && &s.kernel() == &kernel; };
       call(std::ranges::find_if(plan.steps, is_it) - plan.steps.begin(), frame,
            {first, rows, evaluate(kernel.columns, frame.sizes)}, sums);
@@ -98,17 +100,17 @@ class HostKernels {
         call(step, frame, {pass.parameters.number, pass.parameters.argument, blocks}, nullptr);
       }
     };
-    return {[run](const plan::Plan& plan, const plan::Kernel& kernel, const plan::Frame& frame, const float* sums) {
+    return {[run](const plan::Plan& plan, const plan::Kernel& kernel, const plan::Frame& frame, const plan::Sum* sums) {
               run(plan, kernel, frame, 0, evaluate(kernel.rows, frame.sizes), sums);
             },
             run, run_passes};
   }
 
  private:
-  void call(size_t step, const plan::Frame& frame, const std::array<int64_t, 3>& numbers, const float* sums) const {
+  void call(size_t step, const plan::Frame& frame, const std::array<int64_t, 3>& numbers, const plan::Sum* sums) const {
     std::vector<int64_t> packed = arguments_[step].pack_sizes(frame.sizes);
     arguments_[step].pack_addresses(frame, packed);
-    void (*function)(const void*, int64_t, int64_t, int64_t, const float*) = nullptr;
+    void (*function)(const void*, int64_t, int64_t, int64_t, const plan::Sum*) = nullptr;
     library_->bind(function, text("step{}", step).c_str());
     function(packed.data(), numbers[0], numbers[1], numbers[2], sums);
   }

@@ -83,10 +83,10 @@ class FakeExecutable : public Executable {
  public:
   Demand admit(Request& request) const override {
     const int64_t rows = request.inputs[0].count();
-    return {Ids{}, rows, lane_bytes(request, rows)};
+    return {Ids{}, rows, rows * kPageBytes};
   }
 
-  size_t lane_bytes(const Request& /*like*/, int64_t rows) const override { return rows * kPageBytes; }
+  size_t lane_bytes(const Batch& batch) const override { return batch.rows * kPageBytes; }
   std::vector<bool> inputs_with_rows() const override { return {true}; }
   std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override { return {inputs[0].shape}; }
 

@@ -34,19 +34,23 @@ class Attention {
     head_ = matrix_ = divide(tile, p.query_tiles);
     entry_ = divide(head_, p.heads);
     first_query_ = tile * kQueries;
+    query_end_ = p.query_count;
+    key_end_ = p.key_count;
+    if constexpr (Config::kIsPacked) find_sequence(tile);
     warp_query_ = threadIdx.x / 32 % kQueryWarps * 16;
     warp_key_ = threadIdx.x / 32 / kQueryWarps * Config::kWarpKeys;
   }
 
   LW_DEVICE void run() {
+    if (Config::kIsPacked && first_query_ >= query_end_) return;
     wait_for_inputs();
-    load_rows<kQueries, kFeatures, kPitch>(queries_, p_.queries, first_query_, p_.query_count);
-    load_keys(0);
-    load_values(0);
-    for (u32 first = 0; first < p_.key_count; first += kKeys) {
+    load_rows<kQueries, kFeatures, kPitch>(queries_, p_.queries, first_query_, query_end_);
+    load_keys(first_key_);
+    load_values(first_key_);
+    for (u32 first = first_key_; first < key_end_; first += kKeys) {
       Score functions[kKeyTiles][4];
-      visit_scores(
-          first, [&](u32 n, u32 i, u32 row, u32 key) { functions[n][i].load(args_, row, min(key, p_.key_count - 1)); });
+      visit_scores(first,
+                   [&](u32 n, u32 i, u32 row, u32 key) { functions[n][i].load(args_, row, min(key, key_end_ - 1)); });
 
       wait_for_copies<1>();
       __syncthreads();
@@ -58,14 +62,14 @@ class Attention {
       }
       visit_scores(first, [&](u32 n, u32 i, u32 row, u32 key) {
         float& score = scores[0][n][i];
-        functions[n][i].finish(args_, row, min(key, p_.key_count - 1), &score);
-        if (key >= p_.key_count) score = lowest();
+        functions[n][i].finish(args_, row, min(key, key_end_ - 1), &score);
+        if (key >= key_end_) score = lowest();
       });
       exponentiate(scores[0]);
 
       wait_for_copies<0>();
       __syncthreads();
-      const bool has_more = first + kKeys < p_.key_count;
+      const bool has_more = first + kKeys < key_end_;
       if (has_more) load_keys(first + kKeys);
       mix_values(scores[0]);
       if (has_more) {
@@ -77,6 +81,19 @@ class Attention {
   }
 
  private:
+  // Sequence i has the tiles from start / kQueries + i on, which leaves each as many as it needs, and at most one more.
+  // The bounds are an input, so no kernel writes them.
+  LW_DEVICE void find_sequence(u32 tile) {
+    u32 sequence = 0;
+    for (u32 first = 1; first < p_.sequences; first += 32) {
+      const u32 i = first + threadIdx.x % 32;
+      sequence += __popc(__ballot_sync(~0u, i < p_.sequences && p_.bounds[i] / kQueries + i <= tile));
+    }
+    first_key_ = p_.bounds[sequence];
+    query_end_ = key_end_ = p_.bounds[sequence + 1];
+    first_query_ = first_key_ + min((tile - first_key_ / kQueries - sequence) * kQueries, key_end_ - first_key_);
+  }
+
   static LW_DEVICE float lowest() { return bits_as<float>(0xFF800000u); }
 
   // While all of a row's scores are -inf, subtracting their maximum would give NaN.
@@ -101,12 +118,12 @@ class Attention {
   }
 
   LW_DEVICE void load_keys(u32 first) const {
-    load_rows<kKeys, kFeatures, kPitch>(keys_, p_.keys, first, p_.key_count);
+    load_rows<kKeys, kFeatures, kPitch>(keys_, p_.keys, first, key_end_);
     commit_copies();
   }
 
   LW_DEVICE void load_values(u32 first) const {
-    load_rows<kKeys, kValueFeatures, kValuePitch>(values_, p_.values, first, p_.key_count);
+    load_rows<kKeys, kValueFeatures, kValuePitch>(values_, p_.values, first, key_end_);
     commit_copies();
   }
 
@@ -114,7 +131,7 @@ class Attention {
   template <typename Visit>
   LW_DEVICE void visit_scores(u32 first_key, Visit visit) const {
     LW_FOR(n, kKeyTiles) LW_FOR(i, 4) {
-      const u32 query = min(first_query_ + warp_query_ + threadIdx.x % 32 / 4 + i / 2 * 8, p_.query_count - 1);
+      const u32 query = min(first_query_ + warp_query_ + threadIdx.x % 32 / 4 + i / 2 * 8, query_end_ - 1);
       visit(n, i, matrix_ * p_.query_count + query, first_key + warp_key_ + 8 * n + threadIdx.x % 4 * 2 + i % 2);
     }
   }
@@ -196,7 +213,7 @@ class Attention {
 
     for (u32 run = threadIdx.x; run < kQueries * kValueFeatures / 4; run += kThreads) {
       const u32 query = run / (kValueFeatures / 4), feature = run % (kValueFeatures / 4) * 4;
-      if (first_query_ + query >= p_.query_count) break;
+      if (first_query_ + query >= query_end_) break;
       const auto share = [&](u32 warp) { return staged + (warp * kQueries + query) * kResultPitch; };
       float largest = lowest(), total = 0, result[4] = {};
       LW_FOR(warp, kKeyWarps) largest = fmaxf(largest, share(warp)[8 * kValueTiles]);
@@ -217,6 +234,7 @@ class Attention {
   const Args& args_;
   char *queries_, *keys_, *values_;
   u32 matrix_, entry_, head_, first_query_, warp_query_, warp_key_;
+  u32 query_end_, first_key_ = 0, key_end_;
   float largest_[2] = {lowest(), lowest()};
   float totals_[2] = {};
   float results_[kValueTiles][4] = {};

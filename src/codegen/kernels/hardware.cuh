@@ -10,7 +10,7 @@ using kernels::Divisor;
 
 enum class Math {
   Fma,        // ordinary float32 arithmetic
-  Warp,       // mma.sync: TF32 for float, or the 16-bit type
+  Warp,       // mma.sync: TF32 for float, or the 16-bit or 8-bit type
   Warpgroup,  // wgmma, on sm_90a
 };
 
@@ -98,11 +98,36 @@ LW_DEVICE void warp_multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #undef LW_MMA
 }
 
+// The same for 8-bit integers. T is the left operand's type, and the right one is signed.
+template <typename T>
+LW_DEVICE void warp_multiply(i32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if LW_LEVEL >= 80
+#define LW_MMA(left)                                                            \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." left                             \
+      ".s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])                          \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+#define LW_MMA(left)                                                                           \
+  LW_FOR(i, 4) {                                                                               \
+    asm("mma.sync.aligned.m8n8k16.row.col.s32." left ".s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
+        : "+r"(c[i % 2 * 2]), "+r"(c[i % 2 * 2 + 1])                                           \
+        : "r"(a[i]), "r"(i < 2 ? b0 : b1));                                                    \
+  }
+#endif
+  if constexpr (kSame<T, u8>) {
+    LW_MMA("u8")
+  } else {
+    LW_MMA("s8")
+  }
+#undef LW_MMA
+}
+
 // Adds left times right transposed to a warp's accumulators, over 32 bytes of depth. Both paths keep mma.sync's
 // layout: lane i holds rows i / 4 and i / 4 + 8, and columns 2 * (i % 4) and the next, of each 16 by 8 tile.
 // left(row, half) and right(column, half) give the address of 16 bytes in shared memory.
-template <typename T, Math kMath, bool kRoundsRight, int kM, int kN, typename Left, typename Right>
-LW_DEVICE void multiply_step(float (&c)[kM][kN][4], Left left, Right right) {
+template <typename T, Math kMath, bool kRoundsRight, typename Sum, int kM, int kN, typename Left, typename Right>
+LW_DEVICE void multiply_step(Sum (&c)[kM][kN][4], Left left, Right right) {
   const u32 lane = threadIdx.x % 32;
   if constexpr (kMath == Math::Fma) {
     constexpr int kDepth = 16 / sizeof(T);
@@ -138,7 +163,8 @@ LW_DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" :::
 LW_DEVICE void cluster_leave() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 
 // The same place in the shared memory of another block of the cluster.
-LW_DEVICE const float* in_block(const float* pointer, u32 block) {
+template <typename T>
+LW_DEVICE const T* in_block(const T* pointer, u32 block) {
   asm("mapa.u64 %0, %0, %1;" : "+l"(pointer) : "r"(block));
   return pointer;
 }

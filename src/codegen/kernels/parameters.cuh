@@ -28,12 +28,15 @@ struct ProductParameters {
   unsigned height, width;
   Divisor channels, window_width, out_height, out_width;
   int stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
+  unsigned padding;  // four times the byte outside an image of 8-bit integers
 };
 
 struct AttentionParameters {
   Operand queries, keys, values, output;
   unsigned query_count, key_count;
   Divisor heads, query_tiles;
+  const unsigned* bounds;  // of packed sequences
+  unsigned sequences;
 };
 
 }  // namespace lw::kernels

@@ -40,12 +40,18 @@ class TileLoader {
     const u32 k = step * kDepth + threadIdx.x % 8 * kChunk;
     char* const to = tile + swizzled(threadIdx.x / 8, threadIdx.x % 8);
     if constexpr (kAligned) {
-      visit_rows(
-          k, [&](u32 i, const T* from, bool is_inside) { copy_async(to + i * kRowStep * kRowBytes, from, is_inside); });
+      visit_rows(k, [&](u32 i, const T* from, bool is_inside) {
+        char* const chunk = to + i * kRowStep * kRowBytes;
+        if (kIsPadded && !is_inside) {
+          *reinterpret_cast<uint4*>(chunk) = {p_.padding, p_.padding, p_.padding, p_.padding};
+        } else {
+          copy_async(chunk, from, is_inside);
+        }
+      });
     } else {
       LW_FOR(element, kChunk) {
         visit_rows(k + element, [&](u32 i, const T* from, bool is_inside) {
-          reinterpret_cast<T*>(to + i * kRowStep * kRowBytes)[element] = is_inside ? *from : T{};
+          reinterpret_cast<T*>(to + i * kRowStep * kRowBytes)[element] = is_inside ? *from : outside();
         });
       }
     }
@@ -61,6 +67,13 @@ class TileLoader {
   static constexpr u32 kRowStep = kThreads / 8;
   static constexpr u32 kCount = kRows / kRowStep;
   static_assert(kRows % kRowStep == 0 && kRowStep % 8 == 0);
+
+  // Quantised images are padded with their zero point. Past the depth that does no harm, since the weights there are 0.
+  static constexpr bool kIsPadded = kWindows && sizeof(T) == 1;
+  LW_DEVICE T outside() const {
+    if constexpr (kIsPadded) return T(p_.padding);
+    return T{};
+  }
 
   template <typename Visit>
   LW_DEVICE void visit_rows(u32 k, Visit visit) const {

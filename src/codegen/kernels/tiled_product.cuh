@@ -14,6 +14,7 @@ namespace lw {
 template <typename Config, typename Epilogue, typename Args>
 class TiledProduct {
   using T = typename Config::Element;
+  using Sum = typename Config::Sum;
   static constexpr u32 kM = Config::kRows, kN = Config::kColumns, kStages = Config::kStages;
   static constexpr u32 kThreads = 32 * Config::kWarpsM * Config::kWarpsN;
   static constexpr u32 kTilesM = kM / Config::kWarpsM / 16, kTilesN = kN / Config::kWarpsN / 8;
@@ -126,7 +127,7 @@ class TiledProduct {
       warpgroup_commit();
       load_ahead();
       warpgroup_wait();
-      LW_FOR(n, kTilesN) LW_FOR(i, 4) asm volatile("" : "+f"(sums_[0][n][i])::"memory");
+      LW_FOR(n, kTilesN) LW_FOR(i, 4) keep_after_wait(sums_[0][n][i]);
 #endif
     }
   }
@@ -151,10 +152,10 @@ class TiledProduct {
   // Sums go through shared memory, which makes the stores contiguous and lets a cluster add its blocks' shares,
   // always in the same order.
   LW_DEVICE void finish() {
-    float* const staged = reinterpret_cast<float*>(shared_);
+    Sum* const staged = reinterpret_cast<Sum*>(shared_);
     __syncthreads();
     LW_FOR(m, 2 * kTilesM) LW_FOR(n, kTilesN) {
-      const float pair[2] = {sums_[m / 2][n][m % 2 * 2], sums_[m / 2][n][m % 2 * 2 + 1]};
+      const Sum pair[2] = {sums_[m / 2][n][m % 2 * 2], sums_[m / 2][n][m % 2 * 2 + 1]};
       store<false>(
           staged + (warp_row_ + 8 * m + threadIdx.x % 32 / 4) * kPitch + warp_column_ + 8 * n + threadIdx.x % 4 * 2,
           pair);
@@ -167,12 +168,12 @@ class TiledProduct {
 
     for (u32 first = first_run_; first < end_run_; first += kBatch * kThreads) {
       if (first != first_run_) load_epilogue(first);
-      float totals[kBatch][kWidth];
+      Sum totals[kBatch][kWidth];
       if (!is_shared) visit_runs(first, [&](u32 slot, u32 place, u32, u32) { load(totals[slot], staged + place); });
 #if LW_LEVEL >= 90
       if (is_shared) {
         visit_runs(first, [&](u32 slot, u32 place, u32, u32) {
-          float shares[8][kWidth];
+          Sum shares[8][kWidth];
           LW_FOR(block, 8) load(shares[block], in_block(staged + place, block), block < p_.splits.value);
           LW_FOR(i, kWidth) totals[slot][i] = shares[0][i];
           LW_FOR(block, 7) LW_FOR(i, kWidth) totals[slot][i] += shares[block + 1][i];
@@ -192,7 +193,7 @@ class TiledProduct {
   const Args& args_;
   char* shared_;
   u32 split_, matrix_, first_row_, first_column_, warp_row_, warp_column_, first_run_, end_run_;
-  float sums_[kTilesM][kTilesN][4] = {};
+  Sum sums_[kTilesM][kTilesN][4] = {};
   Epilogue epilogues_[kBatch];
 };
 

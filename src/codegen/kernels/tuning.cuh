@@ -34,7 +34,11 @@ LW_DEVICE void run_tuning_task(const TuningArgs& args) {
     if (args.task == TuningTask::Fill) {
       u64 mixed = (i + reinterpret_cast<u64>(data)) * 0x9E3779B97F4A7C15ull;
       mixed = (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9ull;
-      data[i] = narrow<Element>(float(i32(mixed >> 32)) * 0x1p-31f);
+      if constexpr (sizeof(Element) == 1) {
+        data[i] = Element(mixed >> 32);
+      } else {
+        data[i] = narrow<Element>(float(i32(mixed >> 32)) * 0x1p-31f);
+      }
     } else {
       const float x = widen(data[i]), y = widen(static_cast<const Element*>(args.expected)[i]);
       if (x != y && (x == x || y == y)) error = op_max(error, fabsf(x - y));

@@ -1,4 +1,5 @@
 #include "onnx/operators/activation.h"
+#include "onnx/operators/dequantized_product.h"
 #include "onnx/operators/table.h"
 #include "onnx/operators/window.h"
 
@@ -13,7 +14,7 @@ Value lower_conv(Builder& b, Call& call) {
   const Shape sizes = kernel_sizes(b, call, call.input(0), call.input(1));
   const ir::Window window = read_padded_window(call, sizes, b.shape(call.input(0)));
   const int64_t groups = check_positive("group", call.integer("group", 1));
-  return add_bias(b, call, ir::convolution(b, call.input(0), call.input(1), window, groups));
+  return add_bias(b, call, real_product(b, call.input(0), call.input(1), Convolution{window, groups}));
 }
 
 Value lower_fused_conv(Builder& b, Call& call) {

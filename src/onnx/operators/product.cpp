@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "onnx/operators/activation.h"
+#include "onnx/operators/dequantized_product.h"
 #include "onnx/operators/einsum.h"
 #include "onnx/operators/table.h"
 
@@ -17,14 +18,14 @@ Value oriented(Builder& b, Value x, bool transposed, bool batch_inside = false) 
   return ir::transpose(b, x, order);
 }
 
-Value lower_matmul(Builder& b, Call& call) { return ir::matmul(b, call.input(0), call.input(1)); }
+Value lower_matmul(Builder& b, Call& call) { return real_product(b, call.input(0), call.input(1)); }
 
 Value lower_gemm(Builder& b, Call& call) {
   shape_of_rank(b, call.input(0), "A", 2, 2);
   shape_of_rank(b, call.input(1), "B", 2, 2);
   const Value left = oriented(b, call.input(0), call.flag("transA"));
   const Value right = oriented(b, call.input(1), call.flag("transB"));
-  const Value product = scale_by(b, ir::matmul(b, left, right), call.real("alpha", 1));
+  const Value product = scale_by(b, real_product(b, left, right), call.real("alpha", 1));
   const double beta = call.real("beta", 1);
   const std::optional<Value> addend = call.optional_input(2);
   if (!addend || beta == 0) return product;
@@ -42,7 +43,7 @@ Value lower_fused_gemm(Builder& b, Call& call) {
 Value lower_fused_matmul(Builder& b, Call& call) {
   const Value left = oriented(b, call.input(0), call.flag("transA"), call.flag("transBatchA"));
   const Value right = oriented(b, call.input(1), call.flag("transB"), call.flag("transBatchB"));
-  return scale_by(b, ir::matmul(b, left, right), call.real("alpha", 1));
+  return scale_by(b, real_product(b, left, right), call.real("alpha", 1));
 }
 
 Value lower_einsum(Builder& b, Call& call) { return einsum(b, call.string("equation"), call.all_inputs()); }

@@ -20,7 +20,7 @@ Quantized weights_input(Builder& b, Call& call, size_t scale_position, size_t ze
           along_axis(b, call.input(scale_position), b.rank(call.input(1)), axis)};
 }
 
-Value real_product(Builder& b, const Quantized& x, const Quantized& weights) {
+Value scaled_product(Builder& b, const Quantized& x, const Quantized& weights) {
   return scale_sums(b, integer_product(b, x.steps, weights.steps), x.scale, weights.scale);
 }
 
@@ -36,18 +36,18 @@ Value lower_matmul_integer(Builder& b, Call& call) {
 
 Value lower_linear_matmul(Builder& b, Call& call) {
   const Quantized x = quantized_input(b, call, 0, kRows);
-  const Value y = real_product(b, x, quantized_input(b, call, 3, columns_of(b, call.input(3))));
+  const Value y = scaled_product(b, x, quantized_input(b, call, 3, columns_of(b, call.input(3))));
   return quantize_output(b, call, y, 6, b.dtype(x.steps.values));
 }
 
 Value lower_matmul_integer_to_float(Builder& b, Call& call) {
   const Quantized x{shifted_input(b, call, 0, 4), along_axis(b, call.input(2), b.rank(call.input(0)), kRows)};
-  return ir::cast(b, add_bias(b, call, real_product(b, x, weights_input(b, call, 3, 5)), 6), b.dtype(x.scale));
+  return ir::cast(b, add_bias(b, call, scaled_product(b, x, weights_input(b, call, 3, 5)), 6), b.dtype(x.scale));
 }
 
 Value lower_dynamic_matmul(Builder& b, Call& call) {
   const Quantized x = quantize_dynamically(b, call.input(0));
-  return add_bias(b, call, real_product(b, x, weights_input(b, call, 2, 3)), 4);
+  return add_bias(b, call, scaled_product(b, x, weights_input(b, call, 2, 3)), 4);
 }
 
 Value lower_quantized_gemm(Builder& b, Call& call) {

@@ -1,0 +1,45 @@
+// From a graph to a plan that serves batches.
+#include <algorithm>
+
+#include "base/dump.h"
+#include "onnx/lower.h"
+#include "passes/passes.h"
+#include "plan/packing.h"
+
+namespace lw::plan {
+namespace {
+
+Batching choose_batching(const ir::Graph& graph) {
+  passes::RowIndependence rows = passes::prove_rows_independent(graph);
+  // Stacking also merges requests that differ in an input which their own rows share.
+  if (rows.holds() && std::ranges::count(rows.inputs_with_rows, false) == 0)
+    return {Batching::Kind::Rows, rows.sizes, rows};
+  std::string obstacle = passes::find_obstacle_to_stacking(graph);
+  if (!obstacle.empty()) return {.rows = std::move(rows), .obstacle = std::move(obstacle)};
+  return {Batching::Kind::Stacked, {static_cast<int>(graph.size_names.size())}, std::move(rows)};
+}
+
+}  // namespace
+
+Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches) {
+  graph = passes::optimise(std::move(graph), precision);
+  Batching batching = for_batches ? choose_batching(graph) : Batching{};
+  const bool is_stacked = batching.kind == Batching::Kind::Stacked;
+  Plan plan = plan_as_it_is(is_stacked ? passes::tidied(passes::stack_requests(graph), "stack_requests") : graph,
+                            signature, precision);
+  plan.batching = std::move(batching);
+  if (is_stacked) {
+    for (Port& port : plan.inputs) port.shape.erase(port.shape.begin());
+    for (Port& port : plan.outputs) port.shape.erase(port.shape.begin());
+  }
+  dump("plan.txt", [&] { return to_string(plan); });
+  if (plan.batching.kind != Batching::Kind::None) add_packed_plan(plan, graph);
+  if (plan.packed) dump("packed_plan.txt", [&] { return to_string(*plan.packed); });
+  return plan;
+}
+
+Plan make_plan(const onnx::Model& model, Precision precision) {
+  return make_plan(onnx::lower(model), model.signature, precision);
+}
+
+}  // namespace lw::plan

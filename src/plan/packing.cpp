@@ -1,0 +1,153 @@
+#include "plan/packing.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <numeric>
+
+#include "passes/packing.h"
+
+namespace lw::plan {
+namespace {
+
+// A second copy of more would defeat the one copy of the weights.
+constexpr size_t kMostUnsharedBytes = size_t{1} << 20U;
+
+// For each constant of `borrower`, the one of `lender` that holds the same.
+std::vector<std::optional<BufferId>> match_constants(const Plan& lender, const Plan& borrower) {
+  std::map<std::tuple<const void*, DType, int64_t>, BufferId> from_file;
+  const auto key_of = [](const Tensor& tensor) { return std::tuple(tensor.data, tensor.dtype, tensor.count()); };
+  for (BufferId id = 0; id < std::ssize(lender.buffers); ++id) {
+    if (const std::optional<Tensor>& contents = lender.buffers[id].contents) from_file.emplace(key_of(*contents), id);
+  }
+  std::multimap<std::vector<BufferId>, const Kernel*> by_reads;
+  for (const Kernel& kernel : lender.setup) by_reads.emplace(kernel.reads, &kernel);
+
+  std::vector<std::optional<BufferId>> matches(borrower.buffers.size());
+  for (BufferId id = 0; id < std::ssize(borrower.buffers); ++id) {
+    const std::optional<Tensor>& contents = borrower.buffers[id].contents;
+    const auto found = contents ? from_file.find(key_of(*contents)) : from_file.end();
+    if (found != from_file.end()) matches[id] = found->second;
+  }
+  for (const Kernel& kernel : borrower.setup) {
+    std::vector<BufferId> reads = kernel.reads;
+    for (BufferId& read : reads) read = matches[read].value_or(-1);
+    for (auto [entry, end] = by_reads.equal_range(reads); entry != end; ++entry) {
+      const Kernel& other = *entry->second;
+      if (other.rows == kernel.rows && other.columns == kernel.columns && other.position == kernel.position &&
+          other.body == kernel.body && lender.buffers[other.output].dtype == borrower.buffers[kernel.output].dtype) {
+        matches[kernel.output] = other.output;
+      }
+    }
+  }
+  return matches;
+}
+
+void borrow_weights(const Plan& lender, Plan& borrower) {
+  const std::vector<std::optional<BufferId>> matches = match_constants(lender, borrower);
+  const std::vector<BufferId> offered = lender.weights();
+  std::vector<bool> is_needed(borrower.buffers.size());
+  for (const BufferId id : borrower.weights()) {
+    const BufferId match = matches[id].value_or(-1);
+    // A device may round what is only multiplied.
+    is_needed[id] = !std::ranges::binary_search(offered, match) ||
+                    lender.buffers[match].only_multiplied != borrower.buffers[id].only_multiplied;
+    if (!is_needed[id]) borrower.buffers[id].borrowed = match;
+  }
+  for (size_t i = borrower.setup.size(); i-- > 0;) {
+    if (!is_needed[borrower.setup[i].output]) continue;
+    for (const BufferId read : borrower.setup[i].reads) is_needed[read] = true;
+  }
+  std::erase_if(borrower.setup, [&](const Kernel& kernel) { return !is_needed[kernel.output]; });
+}
+
+// The sizes that count a request's sequences. Without a proof that its rows are independent, it must have just one.
+std::vector<int> find_row_sizes(const Plan& plan) {
+  if (plan.batching.kind == Batching::Kind::Rows) return plan.batching.sizes;
+  std::vector<int> sizes;
+  for (const Port& port : plan.inputs) {
+    const ir::Atom* size = port.shape.size() > 1 ? port.shape[0].as_atom() : nullptr;
+    if (size != nullptr && std::ranges::count(sizes, size->id) == 0) sizes.push_back(size->id);
+  }
+  return sizes;
+}
+
+int64_t power_of_two(int64_t count, int64_t least) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(count, least))));
+}
+
+// To whole tiles, and to one of four steps between powers of two.
+int64_t rounded_tokens(int64_t tokens) {
+  const int64_t step = power_of_two(tokens, 1024) / 8;
+  return (tokens + step - 1) / step * step;
+}
+
+}  // namespace
+
+void add_packed_plan(Plan& plan, const ir::Graph& graph) {
+  std::vector<int> row_sizes = find_row_sizes(plan);
+  if (row_sizes.size() == graph.size_names.size() && plan.batching.kind == Batching::Kind::Stacked) row_sizes.clear();
+  const auto is_obstacle = [](const ir::Node& node) { return node.as<ir::Conv>() != nullptr || node.is_routine(); };
+  if (row_sizes.size() == graph.size_names.size() || std::ranges::any_of(graph.nodes, is_obstacle)) return;
+
+  std::optional<ir::Graph> packed_graph;
+  passes::PackingTerms terms;
+  try {
+    passes::OneSequence lone = passes::for_one_sequence(graph, row_sizes);
+    packed_graph = passes::pack_sequences(lone.graph);
+    terms = std::move(lone.terms);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::InvalidModel) throw;  // which says that the model has no such sequences
+  }
+  if (!packed_graph) return;
+  if (plan.batching.kind == Batching::Kind::Stacked) {
+    for (const int id : row_sizes) terms.guards.push_back(equal(ir::Expr::size(id), 1));
+  }
+
+  const Signature unnamed{std::vector<TensorInfo>(packed_graph->inputs.size()),
+                          std::vector<TensorInfo>(packed_graph->outputs.size())};
+  Plan packed = plan_as_it_is(*std::move(packed_graph), unnamed, plan.precision);
+  borrow_weights(plan, packed);
+  size_t unshared = 0;
+  for (const BufferId id : packed.weights()) unshared += packed.bytes_of(id);
+  if (unshared > kMostUnsharedBytes) return;
+  plan.batching.packing = std::move(terms);
+  plan.packed = std::make_shared<Plan>(std::move(packed));
+}
+
+bool can_pack(const Plan& plan, const Sizes& sizes) {
+  const auto holds = [&](const ir::Expr& guard) { return evaluate(guard, sizes) != 0; };
+  return plan.packed && std::ranges::all_of(plan.batching.packing.guards, holds);
+}
+
+PackedBatch pack(std::span<const int64_t> lengths) {
+  const int64_t count = std::ssize(lengths);
+  const int64_t total = std::reduce(lengths.begin(), lengths.end());
+  const int64_t tokens = rounded_tokens(total);
+  const int64_t sequences = power_of_two(count, 16);
+  if (tokens > ir::kLargestCount / 2) fail(ErrorKind::Unsupported, "a batch of {} tokens is too large", total);
+
+  PackedBatch batch{{tokens, sequences, power_of_two(std::ranges::max(lengths), 256)},
+                    {Tensor::allocate(DType::Int32, {2, tokens}), Tensor::allocate(DType::Int32, {2, sequences}),
+                     Tensor::allocate(DType::Int32, {sequences + 1})}};
+  auto* const owners = static_cast<int32_t*>(batch.tables[0].data);
+  auto* const positions = owners + tokens;
+  auto* const starts = static_cast<int32_t*>(batch.tables[1].data);
+  auto* const bounds = static_cast<int32_t*>(batch.tables[2].data);
+  bounds[0] = 0;
+  for (int32_t i = 0; i < sequences; ++i) {
+    const auto length = static_cast<int32_t>(lengths[i % count]);
+    starts[i] = bounds[i % count];
+    starts[sequences + i] = length;
+    bounds[i + 1] = bounds[i] + (i < count ? length : 0);
+    std::fill(owners + bounds[i], owners + bounds[i + 1], i);
+    std::iota(positions + bounds[i], positions + bounds[i + 1], 0);
+  }
+  for (int64_t token = total; token < tokens; ++token) {
+    owners[token] = owners[token - total];
+    positions[token] = positions[token - total];
+  }
+  return batch;
+}
+
+}  // namespace lw::plan

@@ -1,0 +1,135 @@
+// Batches of requests that differ in length.
+#include "plan/packing.h"
+
+#include "cuda/cuda_device.h"
+#include "engine/cases.h"
+#include "plan/footprint.h"
+#include "reference/reference_device.h"
+#include "support/devices.h"
+
+namespace lw::test {
+namespace {
+
+using ir::Builder;
+using ir::Dims;
+using ir::Expr;
+using ir::MapBuilder;
+using ir::Op;
+using ir::Value;
+
+constexpr int64_t kPositions = 200;
+
+// Everything that ties a token to its sequence: positions, a scan, a causal and a padding mask, an index from data,
+// a reversal, a mean and the first token.
+std::vector<Value> encoder(Builder& b) {
+  const Expr rows = b.add_size("rows");
+  const Expr length = b.add_size("length");
+  const Value x = b.input(kFloat, {rows, length, 32});
+  const Value ids = b.input(DType::Int64, {rows, length});
+  const Value table = weights(b, {kPositions, 32});
+  const Value counts = scan(b, Op::Add, cast(b, ids, kFloat), 1);
+  const int check = b.add_check("ids", length);
+  const Value embedded = b.map(b.shape(x), [&](MapBuilder& m, const Dims& i) {
+    const Expr chosen = m.checked_index(-m.load(ids, {i[0], i[1]}), length, check);
+    const Expr from_end = min(length, kPositions) - 1 - min(i[1], min(length, kPositions) - 1);
+    return m.load(x, {i[0], chosen, i[2]}) + m.load(x, {i[0], length - 1 - i[1], i[2]}) +
+           m.load(table, {from_end, i[2]}) + m.load(counts, {i[0], i[1]}) * 0.01;
+  });
+  const auto heads = [&] {
+    return transpose(b, reshape(b, matmul(b, embedded, weights(b, {32, 32}, 0.2)), {rows, length, 2, 16}),
+                     {0, 2, 1, 3});
+  };
+  const Value mask = b.map({rows, 1, length, length}, [&](MapBuilder& m, const Dims& i) {
+    return cast(m.condition(less(i[2], i[3])), kFloat) * -50.0 - cast(m.load(ids, {i[0], i[3]}), kFloat);
+  });
+  const Value queries = heads();
+  const Value scores = binary(b, Op::Add, matmul(b, queries, transpose(b, heads(), {0, 1, 3, 2})), mask);
+  const Value probabilities = softmax(b, scores, {3});
+  const Value mixed = reshape(b, transpose(b, matmul(b, probabilities, heads()), {0, 2, 1, 3}), b.shape(x));
+  return {softmax(b, mixed, {1}), mean(b, mixed, {1}), matmul(b, slice(b, mixed, 1, 0, 1), weights(b, {32, 5}))};
+}
+
+const Case kEncoder{"Encoder", encoder};
+
+class Packing : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cuda") LANEWAY_NEEDS_GPU();
+    device_ = GetParam() == "cuda" ? cuda::open_device(0, {}) : reference::open_device();
+  }
+
+  // One request for each of `sizes`, as one batch.
+  std::vector<Request> run(const Executable& executable, const std::vector<plan::Sizes>& sizes) const {
+    std::vector<Request> requests(sizes.size());
+    std::vector<Request*> batch;
+    int64_t rows = 0;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      requests[i] = {inputs_for(plain_, sizes[i], 100 * i), std::vector<std::optional<Tensor>>(plain_.outputs.size())};
+      const Demand demand = executable.admit(requests[i]);
+      EXPECT_EQ(demand.key, executable.admit(requests[0]).key);
+      rows += demand.rows;
+      batch.push_back(&requests[i]);
+    }
+    const std::unique_ptr<Lane> lane = device_->create_lane();
+    EXPECT_TRUE(lane->try_grow(executable.lane_bytes({batch, rows})));
+    executable.run(*lane, {batch, rows});
+    return requests;
+  }
+
+  std::shared_ptr<const Executable> load(Precision precision) const {
+    return device_->load_plan(plan_of(kEncoder, precision, true), "the model");
+  }
+
+  const plan::Plan& plain() const { return plain_; }
+
+ private:
+  std::shared_ptr<Device> device_;
+  plan::Plan plain_ = plan_of(kEncoder, Precision::Fp32);
+};
+
+TEST_P(Packing, GivesEachRequestWhatItGetsAlone) {
+  std::vector<std::vector<plan::Sizes>> batches{{{1, 7}, {3, 33}, {1, 4}, {2, 16}}, {{1, 64}, {1, 64}, {1, 65}}};
+  // Enough tokens for the kernels that fill a GPU, and more sequences than a warp has lanes.
+  if (GetParam() == "cuda") batches.push_back({{20, 150}, {1, 5}, {19, 131}, {1, kPositions}});
+  for (const auto& [precision, tolerance] : {std::pair(Precision::Fp32, 2e-5), std::pair(Precision::Fp16, 1e-2)}) {
+    const auto executable = load(precision);
+    for (const std::vector<plan::Sizes>& sizes : batches) {
+      for (const Request& request : run(*executable, sizes)) {
+        EXPECT_TRUE(are_close(outputs_of(request), expected_outputs(plain(), request.inputs), tolerance))
+            << format_shape(request.inputs[0].shape);
+      }
+    }
+  }
+}
+
+TEST_P(Packing, ChecksAnIndexAgainstItsOwnSequence) {
+  // The ids reach 3, which the longer sequence alone has room for.
+  EXPECT_THROW(run(*load(Precision::Fp32), {{1, 20}, {9, 2}}), Error);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Packing, testing::Values("reference", "cuda"),
+                         [](const auto& instance) { return instance.param; });
+
+TEST(PackedPlan, BorrowsAllItsWeights) {
+  const plan::Plan plan = plan_of(kEncoder, Precision::Fp16, true);
+  ASSERT_TRUE(plan.packed);
+  EXPECT_EQ(plan::own_weight_bytes(*plan.packed), 0);
+}
+
+TEST(PackedPlan, LeavesOutLengthsThatTakeAnotherBranch) {
+  const plan::Plan plan = plan_of(kEncoder, Precision::Fp32, true);
+  EXPECT_TRUE(can_pack(plan, {3, kPositions}));
+  EXPECT_FALSE(can_pack(plan, {3, kPositions + 1}));
+  EXPECT_FALSE(can_pack(plan, {3, 0}));
+}
+
+TEST(PackedPlan, IsNotMadeWhereAPrimitiveWouldMixSequences) {
+  const Case gram{"", [](Builder& b) {
+                    const Value x = b.input(kFloat, {b.add_size("rows"), b.add_size("length"), 8});
+                    return std::vector{matmul(b, transpose(b, x, {0, 2, 1}), x)};
+                  }};
+  EXPECT_FALSE(plan_of(gram, Precision::Fp32, true).packed);
+}
+
+}  // namespace
+}  // namespace lw::test
