@@ -40,6 +40,21 @@ std::optional<Expr> cancel_common_factor(const Expr& a, const Expr& divisor) {
   return std::nullopt;
 }
 
+// A size of the form max(value, least).
+struct Clamped {
+  Expr value;
+  int64_t least = 0;
+};
+
+std::optional<Clamped> as_clamped(const Expr& e) {
+  const Expr without_constant = e - e.constant_term();
+  const Atom* atom = without_constant.as_atom();
+  if (atom == nullptr || atom->kind != AtomKind::Max || atom->varies) return std::nullopt;
+  const int side = atom->args[0].constant() ? 0 : 1;
+  if (!atom->args[side].constant()) return std::nullopt;
+  return Clamped{atom->args[1 - side] + e.constant_term(), (atom->args[side] + e.constant_term()).constant_term()};
+}
+
 // No term of `a` is a multiple of the divisor.
 Expr divide_remainder(const Expr& a, const Expr& divisor) {
   if (a == 0 || provably_below(a, divisor)) return 0;
@@ -64,6 +79,8 @@ Expr non_negative(const Expr& e) {
 // Whether broadcasting `whole` with `part`, where that is allowed at all, gives `whole`.
 bool absorbs(const Expr& whole, const Expr& part) {
   if (whole == part || part == 1 || (whole.constant() && whole != 1)) return true;
+  // The first or the last element of an axis, as a slice of it.
+  if (part == min(whole, 1) || part == whole - max(whole - 1, 0)) return true;
   const Atom* inner = part.as_atom();
   if (inner != nullptr && inner->kind == AtomKind::Min) {
     // A table sliced to the sequence's length is 1 long only when the sequence is.
@@ -105,6 +122,11 @@ Expr floor_div(const Expr& a, const Expr& divisor) {
   }
   if (divisor == 0 || divisor == 1) return a * divisor;
   if (divisor.constant() && divisor.constant_term() < 0) return floor_div(-a, -divisor);
+  // With the rule in `max`, it keeps the size after any number of strided windows as short as that after one.
+  if (const std::optional<Clamped> clamped = divisor.constant() ? as_clamped(a) : std::nullopt) {
+    const Expr least = floor_div(clamped->least, divisor);
+    return max(floor_div(clamped->value, divisor) - least, 0) + least;
+  }
   const Division parts = divide_terms(a, divisor);
   return parts.quotient + divide_remainder(parts.remainder, divisor);
 }
@@ -125,7 +147,8 @@ Expr max(const Expr& a, const Expr& b) {
   if (a.constant() && b.constant()) return std::max(a.constant_term(), b.constant_term());
   if (provably_non_negative(a - b)) return a;
   if (provably_non_negative(b - a)) return b;
-  return commutative_atom(AtomKind::Max, a, b);
+  const std::optional<Clamped> clamped = b.constant() ? as_clamped(a) : std::nullopt;
+  return commutative_atom(AtomKind::Max, clamped && clamped->least <= b.constant_term() ? clamped->value : a, b);
 }
 
 Expr less_equal(const Expr& a, const Expr& b) {

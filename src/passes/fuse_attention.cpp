@@ -17,10 +17,16 @@ using ir::Value;
 
 constexpr int kKeyVariable = 3;
 
-// The kernel keeps a query's features in registers and loads them 16 bytes at a time.
+// The kernel keeps a query's features in registers.
 bool suits_kernel(const Expr& features) {
   const int64_t count = features.constant().value_or(0);
-  return count > 0 && count <= 128 && count % 8 == 0;
+  return count > 0 && count <= 128;
+}
+
+// It loads them 16 bytes at a time. Features of zero change no score.
+Value with_whole_loads(ir::Builder& b, Value x) {
+  const Expr missing = mod(-b.shape(x)[3], 8);
+  return missing == 0 ? x : ir::pad(b, x, Dims(4), {0, 0, 0, missing}, ir::fill(b, {}, 0, b.dtype(x)));
 }
 
 // Matmuls of two computed tensors, and the maps and reductions that follow from them.
@@ -155,11 +161,14 @@ Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node
   std::vector<Value> operands;
   double scale = 1;
   for (const Value side : graph[match.scores].operands) {
-    const Dims& shape = graph[side].shape;
-    const Value heads = ir::reshape(b, rewriter[side], {scores[0], scores[1], shape[2], shape[3]});
+    const Dims& own = graph[side].shape;
+    const Value heads = ir::reshape(b, rewriter[side], {scores[0], scores[1], own[2], own[3]});
     operands.push_back(without_scale(b, heads, scale));
   }
   operands.push_back(ir::transpose(b, rewriter[output.operands[1]], {0, 1, 3, 2}));
+  for (Value& operand : operands) operand = with_whole_loads(b, operand);
+  Dims shape = output.shape;
+  shape[3] = b.shape(operands[2])[3];
 
   ir::MapBuilder m(b);
   const auto load = [&](int operand, const Dims& at, std::optional<Scalar> mask) {
@@ -170,7 +179,7 @@ Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node
   ir::Attention attention{m.finish(m.inline_body(match.score, ir::loop_index(scores), load), extra),
                           match.zero_nan_rows};
   operands.insert(operands.end(), extra.begin(), extra.end());
-  return b.add(std::move(attention), std::move(operands), output.dtype, output.shape);
+  return ir::slice(b, b.add(std::move(attention), std::move(operands), output.dtype, shape), 3, 0, output.shape[3]);
 }
 
 }  // namespace

@@ -66,8 +66,12 @@ class Fuser {
  private:
   // Marks the maps that could be stored by a product's epilogue, or by a reduction's kernel, at no further launch.
   void find_followers() {
+    std::vector<Value> latest_product(graph_.size(), -1);  // among a value's ancestors
     for (Value value = 0; value < graph_.size(); ++value) {
       const Node& node = graph_[value];
+      for (const Value operand : node.operands)
+        latest_product[value] = std::max(latest_product[value], latest_product[operand]);
+      if (is_product(node)) latest_product[value] = value;
       follows_product_[value] = is_product(node);
       follows_reduction_[value] = node.as<ir::Reduce>() != nullptr;
       if (node.as<ir::Map>() == nullptr) continue;
@@ -76,7 +80,9 @@ class Fuser {
         const bool is_same_size = product(graph_[operand].shape) == product(node.shape);
         follows_product_[value] = follows_product_[value] || (follows_product_[operand] && is_same_size);
         follows_reduction_[value] = follows_reduction_[value] || (follows_reduction_[operand] && is_same_size);
-        needs_row_statistic = needs_row_statistic || (follows_reduction_[operand] && is_statistic_of(operand, node));
+        // A statistic from before the product, such as the scale of its input, is just another operand.
+        needs_row_statistic = needs_row_statistic || (follows_reduction_[operand] && is_statistic_of(operand, node) &&
+                                                      latest_product[operand] == latest_product[value]);
       }
       if (needs_row_statistic) {
         follows_product_[value] = false;
@@ -140,9 +146,7 @@ class Fuser {
     const std::vector<Access>& accesses = accesses_[value];
     const auto* map = node.as<ir::Map>();
     if (map != nullptr && (map->body.is_view() || (node.operands.empty() && map->body.size() <= 32))) return true;
-    // So a gather widens only the rows of a quantised table that it reads.
-    const auto is_weight = [&](Value operand) { return is_constant_[operand]; };
-    if (widens_bytes(graph_, node) && std::ranges::all_of(node.operands, is_weight)) return true;
+    if (map != nullptr && dequantises(value, map->body)) return true;
 
     if (accesses.size() != 1 || accesses[0].from_data) return false;
     const Access& access = accesses[0];
@@ -151,6 +155,17 @@ class Fuser {
     if (access.masked || graph_[access.group].as<ir::Attention>() != nullptr) return false;
     if (node.as<ir::Reduce>() != nullptr) return try_to_share_columns(node, access);
     return is_product(node) && try_as_epilogue(value, access);
+  }
+
+  // Each reader is better off with the bytes. So, too, a gather widens only the rows of a table that it reads.
+  bool dequantises(Value value, const ir::Body& body) const {
+    constexpr int kLongestFormula = 8;
+    const Node& node = graph_[value];
+    const auto is_weight = [&](Value x) { return is_constant_[x]; };
+    const auto is_stored_small = [&](Value x) { return is_weight(x) || ir::is_byte(graph_[x].dtype); };
+    if (std::ranges::all_of(node.operands, is_weight)) return widens_bytes(graph_, node);
+    return is_float(node.dtype) && body.size() <= kLongestFormula &&
+           std::ranges::all_of(node.operands, is_stored_small);
   }
 
   bool is_worth_inlining(Value value, const ir::Body& body, const Access& access) {

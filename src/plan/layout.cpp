@@ -25,8 +25,11 @@ double estimate_at(const Expr& e, int variable, double value) {
         case AtomKind::Data: result = 0; break;
         case AtomKind::FloorDiv: result *= std::floor(arg(0) / std::max(arg(1), 1.0)); break;
         case AtomKind::Min: result *= std::min(arg(0), arg(1)); break;
-        case AtomKind::NonNegative: result *= arg(0) >= 0 ? 1 : 0; break;
-        default: result *= std::max(arg(0), arg(1));
+        case AtomKind::NonNegative:
+          result *= arg(0) >= 0 ? 1 : 0;
+          break;
+          // A size that windows have shrunk is seldom as small as it is at the typical size.
+        default: result *= std::max({arg(0), arg(1), atom->varies ? arg(0) : 4.0});
       }
     }
     sum += result;

@@ -135,6 +135,7 @@ void ModelQueue::land(const Flight& flight, Clock::time_point now) {
   --flights;
   flying_bytes_ -= flight.bytes;
   latest_flight_time = now - flight.start;
+  latest_crowd = group.crowd.rows();
   latest_landing_.key = group.key;
   latest_landing_.crowd = group.crowd;
   latest_landing_.until = now + kTimeToComeBack;

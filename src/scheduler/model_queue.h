@@ -91,6 +91,7 @@ class ModelQueue {
 
   // Hints, which callers read without the lock.
   std::atomic<int> flights = 0;
+  std::atomic<int64_t> latest_crowd = 0;
   std::atomic<Clock::duration> latest_flight_time = Clock::duration::max();
 
  private:

@@ -4,6 +4,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/os.h"
 #include "base/spin.h"
 
 namespace lw {
@@ -18,6 +19,8 @@ constexpr std::chrono::milliseconds kBetweenAskingToCancel{20};
 constexpr std::chrono::microseconds kLongestFlightToSpinFor{250};
 
 Clock::duration spin_for(const ModelQueue& queue) {
+  static const int64_t kMostSpinning = std::stol(environment("X_SPIN").value_or("24"));
+  if (queue.latest_crowd > kMostSpinning) return {};
   const Clock::duration flight = queue.latest_flight_time;
   return flight < kLongestFlightToSpinFor ? 2 * kLongestFlightToSpinFor : Clock::duration::zero();
 }
@@ -95,14 +98,18 @@ void Scheduler::update(const Change& change, Job* own) {
   for (Job* leader : leaders) leader->tell(Signal::Lead);
   // Whoever sees a request end finds the memory of an unloaded model, and of the request's inputs, given back.
   consequences.idle.clear();
-  for (Job* job : consequences.ended) {
-    if (job->is_submitted) job->work.request.inputs.clear();
+  std::erase_if(consequences.ended, [](Job* job) {
+    if (!job->is_submitted) return false;
+    job->work.request.inputs.clear();
     job->tell(Signal::Ended);
-  }
+    return true;
+  });
+  tell_callers(consequences.ended);
 }
 
 Request Scheduler::run(const std::shared_ptr<ModelQueue>& queue, Request request, const Patience& patience) {
   Job job;
+  job.relays = !patience.should_cancel;
   admit(*queue, job, std::move(request), patience);
   // Otherwise whoever leads the batch would copy for all its callers, one after another.
   if (job.work.demand.key && queue->flights > 0) queue->model->executable->stage(job.work.request);
@@ -110,6 +117,7 @@ Request Scheduler::run(const std::shared_ptr<ModelQueue>& queue, Request request
 
   await_turn(job, Signal::Lead, patience, spin_for(*queue));
   if (job.flight != nullptr) fly(*job.flight, true);
+  job.relay();
   if (job.work.error) std::rethrow_exception(job.work.error);
   return std::move(job.work.request);
 }
