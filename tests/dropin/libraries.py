@@ -13,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from bench.models.zoo.feeds import utterance
+
 WORDS = ["Laneway runs models", "Invoice 20481"]
 SENTENCES = ["A dog runs in the park.", "Interest rates rose again this quarter, the bank said.", "Yes."]
 YOLO_SIZE = 160
@@ -35,20 +37,6 @@ def fastembed(folder):
 
     model = TextEmbedding("sentence-transformers/all-MiniLM-L6-v2", specific_model_path=str(folder / "minilm"))
     return {"scores": [vector.tolist() for vector in model.embed(SENTENCES)]}
-
-
-def utterance(seconds, rate):
-    """Vowels: a wavering pitch, with its harmonics shaped by formants that move from one to the next."""
-    time = np.arange(int(seconds * rate)) / rate
-    vowels = np.array([[730, 1090, 2440], [270, 2290, 3010], [570, 840, 2410], [530, 1840, 2480], [300, 870, 2240]])
-    formants = [np.interp(time, np.linspace(0, seconds, len(vowels)), track) for track in vowels.T]
-    pitch = 130 + 25 * np.sin(2 * np.pi * 1.3 * time) - 20 * time / seconds
-    phase = 2 * np.pi * np.cumsum(pitch) / rate
-    sound = sum(
-        np.sin(k * phase) / k * sum(1 / (1 + ((k * pitch - formant) / 70) ** 2) for formant in formants)
-        for k in range(1, 30)
-    )
-    return 0.4 * sound / np.abs(sound).max() * (0.6 - 0.4 * np.cos(2 * np.pi * 4 * time))
 
 
 def silero_vad(folder, opset=16):

@@ -13,6 +13,7 @@ import pytest
 from libraries import WORDS
 
 from bench.models import minilm
+from bench.models.files import ROOT
 
 pytestmark = pytest.mark.full
 
@@ -29,6 +30,7 @@ CASES = {
 
 def run_script(script, *arguments, **variables):
     command = [sys.executable, Path(__file__).with_name(script), *arguments]
+    variables["PYTHONPATH"] = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
     result = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
 

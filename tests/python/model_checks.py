@@ -12,10 +12,8 @@ import onnxruntime
 import pytest
 
 from bench.models.requests import Tensors
-
-# bf16 rounds 8 times as coarsely as fp16, which would justify 0.24. It is held to twice fp16's tolerance instead: with
-# every layer's result rounded to bf16, the seeded models stay within 2e-2, and a skipped layer must still show.
-TOLERANCES = {"fp32": 1e-4, "default": 1e-2, "fp16": 3e-2, "bf16": 6e-2}
+from bench.models.zoo import comparisons
+from bench.models.zoo.entry import TOLERANCES
 
 runtime_of = functools.cache(binding.Runtime)
 
@@ -34,8 +32,7 @@ def ort_model(source: Path) -> Callable[[Tensors], Tensors]:
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
     """The largest error over the largest magnitude. Infinite for a NaN."""
     assert actual.shape == expected.shape
-    error = float(np.abs(actual.astype(np.float32) - expected).max() / np.abs(expected).max())
-    return math.inf if math.isnan(error) else error
+    return comparisons.error("values", actual, expected)
 
 
 def assert_agrees(actual: Tensors, expected: Tensors, tolerance: float) -> float:

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from bench.models.zoo.entry import UnavailableError
 from bench.models.zoo.sources import KIT, Exported
-from bench.models.zoo.table import MODELS
+from bench.models.zoo.table import MODELS, SMALL, SMALL_BY_DYNAMO
 
 
 def make_one(name: str) -> None:
@@ -27,7 +27,8 @@ def make(names: Sequence[str]) -> None:
 
 
 def pack() -> None:
-    graphs = [entry.source.graph(entry) for entry in MODELS.values() if isinstance(entry.source, Exported)]
+    entries = (MODELS | SMALL | SMALL_BY_DYNAMO).values()
+    graphs = [entry.source.graph(entry) for entry in entries if isinstance(entry.source, Exported)]
     KIT.mkdir(parents=True, exist_ok=True)
     for stale in set(KIT.iterdir()) - set(graphs):
         stale.unlink()

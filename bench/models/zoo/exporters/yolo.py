@@ -16,14 +16,17 @@ from bench.models.zoo.entry import Entry
 from bench.models.zoo.exporters import pytorch
 
 DETECTIONS = 25
+# A larger one would magnify rounding errors in the scores.
+LOGIT_DEVIATION = 0.35
 LETTERBOX_GREY = 114 / 255
 
 
 def standardise(layer: torch.nn.Conv2d, arguments: tuple[torch.Tensor]) -> None:
-    """Gives each output channel a mean of 0 and a deviation of 1."""
+    """Gives the logits of every class the same mean and deviation."""
     deviation, mean = torch.std_mean(torch.nn.functional.conv2d(arguments[0], layer.weight), (0, 2, 3))
-    layer.weight /= deviation[:, None, None, None]
-    layer.bias.copy_(-mean / deviation)
+    gain = LOGIT_DEVIATION / deviation
+    layer.weight *= gain[:, None, None, None]
+    layer.bias.copy_(-mean * gain)
 
 
 def kept_scores(prediction: torch.Tensor) -> torch.Tensor:
@@ -33,8 +36,11 @@ def kept_scores(prediction: torch.Tensor) -> torch.Tensor:
     return scores[best][torchvision.ops.batched_nms(boxes, scores[best], classes[best], MOST_OVERLAP)]
 
 
-def seeded(images: torch.Tensor) -> tuple[Any, list[str]]:
-    """A model that finds about 25 objects in each of `images`, and the names of its noise."""
+def seeded(images: torch.Tensor, reach: int = 3) -> tuple[Any, list[str]]:
+    """A model that finds about 25 objects in each of `images`, and the names of its noise.
+
+    The sides of a box are about `reach` cells from its centre.
+    """
     os.environ.setdefault("YOLO_AUTOINSTALL", "false")
     os.environ.setdefault("YOLO_OFFLINE", "true")
     os.environ.setdefault("YOLO_VERBOSE", "false")
@@ -47,9 +53,10 @@ def seeded(images: torch.Tensor) -> tuple[Any, list[str]]:
     head.dfl.conv.weight.data = bins
     classifiers = [branch[-1] for branch in head.cv3]
     with torch.no_grad():
+        for norm in (layer for layer in network.modules() if isinstance(layer, torch.nn.BatchNorm2d)):
+            norm.weight /= 2  # nearer still to SiLU's linear range, since no pooling averages errors out
         for regressor in (branch[-1] for branch in head.cv2):
-            # Each side of a box is about three cells from its centre.
-            regressor.bias.copy_(-0.1 * (torch.arange(16).repeat(4) - 3) ** 2)
+            regressor.bias.copy_(-((torch.arange(16).repeat(4) - reach) ** 2) / (1 + reach**2))
         hooks = [classifier.register_forward_pre_hook(standardise) for classifier in classifiers]
         pytorch.calibrate(network, images)
         for hook in hooks:
@@ -71,9 +78,9 @@ def write(model: Any, folder: Path, **options: object) -> Path:
 
 @functools.cache
 def seeded_for_scenes() -> tuple[Any, list[str]]:
-    images = torch.from_numpy(feeds.frames(100, batch=6)["images"])
-    images[4:] = LETTERBOX_GREY
-    images[4:, :, 140:500] = torch.from_numpy(feeds.frames(101, batch=2, height=360)["images"])
+    images = torch.from_numpy(feeds.frames(100, batch=12)["images"])
+    images[6:] = LETTERBOX_GREY
+    images[6:, :, 140:500] = torch.from_numpy(feeds.frames(101, batch=6, height=360)["images"])
     return seeded(images)
 
 

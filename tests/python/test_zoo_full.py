@@ -1,0 +1,76 @@
+"""The zoo's models at full size, wholly in the engine."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+from model_checks import ort_model, report, runtime_of
+from zoo_checks import assert_swaps_show, cases_of, error_alone, error_in_a_burst, path_or_skip, worst_error
+
+from bench.models import zoo
+
+THREADS = 4
+SEEDED = [name for name, entry in zoo.MODELS.items() if entry.origin.endswith("seeded") and "ORT" not in entry.origin]
+
+# A quantised model's tolerance is the same in every precision.
+ON_GPU = [(name, "default") for name in zoo.MODELS]
+ON_GPU += [(name, "fp32") for name, entry in zoo.MODELS.items() if entry.comparison != "cosine"]
+
+
+def error_from_threads(entry, precision, model, cases):
+    cases = cases * THREADS
+    with ThreadPoolExecutor(THREADS) as pool:
+        return worst_error(entry, precision, pool.map(model.run, [feeds for feeds, _ in cases]), cases)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"], scope="session")
+@pytest.mark.parametrize(("name", "precision"), ON_GPU)
+def test_a_model_agrees_on_a_gpu(runtime, name, precision):
+    """Only the default precision is tuned, which takes seconds."""
+    entry = zoo.MODELS[name]
+    path = path_or_skip(entry)
+    cases = cases_of(entry, path, entry.sizes, entry.sizes, entry.other_sizes)
+    assert_swaps_show(entry, *cases[:2])
+    start = time.monotonic()
+    model = runtime.load(path, precision)
+    errors = {"first run": error_alone(entry, precision, model, cases)}
+    errors["batched"] = error_in_a_burst(entry, precision, runtime, model, cases + cases[1:])
+    if precision == "default":
+        model.warm(cases[0][0])
+        errors["warm"] = error_alone(entry, precision, model, cases[:2] * 2)
+        errors["threads"] = error_from_threads(entry, precision, model, cases[:2])
+    figures = ", ".join(f"{stage} {error:.1e}" for stage, error in errors.items())
+    report(f"cuda zoo {name} {precision}: {figures} ({entry.comparison}, {time.monotonic() - start:.0f} s)")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_a_model_agrees_on_reference(name):
+    entry = zoo.MODELS[name]
+    path = path_or_skip(entry)
+    # This model's requests are all large.
+    cases = cases_of(entry, path, entry.sizes if name == "whisper_encoder" else entry.other_sizes)
+    error = error_alone(entry, "fp32", runtime_of("reference").load(path, "fp32"), cases)
+    report(f"reference zoo {name} fp32: first run {error:.1e} ({entry.comparison})")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", SEEDED)
+def test_layers_all_through_a_seeded_model_matter(name):
+    """Each of five convolutions or products, from the first to the last, has its weights negated in turn."""
+    entry = zoo.MODELS[name]
+    path = path_or_skip(entry)
+    ((feeds, expected),) = cases_of(entry, path, {**entry.other_sizes, "batch": 1})
+    model = onnx.load(path)
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    operands = [node.input[1] for node in model.graph.node if node.op_type in ("Conv", "MatMul", "Gemm")]
+    layers = [weights[operand] for operand in operands if operand in weights]
+    for index in np.linspace(0, len(layers) - 1, 5, dtype=int):
+        layer, original = layers[index], layers[index].raw_data
+        layer.raw_data = (-onnx.numpy_helper.to_array(layer)).tobytes()
+        error = entry.error(ort_model(model.SerializeToString())(feeds), expected)
+        assert error > entry.tolerance("default"), layer.name
+        layer.raw_data = original
