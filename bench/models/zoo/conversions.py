@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +12,11 @@ import onnxruntime
 from bench.models.zoo.entry import Entry
 
 CALIBRATION_SEEDS = (100, 101)
+PER_CHANNEL_OPSET = 13
+
+# Nodes whose results no one scale can serve: YOLO's decoding, which joins pixels and scores, and the products that
+# hold MiniLM's outliers. With those quantised, ONNX Runtime's results have a cosine of 0.9 between its own modes.
+LEFT_IN_FLOATS = re.compile(r"/model\.22/(?!cv).*|/encoder/layer\.\d+/(output/dense|attention/self)/MatMul")
 
 
 def to_fp16(original: Entry, path: Path) -> None:
@@ -56,14 +62,13 @@ def quantise(original: Entry, path: Path, form: str) -> None:
 
     logging.disable(logging.WARNING)
     source = save_from_session(original.path(), path.with_suffix(".plain.onnx"), "BASIC")
-    requests = [original.feeds(seed) for seed in CALIBRATION_SEEDS]
-    # One scale cannot serve both YOLO's pixels and its scores, so its decoding stays in floats, as is usual.
-    model = onnx.load(source)
-    names = [node.name for node in model.graph.node]
-    decoding = [name for name in names if name.startswith("/model.22/") and not name.startswith("/model.22/cv")]
     if form == "dynamic":
-        tools.quantize_dynamic(source, path, weight_type=tools.QuantType.QUInt8, nodes_to_exclude=decoding)
+        tools.quantize_dynamic(source, path, weight_type=tools.QuantType.QUInt8)
     else:
+        model = onnx.load(source)
+        if next(opset.version for opset in model.opset_import if not opset.domain) < PER_CHANNEL_OPSET:
+            onnx.save(onnx.version_converter.convert_version(model, PER_CHANNEL_OPSET), source)
+        requests = [original.feeds(seed) for seed in CALIBRATION_SEEDS]
         tools.quantize_static(
             source,
             path,
@@ -71,11 +76,11 @@ def quantise(original: Entry, path: Path, form: str) -> None:
             tools.QuantFormat[form],
             # A mask's range would leave nothing of the scores that it is added to.
             op_types_to_quantize=["MatMul", "Gather"] if "input_ids" in requests[0] else None,
-            per_channel=any(not opset.domain and opset.version >= 13 for opset in model.opset_import),
+            per_channel=True,
             # Without VNNI, ONNX Runtime's sums of uint8 by int8 saturate unless the weights have 7 bits.
             reduce_range=True,
             activation_type=tools.QuantType.QUInt8,
-            nodes_to_exclude=decoding,
+            nodes_to_exclude=[node.name for node in model.graph.node if LEFT_IN_FLOATS.fullmatch(node.name)],
         )
     source.unlink()
     logging.disable(logging.NOTSET)

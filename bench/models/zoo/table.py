@@ -89,8 +89,10 @@ MODELS = by_name(
     Entry("tf_convnet", "MobileNetV2, NHWC", TF2ONNX, TENSORFLOW, feeds.nhwc_images, *sizes()),
     converted(MINILM, "optimised", "optimised", "fused_bert", "ORT's transformer optimiser"),
     converted(DISTILBERT, "optimised", "optimised", "saved_by_session", "ORT's session"),
-    *quantised(YOLOV8N, least_cosine=0.99),
-    *quantised(MINILM, least_cosine=0.99),
+    # A value that rounds the other way moves those after it. Between ONNX Runtime's own optimised and plain runs of one
+    # file, the cosine falls to 0.999 for YOLO and to 0.982 for MiniLM.
+    *quantised(YOLOV8N, least_cosine=0.997),
+    *quantised(MINILM, least_cosine=0.97),
 )
 
 
