@@ -17,6 +17,7 @@ SEEDED = [name for name, entry in zoo.MODELS.items() if entry.origin.endswith("s
 # A quantised model's tolerance is the same in every precision.
 ON_GPU = [(name, "default") for name in zoo.MODELS]
 ON_GPU += [(name, "fp32") for name, entry in zoo.MODELS.items() if entry.comparison != "cosine"]
+ON_GPU += [("yolov8n", "fp16"), ("vit", "fp16")]
 
 
 def error_from_threads(entry, precision, model, cases):
@@ -51,8 +52,7 @@ def test_a_model_agrees_on_a_gpu(runtime, name, precision):
 def test_a_model_agrees_on_reference(name):
     entry = zoo.MODELS[name]
     path = path_or_skip(entry)
-    # This model's requests are all large.
-    cases = cases_of(entry, path, entry.sizes if name == "whisper_encoder" else entry.other_sizes)
+    cases = cases_of(entry, path, entry.other_sizes)
     error = error_alone(entry, "fp32", runtime_of("reference").load(path, "fp32"), cases)
     report(f"reference zoo {name} fp32: first run {error:.1e} ({entry.comparison})")
 

@@ -5,6 +5,7 @@ from bursts import run_burst
 from model_checks import ort_model
 
 from bench.models import zoo
+from bench.models.zoo import comparisons
 
 
 def path_or_skip(entry):
@@ -18,7 +19,11 @@ def cases_of(entry, path, *sizes):
     """A request for each of `sizes`, with its expected outputs."""
     oracle = ort_model(path)
     requests = [entry.feeds(seed, **size) for seed, size in enumerate(sizes)]
-    return [(feeds, oracle(feeds)) for feeds in requests]
+    cases = [(feeds, oracle(feeds)) for feeds in requests]
+    if entry.parts is comparisons.boxes_and_scores:
+        for scores in (picture[4:] for _, expected in cases for picture in expected["output0"]):
+            assert (scores > comparisons.LEAST_SCORE).sum() >= 5, "there is nothing to detect"
+    return cases
 
 
 def worst_error(entry, precision, results, cases):

@@ -26,22 +26,24 @@ class Exported:
     def digest(self, entry: Entry) -> str:
         return digest_of(f"zoo/exporters/{self.module}", *(f"zoo/{module}" for module in self.depends_on))[:12]
 
+    def export(self, entry: Entry) -> onnx.ModelProto:
+        try:
+            graph: onnx.ModelProto = importlib.import_module(f"bench.models.zoo.exporters.{self.module}").export(entry)
+        except ModuleNotFoundError as error:
+            advice = "run `make setup-zoo`, or bring a fresh offline kit"
+            raise UnavailableError(f"{entry.name} needs {error.name}: {advice}") from error
+        return graph
+
     def graph(self, entry: Entry) -> Path:
         """The slow step, and the only one that needs the exporter. The offline kit holds its result."""
         path = GRAPHS / f"{entry.name}.{self.digest(entry)}.onnx.gz"
 
-        def export() -> None:
-            try:
-                graph = importlib.import_module(f"bench.models.zoo.exporters.{self.module}").export(entry)
-            except ModuleNotFoundError as error:
-                raise UnavailableError(
-                    f"{entry.name} needs {error.name} or a fresh offline kit: run `make setup-zoo`"
-                ) from error
-            path.write_bytes(gzip.compress(graph.SerializeToString(), compresslevel=6, mtime=0))
+        def save() -> None:
+            path.write_bytes(gzip.compress(self.export(entry).SerializeToString(), compresslevel=6, mtime=0))
 
         if (KIT / path.name).is_file():
             return KIT / path.name
-        refresh(path.with_suffix(".stamp"), "exported", export)
+        refresh(path.with_suffix(".stamp"), "exported", save)
         return path
 
     def write(self, entry: Entry, path: Path) -> None:
