@@ -8,9 +8,15 @@
 namespace lw::onnx {
 namespace {
 
+// From the key of a free size to that of the one which it equals.
+using Ties = std::unordered_map<std::string, std::string>;
+
+// Lowering starts again with one more tie.
+struct NewTie : std::exception {};
+
 class WholeLowerer final : public Lowerer {
  public:
-  using Lowerer::Lowerer;
+  WholeLowerer(const Model& model, Ties* ties) : Lowerer(model), ties_(ties) {}
 
   ir::Graph run() && {
     Scope scope{.opsets = &model().document->opsets};
@@ -24,6 +30,33 @@ class WholeLowerer final : public Lowerer {
   }
 
  private:
+  Bindings apply(const Node& /*node*/, const Inputs& inputs, const Attempt& attempt) override {
+    Bindings results = attempt(inputs);
+    if (ties_ == nullptr || results.empty() || !results[0].value) return results;
+    for (const ir::Expr& size : builder().shape(*results[0].value)) {
+      const ir::Atom* both = size.as_atom();
+      if (both == nullptr || both->kind != ir::AtomKind::Broadcast) continue;
+      const ir::Atom* first = both->args[0].as_atom();
+      const ir::Atom* second = both->args[1].as_atom();
+      if (first == nullptr || second == nullptr || !first->is_leaf() || !second->is_leaf()) continue;
+      (*ties_)[keys_[std::max(first->id, second->id)]] = keys_[std::min(first->id, second->id)];
+      throw NewTie();
+    }
+    return results;
+  }
+
+  ir::Expr size_of_axis(const TensorInfo& input, size_t axis) {
+    const std::string& name = input.dim_names[axis];
+    const bool is_named = names_one_size(name, input);
+    std::string key = is_named ? name : text("{} of {}", axis, input.name);
+    while (ties_ != nullptr && ties_->contains(key)) key = ties_->at(key);
+    if (!sizes_.contains(key)) {
+      sizes_[key] = builder().add_size(is_named ? printable(name) : text("{}.shape[{}]", printable(input.name), axis));
+      keys_.push_back(key);
+    }
+    return sizes_[key];
+  }
+
   Binding bind_input(const TensorInfo& input) {
     if (!input.has_shape) {
       refusals().add(text("input {} declares no rank", quote(input.name)));
@@ -31,14 +64,7 @@ class WholeLowerer final : public Lowerer {
     }
     ir::Dims shape = ir::to_dims(input.shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (input.shape[axis] >= 0) continue;
-      const std::string& name = input.dim_names[axis];
-      if (!names_one_size(name, input)) {
-        shape[axis] = builder().add_size(text("{}.shape[{}]", printable(input.name), axis));
-        continue;
-      }
-      if (!sizes_.contains(name)) sizes_[name] = builder().add_size(printable(name));
-      shape[axis] = sizes_[name];
+      if (input.shape[axis] < 0) shape[axis] = size_of_axis(input, axis);
     }
     builder().set_origin(text("input {}", quote(input.name)));
     return {builder().input(input.dtype, shape)};
@@ -54,7 +80,9 @@ class WholeLowerer final : public Lowerer {
     outputs_.push_back(*binding.value);
   }
 
-  std::unordered_map<std::string, ir::Expr> sizes_;
+  Ties* ties_;
+  std::unordered_map<std::string, ir::Expr> sizes_;  // by key
+  std::vector<std::string> keys_;                    // by the size's id
   std::vector<ir::Value> outputs_;
 };
 
@@ -65,6 +93,22 @@ bool names_one_size(const std::string& name, const TensorInfo& input) {
   return is_word && name != "None" && std::count(input.dim_names.begin(), input.dim_names.end(), name) == 1;
 }
 
-ir::Graph lower(const Model& model) { return WholeLowerer(model).run(); }
+ir::Graph lower(const Model& model) { return WholeLowerer(model, nullptr).run(); }
+
+TiedGraph lower_tied(const Model& model) {
+  constexpr size_t kLeastNodes = 64;  // a smaller model gains little
+  constexpr size_t kMostTies = 64;
+  Ties ties;
+  while (model.document->graph.nodes.size() >= kLeastNodes && ties.size() < kMostTies) {
+    try {
+      return {WholeLowerer(model, &ties).run(), !ties.empty()};
+    } catch (const NewTie&) {  // NOLINT(bugprone-empty-catch): it is in `ties`
+    } catch (const Error& error) {
+      if (ties.empty() || error.kind() != ErrorKind::InvalidModel) throw;
+      break;  // the sizes cannot be equal after all
+    }
+  }
+  return {lower(model)};
+}
 
 }  // namespace lw::onnx

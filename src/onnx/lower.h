@@ -12,6 +12,14 @@ namespace lw::onnx {
 // graph.
 ir::Graph lower(const Model& model);
 
+// Some exporters give every input's dimensions names of their own, and all later sizes of a large model then allow for
+// broadcasting, which hides its structure. This takes two free sizes that are broadcast together to be equal.
+struct TiedGraph {
+  ir::Graph graph;
+  bool has_ties = false;
+};
+TiedGraph lower_tied(const Model& model);
+
 // Whether this name of a dimension of `input` means the same size in all inputs. Exporters write "?", "-1" or "None"
 // for sizes that have nothing to do with each other.
 bool names_one_size(const std::string& name, const TensorInfo& input);

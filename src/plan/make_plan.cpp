@@ -39,7 +39,7 @@ Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision,
 }
 
 Plan make_plan(const onnx::Model& model, Precision precision) {
-  return make_plan(onnx::lower(model), model.signature, precision);
+  return make_plan(onnx::lower_tied(model).graph, model.signature, precision);
 }
 
 }  // namespace lw::plan

@@ -5,6 +5,7 @@
 #include "base/os.h"
 #include "device/planned_executable.h"
 #include "device/profile.h"
+#include "onnx/lower.h"
 #include "plan/footprint.h"
 #include "plan/weights.h"
 #include "reference/loops.h"
@@ -170,7 +171,7 @@ class ReferenceDevice final : public Device {
   std::unique_ptr<Lane> create_lane() override { return std::make_unique<ReferenceLane>(budget()); }
 
   std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
-    return load_plan(plan::make_plan(model, precision), model.name);
+    return load_plan(plan::make_plan(onnx::lower(model), model.signature, precision), model.name);
   }
 
   std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {

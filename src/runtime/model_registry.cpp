@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "device/load_planned.h"
+
 namespace lw {
 
 size_t ModelRegistry::size() const { return *size_; }
@@ -50,7 +52,9 @@ std::shared_ptr<ModelQueue> ModelRegistry::open_whole(Entry& entry, const onnx::
   std::shared_ptr<const LoadedModel> model = entry.model.lock();
   if (!model) {
     entry.model = model = counted(std::make_unique<LoadedModel>(
-        LoadedModel{file.name, file.signature, engine_.device->load(file, options.precision)}));
+        LoadedModel{file.name, file.signature,
+                    engine_.device->traits().runs_plans ? load_planned(engine_.device, file, options.precision)
+                                                        : engine_.device->load(file, options.precision)}));
   }
   std::shared_ptr<ModelQueue> queue = engine_.scheduler->open_queue(std::move(model), options.queue);
   entry.queues[options.queue] = queue;

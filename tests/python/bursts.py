@@ -55,3 +55,17 @@ def run_burst(runtime, model, requests, may_have_parts=False):
         assert may_have_parts or runtime.stats().queued == len(requests), "the runtime needs max_lanes=1"
     outputs = [future.get() for future in futures]
     return outputs, runtime.stats().batches - before - 1
+
+
+def poisoned(feeds):
+    poison = np.float32([np.nan, np.inf, -np.inf, 3e38, np.inf])
+    return {name: np.resize(poison, x.shape) if x.dtype.kind == "f" else np.zeros_like(x) for name, x in feeds.items()}
+
+
+def assert_blind_to_neighbours(runtime, model, requests, seed):
+    """The same batches form twice, so whatever the neighbours hold the second time, not one bit may move."""
+    kept = range(seed % 3, len(requests), 3)
+    usual, _ = run_burst(runtime, model, requests)
+    beside_poison, _ = run_burst(runtime, model, [f if i in kept else poisoned(f) for i, f in enumerate(requests)])
+    for index in kept:
+        np.testing.assert_equal(beside_poison[index], usual[index], f"seed {seed}, request {index} beside NaN")

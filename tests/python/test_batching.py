@@ -6,7 +6,7 @@ import binding
 import numpy as np
 import pytest
 from batch_graphs import IndependentRows, MixedRows, OneRow
-from bursts import lane_held, run_burst
+from bursts import assert_blind_to_neighbours, lane_held, run_burst
 from model_checks import TOLERANCES, assert_agrees, ort_model
 from operator_cases import assert_same, normal, oracle_of, parse_model
 from random_graphs import ROWS, RandomGraph, assert_close
@@ -24,20 +24,6 @@ def seeds(device, part, on_reference, on_cuda):
     # On a GPU, each graph's kernels have to be compiled.
     count = int(os.environ.get("LANEWAY_RANDOM_GRAPHS", on_cuda if device == "cuda" else on_reference))
     return range(part, count * PARTS, PARTS)
-
-
-def poisoned(feeds):
-    poison = np.float32([np.nan, np.inf, -np.inf, 3e38, np.inf])
-    return {name: np.resize(poison, x.shape) if x.dtype.kind == "f" else np.zeros_like(x) for name, x in feeds.items()}
-
-
-def assert_blind_to_neighbours(runtime, model, requests, seed):
-    """The same batches form twice, so whatever the neighbours hold the second time, not one bit may move."""
-    kept = range(seed % 3, len(requests), 3)
-    usual, _ = run_burst(runtime, model, requests)
-    beside_poison, _ = run_burst(runtime, model, [f if i in kept else poisoned(f) for i, f in enumerate(requests)])
-    for index in kept:
-        np.testing.assert_equal(beside_poison[index], usual[index], f"seed {seed}, request {index} beside NaN")
 
 
 @pytest.mark.parametrize("part", range(PARTS))

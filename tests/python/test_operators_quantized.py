@@ -1,10 +1,28 @@
 """Quantised operators against ONNX Runtime's CPU provider, and integer products against NumPy."""
 
+import re
+import subprocess
+
 import binding
 import numpy as np
+import onnx
 import pytest
-from onnx import TensorProto
-from operator_cases import Case, each_case, fixed, flags, floats, integers, normal, parse_model, uniform
+from model_checks import assert_agrees
+from onnx import TensorProto, helper, numpy_helper
+from operator_cases import (
+    Case,
+    declare,
+    each_case,
+    fixed,
+    flags,
+    floats,
+    integers,
+    make_model,
+    normal,
+    parse_model,
+    run_oracle,
+    uniform,
+)
 
 MS = "com.microsoft."
 X = normal(2, 6, 5)
@@ -137,3 +155,43 @@ def test_scales_that_do_not_fit_their_axis_are_refused(runtime):
     case = Case("DequantizeLinear", u8(2, 6), scales(5))
     with pytest.raises(binding.InvalidModel, match="the scale has size 5; expected 6"):
         runtime.load(case.typed_model(TensorProto.FLOAT))
+
+
+def qdq_model(operator, x, weights, axis, weights_only=False, **attributes):
+    constants = {
+        "w": weights,
+        "w_scale": scales(weights.shape[axis]),
+        "w_zero": np.full(weights.shape[axis], 0 if weights.dtype == np.int8 else 121, weights.dtype),
+        "scale": np.float32(0.02),
+        "zero": np.uint8(131),
+    }
+    nodes = [helper.make_node("DequantizeLinear", ["w", "w_scale", "w_zero"], ["real_w"], axis=axis)]
+    if not weights_only:
+        nodes.append(helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["steps"]))
+        nodes.append(helper.make_node("DequantizeLinear", ["steps", "scale", "zero"], ["real_x"]))
+    operands = ["x" if weights_only else "real_x", "real_w"]
+    nodes.append(helper.make_node(operator, operands[:: -1 if operator == "Gather" else 1], ["y"], **attributes))
+    initializers = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    return make_model(nodes, [declare("x", x)], [helper.make_tensor_value_info("y", 1, None)], initializers)
+
+
+@pytest.mark.parametrize(
+    ("operator", "x", "weights", "axis", "options", "kernel"),
+    [
+        ("MatMul", normal(2, 3, 256), i8(256, 256), 1, {}, "matmul    uint8"),
+        ("Gemm", normal(3, 256), u8(256, 256), 0, {"transB": 1}, "matmul    uint8"),
+        ("Conv", normal(2, 64, 5, 4), u8(64, 64, 4, 4), 0, {"pads": [1, 2, 2, 1]}, "conv      uint8"),
+        ("Conv", normal(1, 4096, 4, 4), i8(4096, 1, 4, 4), 0, {"pads": [1] * 4, "group": 4096}, "rows"),
+        # A scale for each term of a sum cannot be taken out of it.
+        ("MatMul", normal(3, 256), i8(256, 256), 0, {}, "matmul    float32"),
+        ("MatMul", normal(3, 256), i8(256, 256), 1, {"weights_only": True}, "matmul    float32"),
+        ("Gather", integers(0, 256, 3, 5), u8(256, 256), 0, {"weights_only": True}, "1 kernels"),
+    ],
+)
+def test_dequantised_weights_stay_in_8_bits(runtime, cli, tmp_path, operator, x, weights, axis, options, kernel):
+    model = qdq_model(operator, x, weights, axis, **options)
+    assert_agrees(runtime.load(model, precision="fp32").run({"x": x}), {"y": run_oracle(model, {"x": x})[0]}, 1e-5)
+    onnx.save(model, tmp_path / "model.onnx")
+    plan = subprocess.run([cli, "inspect", tmp_path / "model.onnx"], capture_output=True, text=True, check=True).stdout
+    assert kernel in plan
+    assert weights.nbytes <= 1024 * int(re.search(r"(\d+) KiB of weights", plan)[1]) < 2 * weights.nbytes
