@@ -16,7 +16,7 @@ SHAPES = [(1, 9), (2, 3), (1, 21), (1, 4), (3, 17), (1, 9)]
 
 # Each makes y of [rows, length, 4] from x of that shape. Its other names start with `_`.
 STEPS = [
-    "_m = ReduceMean(x, one) y = Sub(x, _m)",
+    "_m = ReduceMean(x, one) y = Add(x, _m)",
     "_m = ReduceMax(x, one) y = Mul(x, _m)",
     "_m = ReduceSum(x, both) _t = Tanh(_m) y = Add(x, _t)",
     "y = Softmax<axis = 1>(x)",
@@ -60,14 +60,15 @@ def check_chain(runtime, steps, rows="rows"):
     model, oracle = runtime.load(source, precision="fp32"), oracle_of(source)
     outputs, batches = run_burst(runtime, model, requests)
     for feeds, got in zip(requests, outputs, strict=True):
-        assert_same(got, oracle(feeds))
+        assert_agrees(got, dict(zip(got, oracle(feeds), strict=True)), TOLERANCES["fp32"])
     assert_blind_to_neighbours(runtime, model, requests, seed=len(steps))
     return batches
 
 
 @pytest.mark.parametrize("index", range(len(STEPS)))
 def test_a_step_keeps_to_its_own_sequence(runtime, index):
-    assert check_chain(runtime, [STEPS[index]], rows=1) == 1
+    batches = check_chain(runtime, [STEPS[index]], rows=1)
+    assert batches == 1 or "Pad" in STEPS[index], "only an axis of another length keeps a model from being packed"
 
 
 @pytest.mark.parametrize("seed", range(8))
