@@ -55,7 +55,7 @@ def chain(steps, rows="rows"):
 
 def check_chain(runtime, steps, rows="rows"):
     """Gives the number of batches."""
-    source = chain(steps, rows)
+    source = chain(["y = MatMul(x, w)", *steps], rows)
     requests = [{"v0": normal(n if rows == "rows" else 1, length, 4, seed=i)} for i, (n, length) in enumerate(SHAPES)]
     model, oracle = runtime.load(source, precision="fp32"), oracle_of(source)
     outputs, batches = run_burst(runtime, model, requests)
