@@ -41,7 +41,7 @@ SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
-  bench-survey offline-kit
+  bench-survey offline-kit operators-page
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -132,6 +132,9 @@ check: setup-test
 	.venv/bin/mypy
 	$(call build,$(BUILD_DIR),$(WITH_MODULE),all)
 	scripts/tidy.sh $(BUILD_DIR)
+
+operators-page: compile
+	$(WITH_PACKAGE) LANEWAY_LOG=warning $(PYTHON) tests/python/operators_page.py
 
 format: setup-test
 	.venv/bin/clang-format -i $(CPP_FILES)

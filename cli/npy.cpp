@@ -6,6 +6,7 @@
 
 #include "base/os.h"
 #include "cli/npy_header.h"
+#include "cli/npy_strings.h"
 
 namespace lw::cli {
 namespace {
@@ -44,16 +45,14 @@ NpyHeader take_header(std::string_view& bytes) {
   return parse_npy_header(take(bytes, length));
 }
 
-void copy_from_fortran_order(std::string_view source, const Tensor& target) {
-  const size_t width = size_of(target.dtype);
-  const Shape& shape = target.shape;
+void copy_from_fortran_order(std::string_view source, const Shape& shape, size_t width, std::span<char> target) {
   std::vector<size_t> strides(shape.size(), width);  // of the source, whose first axis moves fastest
   for (size_t axis = 1; axis < shape.size(); ++axis) strides[axis] = strides[axis - 1] * shape[axis - 1];
 
   Shape index(shape.size());
   size_t from = 0;
-  for (size_t to = 0, end = target.bytes(); to < end; to += width) {
-    std::memcpy(static_cast<char*>(target.data) + to, &source[from], width);
+  for (size_t to = 0; to < target.size(); to += width) {
+    std::memcpy(&target[to], &source[from], width);
     for (size_t axis = shape.size(); axis-- > 0;) {
       from += strides[axis];
       if (++index[axis] < shape[axis]) break;
@@ -73,23 +72,29 @@ Tensor widen_to_float32(const Tensor& tensor) {
 Tensor decode_npy(std::string_view bytes) {
   const NpyHeader header = take_header(bytes);
   const Tensor declared{header.dtype, header.shape, nullptr, nullptr};
-  if (bytes.size() != declared.bytes()) {
+  const size_t width = header.units * header.unit_bytes;
+  size_t expected = 0;
+  if (__builtin_mul_overflow(declared.count(), width, &expected)) expected = SIZE_MAX;
+  if (bytes.size() != expected) {
     fail(ErrorKind::InvalidInput, "it {}: {} takes {} bytes, and {} follow the header",
-         bytes.size() < declared.bytes() ? "is cut short" : "holds more than one array", format_type(declared),
-         declared.bytes(), bytes.size());
+         bytes.size() < expected ? "is cut short" : "holds more than one array", format_type(declared), expected,
+         bytes.size());
   }
 
-  Tensor tensor = Tensor::allocate(header.dtype, header.shape);
+  const bool has_strings = header.dtype == DType::String;
+  Tensor tensor =
+      has_strings ? Tensor::allocate(DType::UInt8, {std::ssize(bytes)}) : Tensor::allocate(header.dtype, header.shape);
   const std::span<char> data(static_cast<char*>(tensor.data), bytes.size());
   if (header.fortran_order) {
-    copy_from_fortran_order(bytes, tensor);
+    copy_from_fortran_order(bytes, header.shape, width, data);
   } else {
     std::ranges::copy(bytes, data.begin());
   }
   if (header.big_endian) {
-    const size_t width = size_of(header.dtype);
-    for (size_t start = 0; start < data.size(); start += width) std::ranges::reverse(data.subspan(start, width));
+    for (size_t start = 0; start < data.size(); start += header.unit_bytes)
+      std::ranges::reverse(data.subspan(start, header.unit_bytes));
   }
+  if (has_strings) return decode_npy_strings(header, {data.data(), data.size()});
   if (header.dtype == DType::Bool) {
     // A view of other bytes as booleans is saved as it is, and NumPy reads all but zero as true.
     for (char& value : data) value = value != 0 ? 1 : 0;
@@ -110,11 +115,14 @@ void write_npy(std::ostream& stream, const Tensor& tensor) {
   if (tensor.dtype == DType::BFloat16) return write_npy(stream, widen_to_float32(tensor));
   constexpr size_t kAlignment = 64;
   constexpr size_t kPreambleBytes = kMagic.size() + 4;
-  std::string header = format_npy_header(tensor.dtype, tensor.shape);
+  NpyHeader layout{.dtype = tensor.dtype, .shape = tensor.shape, .unit_bytes = size_of(tensor.dtype)};
+  const bool has_strings = tensor.dtype == DType::String;
+  const std::string strings = has_strings ? encode_npy_strings(tensor, layout) : "";
+  std::string header = format_npy_header(layout);
   header.append(kAlignment - 1 - (kPreambleBytes + header.size()) % kAlignment, ' ').push_back('\n');
   stream << kMagic << '\1' << '\0' << static_cast<char>(header.size() % 256) << static_cast<char>(header.size() / 256)
          << header;
-  stream.write(static_cast<const char*>(tensor.data), static_cast<std::streamsize>(tensor.bytes()));
+  stream << (has_strings ? strings : std::string_view(static_cast<const char*>(tensor.data), tensor.bytes()));
 }
 
 }  // namespace lw::cli

@@ -15,7 +15,7 @@ Tensor decode_npy(std::string_view bytes);
 // As decode_npy; errors name the file.
 Tensor read_npy(const std::filesystem::path& path);
 
-// NumPy has no bfloat16, so that is written as float32.
+// Takes a plain tensor or strings. NumPy has no bfloat16, so that is written as float32.
 void write_npy(std::ostream& stream, const Tensor& tensor);
 
 }  // namespace lw::cli

@@ -29,15 +29,27 @@ constexpr std::array<TypeCode, 13> kTypeCodes{{{"b1", DType::Bool},
                                                {"V2", DType::BFloat16}}};
 
 [[noreturn]] void reject_contents(std::string_view contents) {
-  fail(ErrorKind::InvalidInput, "it holds {}; expected an array of booleans, integers or floats of up to 64 bits",
-       contents);
+  fail(ErrorKind::InvalidInput,
+       "it holds {}; expected an array of strings, or of booleans, integers or floats of up to 64 bits", contents);
 }
 
-DType parse_type(std::string_view code) {
-  const auto* const known = std::ranges::find(kTypeCodes, code, &TypeCode::code);
-  if (known != kTypeCodes.end()) return known->dtype;
-  if (code.starts_with('O')) reject_contents("pickled Python objects");
-  if (code.starts_with('U') || code.starts_with('S')) reject_contents("strings");
+void parse_type(std::string_view code, NpyHeader& header) {
+  if (const auto* const known = std::ranges::find(kTypeCodes, code, &TypeCode::code); known != kTypeCodes.end()) {
+    header.dtype = known->dtype;
+    header.unit_bytes = size_of(known->dtype);
+    return;
+  }
+  if (code.starts_with('U') || code.starts_with('S')) {
+    uint32_t length = 0;
+    const char* const end = std::to_address(code.end());
+    if (std::from_chars(std::to_address(code.begin() + 1), end, length).ptr == end && length > 0) {
+      header.dtype = DType::String;
+      header.units = length;
+      header.unit_bytes = code[0] == 'U' ? sizeof(char32_t) : 1;
+      return;
+    }
+  }
+  if (code.starts_with('O')) reject_contents("pickled Python objects (for strings, save array.astype(str))");
   if (code.starts_with('c')) reject_contents("complex numbers");
   reject_contents(text("elements of type {}", quote(code)));
 }
@@ -117,7 +129,7 @@ NpyHeader parse_npy_header(std::string_view dictionary) {
       std::string_view code = cursor.string();
       header.big_endian = code.starts_with('>');
       if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-      header.dtype = parse_type(code);
+      parse_type(code, header);
     } else if (key == "fortran_order") {
       header.fortran_order = cursor.boolean();
     } else {
@@ -129,9 +141,12 @@ NpyHeader parse_npy_header(std::string_view dictionary) {
   return header;
 }
 
-std::string format_npy_header(DType dtype, const Shape& shape) {
-  return text("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(dtype) == 1 ? '|' : '<',
-              std::ranges::find(kTypeCodes, dtype, &TypeCode::dtype)->code, join(shape), shape.size() == 1 ? "," : "");
+std::string format_npy_header(const NpyHeader& header) {
+  const std::string code = header.dtype == DType::String
+                               ? text("{}{}", header.unit_bytes == 1 ? 'S' : 'U', header.units)
+                               : std::string(std::ranges::find(kTypeCodes, header.dtype, &TypeCode::dtype)->code);
+  return text("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", header.unit_bytes == 1 ? '|' : '<',
+              code, join(header.shape), header.shape.size() == 1 ? "," : "");
 }
 
 }  // namespace lw::cli

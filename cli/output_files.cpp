@@ -91,8 +91,16 @@ std::vector<fs::path> write_outputs(const fs::path& folder, const std::vector<st
   std::vector<fs::path> paths;
   for (const std::string& file : output_file_names(tensor_names)) paths.push_back(folder / file);
   Drafts drafts;
-  for (size_t i = 0; i < paths.size(); ++i) drafts.write(paths[i], tensors[i]);
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (tensors[i].dtype != DType::Optional) drafts.write(paths[i], tensors[i]);
+  }
   drafts.publish();
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (tensors[i].dtype != DType::Optional) continue;
+    // An earlier run's file would pass for this one's.
+    if (!fs::is_directory(paths[i], error)) fs::remove(paths[i], error);
+    paths[i].clear();
+  }
   return paths;
 }
 

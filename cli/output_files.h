@@ -11,7 +11,8 @@ namespace lw::cli {
 // For each tensor, a file name of its own that stays inside a folder. Where NAME.npy is such a name, it is that.
 std::vector<std::string> output_file_names(const std::vector<std::string>& tensor_names);
 
-// Writes every tensor or, if one fails, none. Creates the folder, and gives the files' paths.
+// Writes every tensor or, if one fails, none. Creates the folder, and gives the files' paths. An absent
+// value has no file, and an empty path.
 std::vector<std::filesystem::path> write_outputs(const std::filesystem::path& folder,
                                                  const std::vector<std::string>& tensor_names,
                                                  const std::vector<Tensor>& tensors);

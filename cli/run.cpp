@@ -1,3 +1,4 @@
+#include "base/values.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -8,16 +9,23 @@
 namespace lw::cli {
 namespace {
 
+void check_fits_npy(std::string_view role, const TensorInfo& info) {
+  const DType dtype = when_present(info).dtype;
+  if (is_plain(dtype) || dtype == DType::String) return;
+  fail(ErrorKind::Unsupported, "{} {} is {}, which a .npy file cannot hold; run this model from Python, C++ or C", role,
+       quote(info.name), format_type(info));
+}
+
 std::vector<Tensor> read_all_inputs(const std::vector<std::string>& arguments,
                                     const std::vector<TensorInfo>& declared) {
   const std::vector<std::optional<Tensor>> given = read_inputs(arguments, declared);
   std::vector<Tensor> inputs;
   for (size_t i = 0; i < given.size(); ++i) {
-    if (!given[i]) {
+    if (!given[i] && declared[i].dtype != DType::Optional) {
       fail(ErrorKind::InvalidInput, "input {} is missing: give {} with --input {}=FILE.npy", quote(declared[i].name),
            format_type(declared[i]), printable(declared[i].name));
     }
-    inputs.push_back(*given[i]);
+    inputs.push_back(given[i].value_or(absent_value()));
   }
   return inputs;
 }
@@ -27,6 +35,8 @@ std::vector<Tensor> read_all_inputs(const std::vector<std::string>& arguments,
 int run(const RunOptions& options) {
   // A mistake in the files shows before the wait for a GPU and its kernels.
   const Signature signature = onnx::read_file(options.model).signature;
+  for (const TensorInfo& input : signature.inputs) check_fits_npy("input", input);
+  for (const TensorInfo& output : signature.outputs) check_fits_npy("output", output);
   const std::vector<Tensor> inputs = read_all_inputs(options.inputs, signature.inputs);
 
   const laneway::Runtime runtime(options.settings.for_runtime());
@@ -36,7 +46,8 @@ int run(const RunOptions& options) {
   const std::vector<std::string> names = names_of(signature.outputs);
   const std::vector<std::filesystem::path> paths = write_outputs(options.output_folder, names, outputs);
   for (size_t i = 0; i < paths.size(); ++i) {
-    print_line(text("{}: {} -> {}", printable(names[i]), format_type(outputs[i]), paths[i].string()));
+    print_line(text("{}: {}{}", printable(names[i]), format_type(outputs[i]),
+                    paths[i].empty() ? "" : " -> " + paths[i].string()));
   }
   return 0;
 }

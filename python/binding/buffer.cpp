@@ -25,7 +25,7 @@ struct ElementType {
   nb::dlpack::dtype as_dlpack() const { return {static_cast<uint8_t>(dlpack), bits, 1}; }
 };
 
-constexpr std::array<ElementType, 14> kTypes{{
+constexpr std::array<ElementType, 24> kTypes{{
     {LANEWAY_FLOAT32, NPY_FLOAT32, Code::Float, 32},
     {LANEWAY_INT64, NPY_INT64, Code::Int, 64},
     {LANEWAY_INT64, NPY_LONGLONG, Code::Int, 64},
@@ -40,17 +40,26 @@ constexpr std::array<ElementType, 14> kTypes{{
     {LANEWAY_UINT64, NPY_UINT64, Code::UInt, 64},
     {LANEWAY_UINT64, NPY_ULONGLONG, Code::UInt, 64},
     {LANEWAY_BOOL, NPY_BOOL, Code::Bool, 8},
+    // NumPy has these only through ml_dtypes, under the same names and numbers that are assigned on import.
+    {LANEWAY_BFLOAT16, NPY_NOTYPE, Code::Bfloat, 16},
+    {LANEWAY_FLOAT8_E4M3FN, NPY_NOTYPE, Code::Float8_E4M3FN, 8},
+    {LANEWAY_FLOAT8_E4M3FNUZ, NPY_NOTYPE, Code::Float8_E4M3FNUZ, 8},
+    {LANEWAY_FLOAT8_E5M2, NPY_NOTYPE, Code::Float8_E5M2, 8},
+    {LANEWAY_FLOAT8_E5M2FNUZ, NPY_NOTYPE, Code::Float8_E5M2FNUZ, 8},
+    {LANEWAY_FLOAT8_E8M0FNU, NPY_NOTYPE, Code::Float8_E8M0FNU, 8},
+    // DLPack packs these, and here each takes a byte.
+    {LANEWAY_INT4, NPY_NOTYPE, Code::Int, 0},
+    {LANEWAY_UINT4, NPY_NOTYPE, Code::UInt, 0},
+    {LANEWAY_INT2, NPY_NOTYPE, Code::Int, 0},
+    {LANEWAY_UINT2, NPY_NOTYPE, Code::UInt, 0},
 }};
-
-// NumPy has it only through ml_dtypes, under a number that is assigned on import.
-constexpr ElementType kBfloat16{LANEWAY_BFLOAT16, NPY_NOTYPE, Code::Bfloat, 16};
 
 template <typename Matches>
 const ElementType* find_type(const Matches& matches) {
   for (const ElementType& type : kTypes) {
     if (matches(type)) return &type;
   }
-  return matches(kBfloat16) ? &kBfloat16 : nullptr;
+  return nullptr;
 }
 
 const ElementType& type_of(int dtype) {
@@ -64,18 +73,23 @@ const ElementType* type_of(PyArray_Descr* descriptor) {
   if (descriptor->type_num < NPY_USERDEF) {
     return find_type([&](const ElementType& type) { return type.numpy == descriptor->type_num; });
   }
-  return nb::str(nb::handle(reinterpret_cast<PyObject*>(descriptor))).equal(nb::str("bfloat16")) ? &kBfloat16 : nullptr;
+  const nb::str name(nb::handle(reinterpret_cast<PyObject*>(descriptor)));
+  return find_type([&](const ElementType& type) {
+    return type.numpy == NPY_NOTYPE && std::string_view(name.c_str()) == laneway_dtype_name(type.dtype);
+  });
 }
 
 nb::object numpy_dtype(int dtype) {
-  if (dtype != LANEWAY_BFLOAT16)
-    return nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type_of(dtype).numpy)));
+  const ElementType& type = type_of(dtype);
+  if (type.numpy != NPY_NOTYPE) return nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromType(type.numpy)));
+  const char* name = laneway_dtype_name(type.dtype);
   PyObject* package = PyImport_ImportModule("ml_dtypes");
   if (package == nullptr) {
     PyErr_Clear();
-    raise(LANEWAY_UNSUPPORTED, "NumPy has no bfloat16; run `pip install ml_dtypes`, or use a laneway.Tensor");
+    raise(LANEWAY_UNSUPPORTED,
+          std::string("NumPy has no ") + name + "; run `pip install ml_dtypes`, or use a laneway.Tensor");
   }
-  return nb::module_::import_("numpy").attr("dtype")(nb::steal(package).attr("bfloat16"));
+  return nb::module_::import_("numpy").attr("dtype")(nb::steal(package).attr(name));
 }
 
 int dtype_code(nb::handle dtype) {
@@ -129,6 +143,8 @@ std::vector<int64_t> shape_of(const Buffer& buffer) {
 
 nb::ndarray<nb::array_api> as_dlpack(nb::pointer_and_handle<Buffer> self, std::optional<int> gpu) {
   const laneway_tensor* tensor = self.p->tensor.get();
+  const ElementType& type = type_of(laneway_tensor_dtype(tensor));
+  if (type.bits == 0) throw nb::buffer_error("DLPack packs elements of under 8 bits; call numpy() instead");
   const std::vector<int64_t> shape = shape_of(*self.p);
   const std::vector<size_t> sizes(shape.begin(), shape.end());
   return {laneway_tensor_data(tensor),
@@ -136,7 +152,7 @@ nb::ndarray<nb::array_api> as_dlpack(nb::pointer_and_handle<Buffer> self, std::o
           sizes.data(),
           self.h,
           nullptr,
-          type_of(laneway_tensor_dtype(tensor)).as_dlpack(),
+          type.as_dlpack(),
           gpu ? nb::device::cuda::value : nb::device::cpu::value,
           gpu.value_or(0)};
 }
@@ -161,7 +177,7 @@ nb::object into_array(TensorHandle tensor) {
 void bind_buffers(nb::module_& module) {
   if (_import_array() < 0) throw nb::python_error();
   module.def("dtype_code", dtype_code);
-  module.def("dtype_name", [](int dtype) { return laneway_dtype_name(type_of(dtype).dtype); });
+  module.def("dtype_name", [](int dtype) { return laneway_dtype_name(static_cast<laneway_dtype>(dtype)); });
   module.def("numpy_dtype", numpy_dtype);
 
   nb::class_<Buffer>(module, "Buffer")

@@ -5,6 +5,7 @@
 
 #include "buffer.h"
 #include "requests.h"
+#include "values.h"
 
 namespace lw::python {
 namespace {
@@ -90,19 +91,22 @@ nb::dict stats_of(const Runtime& runtime) {
   return figures;
 }
 
+nb::tuple describe(const laneway_tensor_info& port) {  // NOLINT(misc-no-recursion)
+  nb::list sizes;
+  nb::list names;
+  for (int32_t axis = 0; axis < port.rank; ++axis) {
+    sizes.append(port.shape[axis]);
+    names.append(decoded(port.dim_names[axis]));
+  }
+  return nb::make_tuple(
+      decoded(port.name), static_cast<int>(port.dtype), port.rank < 0 ? nb::none() : nb::object(sizes), names,
+      port.element == nullptr ? nb::none() : nb::object(describe(*port.element)), static_cast<int>(port.key_dtype));
+}
+
 template <auto port_at>
 nb::list ports_of(const Model& model) {
   nb::list ports;
-  while (const laneway_tensor_info* port = port_at(model.handle.get(), ports.size())) {
-    nb::list sizes;
-    nb::list names;
-    for (int32_t axis = 0; axis < port->rank; ++axis) {
-      sizes.append(port->shape[axis]);
-      names.append(decoded(port->dim_names[axis]));
-    }
-    ports.append(nb::make_tuple(decoded(port->name), static_cast<int>(port->dtype),
-                                port->rank < 0 ? nb::none() : nb::object(sizes), names));
-  }
+  while (const laneway_tensor_info* port = port_at(model.handle.get(), ports.size())) ports.append(describe(*port));
   return ports;
 }
 
@@ -139,6 +143,7 @@ void bind(nb::module_& module) {
   module.def("check_process", check_process);
   module.def("is_forked", is_forked);
   bind_buffers(module);
+  bind_values(module);
 
   nb::class_<Model> model(module, "Model");
   model.def("inputs", ports_of<laneway_model_input>)

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "buffer.h"
+#include "values.h"
 
 namespace lw::python {
 namespace {
@@ -37,14 +37,14 @@ class Operands {
             .cancel_context = interruption};
   }
 
-  // The caller's own object for an output that it gave, and a NumPy array for any other.
+  // The caller's own object for an output that it gave, and a new one for any other.
   nb::dict name(const nb::tuple& output_names, std::vector<TensorHandle> results) const {
     nb::dict outputs;
     for (size_t i = 0; i < results.size(); ++i) {
       const nb::handle name = output_names[i];
       const auto given = std::find_if(held_.begin() + static_cast<ptrdiff_t>(input_count_), held_.end(),
                                       [&](const Held& output) { return output.name.equal(name); });
-      outputs[name] = given != held_.end() ? given->value : into_array(std::move(results[i]));
+      outputs[name] = given != held_.end() ? given->value : into_object(std::move(results[i]));
     }
     return outputs;
   }

@@ -20,10 +20,11 @@ from laneway._errors import (
     WrongContextError,
 )
 from laneway._futures import Future
-from laneway._model import Metadata, Model, TensorInfo
+from laneway._model import Metadata, Model
 from laneway._runtime import Runtime, default_runtime, load, pinned_empty
 from laneway._streams import StreamOutputs
 from laneway._tensor import Tensor
+from laneway._types import TensorInfo
 
 __all__ = [
     "DeadlineExceededError",

@@ -7,35 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
-import numpy as np
-
 from laneway import _core
 from laneway._errors import InvalidArgumentError
 from laneway._futures import Future
 from laneway._memory import Allocator
 from laneway._request import Arrays, OutputMemory, Request
 from laneway._streams import StreamLike, StreamOutputs
+from laneway._types import describe, is_flat
 
 if TYPE_CHECKING:
     from laneway._runtime import Runtime
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """An input or an output, as the file declares it."""
-
-    name: str
-    dtype_name: str
-    """NumPy's name, such as "float32", or "bfloat16"."""
-    shape: tuple[int | str | None, ...] | None
-    """A free dimension is its name, or None if it has none. The whole is None if the file gives no rank."""
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """For bfloat16, this needs the ml_dtypes package."""
-        if self.dtype_name == "bfloat16":
-            return _core.numpy_dtype(16)
-        return np.dtype(self.dtype_name)
 
 
 @dataclass(frozen=True)
@@ -58,12 +39,13 @@ class Model:
 
     def __init__(self, runtime: Runtime, native: _core.Model, allocator: Allocator, max_queue: int) -> None:
         self.runtime = runtime
-        self.inputs = tuple(_describe(*port) for port in native.inputs())
-        self.outputs = tuple(_describe(*port) for port in native.outputs())
+        self.inputs = tuple(map(describe, native.inputs()))
+        self.outputs = tuple(map(describe, native.outputs()))
         self._native = native
         self._allocator = allocator
         self._max_queue = max_queue
-        self._input_types = {name: dtype for name, dtype, _, _ in native.inputs()}
+        self._input_types = {info.name: info for info in self.inputs}
+        self._has_flat_outputs = all(map(is_flat, self.outputs))
         self._output_names = [info.name for info in self.outputs]
         self._awaited: set[Request] = set()
 
@@ -111,6 +93,8 @@ class Model:
         An input is a NumPy array, a `Tensor`, anything with DLPack, or a list or number. Outputs named in `out` are
         written there. The rest are NumPy arrays or, if an input is on the GPU, `Tensor`s there; `output_memory`
         overrides that. A request that has not started after `timeout` seconds raises DeadlineExceededError.
+
+        Strings are arrays of `str`, a sequence is a list, a map is a dict, and an optional without a value is None.
 
         With `stream`, the request follows the work on that stream, and the call does not wait for it unless an output
         goes to ordinary host memory.
@@ -214,10 +198,3 @@ class Model:
             for job, _ in reversed(started):
                 job.cancel()
             started.clear()
-
-
-def _describe(name: str, dtype: int, sizes: list[int] | None, names: list[str]) -> TensorInfo:
-    if sizes is None:
-        return TensorInfo(name, _core.dtype_name(dtype), None)
-    shape = tuple(size if size >= 0 else label or None for size, label in zip(sizes, names, strict=True))
-    return TensorInfo(name, _core.dtype_name(dtype), shape)

@@ -7,21 +7,20 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from laneway import _core, _cuda, _dlpack
 from laneway._errors import InvalidArgumentError, InvalidInputError
 from laneway._memory import PINNED
 from laneway._streams import Enqueued, StreamLike, StreamOutputs, handle_of
 from laneway._tensor import Tensor
+from laneway._types import is_flat
+from laneway._values import Operand, as_operand, check_type
 
 if TYPE_CHECKING:
     from laneway._model import Model
 
 Arrays = Mapping[str, Any]
 OutputMemory = Literal["host", "device"]
-
-_Operand = NDArray[Any] | _core.Buffer
 
 
 class Request:
@@ -42,6 +41,7 @@ class Request:
         self._gpu = self._allocator.gpu
         self._stream = None if stream is None else handle_of(stream)
         self._private_stream: _cuda.Pooled | None = None
+        self._gpu_inputs: set[str] = set()
         self._host_inputs: list[str] = []
         self._host_outputs: list[str] = []
         self._allocated = 0
@@ -52,7 +52,7 @@ class Request:
         self._outputs = {name: self._take_output(name, value) for name, value in self.replacements.items()}
 
         if output_memory is None:
-            output_memory = "host" if len(self._host_inputs) == len(self._inputs) else "device"
+            output_memory = "device" if self._gpu_inputs and model._has_flat_outputs else "host"
         if output_memory == "device" and not self._has_all_outputs():
             self._allocate_outputs()
 
@@ -119,17 +119,20 @@ class Request:
             if isinstance(output, Tensor):
                 output._writer = writer
 
-    def _take_input(self, name: str, value: Any) -> _Operand:
-        what = f'input "{name}"'
-        if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-            buffer, is_on_gpu = self._take_tensor(value, what, writable=False)
-            if not is_on_gpu:
-                self._host_inputs.append(name)
+    def _take_input(self, name: str, value: Any) -> Operand:
+        def borrow(tensor: Any, what: str) -> Operand:
+            buffer, is_on_gpu = self._take_tensor(tensor, what, writable=False)
+            if is_on_gpu:
+                self._gpu_inputs.add(name)
             return buffer
-        self._host_inputs.append(name)
-        return _as_plain_array(value, self._model._input_types.get(name), what)
 
-    def _take_output(self, name: str, value: Any) -> _Operand:
+        declared = self._model._input_types.get(name)
+        operand = as_operand(value, declared, f'input "{name}"', borrow)
+        if name not in self._gpu_inputs and declared is not None and is_flat(declared):
+            self._host_inputs.append(name)
+        return operand
+
+    def _take_output(self, name: str, value: Any) -> Operand:
         what = f'output "{name}"'
         if not isinstance(value, np.ndarray):
             buffer, is_on_gpu = self._take_tensor(value, what, writable=True)
@@ -138,7 +141,7 @@ class Request:
             return buffer
         if not (value.flags.carray and value.dtype.isnative):
             raise InvalidInputError(f"{what}: expected a contiguous, writable array")
-        _check_type(value, what)
+        check_type(value, what)
         self._host_outputs.append(name)
         return value
 
@@ -178,7 +181,7 @@ class Request:
                 self.replacements[name] = Tensor(buffer, self._gpu)
                 self._allocated += buffer.nbytes
 
-    def _staged(self, operand: _Operand) -> _core.Buffer:
+    def _staged(self, operand: Operand) -> _core.Buffer:
         dtype = _core.dtype_code(operand.dtype) if isinstance(operand, np.ndarray) else operand.dtype
         pinned = self._allocator.allocate(PINNED, dtype, operand.shape)
         ctypes.memmove(pinned.address, _address_of(operand), operand.nbytes)
@@ -195,32 +198,9 @@ def _checked(arrays: Any, what: str) -> Arrays:
     return arrays
 
 
-def _as_plain_array(value: Any, declared: int | None, what: str) -> NDArray[Any]:
-    try:
-        array = np.asarray(value)
-        # Python's numbers have no width, so they take the model's. Arrays are never cast.
-        if declared is not None and isinstance(value, int | float | list | tuple) and not isinstance(value, np.generic):
-            dtype = _core.numpy_dtype(declared)
-            kinds = {"b": "b", "i": "biu", "u": "biu"}.get(dtype.kind, "biuf")
-            if array.size == 0 or array.dtype.kind in kinds:
-                array = np.asarray(value, dtype)
-    except (ValueError, OverflowError) as error:
-        raise InvalidInputError(f"{what}: {error}") from None
-    array = np.require(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="), ["C", "A"])
-    _check_type(array, what)
-    return array
-
-
-def _check_type(array: NDArray[Any], what: str) -> None:
-    try:
-        _core.dtype_code(array.dtype)
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{what}: {error}") from None
-
-
-def _address_of(operand: _Operand) -> int:
+def _address_of(operand: Operand) -> int:
     return operand.ctypes.data if isinstance(operand, np.ndarray) else operand.address
 
 
-def _is_pageable(gpu: _cuda.Gpu, operand: _Operand) -> bool:
+def _is_pageable(gpu: _cuda.Gpu, operand: Operand) -> bool:
     return operand.nbytes > 0 and not gpu.driver.is_pinned(_address_of(operand))

@@ -61,7 +61,7 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """For bfloat16, this needs the ml_dtypes package."""
+        """A type that NumPy lacks needs the ml_dtypes package."""
         return _core.numpy_dtype(self._buffer.dtype)
 
     @property

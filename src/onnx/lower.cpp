@@ -58,6 +58,10 @@ class WholeLowerer final : public Lowerer {
   }
 
   Binding bind_input(const TensorInfo& input) {
+    if (!is_plain(input.dtype)) {
+      refusals().add(text("input {} is {}, which only ONNX Runtime has", quote(input.name), format_type(input)));
+      return {};
+    }
     if (!input.has_shape) {
       refusals().add(text("input {} declares no rank", quote(input.name)));
       return {};
@@ -74,6 +78,7 @@ class WholeLowerer final : public Lowerer {
     if (!binding.refusal.empty()) refusals().add(binding.refusal);
     if (binding.is_left_out) add_fault(text("output {} is left out by the function that gives it", quote(output.name)));
     if (!binding.value) return;
+    if (output.dtype == DType::Optional) return refusals().add(text("output {} is optional", quote(output.name)));
     if (const DType dtype = builder().dtype(*binding.value); dtype != output.dtype) {
       add_fault(text("output {} is declared {}, but is {}", quote(output.name), name_of(output.dtype), name_of(dtype)));
     }

@@ -15,6 +15,16 @@ constexpr size_t kLeastSharedBytes = 1024;
 // Before it, every initializer had to be an input too.
 constexpr int64_t kOldestIrVersion = 4;
 
+enum ModelField : uint8_t { kIrVersion = 1, kGraph = 7, kOpset = 8, kFunction = 25 };
+enum GraphField : uint8_t {
+  kGraphNode = 1,
+  kGraphName = 2,
+  kInitializer = 5,
+  kGraphInput = 11,
+  kGraphOutput = 12,
+  kSparseInitializer = 15
+};
+
 class Message {
  public:
   Message& add(uint32_t field, std::string_view bytes) {
@@ -46,7 +56,6 @@ std::string encode_tensor(std::string_view name, const Tensor& tensor) {
 }
 
 std::string encode_model(const Model& model, const std::string& graph) {
-  enum Field : uint8_t { kIrVersion = 1, kGraph = 7, kOpset = 8, kFunction = 25 };
   const Outline outline = decode_outline({reinterpret_cast<const char*>(model.bytes.data()), model.bytes.size()});
   Message message;
   message.add_integer(kIrVersion, std::max(outline.ir_version, kOldestIrVersion)).add(kGraph, graph);
@@ -79,14 +88,46 @@ std::string map_type(int key, const std::string& value) {
   return Message().add(5, Message().add_integer(1, key).add(2, value).bytes()).bytes();
 }
 
+std::string encode_type(const TensorInfo& info) {  // NOLINT(misc-no-recursion)
+  if (info.dtype == DType::Optional) return optional_type(encode_type(*info.element));
+  if (is_container(info.dtype)) {
+    // Nothing holds the items to the shapes that they declare.
+    TensorInfo item = *info.element;
+    item.has_shape = false;
+    return info.dtype == DType::Map ? map_type(static_cast<int>(info.key_dtype), encode_type(item))
+                                    : sequence_type(encode_type(item));
+  }
+  if (!info.has_shape) return tensor_type(static_cast<int>(info.dtype));
+  std::vector<Dim> shape;
+  for (const int64_t size : info.shape) shape.push_back({size, size < 0});
+  return tensor_type(static_cast<int>(info.dtype), shape);
+}
+
+RegionModel encode_empty_sequence(DType element) {
+  enum NodeField : uint8_t { kNodeOutput = 2, kOpType = 4, kAttribute = 5 };
+  enum AttributeField : uint8_t { kAttributeName = 1, kInteger = 3, kKind = 20 };
+  constexpr uint32_t kOpsetVersion = 2;
+  constexpr int64_t kFirstOpsetWithSequences = 11;
+  Message dtype;
+  dtype.add(kAttributeName, "dtype").add_integer(kInteger, static_cast<int>(element));
+  dtype.add_integer(kKind, static_cast<int>(AttributeKind::Int));
+  Message graph;
+  graph.add(kGraphNode,
+            Message().add(kNodeOutput, "empty").add(kOpType, "SequenceEmpty").add(kAttribute, dtype.bytes()).bytes());
+  graph.add(kGraphName, "empty").add(kGraphOutput, Message().add(1, "empty").bytes());
+  Message model;
+  model.add_integer(kIrVersion, kOldestIrVersion).add(kGraph, graph.bytes());
+  model.add(kOpset, Message().add_integer(kOpsetVersion, kFirstOpsetWithSequences).bytes());
+  return {model.bytes(), {{}, {{"empty"}}}};
+}
+
 RegionModel encode_region(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,
                           const Names& results) {
-  enum Field : uint8_t { kNode = 1, kName = 2, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
   RegionModel region;
   Message graph;
-  graph.add(kName, "region");
+  graph.add(kGraphName, "region");
   const auto add_input = [&](std::string_view name, const std::string& type) {
-    graph.add(kInput, value_info(name, type));
+    graph.add(kGraphInput, value_info(name, type));
     region.signature.inputs.push_back({std::string(name)});
   };
   for (const std::string_view name : block.free_names(nodes)) {
@@ -97,7 +138,7 @@ RegionModel encode_region(const Model& model, const Block& block, const NodeSet&
   }
   NameSet added;
   for (const size_t node : nodes) {
-    graph.add(kNode, block[node].bytes);
+    graph.add(kGraphNode, block[node].bytes);
     for (const std::string_view name : block.reads(node)) {
       const StoredTensor* stored = block.initializer(name);
       if (stored == nullptr || !added.insert(name).second) continue;
@@ -112,7 +153,7 @@ RegionModel encode_region(const Model& model, const Block& block, const NodeSet&
     }
   }
   for (const std::string_view name : results) {
-    graph.add(kOutput, Message().add(1, name).bytes());
+    graph.add(kGraphOutput, Message().add(1, name).bytes());
     region.signature.outputs.push_back({std::string(name)});
   }
   region.bytes = encode_model(model, graph.bytes());

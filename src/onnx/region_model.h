@@ -20,5 +20,9 @@ std::string tensor_type(int element, const std::optional<std::vector<Dim>>& shap
 std::string sequence_type(const std::string& element);
 std::string optional_type(const std::string& element);
 std::string map_type(int key, const std::string& value);
+std::string encode_type(const TensorInfo& info);
+
+// Takes nothing, and gives an empty sequence of this type.
+RegionModel encode_empty_sequence(DType element);
 
 }  // namespace lw::onnx

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <type_traits>
 
+struct OrtAllocator;
 struct OrtCUDAProviderOptionsV2;
 struct OrtEnv;
 struct OrtIoBinding;
@@ -34,7 +35,7 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
                                              192, 204, 210, 219, 225, 239, 255, 266};
 
 // clang-format off
-// X(index, name, type). ORT's enumerations are passed as int; its element types have ONNX's numbers, as DType has.
+// X(index, name, type). ORT's enumerations are passed as int; values.h translates its element types.
 #define LW_ORT_FUNCTIONS(X) \
   X(1, GetErrorCode, int(const OrtStatus*)) \
   X(2, GetErrorMessage, const char*(const OrtStatus*)) \
@@ -49,16 +50,24 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(24, SetIntraOpNumThreads, OrtStatus*(OrtSessionOptions*, int)) \
   X(34, SessionGetOutputTypeInfo, OrtStatus*(const OrtSession*, size_t, OrtTypeInfo**)) \
   X(39, CreateRunOptions, OrtStatus*(OrtRunOptions**)) \
+  X(48, CreateTensorAsOrtValue, OrtStatus*(OrtAllocator*, const int64_t*, size_t, int, OrtValue**)) \
   X(49, CreateTensorWithDataAsOrtValue, OrtStatus*(const OrtMemoryInfo*, void*, size_t, const int64_t*, size_t, int, \
                                                    OrtValue**)) \
   X(51, GetTensorMutableData, OrtStatus*(OrtValue*, void**)) \
+  X(53, GetStringTensorDataLength, OrtStatus*(const OrtValue*, size_t*)) \
+  X(54, GetStringTensorContent, OrtStatus*(const OrtValue*, void*, size_t, size_t*, size_t)) \
   X(55, CastTypeInfoToTensorInfo, OrtStatus*(const OrtTypeInfo*, const OrtTensorTypeAndShapeInfo**)) \
   X(56, GetOnnxTypeFromTypeInfo, OrtStatus*(const OrtTypeInfo*, int*)) \
   X(60, GetTensorElementType, OrtStatus*(const OrtTensorTypeAndShapeInfo*, int*)) \
   X(61, GetDimensionsCount, OrtStatus*(const OrtTensorTypeAndShapeInfo*, size_t*)) \
   X(62, GetDimensions, OrtStatus*(const OrtTensorTypeAndShapeInfo*, int64_t*, size_t)) \
   X(65, GetTensorTypeAndShape, OrtStatus*(const OrtValue*, OrtTensorTypeAndShapeInfo**)) \
+  X(67, GetValueType, OrtStatus*(const OrtValue*, int*)) \
   X(68, CreateMemoryInfo, OrtStatus*(const char*, int, int, int, OrtMemoryInfo**)) \
+  X(78, GetAllocatorWithDefaultOptions, OrtStatus*(OrtAllocator**)) \
+  X(80, GetValue, OrtStatus*(const OrtValue*, int, OrtAllocator*, OrtValue**)) \
+  X(81, GetValueCount, OrtStatus*(const OrtValue*, size_t*)) \
+  X(82, CreateValue, OrtStatus*(const OrtValue* const*, size_t, int, OrtValue**)) \
   X(93, ReleaseStatus, void(OrtStatus*)) \
   X(94, ReleaseMemoryInfo, void(OrtMemoryInfo*)) \
   X(95, ReleaseSession, void(OrtSession*)) \
@@ -95,6 +104,7 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(172, UpdateTensorRTProviderOptions, OrtStatus*(OrtTensorRTProviderOptionsV2*, const char* const*, \
                                                    const char* const*, size_t)) \
   X(174, ReleaseTensorRTProviderOptions, void(OrtTensorRTProviderOptionsV2*)) \
+  X(192, HasValue, OrtStatus*(const OrtValue*, int*)) \
   X(195, GetExecutionProviderApi, OrtStatus*(const char*, uint32_t, const void**)) \
   X(204, SessionOptionsAppendExecutionProvider_CUDA_V2, OrtStatus*(OrtSessionOptions*, \
                                                                    const OrtCUDAProviderOptionsV2*)) \
@@ -106,6 +116,7 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
                                                            const char* const*, size_t)) \
   X(250, CastTypeInfoToOptionalTypeInfo, OrtStatus*(const OrtTypeInfo*, const OrtOptionalTypeInfo**)) \
   X(251, GetOptionalContainedTypeInfo, OrtStatus*(const OrtOptionalTypeInfo*, OrtTypeInfo**)) \
+  X(252, GetResizedStringTensorElementBuffer, OrtStatus*(OrtValue*, size_t, size_t, char**)) \
   X(263, UpdateCUDAProviderOptionsWithValue, OrtStatus*(OrtCUDAProviderOptionsV2*, const char*, void*))
 
 // X(name, ORT's name, value)
@@ -118,6 +129,8 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(kSequenceType, ONNX_TYPE_SEQUENCE, 2) \
   X(kMapType, ONNX_TYPE_MAP, 3) \
   X(kOptionalType, ONNX_TYPE_OPTIONAL, 6) \
+  X(kUInt2Elements, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT2, 24) \
+  X(kInt2Elements, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT2, 25) \
   X(kSequential, ORT_SEQUENTIAL, 0) \
   X(kDeviceAllocator, OrtDeviceAllocator, 0) \
   X(kDefaultMemoryType, OrtMemTypeDefault, 0)

@@ -161,16 +161,22 @@ Owned<OrtValue> Library::wrap(const Tensor& tensor, const OrtMemoryInfo* memory)
                 tensor.data, tensor.bytes(), tensor.shape.data(), tensor.shape.size(), static_cast<int>(tensor.dtype));
 }
 
-Tensor Library::adopt(Owned<OrtValue> value) const {
-  const auto info = create(api_.GetTensorTypeAndShape, api_.ReleaseTensorTypeAndShapeInfo, value.get());
+std::pair<int, Shape> Library::layout_of(const OrtValue* value) const {
+  const auto info = create(api_.GetTensorTypeAndShape, api_.ReleaseTensorTypeAndShapeInfo, value);
   int code = 0;
   size_t rank = 0;
   check(api_.GetTensorElementType(info.get(), &code));
   check(api_.GetDimensionsCount(info.get(), &rank));
+  Shape shape(rank);
+  check(api_.GetDimensions(info.get(), shape.data(), rank));
+  return {code, std::move(shape)};
+}
+
+Tensor Library::adopt(Owned<OrtValue> value) const {
+  auto [code, shape] = layout_of(value.get());
   const std::optional<DType> dtype = dtype_from_code(code);
-  if (!dtype) fail(ErrorKind::Unsupported, "an output has ONNX's element type {}, which Laneway lacks", code);
-  Tensor tensor{*dtype, Shape(rank), nullptr, nullptr};
-  check(api_.GetDimensions(info.get(), tensor.shape.data(), rank));
+  if (!dtype) fail(ErrorKind::Unsupported, "an output has ONNX Runtime's element type {}, not a plain one", code);
+  Tensor tensor{*dtype, std::move(shape), nullptr, nullptr};
   // ORT gives an empty tensor no address.
   if (tensor.count() == 0) return Tensor::allocate(*dtype, tensor.shape);
   check(api_.GetTensorMutableData(value.get(), &tensor.data));

@@ -55,11 +55,14 @@ class Library {
   // `name` is "Cpu" or "Cuda".
   Owned<OrtMemoryInfo> memory_info(const char* name, int ordinal) const;
 
-  // Borrows the tensor's memory, which is the host's unless `memory` says otherwise.
+  // Borrows a plain tensor's memory, which is the host's unless `memory` says otherwise.
   Owned<OrtValue> wrap(const Tensor& tensor, const OrtMemoryInfo* memory = nullptr) const;
 
-  // A tensor that owns the value, without a copy.
+  // A plain tensor that owns the value, without a copy.
   Tensor adopt(Owned<OrtValue> value) const;
+
+  // ORT's number for a tensor's element type, and its shape.
+  std::pair<int, Shape> layout_of(const OrtValue* value) const;
 
  private:
   Library(const SharedLibrary& library, const ApiBase& base);

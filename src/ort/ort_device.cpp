@@ -6,6 +6,7 @@
 #include "ort/provider.h"
 #include "ort/row_merger.h"
 #include "ort/session.h"
+#include "ort/values.h"
 
 namespace lw::ort {
 namespace {
@@ -13,10 +14,11 @@ namespace {
 using Outputs = std::vector<std::optional<Tensor>>;
 
 std::vector<Tensor> zeros_like(const std::vector<Tensor>& tensors) {
-  std::vector<Tensor> zeros;
-  for (const Tensor& tensor : tensors) {
-    zeros.push_back(Tensor::allocate(tensor.dtype, tensor.shape));
-    std::memset(zeros.back().data, 0, tensor.bytes());
+  std::vector<Tensor> zeros = tensors;
+  for (Tensor& tensor : zeros) {
+    if (!is_flat(tensor.dtype)) continue;
+    tensor = Tensor::allocate(tensor.dtype, tensor.shape);
+    std::memset(tensor.data, 0, tensor.bytes());
   }
   return zeros;
 }
@@ -77,6 +79,9 @@ class OrtExecutable final : public Executable {
   }
 
  private:
+  // Any other output is copied out of ORT's memory.
+  bool gives_plain(size_t output) const { return is_plain(session_->signature().outputs[output].dtype); }
+
   void run_alone(Request& request) const {
     const auto turn = provider_.take_turn();
     const Outputs targets = direct_targets(request.outputs);
@@ -95,7 +100,7 @@ class OrtExecutable final : public Executable {
           targets[i] && targets[i]->data == results[i].data && targets[i]->shape == results[i].shape;
       if (is_written) continue;
       // Another provider's result would be released whenever its owner likes, outside any turn.
-      if (!output && provider_.is_cpu() && !is_an_input_[i]) {
+      if (!output && (!gives_plain(i) || (provider_.is_cpu() && !is_an_input_[i]))) {
         output = std::move(results[i]);
       } else {
         copy_into(output, session_->signature().outputs[i].name, results[i]);
@@ -108,7 +113,8 @@ class OrtExecutable final : public Executable {
     Outputs targets(given.size());
     for (size_t i = 0; provider_.is_cpu() && i < given.size(); ++i) {
       const std::optional<Tensor>& output = given[i];
-      if (output && output->dtype == session_->signature().outputs[i].dtype && !is_an_input_[i]) targets[i] = output;
+      if (output && gives_plain(i) && output->dtype == session_->signature().outputs[i].dtype && !is_an_input_[i])
+        targets[i] = output;
     }
     return targets;
   }
@@ -118,7 +124,8 @@ class OrtExecutable final : public Executable {
     const Library& library = provider_.library();
     std::vector<Owned<OrtValue>> values;
     values.reserve(inputs.size());
-    for (const Tensor& input : inputs) values.push_back(library.wrap(input));
+    for (const TensorInfo& input : session_->signature().inputs)
+      values.push_back(to_ort(library, inputs[values.size()], input));
 
     std::vector<Owned<OrtValue>> outputs = session_->empty_outputs();
     targets.resize(outputs.size());
@@ -130,7 +137,8 @@ class OrtExecutable final : public Executable {
     std::vector<Tensor> results;
     results.reserve(outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (!targets[i]) targets[i] = library.adopt(std::move(outputs[i]));
+      if (!targets[i])
+        targets[i] = gives_plain(i) ? library.adopt(std::move(outputs[i])) : copy_from_ort(library, outputs[i].get());
       results.push_back(*std::move(targets[i]));
     }
     return results;

@@ -1,5 +1,7 @@
 #include "ort/region.h"
 
+#include "ort/values.h"
+
 namespace lw::ort {
 namespace {
 
@@ -26,8 +28,8 @@ std::string encode_type(const Library& library, const OrtTypeInfo* info) {  // N
   };
   switch (code_of(library, api.GetOnnxTypeFromTypeInfo, info)) {
     case kTensorType:
-      return onnx::tensor_type(
-          code_of(library, api.GetTensorElementType, view(library, api.CastTypeInfoToTensorInfo, info)));
+      return onnx::tensor_type(onnx_element_type(
+          code_of(library, api.GetTensorElementType, view(library, api.CastTypeInfoToTensorInfo, info))));
     case kSequenceType:
       return onnx::sequence_type(
           inner(api.GetSequenceElementType, view(library, api.CastTypeInfoToSequenceTypeInfo, info)));
@@ -87,7 +89,8 @@ std::vector<Region::Operand> Region::run(const std::vector<Operand>& inputs) con
   std::vector<OrtValue*> given;
   const auto wrap = [&](const Tensor& tensor) { return wrapped.emplace_back(library_.wrap(tensor)).get(); };
   given.reserve(inputs.size() + weights_.size());
-  for (const Operand& input : inputs) given.push_back(input.foreign ? input.foreign.get() : wrap(input.tensor));
+  for (const Operand& input : inputs)
+    given.push_back(input.foreign || input.tensor.dtype == DType::Optional ? input.foreign.get() : wrap(input.tensor));
   for (const Tensor& weight : weights_) given.push_back(wrap(weight));
   std::vector<Owned<OrtValue>> values = session_->empty_outputs();
   session_->run(given, values);

@@ -8,7 +8,7 @@ namespace lw::ort {
 // Nodes that the engine lacks, on the CPU provider. Safe from any thread.
 class Region {
  public:
-  // A host tensor, or a value of a type that only ONNX Runtime has.
+  // A plain host tensor, an absent value, or a value of a type that only ONNX Runtime has.
   struct Operand {
     Tensor tensor;
     std::shared_ptr<OrtValue> foreign;

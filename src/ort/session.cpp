@@ -1,5 +1,7 @@
 #include "ort/session.h"
 
+#include <algorithm>
+
 namespace lw::ort {
 namespace {
 
@@ -45,7 +47,19 @@ void Session::run(std::span<const Owned<OrtValue>> inputs, std::span<Owned<OrtVa
 void Session::run(std::span<OrtValue* const> inputs, std::span<Owned<OrtValue>> outputs) const {
   ensure(inputs.size() == input_names_.size() && outputs.size() == output_names_.size(), "tensors fit the signature");
   std::vector<OrtValue*> results = pointers_to(outputs);
-  OrtStatus* status = library_.api().Run(session_.get(), nullptr, input_names_.data(), inputs.data(), inputs.size(),
+  const char* const* names = input_names_.data();
+  std::vector<const char*> present_names;
+  std::vector<OrtValue*> present;
+  if (std::ranges::count(inputs, nullptr) > 0) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i] == nullptr) continue;
+      present_names.push_back(names[i]);
+      present.push_back(inputs[i]);
+    }
+    names = present_names.data();
+    inputs = present;
+  }
+  OrtStatus* status = library_.api().Run(session_.get(), nullptr, names, inputs.data(), inputs.size(),
                                          output_names_.data(), results.size(), results.data());
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i]) outputs[i].reset(results[i]);

@@ -17,7 +17,7 @@ class Session {
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  // ORT allocates the outputs that are null.
+  // An input that is null is an optional without a value. ORT allocates the outputs that are null.
   void run(std::span<const Owned<OrtValue>> inputs, std::span<Owned<OrtValue>> outputs) const;
   void run(std::span<OrtValue* const> inputs, std::span<Owned<OrtValue>> outputs) const;
 

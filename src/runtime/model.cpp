@@ -33,6 +33,7 @@ void Model::warm(std::span<const NamedShape> shapes, size_t callers) const {
 }
 
 std::vector<Tensor> Model::allocate_outputs(const NamedRequest& named, Memory memory) const {
+  for (const TensorInfo& output : signature().outputs) check_has_memory(output, ErrorKind::Unsupported);
   const std::vector<Shape> shapes = executable().output_shapes(binder_.bind(named).inputs);
   ensure(shapes.size() == signature().outputs.size(), "the device gives a shape for each output");
   std::vector<Tensor> outputs;

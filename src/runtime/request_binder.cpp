@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/values.h"
+
 namespace lw {
 namespace {
 
@@ -27,8 +29,12 @@ uintptr_t address_of(const Tensor& tensor) { return reinterpret_cast<uintptr_t>(
        quote(nearest(name, names)), join(listed, ", ", quote), listed.size() < names.size() ? ", ..." : "");
 }
 
-void check_address(std::string_view role, const NamedTensor& given) {
+void check_address(std::string_view role, const NamedTensor& given) {  // NOLINT(misc-no-recursion)
   const Tensor& tensor = *given.tensor;
+  if (!is_flat(tensor.dtype)) {
+    for (const Tensor& item : items_of(tensor)) check_address(role, {given.name, &item});
+    return;
+  }
   const size_t alignment = size_of(tensor.dtype);
   if ((tensor.data != nullptr && address_of(tensor) % alignment == 0) || tensor.count() == 0) return;
   if (tensor.data == nullptr) {
@@ -53,16 +59,31 @@ std::vector<const Tensor*> arrange(std::string_view role, const std::vector<Name
   return arranged;
 }
 
+// As in ONNX Runtime, the items of a sequence may have any shape.
+// NOLINTNEXTLINE(misc-no-recursion)
+void check_held(const Tensor& container, const TensorInfo& type, const TensorInfo& input) {
+  const std::span<const Tensor> items = items_of(container);
+  for (size_t i = 0; i < items.size(); ++i) {
+    const bool is_map = container.dtype == DType::Map;
+    if (items[i].dtype != (is_map && i == 0 ? type.key_dtype : type.element->dtype)) {
+      fail(ErrorKind::InvalidInput, "input {}: expected {}, got {}", quote(input.name), format_type(input),
+           is_map ? format_type(container) : text("{} as item {}", format_type(items[i]), i));
+    }
+    check_held(items[i], *type.element, input);
+  }
+}
+
 void check_input(const Tensor* input, const TensorInfo& declared) {
   if (input == nullptr) {
     fail(ErrorKind::InvalidInput, "input {} is missing: expected {}", quote(declared.name), format_type(declared));
   }
+  const TensorInfo& type = input->dtype == DType::Optional ? declared : when_present(declared);
   const auto fits = [](int64_t size, int64_t expected) { return expected < 0 || size == expected; };
-  if (input->dtype != declared.dtype ||
-      (declared.has_shape && !std::ranges::equal(input->shape, declared.shape, fits))) {
+  if (input->dtype != type.dtype || (type.has_shape && !std::ranges::equal(input->shape, type.shape, fits))) {
     fail(ErrorKind::InvalidInput, "input {}: expected {}, got {}", quote(declared.name), format_type(declared),
          format_type(*input));
   }
+  if (is_container(type.dtype)) check_held(*input, type, declared);
 }
 
 // A device may write an output while it still reads the inputs.
@@ -80,6 +101,11 @@ void check_apart(const NamedTensor& output, std::string_view role, std::span<con
 
 }  // namespace
 
+void check_has_memory(const TensorInfo& output, ErrorKind kind) {
+  if (is_flat(output.dtype)) return;
+  fail(kind, "output {} is {}, which only a run can make, in host memory", quote(output.name), format_type(output));
+}
+
 RequestBinder::RequestBinder(Signature signature)
     : signature_(std::move(signature)),
       input_positions_(index_by_name(signature_.inputs)),
@@ -90,6 +116,10 @@ Request RequestBinder::bind_inputs(const std::vector<NamedTensor>& given) const 
   const auto inputs = arrange("input", given, signature_.inputs, input_positions_);
   request.inputs.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] == nullptr && signature_.inputs[i].dtype == DType::Optional) {
+      request.inputs.push_back(absent_value());
+      continue;
+    }
     check_input(inputs[i], signature_.inputs[i]);
     request.inputs.push_back(*inputs[i]);
   }
@@ -115,7 +145,9 @@ Request RequestBinder::bind(const NamedRequest& named) const {
   if (named.outputs.empty()) return request;
   const auto outputs = arrange("output", named.outputs, signature_.outputs, output_positions_);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i] != nullptr) request.outputs[i] = *outputs[i];
+    if (outputs[i] == nullptr) continue;
+    check_has_memory(signature_.outputs[i], ErrorKind::InvalidInput);
+    request.outputs[i] = *outputs[i];
   }
   for (size_t i = 0; i < named.outputs.size(); ++i) {
     check_address("output", named.outputs[i]);

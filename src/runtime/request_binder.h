@@ -25,6 +25,9 @@ struct NamedShape {
   Shape shape;
 };
 
+// Throws `kind` for an output that cannot be written into memory that exists already.
+void check_has_memory(const TensorInfo& output, ErrorKind kind);
+
 // Checks requests against a model's signature, as far as that can be done without the model's graph.
 class RequestBinder {
  public:

@@ -6,7 +6,9 @@
 namespace lw::segments {
 
 const ort::Library& Context::library() const {
-  return engine.ort_library.empty() ? ort::Library::find() : ort::Library::open(engine.ort_library);
+  if (library_ == nullptr)
+    library_ = engine.ort_library.empty() ? &ort::Library::find() : &ort::Library::open(engine.ort_library);
+  return *library_;
 }
 
 void Context::accept(const onnx::Refusals& refusals) {

@@ -42,6 +42,7 @@ class Context {
 
  private:
   const bool falls_back_;
+  mutable std::atomic<const ort::Library*> library_ = nullptr;
   std::mutex mutex_;  // guards what follows
   std::set<std::string> operators_;
   std::vector<std::string> unannounced_;

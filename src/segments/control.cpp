@@ -144,7 +144,7 @@ class ControlNode {
   }
 
   int64_t scalar(Value& value, std::string_view role) const {
-    if (value.foreign || value.tensor.count() != 1 || is_float(value.tensor.dtype))
+    if (!value.type.foreign.empty() || value.tensor.count() != 1 || is_float(value.tensor.dtype))
       refuse(text("its {} must be one bool or integer, and is {}", role, format_type(value.tensor)));
     return ir::load_element(walk_.on_host(value).data, value.tensor.dtype, 0).integer;
   }

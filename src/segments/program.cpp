@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/values.h"
 #include "onnx/read/decode.h"
 
 namespace lw::segments {
@@ -11,7 +12,9 @@ constexpr size_t kMostVariants = 16;
 
 std::optional<Signature> declared_types(const onnx::Graph& graph) {
   try {
-    return onnx::decode_signature(graph.bytes, graph);
+    Signature signature = onnx::decode_signature(graph.bytes, graph);
+    if (find_not_plain(signature) != nullptr) return std::nullopt;
+    return signature;
   } catch (const std::exception&) {
     return std::nullopt;
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/values.h"
+#include "segments/foreign.h"
 #include "segments/walk.h"
 
 namespace lw::segments {
@@ -68,18 +70,20 @@ class SegmentedModel::Runner final : public Executable {
     Walk walk(model_->context_, {Walk::Knowledge::Data, options_, caller_waits});
     Values values = walk.run(*model_->program_, walk.model_inputs(request.inputs), request.outputs).value_or(Values());
     ensure(values.size() == signature().outputs.size(), "a walk with data reaches the end");
+    for (Value& value : values) take_from_ort(model_->context_, value);
     return values;
   }
 
   void deliver(const Value& value, size_t position, std::vector<std::optional<Tensor>>& outputs) const {
     const TensorInfo& info = signature().outputs[position];
     const Tensor& tensor = value.tensor;
-    if (value.foreign || tensor.dtype != info.dtype) {
+    if (tensor.dtype != info.dtype && tensor.dtype != when_present(info).dtype) {
       fail(ErrorKind::InvalidModel, "{}: output {} is declared {}, but is {}", model_->context_.model.name,
-           quote(info.name), name_of(info.dtype), value.foreign ? "no plain tensor" : name_of(tensor.dtype));
+           quote(info.name), name_of(info.dtype), name_of(tensor.dtype));
     }
     const auto has_it = [&](const std::optional<Tensor>& output) { return output && output->data == tensor.data; };
-    if (!outputs[position] && value.is_ours && !value.is_on_device && std::ranges::none_of(outputs, has_it)) {
+    const bool may_be_given_away = value.is_ours && !value.is_on_device && std::ranges::none_of(outputs, has_it);
+    if (!is_flat(tensor.dtype) || (!outputs[position] && may_be_given_away)) {
       outputs[position] = tensor;
       return;
     }

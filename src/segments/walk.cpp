@@ -4,6 +4,7 @@
 
 #include "onnx/lower.h"
 #include "ort/region.h"
+#include "segments/foreign.h"
 
 namespace lw::segments {
 namespace {
@@ -41,6 +42,10 @@ Values Walk::model_inputs(std::span<const Tensor> tensors) {
   std::map<std::string_view, Dim> named;
   Values values;
   for (const TensorInfo& input : context_.model.signature.inputs) {
+    if (!is_plain(input.dtype)) {
+      values.push_back(foreign_input(context_, input, has_data() ? &tensors[values.size()] : nullptr));
+      continue;
+    }
     Value value{{input.dtype}};
     std::vector<Dim> shape = onnx::fixed_dims(input.shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {

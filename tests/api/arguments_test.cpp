@@ -5,6 +5,7 @@
 #include "api/scorer.h"
 #include "support/devices.h"
 #include "support/errors.h"
+#include "support/model_writer.h"
 #include "support/tensors.h"
 
 namespace laneway::test {
@@ -84,6 +85,43 @@ TEST(TensorHandles, RefuseAnImpossibleShapeOrType) {
   EXPECT_TRUE(throws<InvalidArgument>([] { Tensor::wrap(nullptr, DType::Int8, {1LL << 40, 1LL << 40}); }, "too many"));
   EXPECT_TRUE(
       throws<InvalidArgument>([] { Tensor::allocate(static_cast<DType>(14), {1}); }, "14 is not a laneway_dtype"));
+}
+
+TEST(TensorHandles, StringsAndContainersMustBeWellFormed) {
+  const Tensor two = Tensor::of_strings({"a", ""}, {2});
+  EXPECT_TRUE(throws<InvalidArgument>([] { Tensor::of_strings({"a"}, {2}); }, "do not fill"));
+  EXPECT_TRUE(throws<InvalidArgument>([] { Tensor::allocate(DType::String, {1}); }, "laneway_tensor_create_strings"));
+  EXPECT_TRUE(throws<InvalidArgument>([&] { Tensor::of_map(two, Tensor::allocate(DType::Int64, {3})); }, "one length"));
+  EXPECT_TRUE(throws<InvalidArgument>([&] { two.items(); }, "not other tensors"));
+  laneway_tensor* made = nullptr;
+  const laneway_string null{nullptr, 1};
+  EXPECT_TRUE(is_refused(laneway_tensor_create_strings(&null, nullptr, 0, &made), "data is null"));
+  EXPECT_TRUE(is_refused(laneway_tensor_create_container(LANEWAY_INT8, nullptr, 0, &made), "not a kind of container"));
+  EXPECT_TRUE(is_refused(laneway_tensor_item(Tensor::absent().handle(), 0, &made), "no item 0"));
+  EXPECT_EQ(made, nullptr);
+}
+
+TEST(TensorHandles, AContainerKeepsItsItems) {
+  const std::vector<std::string> words{"", std::string("a\0b", 3)};
+  const Tensor maps =
+      Tensor::of_sequence({Tensor::of_map(Tensor::of_strings(words, {2}), Tensor::allocate(DType::Int64, {2}))});
+  EXPECT_EQ(maps.shape(), Shape{1});
+  EXPECT_EQ(maps.data(), nullptr);
+  EXPECT_EQ(maps.items().at(0).items().at(0).strings(), words);
+}
+
+TEST(TensorHandles, StringsAndSequencesGoThroughAModel) {
+  ModelWriter writer;
+  const std::string words = writer.input("words", DType::String, {"n"});
+  const std::string items = writer.node("SplitToSequence", {words});
+  writer.output("same", DType::String, writer.node("ConcatFromSequence", {items}, {{"axis", int64_t{0}}}));
+  const std::vector<std::string> given{"one", "", std::string(100, 'x')};
+  for (const char* device : {"reference", "cpu"}) {
+    const Model model = shared_runtime(device).load(writer.bytes());
+    EXPECT_EQ(model.inputs()[0].dtype, DType::String);
+    const Future future = model.submit({{"words", Tensor::of_strings(given, {3})}});
+    EXPECT_EQ(future.get()["same"].strings(), given);
+  }
 }
 
 TEST(TensorHandles, AMissingNameOrPositionListsWhatThereIs) {

@@ -64,8 +64,13 @@ def test_the_program_prints_the_same_with_either_header(with_laneway, tmp_path):
 
     refused = run(with_laneway, REFUSED_SCORER, LANEWAY_DEVICE="reference")
     assert refused.stdout == real.stdout
-    assert refused.stderr.startswith("laneway: warning: running a model with ONNX Runtime on cpu")
-    assert "SequenceConstruct" in refused.stderr
+    assert "fall back to ONNX Runtime on the CPU: SequenceConstruct" in refused.stderr
+    assert "on reference" in refused.stderr.splitlines()
+
+    whole = run(with_laneway, REFUSED_SCORER, LANEWAY_DEVICE="reference", LANEWAY_FALLBACK="off")
+    assert whole.stdout == real.stdout
+    assert whole.stderr.startswith("laneway: warning: running a model with ONNX Runtime on cpu")
+    assert "SequenceConstruct" in whole.stderr
 
 
 @pytest.mark.gpu

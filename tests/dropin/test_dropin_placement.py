@@ -113,7 +113,16 @@ def test_a_provider_that_ort_lacks_is_never_silent():
         assert ort.InferenceSession(SCORER, providers=["CANNExecutionProvider", CPU]).get_providers() == [CPU]
 
 
-def test_a_refused_model_runs_on_ort_with_one_warning(engine):
+def test_only_the_refused_operators_go_to_the_cpu(monkeypatch, capfd):
+    monkeypatch.setenv("LANEWAY_DEVICE", "reference")
+    session = with_cuda(REFUSED_SCORER)
+    assert "fall back to ONNX Runtime on the CPU: SequenceConstruct" in capfd.readouterr().err
+    assert_same(session.run(None, feed()), expected(feed()))
+    assert session.laneway_model.device == "reference"
+
+
+def test_without_regions_a_refused_model_runs_on_ort_with_one_warning(engine, monkeypatch):
+    monkeypatch.setenv("LANEWAY_FALLBACK", "off")
     with pytest.warns(RuntimeWarning, match="SequenceConstruct") as seen:
         session = with_cuda(REFUSED_SCORER)
     assert len(seen) == 1
@@ -129,18 +138,41 @@ def test_the_fallback_can_be_forbidden(monkeypatch):
         ort.InferenceSession(REFUSED_SCORER, options)
 
 
-def test_strings_and_maps_run_on_ort_s_own_module(any_device):
-    maps = parse("""g (float[n, 2] scores) => (seq(map(int64, float)) labelled) {
-        labelled = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 9]>(scores) }""")
-    for model, inputs in [(STRINGS, {"words": np.array(["a", "b"])}), (maps, {"scores": np.float32([[1, 2]])})]:
-        with pytest.warns(RuntimeWarning, match="runs on ONNX Runtime's"):
-            ours = ort.InferenceSession(model)
-        theirs = real.InferenceSession(model)
-        assert ours.laneway_model is None
-        assert str(ours.get_outputs()[0]) == str(theirs.get_outputs()[0])
-        assert list(ours.run(None, inputs)[0]) == list(theirs.run(None, inputs)[0])
-        with pytest.raises(ValueError, match="missing"):
-            ours.run(None, {})
+@pytest.mark.filterwarnings("ignore:laneway.*CUDAExecutionProvider")
+@pytest.mark.parametrize(
+    ("model", "inputs"),
+    [
+        (STRINGS, {"words": np.array(["a", "b"])}),
+        (STRINGS, {"words": np.array(["a", float("nan"), 3], object)}),
+        (
+            parse("""g (float[n, 2] scores) => (seq(map(int64, float)) labelled) {
+                labelled = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 9]>(scores) }"""),
+            {"scores": np.float32([[1, 2]])},
+        ),
+        (
+            parse("""g (optional(float[1]) x, seq(float[1]) more) => (seq(float[1]) all) {
+                value = OptionalGetElement(x)
+                all = SequenceInsert(more, value) }"""),
+            {"x": np.float32([1]), "more": [np.float32([2])]},
+        ),
+    ],
+    ids=["strings", "objects", "maps", "sequences"],
+)
+def test_strings_and_containers_are_as_in_ort(any_device, model, inputs):
+    ours, theirs = ort.InferenceSession(model), real.InferenceSession(model)
+    assert ours.laneway_model is not None
+    for ports in ["get_inputs", "get_outputs"]:
+        assert list(map(str, getattr(ours, ports)())) == list(map(str, getattr(theirs, ports)()))
+    assert list(ours.run(None, inputs)[0]) == list(theirs.run(None, inputs)[0])
+    with pytest.raises(ValueError, match="missing"):
+        ours.run(None, {})
+
+
+def test_an_output_without_a_type_runs_on_ort_s_own_module(any_device):
+    with pytest.warns(RuntimeWarning, match="runs on ONNX Runtime's.*declares no type"):
+        session = ort.InferenceSession(parse("g (float[1] x) => (y) { y = Neg(x) }"))
+    assert session.laneway_model is None
+    assert session.run(None, {"x": np.float32([2])})[0] == -2
 
 
 def test_tuning_options_are_accepted(any_device):

@@ -1,11 +1,13 @@
 """Makes requests meet in the queue, so that they are batched whatever the threads' timing."""
 
 import ctypes
+import functools
 import mmap
 import signal
 import threading
 import weakref
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,6 +15,30 @@ import onnx
 _LIBC = ctypes.CDLL(None)
 _GATE = '<ir_version: 10, opset_import: ["": 21]> gate (float[1] x) => (float[1] y) { y = Neg(x) }'
 _gates = weakref.WeakKeyDictionary()
+
+
+class LikeBinding:
+    """A runtime or a model of the Python package, with the few methods of `binding` that a burst needs."""
+
+    def __init__(self, wrapped):
+        self._wrapped = wrapped
+
+    @classmethod
+    @functools.cache
+    def of(cls, runtime):
+        return cls(runtime)
+
+    def load(self, model):
+        return LikeBinding(self._wrapped.load(model.SerializeToString()))
+
+    def stats(self):
+        return SimpleNamespace(**self._wrapped.stats())
+
+    def run(self, feeds):
+        return self._wrapped.run(feeds)
+
+    def submit(self, feeds, **outputs):
+        return SimpleNamespace(get=self._wrapped.submit(feeds, out=outputs).result)
 
 
 @contextmanager

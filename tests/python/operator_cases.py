@@ -100,7 +100,7 @@ def check_in_a_batch(runtime, model, feeds, may_have_parts=False):
     neighbour = {name: np.roll(array, 1) for name, array in feeds.items()}
     try:
         model.run(neighbour)
-    except binding.InvalidInput:  # an index has moved to an axis that it does not fit
+    except (binding.InvalidInput, ValueError):  # an index has moved to an axis that it does not fit
         neighbour = {name: array if array.dtype.kind == "i" else neighbour[name] for name, array in feeds.items()}
     requests = [neighbour, feeds, neighbour]
     for given, outputs in zip(requests, run_burst(runtime, model, requests, may_have_parts)[0], strict=True):

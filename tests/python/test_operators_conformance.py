@@ -1,98 +1,70 @@
-"""ONNX's own node cases. Each must give its expected outputs or be refused as unsupported."""
+"""ONNX's own node cases. The engine is right or refuses; with fallback, all pass that pass on ONNX Runtime."""
 
 import contextlib
 import functools
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-import binding
-import numpy as np
-import onnx
+import operators_page
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.loader import load_model_tests
-from operator_cases import TOLERANCES, check_in_a_batch, run_oracle
+from node_cases import all_cases, assert_right, feeds_of, is_plain, judge, judge_all
 
-LEAST_FOUND = 1800
-LEAST_SHARE = 0.939  # of each shard's plain cases, that run without fallback
-SHARDS = 4
+import laneway
+from laneway import backend
 
-PLAIN_TYPES = {
-    "bool",
-    "float16",
-    "float32",
-    "float64",
-    *(f"{u}int{bits}" for u in ["", "u"] for bits in [8, 16, 32, 64]),
-}
+LEAST_SHARE = 0.939  # of the plain cases, that run without fallback
+GPU_SHARDS = 12
 
-# These align the corners of a fractional result size. ONNX Runtime and PyTorch use the whole size, as Laneway does.
-JUDGED_BY_ONNX_RUNTIME = {
-    "test_resize_downsample_scales_cubic_align_corners",
-    "test_resize_downsample_scales_linear_align_corners",
-}
+
+def assert_no_fault(outcomes):
+    faults = [outcome.fault for outcome in outcomes if outcome.fault]
+    assert not faults, "\n".join(faults)
+
+
+def test_node_cases_on_reference_and_the_page_that_reports_them():
+    outcomes = judge_all()
+    assert_no_fault(outcomes)
+    plain = [outcome for outcome in outcomes if is_plain(outcome.case)]
+    assert sum(outcome.in_engine for outcome in plain) >= LEAST_SHARE * len(plain)
+    assert sum(outcome.on_ort for outcome in outcomes) > len(outcomes) / 2, "the comparison has little to go on"
+
+    for outcome in outcomes:
+        if outcome.on_ort and not is_plain(outcome.case):
+            assert_right(outcome.case, backend.run_model(outcome.case.model, feeds_of(outcome.case), "CPU"))
+
+    page = operators_page.PAGE.read_text()
+    assert page == operators_page.updated(page, outcomes), "docs/operators.md is stale: run `make operators-page`"
 
 
 @functools.cache
-def node_cases():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
-
-
-def to_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
-
-
-def is_plain(case):
-    """Whether all its inputs and outputs are tensors of the common types."""
-    codes = [info.type.tensor_type.elem_type for info in [*case.model.graph.input, *case.model.graph.output]]
-    return all(code and onnx.helper.tensor_dtype_to_np_dtype(code).name in PLAIN_TYPES for code in codes)
-
-
-def run_case(runtime, case):
-    """Whether the engine supports the case. Raises if it gives a wrong answer."""
-    model, given = case.model, case.data_sets[0][0]
-    feeds = {info.name: to_array(value) for info, value in zip(model.graph.input, given, strict=True)}
-    try:
-        loaded = runtime.load(model, precision="fp32")
-        outputs = loaded.run(feeds)
-    except binding.Unsupported:
-        return False
-    expected = run_oracle(model, feeds) if case.name in JUDGED_BY_ONNX_RUNTIME else case.data_sets[0][1]
-    for got, wanted in zip(outputs.values(), (np.asarray(to_array(value)) for value in expected), strict=True):
-        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        if rounding := TOLERANCES.get(wanted.dtype.name):
-            # The expected values are rounded at every step, in the case's own type.
-            relative, absolute = max(case.rtol, rounding), max(case.atol, rounding / 10)
-            np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), relative, absolute)
-        else:
-            np.testing.assert_array_equal(got, wanted)
-    check_in_a_batch(runtime, loaded, feeds, may_have_parts=True)
-    return True
+def one_lane(device):
+    return laneway.Runtime(device, max_lanes=1)
 
 
 def compile_ahead(runtime, cases):
     """Fills the kernel cache from several threads. The cases themselves run one at a time."""
 
     def load(case):
-        with contextlib.suppress(binding.Error):
-            runtime.load(case.model, precision="fp32")
+        with contextlib.suppress(laneway.Error):
+            backend.prepare(case.model, runtime, precision="fp32")
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(load, cases))
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_node_cases(runtime, shard):
-    assert len(node_cases()) >= LEAST_FOUND
-    cases = node_cases()[shard::SHARDS]
-    if runtime.device.startswith("cuda"):
-        compile_ahead(runtime, cases)
-    failures, ran = [], 0
-    for case in cases:
-        try:
-            ran += run_case(runtime, case) and is_plain(case)
-        except (AssertionError, binding.Error) as error:
-            failures.append(f"{case.name}: {type(error).__name__}: {error}")
-    assert not failures, "\n".join(failures)
-    assert ran >= LEAST_SHARE * sum(map(is_plain, cases))
+def runs_on_reference(case):
+    try:
+        backend.run_model(case.model, feeds_of(case), "reference", precision="fp32", fallback=False)
+    except laneway.UnsupportedError:
+        return False
+    return True
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shard", range(GPU_SHARDS))
+def test_node_cases_on_cuda(shard):
+    cases = all_cases()[shard::GPU_SHARDS]
+    compile_ahead(one_lane("cuda"), cases)
+    outcomes = [judge(one_lane("cuda"), case) for case in cases]
+    assert_no_fault(outcomes)
+    # So the share that the other test demands holds here too.
+    assert [o.case.name for o in outcomes if not o.in_engine and runs_on_reference(o.case)] == []

@@ -195,8 +195,11 @@ def test_nesting_is_limited(engine):
         engine.load(with_graph(graph))
 
 
-@pytest.mark.parametrize(("declared", "message"), [("seq(float[2])", "is a sequence"), ("string[2]", "holds string")])
-def test_an_input_that_is_no_plain_tensor(engine, declared, message):
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [("sparse_tensor(float[2])", "is sparse"), ("seq(complex64[2])", "holds complex64"), ("", "declares no type")],
+)
+def test_an_input_of_a_type_that_laneway_lacks(engine, declared, message):
     with pytest.raises(binding.Unsupported, match=f'input "x" {message}'):
         engine.load(parse_model(f"({declared} x) => (float y) {{ y = Identity(x) }}"))
 

@@ -136,14 +136,15 @@ struct Placement {
   laneway::Model model;
 };
 
-// A model that the engine refuses runs whole on ONNX Runtime, with a warning.
+// ONNX Runtime's CUDA provider may have the operators that the engine lacks. If not, only they go to the CPU or,
+// failing that, the whole model does.
 template <typename Source>
 std::unique_ptr<Placement> place(const Source& source, const std::optional<OrtCUDAProviderOptionsV2>& cuda,
                                  bool deterministic, bool may_use_cpu) {
   OrtCUDAProviderOptionsV2 provider = cuda.value_or(OrtCUDAProviderOptionsV2{});
   const std::string device = environment("LANEWAY_DEVICE").value_or(cuda ? "cuda" : "cpu");
   provider.device_id = gpu_ordinal(device).value_or(provider.device_id);
-  const laneway::ModelOptions options{
+  laneway::ModelOptions options{
       .precision = provider.use_tf32 ? "default" : "fp32", .deterministic = deterministic, .fallback = false};
   std::string refusal;
   try {
@@ -154,11 +155,13 @@ std::unique_ptr<Placement> place(const Source& source, const std::optional<OrtCU
   }
 
   std::string last_problem;
-  for (const std::string fallback : {"ort:CUDA", "cpu"}) {
-    if (fallback == "cpu" ? !may_use_cpu : device == "reference") continue;
+  for (const std::string& fallback : {std::string("ort:CUDA"), device, std::string("cpu")}) {
+    if (fallback == "ort:CUDA" ? device == "reference" : !may_use_cpu) continue;
+    options.fallback = fallback == device;  // loading then names the operators
     try {
       auto placed = std::make_unique<Placement>(fallback, provider, source, options);
-      warn_once("running a model with ONNX Runtime on " + fallback + ", since Laneway's engine cannot: " + refusal);
+      if (!options.fallback)
+        warn_once("running a model with ONNX Runtime on " + fallback + ", since Laneway's engine cannot: " + refusal);
       return placed;
     } catch (const laneway::Error& error) {
       last_problem = "\nNor can " + fallback + " run it: " + error.what();

@@ -81,7 +81,17 @@ class Session {
   void load(const Source& source, const SessionOptions& options) {
     placed_ = detail::translated(
         [&] { return detail::place(source, options.cuda_, options.deterministic_, options.may_use_cpu_); });
+    for (const Declared* declared : {&inputs(), &outputs()}) {
+      for (const laneway::TensorInfo& info : *declared) check_fits_a_value(info);
+    }
     if (options.cuda_) stream_ = options.cuda_->user_compute_stream;
+  }
+
+  static void check_fits_a_value(const laneway::TensorInfo& info) {
+    if (info.dtype <= laneway::DType::BFloat16 && info.dtype != laneway::DType::String) return;
+    throw Exception("\"" + info.name + "\" is of type " + std::string(laneway::name_of(info.dtype)) +
+                        ", which Ort::Value cannot hold here; run this model through laneway.hpp",
+                    ORT_NOT_IMPLEMENTED);
   }
 
   const detail::Placement& placed() const { return detail::held(placed_, "Session"); }

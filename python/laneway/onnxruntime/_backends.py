@@ -7,6 +7,8 @@ from concurrent.futures import Future
 from types import ModuleType
 from typing import Any, Protocol
 
+import numpy as np
+
 import laneway
 from laneway._runtime import Precision
 from laneway.onnxruntime import _description, _errors
@@ -40,12 +42,16 @@ class OnLaneway:
         cuda: CudaOptions,
         precision: Precision,
         provider_options: dict[str, str],
+        *,
+        in_regions: bool,
     ) -> None:
         shared.add_limit(cuda.memory_limit)
         try:
-            # A model with operators that the engine lacks goes whole to ORT, whose CUDA provider may have them.
             model = shared.runtime.load(
-                source, precision=precision, deterministic=options.use_deterministic_compute, fallback=False
+                source,
+                precision=precision,
+                deterministic=options.use_deterministic_compute,
+                fallback=None if in_regions else False,
             )
         except BaseException:
             shared.remove_limit(cuda.memory_limit)
@@ -54,6 +60,9 @@ class OnLaneway:
         self.run: Callable[[Mapping[str, Any]], dict[str, Any]] = model.run
         self.submit: Callable[[Mapping[str, Any]], Future[dict[str, Any]]] = model.submit
         self._shared, self._limit = shared, cuda.memory_limit
+        if texts := [info.name for info in model.inputs if info.dtype_name == "string"]:
+            self.run = lambda feed: model.run(_with_strings(feed, texts))
+            self.submit = lambda feed: model.submit(_with_strings(feed, texts))
 
         self.device = model.device
         sizes = getattr(options, "_sizes", {})
@@ -76,13 +85,20 @@ class OnLaneway:
             self._shared.remove_limit(self._limit)
 
 
+def _with_strings(feed: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
+    """ONNX Runtime takes any object's text, such as that of the NaN which pandas has for a missing string."""
+    as_text = np.frompyfunc(lambda item: item if isinstance(item, str | bytes) else str(item), 1, 1)
+    objects = [name for name in names if isinstance(feed.get(name), np.ndarray) and feed[name].dtype == object]
+    return {**feed, **{name: as_text(feed[name]) for name in objects}}
+
+
 def _full_name(provider: str) -> str:
     spelt_otherwise = {"DML": "Dml", "TensorRT": "Tensorrt", "WebGPU": "WebGpu", "XNNPACK": "Xnnpack", "AZURE": "Azure"}
     return spelt_otherwise.get(provider, provider).removesuffix(SUFFIX) + SUFFIX
 
 
 class OnOrtModule:
-    """For what Laneway's tensors cannot carry, such as strings, sequences and maps, and for custom operators."""
+    """For custom operators, and for inputs and outputs that are sparse, untyped, or of float8 and narrower types."""
 
     device = "onnxruntime"
     model: laneway.Model | None = None

@@ -22,6 +22,7 @@ ELEMENT_TYPES = {
     "bfloat16": (16, "bfloat16"),
 }
 
+_CONTAINERS = {"sequence": "seq", "map": "map", "optional": "optional"}
 _NO_VERSION = 2**63 - 1
 
 
@@ -52,12 +53,26 @@ class ModelMetadata:
 
 
 def type_string(dtype_name: str) -> str:
-    return f"tensor({ELEMENT_TYPES[dtype_name][1]})"
+    return f"tensor({_element_name(dtype_name)})"
+
+
+def _element_name(dtype_name: str) -> str:
+    if dtype_name != "string" and dtype_name not in ELEMENT_TYPES:
+        raise laneway.UnsupportedError(f"ONNX Runtime's module has its own way to pass {dtype_name} tensors")
+    return ELEMENT_TYPES[dtype_name][1] if dtype_name in ELEMENT_TYPES else dtype_name
+
+
+def _declared_type(info: laneway.TensorInfo) -> str:
+    if info.element is None:
+        return type_string(info.dtype_name)
+    keys = "" if info.key_dtype_name is None else f"{_element_name(info.key_dtype_name)},"
+    return f"{_CONTAINERS[info.dtype_name]}({keys}{_declared_type(info.element)})"
 
 
 def node_arg(info: laneway.TensorInfo, sizes: Mapping[str, int]) -> NodeArg:
-    shape = [sizes.get(size, size) if isinstance(size, str) else size for size in info.shape or ()]
-    return NodeArg(info.name, type_string(info.dtype_name), shape)
+    declared = info.element.shape if info.element and info.dtype_name == "optional" else info.shape
+    shape = [sizes.get(size, size) if isinstance(size, str) else size for size in declared or ()]
+    return NodeArg(info.name, _declared_type(info), shape)
 
 
 def model_metadata(found: laneway.Metadata) -> ModelMetadata:

@@ -16,13 +16,16 @@ def place(
     may_use_cpu = not is_set(options, _keys.NO_CPU_FALLBACK)
     cause: laneway.Error | None = None  # why the first choice failed
     is_unsupported = False
-    for device, provider_options in devices.items():
-        if cause is not None and device == "cpu" and not may_use_cpu:
+    for device, in_regions in _attempts(list(devices)):
+        if cause is not None and (device == "cpu" or in_regions) and not may_use_cpu:
             break
+        if in_regions and not is_unsupported:
+            continue
+        provider_options = devices[device]
         try:
             shared = shared_runtime(device, provider_options)
             precision = _precision(shared.runtime.device, cuda)
-            backend = OnLaneway(shared, source, options, cuda, precision, provider_options)
+            backend = OnLaneway(shared, source, options, cuda, precision, provider_options, in_regions=in_regions)
         except laneway.UnsupportedError as error:
             cause, is_unsupported = cause or error.with_traceback(None), True
         except laneway.DeviceUnavailableError as error:
@@ -33,7 +36,8 @@ def place(
             if cause is None or device == "cpu":
                 raise _errors.translated(error) from None
         else:
-            return backend if cause is None else _announced(backend, next(iter(devices)), cause)
+            # Loading has named the operators that run in regions.
+            return backend if cause is None or in_regions else _announced(backend, next(iter(devices)), cause)
 
     assert cause is not None
     if is_unsupported and may_use_cpu and (extension := _real.extension()) is not None:
@@ -65,6 +69,16 @@ def _candidates(providers: Requested, cuda: CudaOptions) -> dict[str, dict[str, 
             limit = {} if cuda.memory_limit is None else {"gpu_mem_limit": str(cuda.memory_limit)}
             devices["ort:CUDA"] = {"device_id": ordinal} | limit
     return devices | {"cpu": {}}
+
+
+def _attempts(devices: list[str]) -> list[tuple[str, bool]]:
+    """ORT's CUDA provider may have the operators that the engine lacks. If not, only they go to the CPU."""
+    engines = [device for device in devices if device == "auto" or is_engine(device)]
+    return (
+        [(device, False) for device in devices if device != "cpu"]
+        + [(device, True) for device in engines]
+        + [("cpu", False)]
+    )
 
 
 def _precision(device: str, cuda: CudaOptions) -> Precision:

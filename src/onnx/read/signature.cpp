@@ -21,35 +21,56 @@ void add_dimension(std::string_view message, TensorInfo& info) {
   info.dim_names.emplace_back(size < 0 ? name : "");
 }
 
+int64_t integer_field(std::string_view message, uint32_t number) {
+  int64_t found = 0;
+  for (Fields fields(message); fields.next();) {
+    if (fields.number() == number) found = fields.integer();
+  }
+  return found;
+}
+
+DType element_type(int64_t code, const std::string& subject) {
+  const std::optional<DType> dtype = any_dtype_from_code(code);
+  if (dtype && !is_container(*dtype)) return *dtype;
+  fail(ErrorKind::Unsupported, "{} holds {} elements, which are not supported", subject, name_of_foreign_type(code));
+}
+
+TensorInfo decode_tensor_type(std::string_view message, const std::string& subject) {
+  enum Field : uint8_t { kElementType = 1, kShape = 2, kDimension = 1 };
+  TensorInfo info{.dtype = element_type(integer_field(message, kElementType), subject)};
+  const std::optional<std::string_view> shape = find_field(message, kShape);
+  info.has_shape = shape.has_value();
+  for (Fields dimensions(shape.value_or("")); dimensions.next();) {
+    if (dimensions.number() == kDimension) add_dimension(dimensions.bytes(), info);
+  }
+  if (info.shape.size() > kMaxRank)
+    fail(ErrorKind::InvalidModel, "{} has rank {}, and the limit is {}", subject, info.shape.size(), kMaxRank);
+  return info;
+}
+
+TensorInfo decode_type(std::string_view message, const std::string& subject, int depth) {  // NOLINT(misc-no-recursion)
+  enum Field : uint8_t { kTensor = 1, kSequence = 4, kMap = 5, kOptional = 9, kElement = 1, kKey = 1, kMapValue = 2 };
+  if (depth > kMaxNesting)
+    fail(ErrorKind::InvalidModel, "the type of {} is nested more than {} deep", subject, kMaxNesting);
+  if (const auto tensor = find_field(message, kTensor)) return decode_tensor_type(*tensor, subject);
+  for (const auto& [field, kind] :
+       {std::pair(kSequence, DType::Sequence), {kMap, DType::Map}, {kOptional, DType::Optional}}) {
+    const std::optional<std::string_view> container = find_field(message, field);
+    if (!container) continue;
+    const std::string_view element = find_field(*container, kind == DType::Map ? kMapValue : kElement).value_or("");
+    TensorInfo info{.dtype = kind, .element = std::make_shared<TensorInfo>(decode_type(element, subject, depth + 1))};
+    if (kind == DType::Map) info.key_dtype = element_type(integer_field(*container, kKey), subject);
+    return info;
+  }
+  fail(ErrorKind::Unsupported, "{} {}", subject,
+       message.empty() ? "declares no type; onnx.shape_inference can add it"
+                       : "is sparse or opaque, which is not supported");
+}
+
 TensorInfo decode_value_info(std::string_view message, std::string_view role) {
-  enum Field : uint8_t { kTensorType = 1, kElementType = 1, kShape = 2, kDimension = 1 };
-  TensorInfo info;
-  info.name = find_field(message, kValueName).value_or("");
-  const std::string_view type = find_field(message, kType).value_or("");
-  const std::optional<std::string_view> tensor_type = find_field(type, kTensorType);
-  if (!tensor_type) {
-    fail(ErrorKind::Unsupported, "{} {} {}, and only plain tensors are supported", role, quote(info.name),
-         type.empty() ? "declares no type" : "is a sequence, a map, an optional or a sparse tensor");
-  }
-  int64_t code = 0;
-  for (Fields fields(*tensor_type); fields.next();) {
-    if (fields.number() == kElementType) code = fields.integer();
-    if (fields.number() != kShape) continue;
-    info.has_shape = true;
-    for (Fields dimensions(fields.bytes()); dimensions.next();) {
-      if (dimensions.number() == kDimension) add_dimension(dimensions.bytes(), info);
-    }
-  }
-  const std::optional<DType> dtype = dtype_from_code(code);
-  if (!dtype) {
-    fail(ErrorKind::Unsupported, "{} {} holds {} elements, which are not supported", role, quote(info.name),
-         name_of_foreign_type(code));
-  }
-  info.dtype = *dtype;
-  if (info.shape.size() > kMaxRank) {
-    fail(ErrorKind::InvalidModel, "{} {} has rank {}, and the limit is {}", role, quote(info.name), info.shape.size(),
-         kMaxRank);
-  }
+  const std::string_view name = find_field(message, kValueName).value_or("");
+  TensorInfo info = decode_type(find_field(message, kType).value_or(""), text("{} {}", role, quote(name)), 0);
+  info.name = name;
   return info;
 }
 
