@@ -5,6 +5,15 @@
 #include "device/load_planned.h"
 
 namespace lw {
+namespace {
+
+auto runnable(const std::shared_ptr<const LoadedModel>& model, const QueueOptions& /*options*/) { return model; }
+
+auto runnable(const std::shared_ptr<segments::SegmentedModel>& model, const QueueOptions& options) {
+  return model->open(options);
+}
+
+}  // namespace
 
 size_t ModelRegistry::size() const { return *size_; }
 
@@ -26,7 +35,7 @@ std::shared_ptr<ModelRegistry::Entry> ModelRegistry::entry_for(const onnx::Model
   std::erase_if(entries_, [](const auto& other) {
     if (other.second.use_count() > 1) return false;
     const std::lock_guard unused(other.second->loading);
-    return other.second->model.expired() &&
+    return other.second->whole.model.expired() &&
            std::ranges::all_of(other.second->segmented, [](const auto& form) { return form.second.model.expired(); });
   });
   std::shared_ptr<Entry>& found = entries_[key];
@@ -34,45 +43,37 @@ std::shared_ptr<ModelRegistry::Entry> ModelRegistry::entry_for(const onnx::Model
   return found;
 }
 
+template <typename Loaded, typename Load>
+ModelRegistry::Opened ModelRegistry::open_form(Form<Loaded>& form, const std::shared_ptr<Scheduler>& scheduler,
+                                               const QueueOptions& options, const Load& load) const {
+  std::shared_ptr<ModelQueue> queue = form.queues[options].lock();
+  if (queue) return {scheduler, std::move(queue)};
+  std::shared_ptr<Loaded> model = form.model.lock();
+  if (!model) form.model = model = counted(load());
+  form.queues[options] = queue = scheduler->open_queue(runnable(model, options), options);
+  return {scheduler, std::move(queue)};
+}
+
 ModelRegistry::Opened ModelRegistry::open(const onnx::Model& file, const ModelOptions& options) {
   const std::shared_ptr<Entry> entry = entry_for(file, options.precision);
   const std::lock_guard lock(entry->loading);
   try {
-    if (entry->why_not_whole.empty()) return {engine_.scheduler, open_whole(*entry, file, options)};
+    if (entry->why_not_whole.empty()) {
+      return open_form(entry->whole, engine_.scheduler, options.queue, [&] {
+        return std::make_unique<LoadedModel>(LoadedModel{file.name, file.signature,
+                                                         engine_.device->traits().runs_plans
+                                                             ? load_planned(engine_.device, file, options.precision)
+                                                             : engine_.device->load(file, options.precision)});
+      });
+    }
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Unsupported || !engine_.device->traits().runs_plans) throw;
     entry->why_not_whole = error.what();
   }
-  return {host_, open_segmented(*entry, file, options)};
-}
-
-std::shared_ptr<ModelQueue> ModelRegistry::open_whole(Entry& entry, const onnx::Model& file,
-                                                      const ModelOptions& options) const {
-  if (std::shared_ptr<ModelQueue> queue = entry.queues[options.queue].lock()) return queue;
-  std::shared_ptr<const LoadedModel> model = entry.model.lock();
-  if (!model) {
-    entry.model = model = counted(std::make_unique<LoadedModel>(
-        LoadedModel{file.name, file.signature,
-                    engine_.device->traits().runs_plans ? load_planned(engine_.device, file, options.precision)
-                                                        : engine_.device->load(file, options.precision)}));
-  }
-  std::shared_ptr<ModelQueue> queue = engine_.scheduler->open_queue(std::move(model), options.queue);
-  entry.queues[options.queue] = queue;
-  return queue;
-}
-
-std::shared_ptr<ModelQueue> ModelRegistry::open_segmented(Entry& entry, const onnx::Model& file,
-                                                          const ModelOptions& options) const {
-  Entry::Segmented& form = entry.segmented[options.falls_back];
-  if (std::shared_ptr<ModelQueue> queue = form.queues[options.queue].lock()) return queue;
-  std::shared_ptr<segments::SegmentedModel> model = form.model.lock();
-  if (!model) {
-    form.model = model = counted(std::make_unique<segments::SegmentedModel>(file, options.precision, options.falls_back,
-                                                                            engine_, entry.why_not_whole));
-  }
-  std::shared_ptr<ModelQueue> queue = host_->open_queue(model->open(options.queue), options.queue);
-  form.queues[options.queue] = queue;
-  return queue;
+  return open_form(entry->segmented[options.falls_back], host_, options.queue, [&] {
+    return std::make_unique<segments::SegmentedModel>(file, options.precision, options.falls_back, engine_,
+                                                      entry->why_not_whole);
+  });
 }
 
 }  // namespace lw

@@ -28,21 +28,26 @@ class ModelRegistry {
   size_t size() const;
 
  private:
+  // One way to run a model, and its queues.
+  template <typename Loaded>
+  struct Form {
+    std::weak_ptr<Loaded> model;
+    std::map<QueueOptions, std::weak_ptr<ModelQueue>> queues;
+  };
+
   struct Entry {
     std::mutex loading;  // guards what follows, and makes a second loader wait for the first
-    std::weak_ptr<const LoadedModel> model;
-    std::map<QueueOptions, std::weak_ptr<ModelQueue>> queues;
+    Form<const LoadedModel> whole;
     std::string why_not_whole;
-    struct Segmented {
-      std::weak_ptr<segments::SegmentedModel> model;
-      std::map<QueueOptions, std::weak_ptr<ModelQueue>> queues;
-    };
-    std::map<bool, Segmented> segmented;  // by whether it may fall back
+    std::map<bool, Form<segments::SegmentedModel>> segmented;  // by whether it may fall back
   };
 
   std::shared_ptr<Entry> entry_for(const onnx::Model& file, Precision precision);
-  std::shared_ptr<ModelQueue> open_whole(Entry& entry, const onnx::Model& file, const ModelOptions& options) const;
-  std::shared_ptr<ModelQueue> open_segmented(Entry& entry, const onnx::Model& file, const ModelOptions& options) const;
+
+  // Calls `load` unless the form has a model.
+  template <typename Loaded, typename Load>
+  Opened open_form(Form<Loaded>& form, const std::shared_ptr<Scheduler>& scheduler, const QueueOptions& options,
+                   const Load& load) const;
 
   template <typename Loaded>
   std::shared_ptr<Loaded> counted(std::unique_ptr<Loaded> model) const;
