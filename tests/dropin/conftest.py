@@ -6,20 +6,8 @@ from pathlib import Path
 
 import pytest
 
-import laneway
-
 BUILD_DIR = Path(os.environ.get("LANEWAY_BUILD_DIR", Path(__file__).parents[2] / "build")).resolve()
 os.environ.setdefault("LANEWAY_CACHE_DIR", str(BUILD_DIR / "kernel-cache"))
-
-
-def pytest_runtest_setup(item):
-    try:
-        if item.get_closest_marker("gpu"):
-            laneway.default_runtime("cuda")
-    except laneway.DeviceUnavailableError as error:
-        if os.environ.get("LANEWAY_REQUIRE_GPU") == "1":
-            raise
-        pytest.skip(f"needs a GPU: {error}")
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Fixtures for the tests of the installed Python package."""
 
-import functools
 import os
 from pathlib import Path
 
@@ -11,20 +10,6 @@ import laneway
 
 BUILD_DIR = Path(os.environ.get("LANEWAY_BUILD_DIR", Path(__file__).parents[2] / "build"))
 os.environ.setdefault("LANEWAY_CACHE_DIR", str(BUILD_DIR / "kernel-cache"))
-
-
-@functools.cache
-def why_no_gpu():
-    try:
-        laneway.default_runtime("cuda")
-    except laneway.DeviceUnavailableError as error:
-        return f"needs a GPU: {error}"
-    return None
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and why_no_gpu():
-        (pytest.fail if os.environ.get("LANEWAY_REQUIRE_GPU") == "1" else pytest.skip)(why_no_gpu())
 
 
 @pytest.fixture(scope="module", params=["reference", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

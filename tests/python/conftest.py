@@ -16,14 +16,6 @@ def pytest_configure(config: pytest.Config) -> None:
         os.environ.setdefault("LANEWAY_ORT_LIBRARY", str(library))
 
 
-def pytest_runtest_setup(item: pytest.Item) -> None:
-    """Without a GPU, a test marked `gpu` is skipped, or fails if LANEWAY_REQUIRE_GPU=1."""
-    if item.get_closest_marker("gpu") and (reason := _why_no_gpu()):
-        if os.environ.get("LANEWAY_REQUIRE_GPU") == "1":
-            pytest.fail(f"LANEWAY_REQUIRE_GPU is set, but {reason}", pytrace=False)
-        pytest.skip(f"needs a GPU: {reason}")
-
-
 def _installed_ort_library() -> Path | None:
     spec = importlib.util.find_spec("onnxruntime")
     if spec is None or spec.origin is None:
@@ -34,15 +26,6 @@ def _installed_ort_library() -> Path | None:
 @functools.cache
 def _shared_runtime(device: str) -> binding.Runtime:
     return binding.Runtime(device, max_lanes=1)  # so that a test can make requests queue
-
-
-@functools.cache
-def _why_no_gpu() -> str | None:
-    try:
-        _shared_runtime("cuda")
-    except binding.DeviceUnavailable as error:
-        return str(error)
-    return None
 
 
 @pytest.fixture(scope="session", params=["reference", pytest.param("cuda", marks=pytest.mark.gpu)])
