@@ -1,7 +1,9 @@
 """Strings, sequences, maps, optionals and narrow element types, as a model's own inputs and outputs."""
 
 import gc
+import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -167,3 +169,19 @@ def test_without_fallback_the_error_names_the_operators():
 def test_without_onnx_runtime_the_error_says_what_needs_it():
     with pytest.raises(laneway.UnsupportedError, match=r"(?s)needs ONNX Runtime.*ZipMap.*/nowhere"):
         laneway.Runtime("reference", ort_library="/nowhere/libonnxruntime.so").load(CLASSIFIER)
+
+
+def test_a_region_reads_its_weights_from_the_file(tmp_path):
+    def private_bytes():
+        return int(re.search(r"RssAnon:\s+(\d+) kB", Path("/proc/self/status").read_text())[1]) << 10
+
+    table = np.arange(1 << 24, dtype=np.float32)
+    graph = "(int64[1] at) => (float[1] y) { y = ai.onnx.ml.ArrayFeatureExtractor(table, at) }"
+    proto = onnx.load_from_string(parse(graph))
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    onnx.save(proto, tmp_path / "model.onnx", save_as_external_data=True)
+    laneway.load(WORDS, device="reference")  # and so ONNX Runtime itself
+    before = private_bytes()
+    model = laneway.load(tmp_path / "model.onnx", device="reference")
+    assert model.run({"at": [12345]})["y"] == 12345
+    assert private_bytes() - before < table.nbytes / 4

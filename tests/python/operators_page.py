@@ -11,7 +11,7 @@ from binding import ROOT
 from node_cases import is_plain, judge_all
 
 PAGE = ROOT / "docs/operators.md"
-_ROW = re.compile(r'^ {4}\{"(\w+)",\s+lower[^"]*?(, kMicrosoft)?\},$', re.MULTILINE)
+_ROW = re.compile(r'\{"(\w+)",\s+lower[^"{}]*?(, kMicrosoft)?\}')
 _STRUCTURE = ["If", "Loop", "Scan"]
 
 
