@@ -37,11 +37,11 @@ WITH_PACKAGE = PYTHONPATH=$(LANEWAY_BUILD_DIR)/site
 with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2); status=$$?; \
   sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
 
-SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo
+SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
-  bench-survey offline-kit operators-page
+  bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -83,14 +83,23 @@ python-module:
 
 # Tests without a GPU. Where there is one, they use it too.
 
+SERVING_TESTS = PYTHONPATH=.venv/apart/clients $(PYTEST) -n $(JOBS) --maxprocesses 4 tests/serving
+
 test: package
 	$(PYTHON) -m bench.models small $(if $(ONLINE),minilm)
 	$(BUILD_DIR)/laneway_tests --gtest_brief=1
 	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
+	$(SERVING_TESTS)
+
+test-serving: setup-test compile
+	$(SERVING_TESTS)
+
+test-ray: setup-test setup-ray compile
+	PYTHONPATH=$(CURDIR)/.venv/apart/ray:$(LANEWAY_BUILD_DIR)/site $(PYTEST) tests/cluster
 
 test-full: test models setup-zoo
 	$(call with_errors,errors-full.txt,$(PYTEST) -m full)
-	$(MAKE) test-install test-cuda12
+	$(MAKE) test-ray sanitize-server test-install test-cuda12
 
 test-install: wheel
 	scripts/test-install.sh $(BUILD_DIR)/dist/*.whl
@@ -122,6 +131,15 @@ sanitize-address sanitize-thread: sanitize-%: setup-test
 	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_stress)
 	$(IN_SHARDS) $(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)$(LEFT_OUT)'
 	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -m 'not gpu' tests/python/test_models_stress.py
+
+# gRPC's libraries are not instrumented, so ThreadSanitizer would not see their locks.
+sanitize-server: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/scripts/tsan.supp
+sanitize-server: ADDRESS := address,undefined
+sanitize-server: setup-test
+	$(call build,$(BUILD_DIR)-address,$(call sanitizer_options,$(ADDRESS)),laneway_cli laneway_server)
+	LANEWAY_BUILD_DIR=$(BUILD_DIR)-address $(FIXED_ADDRESSES) env $(SERVING_TESTS)
+	$(call build,$(BUILD_DIR)-thread,$(call sanitizer_options,thread) -DLANEWAY_BUILD_GRPC=OFF,laneway_cli laneway_server)
+	LANEWAY_BUILD_DIR=$(BUILD_DIR)-thread $(FIXED_ADDRESSES) env $(SERVING_TESTS) -k 'not grpc'
 
 CPP_FILES = $$(git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h' '*.hpp' '*.cuh')
 
@@ -181,6 +199,10 @@ bench-survey: compile
 bench-python: compile
 	$(WITH_PACKAGE) $(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.python_api $(BENCH_FLAGS)
 
-offline-kit: setup-test setup-zoo
+bench-serving: compile
+	$(WITH_LIBRARIES) $(PYTHON) -m bench.serving --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
+
+offline-kit: all setup-test setup-zoo
 	scripts/pack-headers.sh
+	scripts/pack-server-libraries.sh $(BUILD_DIR)
 	.venv/bin/python -m bench.models --pack small

@@ -59,6 +59,29 @@ struct BenchOptions {
 
 int bench(const BenchOptions& options);
 
+struct ServeOptions {
+  std::vector<std::string> paths;
+  Settings settings;
+  std::string host = "127.0.0.1";
+  bool allow_loading = false;
+  bool warm = false;
+  std::vector<std::string> dims;  // NAME=SIZE. This and the rest are empty unless given
+  std::optional<double> poll;
+  std::string http_port;
+  std::string grpc_port;
+  std::string tls_certificate;
+  std::string tls_key;
+  std::string token_file;
+  std::string max_request_size;
+  std::string max_buffered;
+  std::optional<int64_t> max_queue;
+  std::optional<int64_t> max_connections;
+  std::optional<double> client_timeout;
+  std::optional<double> drain_timeout;
+};
+
+int serve(const ServeOptions& given);
+
 // What bench runs, under this name, in each side's own process.
 constexpr const char* kBenchSideCommand = "bench-side";
 [[noreturn]] void bench_side();

@@ -136,6 +136,54 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   return command;
 }
 
+void add_serve_access(CLI::App& command, ServeOptions& options) {
+  const auto add = [&](const char* name, std::string& value, const char* type, const char* purpose) {
+    return command.add_option(name, value, purpose)->type_name(type);
+  };
+  add("--host", options.host, "ADDRESS", "Where to listen (default 127.0.0.1, this machine only)");
+  add("--http-port", options.http_port, "N", "Also for /metrics (default 8000); 0 picks a free one; or off");
+  add("--grpc-port", options.grpc_port, "N", "Likewise (default 8001)");
+  CLI::Option* certificate = add("--tls-certificate", options.tls_certificate, "FILE", "A PEM chain, for both ports");
+  certificate->needs(add("--tls-key", options.tls_key, "FILE", "Its private key")->needs(certificate));
+  add("--token-file", options.token_file, "FILE", "Holds the bearer token that all calls but health checks must give");
+  command.add_flag("--allow-loading", options.allow_loading, "Let clients load and unload the repository's models");
+  // An unset variable in a script must not turn protection off.
+  for (const char* name : {"--tls-certificate", "--tls-key", "--token-file"}) {
+    command.get_option(name)->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
+  }
+}
+
+void add_serve_limits(CLI::App& command, ServeOptions& options) {
+  const auto add = [&](const char* name, auto& value, const char* type, const char* purpose) {
+    command.add_option(name, value, purpose)->type_name(type);
+  };
+  add("--max-queue", options.max_queue, "N", "Requests that wait or run, for each model (default 256)");
+  add("--max-request-size", options.max_request_size, "SIZE", "Of one request (default 64MiB)");
+  add("--max-buffered", options.max_buffered, "SIZE", "Of all requests and responses in memory (default 1GiB)");
+  add("--max-connections", options.max_connections, "N", "HTTP connections, and gRPC calls (default 1024 each)");
+  add("--client-timeout", options.client_timeout, "S", "To send a request, or take a response (default 30)");
+  add("--drain-timeout", options.drain_timeout, "S", "For requests to end after SIGTERM (default 30)");
+}
+
+CLI::App* add_serve(CLI::App& app, ServeOptions& options) {
+  Settings& settings = options.settings;
+  CLI::App* command = add_command(app, "serve", "Serve models over HTTP and gRPC, by the KServe v2 protocol",
+                                  options.paths, settings.precision);
+  command->get_option("MODEL")
+      ->description("An ONNX file, or a folder of them, or a Triton repository")
+      ->type_name("PATH");
+  add_settings(*command, settings);
+  command->add_option("--max-batch", settings.max_batch, "The most rows that requests merge into (default 64)")
+      ->type_name("N");
+  CLI::Option* warm = command->add_flag("--warm", options.warm, "Tune each model before it takes requests");
+  add_repeatable(*command, "--dim", options.dims, "NAME=SIZE", "The size to warm for (default 1 for a first axis)")
+      ->needs(warm);
+  command->add_option("--poll", options.poll, "Look this often for new versions and models")->type_name("S");
+  add_serve_access(*command, options);
+  add_serve_limits(*command, options);
+  return command;
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Runs ONNX models on a GPU for many callers at once.", "laneway");
   app.set_version_flag("--version", text("laneway {}", laneway_version()));
@@ -145,11 +193,13 @@ int dispatch(int argc, char** argv) {
   InspectOptions inspect_options;
   PlanOptions plan_options;
   BenchOptions bench_options;
+  ServeOptions serve_options;
   const CLI::App* run_command = add_run(app, run_options);
   const CLI::App* inspect_command = add_command(app, "inspect", "Show a model's inputs, outputs and kernels",
                                                 inspect_options.model, inspect_options.precision);
   const CLI::App* plan_command = add_plan(app, plan_options);
   const CLI::App* bench_command = add_bench(app, bench_options);
+  const CLI::App* serve_command = add_serve(app, serve_options);
   const CLI::App* side_command = app.add_subcommand(kBenchSideCommand)->group("");
 
   try {
@@ -165,8 +215,9 @@ int dispatch(int argc, char** argv) {
   if (inspect_command->parsed()) return inspect(inspect_options);
   if (plan_command->parsed()) return plan_memory(plan_options);
   if (bench_command->parsed()) return bench(bench_options);
+  if (serve_command->parsed()) return serve(serve_options);
   if (side_command->parsed()) bench_side();
-  print_error("expected a subcommand: run, inspect, plan or bench; see --help");
+  print_error("expected a subcommand: run, inspect, plan, bench or serve; see --help");
   return kWrongUsage;
 }
 

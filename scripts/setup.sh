@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing. With nothing missing it is quick and needs no network.
-# usage: scripts/setup.sh build|demo|test|dropin|zoo
+# usage: scripts/setup.sh build|demo|test|dropin|zoo|ray
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -24,6 +24,14 @@ missing_packages() {
   has_header nlohmann/json_fwd.hpp || echo nlohmann-json3-dev
   has_header gtest/gtest.h || echo libgtest-dev
   has_header gmock/gmock.h || echo libgmock-dev
+
+  # For `laneway serve`.
+  command -v pkg-config >/dev/null || echo pkgconf
+  has_header boost/beast/version.hpp || echo libboost-dev
+  has_header openssl/opensslv.h || echo libssl-dev
+  has_header prometheus/metric_type.h || echo prometheus-cpp-dev
+  pkg-config --exists simdjson 2>/dev/null || echo libsimdjson-dev
+  pkg-config --exists grpc++ 2>/dev/null || echo libgrpc++-dev
 }
 
 install_system_packages() {
@@ -66,6 +74,16 @@ install_tensorflow() {
   python3 -m venv .cache/tensorflow
   .cache/tensorflow/bin/python -m pip install --quiet --disable-pip-version-check -r requirements/tensorflow.txt
   cp requirements/tensorflow.txt $stamp
+}
+
+# Into a folder that only their tests put on PYTHONPATH, since they would change the versions in .venv.
+install_apart() {
+  local folder=.venv/apart/$1
+  cmp -s "requirements/$1.txt" "$folder/requirements.stamp" && return
+  echo "setup: installing requirements/$1.txt into $folder"
+  rm -rf "$folder"
+  pip_install --no-warn-conflicts --target "$folder" -r "requirements/$1.txt"
+  cp "requirements/$1.txt" "$folder/requirements.stamp"
 }
 
 # Looks where cmake/Dependencies.cmake does.
@@ -116,6 +134,7 @@ case ${1:-} in
   test)
     install_requirements test
     install_requirements check
+    install_apart clients
     install_python_headers
     fetch_ort_header
     ;;
@@ -124,6 +143,7 @@ case ${1:-} in
     install_requirements zoo
     install_tensorflow
     ;;
-  *) fail "expected one of build, demo, test, dropin and zoo" ;;
+  ray) install_apart ray ;;
+  *) fail "expected one of build, demo, test, dropin, zoo and ray" ;;
 esac
 install_nvidia_wheels

@@ -1,0 +1,115 @@
+#include <charconv>
+
+#include "base/error.h"
+#include "base/os.h"
+#include "cli/commands.h"
+#include "server/options.h"
+
+namespace lw::cli {
+namespace {
+
+constexpr int kDefaultHttpPort = 8000;
+constexpr int kDefaultGrpcPort = 8001;
+
+std::optional<int64_t> parse_up_to(std::string_view digits, int64_t most) {
+  int64_t number = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  const bool is_valid = error == std::errc() && end == digits.data() + digits.size() && number >= 0 && number <= most;
+  return is_valid ? std::optional(number) : std::nullopt;
+}
+
+std::optional<int> parse_port(const std::string& port, int fallback, const char* option) {
+  if (port.empty()) return fallback;
+  if (port == "off") return std::nullopt;
+  if (const std::optional<int64_t> number = parse_up_to(port, UINT16_MAX)) return *number;
+  fail(ErrorKind::InvalidArgument, "{} is {}; expected a port, 0 for any that is free, or off", option, quote(port));
+}
+
+size_t count_or(std::optional<int64_t> count, size_t fallback, const char* option) {
+  constexpr int64_t kMost = 1 << 18;
+  if (count && (*count < 1 || *count > kMost)) {
+    fail(ErrorKind::InvalidArgument, "{} is {}; expected 1 to {}", option, *count, kMost);
+  }
+  return count.value_or(fallback);
+}
+
+server::Seconds time_or(std::optional<double> seconds, server::Seconds fallback, const char* option) {
+  constexpr double kMost = 86400;
+  if (seconds && !(*seconds > 0 && *seconds <= kMost)) {
+    fail(ErrorKind::InvalidArgument, "{} is {}; expected seconds above 0, up to {}", option, *seconds, kMost);
+  }
+  return server::Seconds(seconds.value_or(fallback.count()));
+}
+
+server::Limits limits_of(const ServeOptions& given) {
+  server::Limits limits;
+  if (!given.max_request_size.empty())
+    limits.request_bytes = parse_budget(given.max_request_size, "--max-request-size");
+  limits.buffered_bytes = given.max_buffered.empty() ? std::max(limits.buffered_bytes, limits.request_bytes)
+                                                     : parse_budget(given.max_buffered, "--max-buffered");
+  limits.request_bytes = std::min(limits.request_bytes, limits.buffered_bytes);
+  limits.queue = count_or(given.max_queue, limits.queue, "--max-queue");
+  limits.connections = count_or(given.max_connections, limits.connections, "--max-connections");
+  limits.client_time = time_or(given.client_timeout, limits.client_time, "--client-timeout");
+  limits.drain_time = time_or(given.drain_timeout, limits.drain_time, "--drain-timeout");
+  return limits;
+}
+
+server::Options options_of(const ServeOptions& given) {
+  server::Options options{.paths = given.paths,
+                          .runtime = given.settings.for_runtime(),
+                          .model = given.settings.for_model(),
+                          .warms = given.warm,
+                          .poll_time = time_or(given.poll, {}, "--poll"),
+                          .allows_loading = given.allow_loading,
+                          .host = given.host == "localhost" ? "127.0.0.1" : given.host,
+                          .http_port = parse_port(given.http_port, kDefaultHttpPort, "--http-port"),
+                          .grpc_port = parse_port(given.grpc_port, kDefaultGrpcPort, "--grpc-port"),
+                          .insists_on_grpc = !given.grpc_port.empty(),
+                          .tls_certificate = given.tls_certificate,
+                          .tls_key = given.tls_key,
+                          .token_file = given.token_file,
+                          .limits = limits_of(given)};
+  if (!options.http_port && !options.grpc_port) fail(ErrorKind::InvalidArgument, "both ports are off");
+  for (const std::string& argument : given.dims) {
+    const size_t equals = argument.rfind('=');
+    const std::optional<int64_t> size = parse_up_to(argument.substr(equals + 1), INT32_MAX);
+    if (equals == std::string::npos || size < 1) {
+      fail(ErrorKind::InvalidArgument, "expected --dim NAME=SIZE, with a size above 0, got {}", quote(argument));
+    }
+    options.dims[argument.substr(0, equals)] = *size;
+  }
+  return options;
+}
+
+// It is beside the command in a build, and in the folder of libraries once installed.
+SharedLibrary open_server() {
+  constexpr const char* kFile = "liblaneway_server.so";
+  std::string name = kFile;
+  for (const char* folder : {"../lib64", "../lib", "."}) {
+    const std::filesystem::path path = (module_folder() / folder / kFile).lexically_normal();
+    if (std::filesystem::exists(path)) name = path.string();
+  }
+  try {
+    return SharedLibrary::open({&name, 1});
+  } catch (const Error& error) {
+    if (name != kFile) fail(ErrorKind::Unsupported, "the server lacks a library: {}", error.what());
+    fail(ErrorKind::Unsupported,
+         "this build has no server; build it again with these Debian packages, or their like: libboost-dev libssl-dev "
+         "libsimdjson-dev prometheus-cpp-dev libgrpc++-dev pkgconf");
+  }
+}
+
+}  // namespace
+
+int serve(const ServeOptions& given) {
+  const server::Options options = options_of(given);
+  server::Serve* run_server = nullptr;
+  open_server().bind(run_server, server::kServeSymbol);
+  std::string error;
+  run_server(&options, &error);
+  if (!error.empty()) throw std::runtime_error(error);
+  return 0;
+}
+
+}  // namespace lw::cli

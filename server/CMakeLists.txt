@@ -1,0 +1,46 @@
+# liblaneway_server.so, which `laneway serve` loads. It uses the runtime through the public API, and is left out where
+# its libraries are missing, so that nothing else needs them.
+if(NOT LANEWAY_BUILD_SERVER)
+  return()
+endif()
+
+find_package(OpenSSL QUIET)
+find_package(simdjson QUIET)
+find_package(PkgConfig QUIET)
+find_path(LANEWAY_INCLUDE_beast boost/beast/version.hpp)
+find_library(LANEWAY_PROMETHEUS prometheus-cpp-core)
+if(NOT (OpenSSL_FOUND AND simdjson_FOUND AND LANEWAY_INCLUDE_beast AND LANEWAY_PROMETHEUS))
+  message(NOTICE "`laneway serve` is left out. It needs: libboost-dev libssl-dev libsimdjson-dev prometheus-cpp-dev")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS protocol/*.cpp)
+add_library(laneway_protocol STATIC ${sources})
+target_include_directories(laneway_protocol PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(laneway_protocol SYSTEM PUBLIC ${LANEWAY_INCLUDE_beast})
+target_compile_definitions(laneway_protocol PUBLIC
+  BOOST_ASIO_DISABLE_BOOST_DATE_TIME BOOST_ASIO_DISABLE_CO_AWAIT BOOST_ASIO_NO_DEPRECATED)
+target_link_libraries(laneway_protocol PUBLIC laneway_base PRIVATE simdjson::simdjson)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp models/*.cpp http/*.cpp)
+add_library(laneway_server MODULE ${sources})
+target_link_libraries(laneway_server PRIVATE laneway_protocol laneway::laneway OpenSSL::SSL ${LANEWAY_PROMETHEUS})
+target_link_options(laneway_server PRIVATE LINKER:--as-needed LINKER:--version-script=${PROJECT_SOURCE_DIR}/library/exports.map)
+set_target_properties(laneway_server PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  BUILD_RPATH_USE_ORIGIN ON
+  INSTALL_RPATH "$ORIGIN")
+
+# gRPC's CMake package insists on its code generators, which are not used.
+if(PKG_CONFIG_FOUND AND LANEWAY_BUILD_GRPC)
+  pkg_check_modules(grpc QUIET IMPORTED_TARGET grpc++)
+endif()
+if(grpc_FOUND AND LANEWAY_BUILD_GRPC)
+  target_sources(laneway_server PRIVATE grpc/listener.cpp)
+  target_compile_definitions(laneway_server PRIVATE LANEWAY_WITH_GRPC)
+  target_link_libraries(laneway_server PRIVATE PkgConfig::grpc)
+elseif(LANEWAY_BUILD_GRPC)
+  message(NOTICE "`laneway serve` will serve no gRPC, which needs: libgrpc++-dev pkgconf")
+endif()
+
+install(TARGETS laneway_server LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

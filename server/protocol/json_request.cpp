@@ -1,0 +1,292 @@
+#include <simdjson.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "server/protocol/json.h"
+
+namespace lw::server {
+namespace {
+
+using JsonValue = simdjson::ondemand::value;
+using JsonObject = simdjson::ondemand::object;
+using JsonArray = simdjson::ondemand::array;
+
+// A parser keeps several times the size of the largest text that it has read.
+constexpr size_t kLargestTextForKeptParser = size_t{1} << 20U;
+
+template <typename T>
+T expect(JsonValue value, std::string_view key, const char* expected) {
+  T result;
+  const simdjson::error_code error = value.get(result);
+  if (error == simdjson::INCORRECT_TYPE || error == simdjson::NUMBER_ERROR || error == simdjson::NUMBER_OUT_OF_RANGE) {
+    refuse(Status::Invalid, "expected {} for {}", expected, quote(key));
+  }
+  if (error != simdjson::SUCCESS) throw simdjson::simdjson_error(error);
+  return result;
+}
+
+template <typename Visit>
+void for_each_member(JsonObject& object, const Visit& visit) {
+  for (simdjson::ondemand::field member : object) {
+    const std::string_view key = member.unescaped_key();
+    visit(key, member.value());
+  }
+}
+
+void check_depth(int depth) {
+  if (depth > kDeepestJson) refuse(Status::Invalid, "the JSON is nested more than {} deep", kDeepestJson);
+}
+
+// The parser checks only what is read.
+void pass_over(JsonValue value, int depth) {  // NOLINT(misc-no-recursion)
+  using Type = simdjson::ondemand::json_type;
+  check_depth(depth);
+  const Type type = value.type();
+  if (type == Type::array) {
+    for (const JsonValue item : value.get_array()) pass_over(item, depth + 1);
+  } else if (type == Type::object) {
+    for (simdjson::ondemand::field member : value.get_object()) pass_over(member.value(), depth + 1);
+  } else if (type == Type::number) {
+    expect<double>(value, "a value", "a number");
+  } else if (type == Type::boolean) {
+    expect<bool>(value, "a value", "true or false");
+  } else if (type == Type::null && !value.is_null()) {
+    throw simdjson::simdjson_error(simdjson::N_ATOM_ERROR);
+  }
+}
+
+// `visit` says whether it has read the parameter.
+template <typename Visit>
+void read_parameters(JsonValue value, int depth, const Visit& visit) {
+  if (value.is_null()) return;
+  auto parameters = expect<JsonObject>(value, "parameters", "an object");
+  for_each_member(parameters, [&](std::string_view key, JsonValue item) {
+    check_parameter(key);
+    if (!visit(key, item)) pass_over(item, depth + 1);
+  });
+}
+
+template <typename Visit>
+void read_document(std::string_view json, const Visit& visit) {
+  thread_local simdjson::ondemand::parser kept;
+  simdjson::ondemand::parser fresh;
+  const simdjson::padded_string padded(json);
+  try {
+    simdjson::ondemand::document document = (json.size() <= kLargestTextForKeptParser ? kept : fresh).iterate(padded);
+    if (document.type() != simdjson::ondemand::json_type::object) refuse(Status::Invalid, "expected a JSON object");
+    JsonObject root = document.get_object();
+    for_each_member(root, visit);
+    if (document.current_location().error() == simdjson::SUCCESS) refuse(Status::Invalid, "text follows the JSON");
+  } catch (const simdjson::simdjson_error& error) {
+    refuse(Status::Invalid, "the body is not valid JSON: {}", error.what());
+  }
+}
+
+// From the text itself, so that 64-bit integers stay exact, floats are rounded once, and NaN and Infinity are read.
+template <typename T>
+bool parse_number(std::string_view token, T& number) {
+  if constexpr (std::is_class_v<T>) {
+    float wide = 0;
+    if (!parse_number(token, wide)) return false;
+    number = T(wide);
+    return std::isfinite(static_cast<float>(number)) == std::isfinite(wide);
+  } else {
+    const auto [end, error] = std::from_chars(token.data(), token.data() + token.size(), number);
+    if constexpr (std::is_same_v<T, float>) {
+      double wide = 0;  // a number too small for a float rounds to 0
+      if (error == std::errc::result_out_of_range && parse_number(token, wide) && std::abs(wide) < 1) {
+        number = static_cast<float>(wide);
+        return true;
+      }
+    }
+    return error == std::errc() && end == token.data() + token.size();
+  }
+}
+
+template <typename Add>
+void for_each_element(JsonValue array, int depth, const Add& add) {  // NOLINT(misc-no-recursion)
+  check_depth(depth);
+  for (JsonValue item : expect<JsonArray>(array, "data", "an array")) {
+    const std::string_view token = item.raw_json_token();
+    if (token.starts_with('[')) {
+      for_each_element(item, depth + 1, add);
+    } else {
+      add(item, token.substr(0, token.find_last_not_of(" \t\r\n") + 1));
+    }
+  }
+}
+
+Bytes read_elements(JsonValue array, const WireTensor& input) {
+  constexpr int kDepth = 4;
+  std::string data;
+  size_t found = 0;
+  const auto read = [&](const auto& append) {
+    for_each_element(array, kDepth, [&](JsonValue item, std::string_view token) {
+      if (!append(item, token)) {
+        refuse(Status::Invalid, "input {}: element {} is {}, which is no {}", quote(input.name), found,
+               printable(token), datatype_of(input.dtype)->name);
+      }
+      ++found;
+    });
+  };
+  if (input.dtype == DType::String) {
+    read([&](JsonValue item, std::string_view token) {
+      if (token.starts_with('"')) append_string(data, item.get_string());
+      return token.starts_with('"');
+    });
+  } else if (input.dtype == DType::Bool) {
+    read([&](JsonValue /*item*/, std::string_view token) {
+      data += static_cast<char>(token == "true" || token == "1");
+      return data.back() == 1 || token == "false" || token == "0";
+    });
+  } else {
+    visit_storage(input.dtype, [&](auto number) {
+      read([&](JsonValue /*item*/, std::string_view token) {
+        const bool is_number = parse_number(token, number);
+        data.append(reinterpret_cast<const char*>(&number), sizeof(number));
+        return is_number;
+      });
+    });
+  }
+  if (found != count_elements(input)) {
+    refuse(Status::Invalid, "input {}: the shape {} has {} elements, and the data has {}", quote(input.name),
+           format_shape(input.shape), count_elements(input), found);
+  }
+  return Bytes::own(std::move(data));
+}
+
+Shape read_sizes(JsonValue value) {
+  Shape shape;
+  for (const JsonValue size : expect<JsonArray>(value, "shape", "an array")) {
+    check_count(shape.size(), kHighestRank, "dimensions in a shape");
+    shape.push_back(expect<int64_t>(size, "shape", "whole numbers"));
+  }
+  return shape;
+}
+
+// Takes its binary data from the front of `binary`.
+WireTensor read_input(JsonObject object, Bytes& binary) {
+  std::optional<std::string_view> name;
+  std::optional<std::string_view> datatype;
+  std::optional<Shape> shape;
+  std::optional<uint64_t> binary_size;
+  size_t position = 0;
+  size_t data_position = 0;  // from 1
+  for_each_member(object, [&](std::string_view key, JsonValue value) {
+    ++position;
+    if (key == "name") {
+      name = expect<std::string_view>(value, key, "a string");
+    } else if (key == "datatype") {
+      datatype = expect<std::string_view>(value, key, "a string");
+    } else if (key == "shape") {
+      shape = read_sizes(value);
+    } else if (key == "data") {
+      if (std::exchange(data_position, position) != 0) refuse(Status::Invalid, "an input has \"data\" twice");
+    } else if (key == "parameters") {
+      read_parameters(value, 4, [&](std::string_view parameter, JsonValue item) {
+        if (parameter == "binary_data_size") binary_size = expect<uint64_t>(item, parameter, "a number of bytes");
+        return parameter == "binary_data_size";
+      });
+    } else {
+      pass_over(value, 4);
+    }
+  });
+  if (!name) refuse(Status::Invalid, "an input has no \"name\"");
+  if (!datatype || !shape)
+    refuse(Status::Invalid, "input {} has no \"{}\"", quote(*name), shape ? "datatype" : "shape");
+  if (binary_size.has_value() == (data_position != 0)) {
+    refuse(Status::Invalid, R"(input {} needs either "data" or the parameter "binary_data_size")", quote(*name));
+  }
+
+  WireTensor input{std::string(*name), parse_datatype(*datatype, *name), std::move(*shape)};
+  if (binary_size) {
+    if (*binary_size > binary.view.size()) {
+      refuse(Status::Invalid, "input {} claims {} bytes, and {} are left after Inference-Header-Content-Length",
+             quote(*name), *binary_size, binary.view.size());
+    }
+    input.data = {binary.view.substr(0, *binary_size), binary.owner};
+    binary.view.remove_prefix(*binary_size);
+  } else {
+    // The data may come ahead of its type, so it is read in a second pass.
+    object.reset().value();
+    for (simdjson::ondemand::field member : object) {
+      if (--data_position == 0) input.data = read_elements(member.value(), input);
+    }
+  }
+  settle(input);
+  return input;
+}
+
+WantedOutput read_wanted_output(JsonObject object) {
+  std::optional<std::string_view> name;
+  std::optional<bool> is_binary;
+  for_each_member(object, [&](std::string_view key, JsonValue value) {
+    if (key == "name") {
+      name = expect<std::string_view>(value, key, "a string");
+    } else if (key == "parameters") {
+      read_parameters(value, 4, [&](std::string_view parameter, JsonValue item) {
+        if (parameter == "binary_data") is_binary = expect<bool>(item, parameter, "true or false");
+        return parameter == "binary_data";
+      });
+    } else {
+      pass_over(value, 4);
+    }
+  });
+  if (!name) refuse(Status::Invalid, "an output has no \"name\"");
+  return {std::string(*name), is_binary};
+}
+
+}  // namespace
+
+InferRequest decode_json_request(const Bytes& body, size_t json_bytes) {
+  if (json_bytes > body.view.size()) {
+    refuse(Status::Invalid, "Inference-Header-Content-Length is {}, and the body has only {} bytes", json_bytes,
+           body.view.size());
+  }
+  InferRequest request;
+  Bytes binary{body.view.substr(json_bytes), body.owner};
+  read_document(body.view.substr(0, json_bytes), [&](std::string_view key, JsonValue value) {
+    if (value.is_null()) return;
+    if (key == "id") {
+      request.id = expect<std::string_view>(value, key, "a string");
+    } else if (key == "inputs") {
+      for (const JsonValue item : expect<JsonArray>(value, key, "an array")) {
+        check_count(request.inputs.size(), kMostTensors, "inputs");
+        request.inputs.push_back(read_input(expect<JsonObject>(item, key, "objects"), binary));
+      }
+    } else if (key == "outputs") {
+      for (const JsonValue item : expect<JsonArray>(value, key, "an array")) {
+        check_count(request.outputs.size(), kMostTensors, "outputs");
+        request.outputs.push_back(read_wanted_output(expect<JsonObject>(item, key, "objects")));
+      }
+    } else if (key == "parameters") {
+      read_parameters(value, 2, [&](std::string_view name, JsonValue item) {
+        if (name == "binary_data_output") request.wants_binary = expect<bool>(item, name, "true or false");
+        if (name == "timeout") request.timeout_microseconds = expect<uint64_t>(item, name, "a number of microseconds");
+        return name == "binary_data_output" || name == "timeout";
+      });
+    } else {
+      pass_over(value, 2);
+    }
+  });
+  if (!binary.view.empty()) refuse(Status::Invalid, "{} bytes of the body belong to no input", binary.view.size());
+  return request;
+}
+
+void decode_json_arguments(std::string_view body, Call& call) {
+  if (body.empty()) return;
+  read_document(body, [&](std::string_view key, JsonValue value) {
+    if (key == "ready") {
+      call.only_ready = expect<bool>(value, key, "true or false");
+    } else if (key == "parameters" && call.verb == Verb::Load) {
+      read_parameters(value, 2, [](std::string_view name, JsonValue /*item*/) -> bool { refuse_load_parameter(name); });
+    } else {
+      pass_over(value, 2);
+    }
+  });
+}
+
+bool is_utf8(std::string_view text) { return simdjson::validate_utf8(text.data(), text.size()); }
+
+}  // namespace lw::server

@@ -1,0 +1,126 @@
+// The calls of the Open Inference Protocol, apart from how they travel. Nothing in this folder keeps state or touches
+// a socket, and whatever is wrong with a client's bytes is thrown as a Failure.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/tensor.h"
+#include "server/protocol/failure.h"
+
+namespace lw::server {
+
+constexpr size_t kMostTensors = 4096;
+constexpr size_t kHighestRank = 32;
+constexpr int kDeepestJson = 64;
+
+struct Bytes {
+  std::string_view view;
+  std::shared_ptr<const void> owner;
+
+  static Bytes own(std::string bytes);
+};
+
+// Bytes to send, in which a large tensor stays where it lies.
+class Pieces {
+ public:
+  std::string& tail() { return tail_; }
+  void add(const Bytes& bytes);
+  size_t size() const { return size_ + tail_.size(); }
+  std::vector<Bytes> finish() &&;
+
+ private:
+  void close_tail();
+
+  std::vector<Bytes> pieces_;
+  size_t size_ = 0;
+  std::string tail_;
+};
+
+enum class Verb : uint8_t {
+  Live,
+  Ready,
+  ServerMetadata,
+  ModelReady,
+  ModelMetadata,
+  ModelConfig,
+  ModelStatistics,
+  Index,
+  Load,
+  Unload,
+  Infer,
+  Metrics,
+};
+
+// Such a call may take long, so no thread that serves sockets runs it.
+constexpr bool touches_files(Verb verb) { return verb == Verb::Index || verb == Verb::Load || verb == Verb::Unload; }
+
+struct Call {
+  Verb verb = Verb::Live;
+  std::string model;
+  std::string version;      // empty for the latest
+  bool only_ready = false;  // of an index
+};
+
+// Its data is little-endian and row-major. Each string follows its length, which takes four bytes.
+struct WireTensor {
+  std::string name;
+  DType dtype = DType::Float32;
+  Shape shape;
+  Bytes data;
+  bool is_binary = true;  // for an output over HTTP; otherwise it is written as JSON
+};
+
+struct WantedOutput {
+  std::string name;
+  std::optional<bool> is_binary;
+};
+
+struct InferRequest {
+  std::string id;
+  std::vector<WireTensor> inputs;
+  std::vector<WantedOutput> outputs;  // empty for all
+  bool wants_binary = false;          // where an output does not say
+  uint64_t timeout_microseconds = 0;  // 0 for none
+};
+
+struct InferResponse {
+  std::string model;
+  std::string version;
+  std::string id;
+  std::vector<WireTensor> outputs;
+};
+
+struct Datatype {
+  DType dtype;
+  std::string_view name;         // "FP32"
+  std::string_view config_name;  // "TYPE_FP32"
+  int config_number;
+};
+
+// Null for a type that the protocol lacks.
+const Datatype* datatype_of(DType dtype);
+DType parse_datatype(std::string_view name, std::string_view input);
+
+// How many elements the input's shape calls for.
+size_t count_elements(const WireTensor& input);
+
+// Checks that the data is what the type and shape call for, and moves it if its address does not suit the type.
+void settle(WireTensor& input);
+
+// Refuses the parameters of Triton's extensions that would change what a request means.
+void check_parameter(std::string_view name);
+
+// Triton's would bring a configuration or files of the client's.
+[[noreturn]] void refuse_load_parameter(std::string_view name);
+
+// Refuses one more item where there are `limit` already.
+void check_count(size_t count, size_t limit, const char* items);
+
+void append_string(std::string& data, std::string_view element);
+std::vector<std::string_view> split_strings(const WireTensor& tensor);
+
+}  // namespace lw::server
