@@ -23,6 +23,7 @@ inline Tensor absent_value() { return {DType::Optional, {0}}; }
 inline const TensorInfo& when_present(const TensorInfo& info) {
   return info.dtype == DType::Optional ? *info.element : info;
 }
+const TensorInfo& when_present(TensorInfo&& info) = delete;
 
 // The first input or output of a type that the engine lacks, or null.
 const TensorInfo* find_not_plain(const Signature& signature);
