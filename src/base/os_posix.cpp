@@ -14,6 +14,7 @@
 
 #include "base/error.h"
 #include "base/os.h"
+#include "base/private_files.h"
 
 namespace lw {
 namespace {
@@ -41,6 +42,12 @@ void make_private_folders(const std::filesystem::path& folder) {
   if (folder.empty() || std::filesystem::is_directory(folder, ignored)) return;
   make_private_folders(folder.parent_path());
   if (mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) fail_on("create", folder, errno);
+}
+
+std::string other_writers(const struct stat& status) {
+  if (status.st_uid != geteuid() && status.st_uid != 0) return "belongs to another user";
+  if ((status.st_mode & S_IWOTH) != 0) return "can be written by anyone";
+  return (status.st_mode & S_IWGRP) != 0 ? "can be written by its group" : "";
 }
 
 bool write_all(int descriptor, std::string_view contents) {
@@ -108,6 +115,26 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view c
     unlink(temporary.c_str());
     fail_on("write", path, code);
   }
+}
+
+std::string who_else_can_write(const std::filesystem::path& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 ? other_writers(status) : "";
+}
+
+std::optional<std::string> read_private_file(const std::filesystem::path& path, size_t most_bytes) {
+  // The open file is what is checked, since a path may come to name another. O_NONBLOCK is for a named pipe.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW));
+  struct stat status {};
+  if (file.get() < 0 || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  if (!other_writers(status).empty() || static_cast<size_t>(status.st_size) > most_bytes) return std::nullopt;
+  std::string contents(status.st_size, '\0');
+  for (size_t done = 0; done < contents.size();) {
+    const ssize_t count = read(file.get(), &contents[done], contents.size() - done);
+    if (count <= 0) return std::nullopt;
+    done += count;
+  }
+  return contents;
 }
 
 std::filesystem::path user_cache_folder() {

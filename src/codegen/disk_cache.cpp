@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "base/private_files.h"
 
 namespace lw::codegen {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kKeyLength = 32;
+constexpr std::string_view kExtension = ".laneway";
 constexpr uint64_t kBlockBytes = 4096;
 
 // Each writer appends a byte to it for each block that it writes. Appends are atomic, so its size tells every process
@@ -25,23 +27,10 @@ constexpr std::string_view kTally = ".laneway-tally";
 
 uint64_t blocks_for(uint64_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes; }
 
-bool is_key(std::string_view word) {
-  return word.size() == kKeyLength && word.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
-
-// An entry is a checksum over its key and contents, then the contents. Nothing for any other file.
-std::optional<std::string> contents_of(const fs::path& path) {
-  try {
-    const FileBytes file = map_file(path);
-    const std::string_view entry(reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size());
-    const std::string_view checksum = entry.substr(0, kKeyLength);
-    if (is_key(checksum) && checksum == cache_key({path.filename().string(), entry.substr(kKeyLength)})) {
-      return std::string(entry.substr(kKeyLength));
-    }
-  } catch (const Error& error) {
-    log(LogLevel::Debug, error.what());
-  }
-  return std::nullopt;
+// An entry, of whichever version, or what a writer that was killed has left of one. Other programs name files by hashes
+// too, hence the extension.
+bool is_ours(std::string_view name) {
+  return name.find_first_not_of("0123456789abcdef") == kKeyLength && name.substr(kKeyLength).starts_with(kExtension);
 }
 
 // Gives the new count, or nothing if there is no tally to add to.
@@ -60,13 +49,13 @@ struct Candidate {
   uint64_t blocks = 0;
 };
 
-// The files that are named as entries are, newest first.
+// Newest first.
 std::vector<Candidate> list_candidates(const fs::path& folder) {
   std::vector<Candidate> found;
   std::error_code error;
   for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
     std::error_code gone;
-    if (!is_key(file->path().filename().string()) || file->is_symlink(gone)) continue;
+    if (!is_ours(file->path().filename().string()) || file->is_symlink(gone)) continue;
     const uint64_t bytes = file->file_size(gone);
     if (gone) continue;
     const fs::file_time_type last_use = file->last_write_time(gone);
@@ -79,16 +68,20 @@ std::vector<Candidate> list_candidates(const fs::path& folder) {
 // Keeps the newest entries that fit in `room` blocks, and counts them.
 void evict(const fs::path& folder, uint64_t room) {
   // With an empty tally, other writers do not start the same work. What they add meanwhile is at worst counted twice.
-  write_file_atomically(folder / kTally, "");
+  try {
+    write_file_atomically(folder / kTally, "");
+  } catch (const Error& error) {
+    log(LogLevel::Debug, error.what());  // every write then counts anew
+  }
   uint64_t kept = 0;
   bool is_full = false;
   for (const Candidate& file : list_candidates(folder)) {
-    if (!is_full && kept + file.blocks <= room) {
-      kept += file.blocks;
-    } else if (contents_of(file.path)) {  // other programs name files by hashes too
-      is_full = true;
-      std::error_code ignored;
+    is_full = is_full || kept + file.blocks > room;
+    std::error_code ignored;
+    if (is_full) {
       fs::remove(file.path, ignored);
+    } else {
+      kept += file.blocks;
     }
   }
   add_to_tally(folder / kTally, kept);
@@ -96,6 +89,18 @@ void evict(const fs::path& folder, uint64_t room) {
 
 void warn_once(std::atomic_flag& has_warned, const std::string& message) {
   if (!has_warned.test_and_set()) log(LogLevel::Warning, message);
+}
+
+// Entries are code that the GPU runs.
+bool is_usable(const fs::path& folder) {
+  if (folder.empty()) return false;
+  const std::string risk = who_else_can_write(folder);
+  if (risk.empty()) return true;
+  static std::atomic_flag has_warned;
+  warn_once(has_warned, text("the cache folder {} {}, so it is not used and kernels are compiled at each start; set "
+                             "LANEWAY_CACHE_DIR to a new folder, which may be inside it",
+                             printable(folder.string()), risk));
+  return false;
 }
 
 }  // namespace
@@ -125,22 +130,26 @@ DiskCache DiskCache::from_environment() {
   return cache;
 }
 
+fs::path DiskCache::path_of(const std::string& key) const { return folder / (key + std::string(kExtension)); }
+
+// An entry is a checksum over its key and contents, then the contents.
 std::optional<std::string> DiskCache::read(const std::string& key) const {
-  std::error_code ignored;
-  if (folder.empty() || !fs::exists(folder / key, ignored)) return std::nullopt;
-  std::optional<std::string> contents = contents_of(folder / key);
+  std::optional<std::string> entry = is_usable(folder) ? read_private_file(path_of(key), limit) : std::nullopt;
+  if (!entry || entry->size() < kKeyLength) return std::nullopt;
+  if (!entry->starts_with(cache_key({key, std::string_view(*entry).substr(kKeyLength)}))) return std::nullopt;
   // Most file systems keep no true time of access.
-  if (contents) fs::last_write_time(folder / key, fs::file_time_type::clock::now(), ignored);
-  return contents;
+  std::error_code ignored;
+  fs::last_write_time(path_of(key), fs::file_time_type::clock::now(), ignored);
+  return entry->substr(kKeyLength);
 }
 
 void DiskCache::write(const std::string& key, std::string_view contents) const {
   const uint64_t most_blocks = limit / kBlockBytes;
   const uint64_t room = most_blocks - most_blocks / 4;
   const uint64_t blocks = blocks_for(kKeyLength + contents.size());
-  if (folder.empty() || blocks > room) return;
+  if (blocks > room || !is_usable(folder)) return;
   try {
-    write_file_atomically(folder / key, cache_key({key, contents}).append(contents));
+    write_file_atomically(path_of(key), cache_key({key, contents}).append(contents));
     const std::optional<uint64_t> used = add_to_tally(folder / kTally, blocks);
     if (!used || *used > most_blocks) evict(folder, room);
   } catch (const Error& error) {

@@ -1,5 +1,6 @@
 // Compiled kernels and tuning results, in LANEWAY_CACHE_DIR or the user's cache folder. It is disposable: an entry
-// that is missing or damaged is a miss, and a folder that cannot be written costs time only.
+// that is missing or damaged is a miss, and a folder that cannot be written costs time only. So does one that
+// others can write, which is not trusted.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +23,7 @@ struct DiskCache {
 
   std::optional<std::string> read(const std::string& key) const;
   void write(const std::string& key, std::string_view contents) const;
+  std::filesystem::path path_of(const std::string& key) const;
 
   std::filesystem::path folder;         // empty for no cache
   uint64_t limit = uint64_t{1} << 30U;  // in bytes; an entry counts in whole blocks of 4 KiB
