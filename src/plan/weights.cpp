@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plan/interpreter.h"
+#include "plan/rearrange.h"
 
 namespace lw::plan {
 
@@ -33,7 +33,11 @@ void prepare_weights(const Plan& plan, const std::function<void(BufferId, const 
     const Buffer& buffer = plan.buffers[kernel.output];
     const Tensor tensor = Tensor::allocate(buffer.dtype, {buffer.count.constant_term()});
     addresses[kernel.output] = tensor.data;
-    interpret(plan, kernel, {{}, addresses});
+    if (only_rearranges(plan, kernel)) {
+      rearrange(plan, kernel, addresses);
+    } else {
+      interpret(plan, kernel, {{}, addresses});
+    }
     publish(kernel.output, tensor);
     for (const BufferId read : kernel.reads) {
       if (--readers[read] == 0) held[read] = {};
