@@ -10,10 +10,11 @@ namespace {
 
 bool holds_expr(DType type) { return type == DType::Int64 || type == DType::Int32 || type == DType::Bool; }
 
-// Arithmetic on a sentinel such as INT64_MAX must wrap as the model's does, which an Expr cannot.
+// Arithmetic on a sentinel such as INT64_MAX must wrap as the model's does, which an Expr cannot. Arithmetic on a
+// long expression is left to the kernel.
 bool is_modest(const Expr& e) {
   const auto modest = [](int64_t number) { return number >= INT32_MIN && number <= INT32_MAX; };
-  return modest(e.constant_term()) &&
+  return modest(e.constant_term()) && (e.varies() ? !is_intricate({&e, 1}) : e.length() <= kLongestSize) &&
          std::ranges::all_of(e.terms(), [&](const Term& term) { return modest(term.coefficient); });
 }
 

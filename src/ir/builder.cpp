@@ -12,6 +12,8 @@ constexpr int64_t kMostFoldedElements = 128;
 
 // A map without operands that is no longer than this is repeated in its users.
 constexpr int kMostRepeatedInstructions = 8;
+// The same where one fixed element is read, after which little is usually left of it.
+constexpr int kMostFoldedInstructions = 4 * kMostFoldedElements;
 
 bool is_known(const Node& node) {
   return node.as<Constant>() != nullptr || (node.as<Map>() != nullptr && node.operands.empty());
@@ -24,8 +26,7 @@ uint64_t hash_of(const Node& node) {
   if (const auto* map = node.as<Map>()) {
     for (const Instruction& in : map->body.instructions) hash = mix_hash(hash, in.hash());
   } else if (const auto* constant = node.as<Constant>()) {
-    const size_t sampled = std::min<size_t>(constant->tensor.bytes(), 64);
-    hash = mix_hash(hash, std::hash<std::string_view>()({static_cast<const char*>(constant->tensor.data), sampled}));
+    hash = mix_hash(hash, constant->hash());
   }
   return hash;
 }
@@ -82,9 +83,10 @@ Scalar MapBuilder::load(Value value, const Dims& index, std::optional<Scalar> ma
     }
   }
   if (const auto* map = node.as<Map>()) {
-    const bool is_formula =
-        node.operands.empty() && (is_fixed_element || map->body.size() <= kMostRepeatedInstructions);
-    if (is_formula || map->body.is_view()) {
+    const bool is_formula = node.operands.empty() && map->body.size() <= (is_fixed_element ? kMostFoldedInstructions
+                                                                                           : kMostRepeatedInstructions);
+    const auto is_long = [](const Instruction& in) { return is_intricate(in.index); };
+    if ((is_formula || map->body.is_view()) && std::ranges::none_of(map->body.instructions, is_long)) {
       const auto through = [&](int operand, const Dims& at, std::optional<Scalar> where) {
         return load(node.operands[operand], at, where);
       };
@@ -98,6 +100,8 @@ Builder Builder::successor_of(const Graph& graph) {
   Builder builder;
   builder.graph_.size_names = graph.size_names;
   builder.graph_.requirements = graph.requirements;
+  for (size_t i = 0; i < graph.requirements.size(); ++i)
+    builder.requirements_by_hash_.emplace(graph.requirements[i].condition.hash(), i);
   builder.graph_.checks = graph.checks;
   return builder;
 }
@@ -182,9 +186,12 @@ void Builder::require(const Expr& condition, std::string message, Dims values) {
     fail(ErrorKind::InvalidModel, "{}",
          requirement.explain([&](const Expr& e) { return to_string(e, graph_.size_names); }));
   }
-  if (std::ranges::find(graph_.requirements, condition, &Requirement::condition) == graph_.requirements.end()) {
-    graph_.requirements.push_back(std::move(requirement));
+  const uint64_t hash = condition.hash();
+  for (auto [match, end] = requirements_by_hash_.equal_range(hash); match != end; ++match) {
+    if (graph_.requirements[match->second].condition == condition) return;
   }
+  requirements_by_hash_.emplace(hash, graph_.requirements.size());
+  graph_.requirements.push_back(std::move(requirement));
 }
 
 int Builder::add_check(std::string source, const Expr& extent) {

@@ -53,6 +53,7 @@ class Builder {
 
   // References into the graph last until the next node is added.
   const Node& operator[](Value value) const { return graph_.nodes[value]; }
+  int size() const { return graph_.size(); }
   DType dtype(Value value) const { return graph_.nodes[value].dtype; }
   Dims shape(Value value) const { return graph_.nodes[value].shape; }
   int rank(Value value) const { return graph_.nodes[value].rank(); }
@@ -72,6 +73,7 @@ class Builder {
   Graph graph_;
   std::string origin_;
   std::unordered_multimap<uint64_t, Value> by_hash_;
+  std::unordered_multimap<uint64_t, size_t> requirements_by_hash_;
 };
 
 }  // namespace lw::ir

@@ -1,7 +1,27 @@
 // Shapes and indices.
+#include <algorithm>
+
 #include "ir/expr.h"
 
 namespace lw::ir {
+namespace {
+
+// Takes one from `allowance` for each atom that varies, and stops when none is left.
+bool fits_allowance(const Expr& e, int& allowance) {
+  constexpr int64_t kLargestCoefficient = int64_t{1} << 32U;
+  for (const Term& term : e.terms()) {
+    if (term.coefficient > kLargestCoefficient || term.coefficient < -kLargestCoefficient) return false;
+    for (const AtomPtr& atom : term.factors) {
+      if (!atom->varies) continue;
+      if (--allowance < 0) return false;
+      const auto fits = [&](const Expr& arg) { return fits_allowance(arg, allowance); };
+      if (!atom->is_leaf() && !std::ranges::all_of(atom->args, fits)) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
 
 Expr product(std::span<const Expr> dims) {
   Expr result = 1;
@@ -34,6 +54,11 @@ Dims loop_index(std::span<const Expr> shape, int first_id) {
     index.push_back(extent == 1 ? Expr(0) : Expr::variable(id, extent));
   }
   return index;
+}
+
+bool is_intricate(std::span<const Expr> index) {
+  int allowance = 128;
+  return !std::ranges::all_of(index, [&](const Expr& e) { return fits_allowance(e, allowance); });
 }
 
 Expr flatten_index(std::span<const Expr> index, std::span<const Expr> shape) {

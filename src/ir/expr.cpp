@@ -22,6 +22,10 @@ int64_t checked_multiply(int64_t a, int64_t b) {
   return result;
 }
 
+[[noreturn]] void too_complex() {
+  fail(ErrorKind::Unsupported, "a size is too complex an expression of the inputs' sizes");
+}
+
 bool atom_before(const AtomPtr& a, const AtomPtr& b) { return a->hash < b->hash; }
 
 // By degree, then lexicographic: multiplying by a monomial keeps this order, which long division needs.
@@ -37,6 +41,7 @@ bool same_factors(const Term& a, const Term& b) {
 // With the constant as a term without factors.
 std::vector<Term> all_terms(const Expr& e) {
   std::vector<Term> terms;
+  terms.reserve(e.terms().size() + 1);
   if (e.constant_term() != 0) terms.push_back({e.constant_term(), {}});
   terms.insert(terms.end(), e.terms().begin(), e.terms().end());
   return terms;
@@ -44,6 +49,7 @@ std::vector<Term> all_terms(const Expr& e) {
 
 Term multiply(const Term& a, const Term& b) {
   Term result{checked_multiply(a.coefficient, b.coefficient), {}};
+  result.factors.reserve(a.factors.size() + b.factors.size());
   std::ranges::merge(a.factors, b.factors, std::back_inserter(result.factors), atom_before);
   const auto squared_condition = [](const AtomPtr& x, const AtomPtr& y) {
     return x->kind == AtomKind::NonNegative && same_atom(*x, *y);
@@ -51,6 +57,14 @@ Term multiply(const Term& a, const Term& b) {
   result.factors.erase(std::unique(result.factors.begin(), result.factors.end(), squared_condition),
                        result.factors.end());
   return result;
+}
+
+Expr scaled(const Expr& e, int64_t factor) {
+  const int64_t constant = checked_multiply(e.constant_term(), factor);
+  if (e.constant() || factor == 0) return constant;
+  std::vector<Term> terms(e.terms().begin(), e.terms().end());
+  for (Term& term : terms) term.coefficient = checked_multiply(term.coefficient, factor);
+  return {constant, std::move(terms)};
 }
 
 std::optional<Term> divide(const Term& a, const Term& divisor) {
@@ -71,17 +85,20 @@ uint64_t mix_hash(uint64_t seed, uint64_t value) {
 }
 
 AtomPtr make_atom(AtomKind kind, int id, std::vector<Expr> args) {
+  constexpr int64_t kLongestAtom = 1 << 20;
   Atom atom{kind, id, std::move(args)};
   atom.hash = mix_hash(static_cast<uint64_t>(kind) + 1, id);
   atom.varies = kind == AtomKind::Variable || kind == AtomKind::Data;
   for (const Expr& arg : atom.args) {
     atom.hash = mix_hash(atom.hash, arg.hash());
     atom.varies = atom.varies || arg.varies();
+    atom.length += arg.length();
     atom.depth = std::max(atom.depth, 1);
     for (const Term& term : arg.terms()) {
       for (const AtomPtr& factor : term.factors) atom.depth = std::max(atom.depth, factor->depth + 1);
     }
   }
+  if (atom.length > kLongestAtom) too_complex();
   return std::make_shared<const Atom>(std::move(atom));
 }
 
@@ -91,21 +108,26 @@ bool same_atom(const Atom& a, const Atom& b) {
 
 Expr::Expr(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   std::ranges::sort(terms, term_before);
-  std::vector<Term> merged;
+  size_t kept = 0;
   for (Term& term : terms) {
     if (term.factors.empty()) {
       constant_ = checked_add(constant_, term.coefficient);
-    } else if (!merged.empty() && same_factors(merged.back(), term)) {
-      merged.back().coefficient = checked_add(merged.back().coefficient, term.coefficient);
+    } else if (kept > 0 && same_factors(terms[kept - 1], term)) {
+      terms[kept - 1].coefficient = checked_add(terms[kept - 1].coefficient, term.coefficient);
     } else {
-      merged.push_back(std::move(term));
+      std::swap(terms[kept++], term);
     }
   }
-  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  if (!merged.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(merged));
+  terms.resize(kept);
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  if (!terms.empty()) terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
 }
 
-Expr::Expr(AtomPtr atom) : Expr(0, {Term{1, {std::move(atom)}}}) {}
+Expr::Expr(AtomPtr atom) {
+  std::vector<Term> terms(1, Term{1});
+  terms[0].factors.push_back(std::move(atom));
+  terms_ = std::make_shared<const std::vector<Term>>(std::move(terms));
+}
 
 Expr Expr::size(int id) { return Expr(make_atom(AtomKind::Size, id, {})); }
 Expr Expr::variable(int id, const Expr& extent) { return Expr(make_atom(AtomKind::Variable, id, {extent})); }
@@ -138,6 +160,14 @@ bool Expr::uses_variable(int id) const {
   return varies() && contains([id](const Atom& atom) { return atom.kind == AtomKind::Variable && atom.id == id; });
 }
 
+int64_t Expr::length() const {
+  int64_t sum = 0;
+  for (const Term& term : terms()) {
+    for (const AtomPtr& atom : term.factors) sum += atom->length;
+  }
+  return sum;
+}
+
 uint64_t Expr::hash() const {
   uint64_t result = mix_hash(0, constant_);
   for (const Term& term : terms()) {
@@ -155,10 +185,14 @@ bool operator==(const Expr& a, const Expr& b) {
 }
 
 Expr operator+(const Expr& a, const Expr& b) {
-  if (a == 0) return b;
-  if (b == 0) return a;
-  std::vector<Term> terms(a.terms().begin(), a.terms().end());
-  terms.insert(terms.end(), b.terms().begin(), b.terms().end());
+  if (a.constant() || b.constant()) {
+    Expr sum = a.constant() ? b : a;
+    sum.constant_ = checked_add(a.constant_, b.constant_);
+    return sum;
+  }
+  std::vector<Term> terms;
+  terms.reserve(a.terms().size() + b.terms().size());
+  for (const Expr* side : {&a, &b}) terms.insert(terms.end(), side->terms().begin(), side->terms().end());
   return {checked_add(a.constant_term(), b.constant_term()), std::move(terms)};
 }
 
@@ -169,10 +203,9 @@ Expr operator*(const Expr& a, const Expr& b) {
   constexpr size_t kMostTerms = 4096;
   if (a == 1) return b;
   if (b == 1) return a;
-  if (a.constant() && b.constant()) return checked_multiply(a.constant_term(), b.constant_term());
-  if (a.terms().size() * b.terms().size() > kMostTerms) {
-    fail(ErrorKind::Unsupported, "a size is too complex an expression of the inputs' sizes");
-  }
+  if (a.constant()) return scaled(b, a.constant_term());
+  if (b.constant()) return scaled(a, b.constant_term());
+  if (a.terms().size() * b.terms().size() > kMostTerms) too_complex();
   const std::vector<Term> right = all_terms(b);
   std::vector<Term> terms;
   for (const Term& x : all_terms(a)) {

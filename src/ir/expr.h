@@ -14,6 +14,9 @@ namespace lw::ir {
 // No size and no tensor's element count passes this, so that kernels index with 32 bits.
 constexpr int64_t kLargestCount = 0x7FFF0000;
 
+// Sizes up to this Expr::length stay symbolic.
+constexpr int64_t kLongestSize = 256;
+
 struct Atom;
 using AtomPtr = std::shared_ptr<const Atom>;
 
@@ -49,8 +52,13 @@ class Expr {
   bool contains(const std::function<bool(const Atom&)>& is_wanted) const;
   bool uses_variable(int id) const;
 
+  // How many atoms it has when written out. Atoms share their parts, so this can double with each operation, and so can
+  // the time of all that walks it.
+  int64_t length() const;
+
   uint64_t hash() const;
   friend bool operator==(const Expr& a, const Expr& b);
+  friend Expr operator+(const Expr& a, const Expr& b);
 
  private:
   int64_t constant_ = 0;
@@ -65,6 +73,7 @@ struct Atom {
   std::vector<Expr> args;  // the extent of a Variable or Data; the operands of the others
   uint64_t hash = 0;
   int depth = 0;  // greater than that of every atom in `args`
+  int64_t length = 1;
   bool varies = false;
 
   bool is_leaf() const { return kind <= AtomKind::Data; }
@@ -143,6 +152,9 @@ std::string to_string(std::span<const Expr> dims, std::span<const std::string> s
 
 // One variable for each axis, numbered from `first_id`; 0 for an axis of size 1.
 Dims loop_index(std::span<const Expr> shape, int first_id = 0);
+
+// Whether an index is too long to be composed with yet another. What it reads is then stored.
+bool is_intricate(std::span<const Expr> index);
 
 // Between an index and its row-major position.
 Expr flatten_index(std::span<const Expr> index, std::span<const Expr> shape);

@@ -6,6 +6,24 @@
 namespace lw::ir {
 namespace {
 
+constexpr size_t kSmallBytes = 1024;
+
+// In elements: what loading may compute from nothing, and from each element that the model holds.
+constexpr double kFoldingAllowance = 1 << 28;
+constexpr double kFoldingForEachWeight = 32;
+
+// The elements that computing a node of constant shape goes through. A view takes none unless it is larger than its
+// source.
+double folding_cost(const Graph& graph, const Node& node) {
+  const auto count = [](const Node& of) {
+    double elements = 1;
+    for (const Expr& size : of.shape) elements *= static_cast<double>(size.constant_term());
+    return elements;
+  };
+  if (node.as<Constant>() != nullptr || (node.is_view() && count(node) <= count(graph[node.operands[0]]))) return 0;
+  return count(node) + (node.as<Reduce>() != nullptr ? count(graph[node.operands[0]]) : 0);
+}
+
 void verify_body(const Graph& graph, const Body& body, std::span<const Value> operands, const Dims& shape) {
   ensure(body.size() > 0, "a body has a result");
   for (int id = 0; id < body.size(); ++id) {
@@ -88,11 +106,16 @@ void verify_node(const Graph& graph, const Node& node) {
 }  // namespace
 
 bool Constant::operator==(const Constant& other) const {
-  constexpr size_t kSmallBytes = 1024;
   if (tensor.dtype != other.tensor.dtype || tensor.shape != other.tensor.shape) return false;
   const size_t bytes = tensor.bytes();
   return tensor.data == other.tensor.data || bytes == 0 ||
          (bytes <= kSmallBytes && std::memcmp(tensor.data, other.tensor.data, bytes) == 0);
+}
+
+uint64_t Constant::hash() const {
+  const size_t bytes = tensor.bytes();
+  if (bytes > kSmallBytes) return std::hash<const void*>()(tensor.data);
+  return std::hash<std::string_view>()({static_cast<const char*>(tensor.data), bytes});
 }
 
 int Node::main_operand_count() const {
@@ -137,6 +160,11 @@ std::vector<bool> find_constants(const Graph& graph) {
     return (in.op == Op::CheckedIndex && in.target >= 0) ||
            std::ranges::any_of(in.index, [&](const Expr& e) { return e.contains(is_size); });
   };
+  double allowance = kFoldingAllowance;
+  for (const Node& node : graph.nodes) {
+    if (const auto* weight = node.as<Constant>())
+      allowance += kFoldingForEachWeight * static_cast<double>(weight->tensor.count());
+  }
   std::vector<bool> constant(graph.size());
   for (Value value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
@@ -145,6 +173,10 @@ std::vector<bool> find_constants(const Graph& graph) {
                       constant_shape(node.shape) && !widens_bytes(graph, node) &&
                       std::ranges::all_of(node.operands, [&](Value operand) { return constant[operand]; }) &&
                       (map == nullptr || std::ranges::none_of(map->body.instructions, needs_request));
+    // The rest is computed by each request, in memory that the budget covers.
+    const double cost = constant[value] ? folding_cost(graph, node) : 0;
+    constant[value] = constant[value] && cost <= allowance;
+    if (constant[value]) allowance -= cost;
   }
   return constant;
 }

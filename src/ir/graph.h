@@ -23,6 +23,7 @@ struct Constant {
   Tensor tensor;
   // Small constants compare by contents, and large ones by address.
   bool operator==(const Constant& other) const;
+  uint64_t hash() const;
 };
 
 // Each element is a function of its index: pointwise arithmetic, broadcast, transpose, slice, concat, pad, gather.
@@ -156,6 +157,7 @@ std::vector<std::vector<Value>> users_of(const Graph& graph);
 bool widens_bytes(const Graph& graph, const Node& node);
 
 // For each value, whether it is computed once, ahead of all requests. Weights that are stored in 8 bits stay so.
+// docs/limits.md says how much is computed.
 std::vector<bool> find_constants(const Graph& graph);
 
 // Throws Internal if the graph breaks a rule stated in this file.

@@ -10,8 +10,8 @@ namespace {
 
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 28;
-// Functions that call each other twice would otherwise unfold without bound.
-constexpr int64_t kMaxInlinedNodes = 1'000'000;
+// One recurrent node unrolls into thousands.
+constexpr int kMostPrimitives = 500'000;
 
 Attributes resolve_attributes(const Node& node, const Scope& scope) {
   Attributes attributes;
@@ -38,6 +38,13 @@ int64_t opset_of(const Node& node, const Scope& scope) {
          found->second, kOldestOpset, kNewestOpset);
   }
   return found->second;
+}
+
+// A model in parts gets past a size that is refused here, by fixing it.
+void check_shape(const ir::Dims& shape) {
+  check_rank(shape.size());
+  if (std::ranges::any_of(shape, [](const ir::Expr& size) { return size.length() > ir::kLongestSize; }))
+    fail(ErrorKind::Unsupported, "its result's size is too long an expression of the inputs' sizes");
 }
 
 }  // namespace
@@ -73,11 +80,6 @@ Binding Lowerer::bind_initializer(const StoredTensor& stored) {
 }
 
 Bindings Lowerer::lower_graph(const Graph& graph, Scope& scope) {
-  if (scope.depth > kMaxNesting) fail(ErrorKind::InvalidModel, "calls are nested more than {} deep", kMaxNesting);
-  if (scope.depth > 0) inlined_nodes_ += static_cast<int64_t>(graph.nodes.size());
-  if (inlined_nodes_ > kMaxInlinedNodes) {
-    fail(ErrorKind::InvalidModel, "functions unfold into more than {} nodes", kMaxInlinedNodes);
-  }
   for (const StoredTensor& stored : graph.initializers) scope.names[stored.name] = bind_initializer(stored);
   for (const Node* node : live_nodes(graph)) {
     Bindings results = try_node(*node, scope);
@@ -122,12 +124,14 @@ Bindings Lowerer::lower_call(const Node& node, const Inputs& inputs, const Scope
   Call call(node, opset_of(node, scope), inputs, resolve_attributes(node, scope), builder_);
   if (is_standard(node, "If")) return inline_branch(call, scope);
 
+  if (builder_.size() > kMostPrimitives)
+    fail(ErrorKind::InvalidModel, "the model unrolls into more than {} primitive operations", kMostPrimitives);
   builder_.set_origin(describe(node));
   call.set_output(0, find_lowering(node.domain, node.op_type)(builder_, call));
   call.check_all_read();
   Bindings results;
   for (const std::optional<ir::Value>& value : call.outputs()) {
-    if (value) check_rank(builder_.rank(*value));
+    if (value) check_shape(builder_[*value].shape);
     results.push_back({value, value ? "" : text("output {} of {} is not supported", results.size(), node.op_type)});
   }
   for (const auto& [position, count] : call.counts()) {
@@ -143,7 +147,7 @@ Bindings Lowerer::inline_branch(Call& call, const Scope& scope) {
   if (!branch.inputs.empty() || branch.outputs.size() != call.output_count()) {
     fail(ErrorKind::InvalidModel, "its branch must have no inputs and {} outputs", call.output_count());
   }
-  Scope inner{&scope, scope.opsets, scope.arguments, scope.depth + 1};
+  Scope inner{&scope, scope.opsets, scope.arguments};
   return lower_graph(branch, inner);
 }
 
@@ -159,7 +163,7 @@ Bindings Lowerer::inline_function(const Node& node, const Scope& scope) {
   }
   Attributes arguments = resolve_attributes(node, scope);
   for (const Attribute& fallback : function.defaults) arguments.emplace(fallback.name, &fallback);
-  Scope inner{nullptr, &function.opsets, &arguments, scope.depth + 1};
+  Scope inner{nullptr, &function.opsets, &arguments};
   for (size_t i = 0; i < body.inputs.size(); ++i) {
     inner.names[body.inputs[i]] = scope.find(i < node.inputs.size() ? node.inputs[i] : "");
   }

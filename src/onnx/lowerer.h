@@ -23,7 +23,6 @@ struct Scope {
   const Scope* outer = nullptr;
   const Opsets* opsets = nullptr;
   const Attributes* arguments = nullptr;  // of the function that this is in
-  int depth = 0;
   std::unordered_map<std::string_view, Binding> names;
 
   Binding find(std::string_view name) const {
@@ -69,7 +68,6 @@ class Lowerer {
   ir::Builder builder_;
   Refusals refusals_;
   std::string first_fault_;
-  int64_t inlined_nodes_ = 0;
 };
 
 // The nodes that an output depends on.

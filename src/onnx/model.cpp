@@ -5,6 +5,7 @@
 #include "base/digest.h"
 #include "base/os.h"
 #include "onnx/read/decode.h"
+#include "onnx/read/extent.h"
 #include "onnx/read/foreign.h"
 
 namespace lw::onnx {
@@ -42,6 +43,7 @@ Model read(const std::string& name, const std::filesystem::path& path, const Fil
   try {
     Storage storage(path, file.owner);
     auto document = std::make_shared<Document>(decode_document(outline, storage));
+    check_extent(*document);
     document->bytes_owner = file.owner;
     document->external_files = storage.external_files();
     return {name, path, file.bytes, decode_signature(outline.graph.value_or(""), document->graph), document};

@@ -93,7 +93,8 @@ class Matcher {
   Scalar compose(Value value, const Dims& index, std::optional<Scalar> mask) {
     const ir::Node& node = graph_[value];
     const auto* map = node.as<ir::Map>();
-    if (map == nullptr || !in_chain_[value] || --fuel_ < 0) return body_.load_operand(value, node.dtype, index, mask);
+    if (map == nullptr || !in_chain_[value] || --fuel_ < 0 || is_intricate(index))
+      return body_.load_operand(value, node.dtype, index, mask);
     const auto load = [&](int operand, const Dims& at, std::optional<Scalar> where) {
       return compose(node.operands[operand], at, where);
     };

@@ -66,9 +66,10 @@ class Merger {
     return adds_by_column ? Projection{value, users_[value][0], bias, index} : plain;
   }
 
-  bool feeds_only_attention(Value value) const {
+  bool feeds_only_attention(Value value, bool through_views = true) const {
     return !users_[value].empty() && std::ranges::all_of(users_[value], [&](Value user) {
-      return graph_[user].is_view() ? feeds_only_attention(user) : graph_[user].as<ir::Attention>() != nullptr;
+      return through_views && graph_[user].is_view() ? feeds_only_attention(user, false)
+                                                     : graph_[user].as<ir::Attention>() != nullptr;
     });
   }
 

@@ -3,6 +3,7 @@
 #include "passes/row_independence.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace lw::passes {
 namespace {
@@ -24,7 +25,13 @@ struct RowAxis {
 class Prover {
  public:
   Prover(const ir::Graph& graph, std::vector<int> sizes)
-      : graph_(graph), sizes_(std::move(sizes)), rows_(Expr::size(sizes_[0])), axes_(graph.size()) {}
+      : graph_(graph),
+        sizes_(std::move(sizes)),
+        rows_(Expr::size(sizes_[0])),
+        axes_(graph.size()),
+        counts_rows_(graph.size_names.size()) {
+    for (const int id : sizes_) counts_rows_[id] = true;
+  }
 
   RowIndependence run() && {
     for (Value value = 0; value < graph_.size(); ++value) {
@@ -49,7 +56,7 @@ class Prover {
   Expr with_rows(const Expr& e, const Expr& rows, std::span<const Expr> variables = {}) const {
     return substitute(e, [&](const ir::Atom& atom) -> std::optional<Expr> {
       if (atom.kind == ir::AtomKind::Variable) return variables[atom.id];
-      if (atom.kind == ir::AtomKind::Size && std::ranges::count(sizes_, atom.id) > 0) return rows;
+      if (atom.kind == ir::AtomKind::Size && counts_rows_[atom.id]) return rows;
       return std::nullopt;
     });
   }
@@ -68,7 +75,7 @@ class Prover {
     if (is_unchanged(condition)) return true;
     for (int id = first_size; splits_left > 0 && id < std::ssize(graph_.size_names); ++id) {
       const auto is_it = [&](const ir::Atom& atom) { return atom.kind == ir::AtomKind::Size && atom.id == id; };
-      if (std::ranges::count(sizes_, id) > 0 || !condition.contains(is_it)) continue;
+      if (counts_rows_[id] || !condition.contains(is_it)) continue;
       return std::ranges::all_of(std::array{Expr(0), Expr::size(id) + 1}, [&](const Expr& value) {
         const auto assume = [&](const ir::Atom& atom) { return is_it(atom) ? std::optional(value) : std::nullopt; };
         return is_unchanged_in_all_cases(substitute(condition, assume), id + 1, splits_left - 1);
@@ -194,13 +201,14 @@ class Prover {
   std::vector<int> sizes_;
   Expr rows_;
   std::vector<std::optional<RowAxis>> axes_;  // by value; nothing for one that all rows share
+  std::vector<bool> counts_rows_;             // by size
 };
 
 RowIndependence try_with(const ir::Graph& graph, std::vector<int> sizes) {
   try {
     return Prover(graph, std::move(sizes)).run();
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::InvalidModel) throw;
+    if (error.kind() != ErrorKind::InvalidModel && error.kind() != ErrorKind::Unsupported) throw;
     return {.obstacle = "its sizes are too large to reason about"};
   }
 }
@@ -209,15 +217,17 @@ RowIndependence try_with(const ir::Graph& graph, std::vector<int> sizes) {
 
 RowIndependence prove_rows_independent(const ir::Graph& graph) {
   std::vector<int> leading;
+  std::unordered_set<int> seen;
   for (const Value input : graph.inputs) {
     const ir::Atom* size = graph[input].rank() > 0 ? graph[input].shape[0].as_atom() : nullptr;
-    if (size != nullptr && std::ranges::count(leading, size->id) == 0) leading.push_back(size->id);
+    if (size != nullptr && seen.insert(size->id).second) leading.push_back(size->id);
   }
   if (leading.empty()) return {.obstacle = "no input has a free first axis"};
 
   // Exporters often give each input's first axis a name of its own.
+  constexpr size_t kMostTries = 16;
   RowIndependence together = try_with(graph, leading);
-  for (size_t i = 0; !together.holds() && leading.size() > 1 && i < leading.size(); ++i) {
+  for (size_t i = 0; !together.holds() && leading.size() > 1 && i < std::min(leading.size(), kMostTries); ++i) {
     if (RowIndependence alone = try_with(graph, {leading[i]}); alone.holds()) return alone;
   }
   return together;

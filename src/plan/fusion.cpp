@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_map>
 
 namespace lw::plan {
 namespace {
@@ -145,6 +146,8 @@ class Fuser {
     const Node& node = graph_[value];
     const std::vector<Access>& accesses = accesses_[value];
     const auto* map = node.as<ir::Map>();
+    if (std::ranges::any_of(accesses, [](const Access& access) { return is_intricate(access.index); })) return false;
+    if (node.is_view() && is_intricate(map->body.result().index)) return false;
     if (map != nullptr && (map->body.is_view() || (node.operands.empty() && map->body.size() <= 32))) return true;
     if (map != nullptr && dequantises(value, map->body)) return true;
 
@@ -183,9 +186,11 @@ class Fuser {
            estimate(visits) <= 2 * estimate(product(node.shape));
   }
 
-  bool is_sole_follower(Value value) const {
-    return follows_product_[value] && std::ranges::any_of(graph_[value].operands, [&](Value x) {
-             return users_[x].size() == 1 && !groups_[x] && (is_product(graph_[x]) || is_sole_follower(x));
+  // A longer chain of maps would not fit in the epilogue.
+  bool is_sole_follower(Value value, int maps_left = kMostInstructions / 2) const {
+    return maps_left > 0 && follows_product_[value] && std::ranges::any_of(graph_[value].operands, [&](Value x) {
+             return users_[x].size() == 1 && !groups_[x] &&
+                    (is_product(graph_[x]) || is_sole_follower(x, maps_left - 1));
            });
   }
 
@@ -270,7 +275,12 @@ class Fuser {
 
   void record(Value value, Access access) {
     std::vector<Access>& accesses = accesses_[value];
-    if (std::ranges::find(accesses, access) == accesses.end()) accesses.push_back(std::move(access));
+    const uint64_t key = static_cast<uint64_t>(value) << 32U | static_cast<uint32_t>(access.group);
+    for (auto [known, end] = recorded_.equal_range(key); known != end; ++known) {
+      if (accesses[known->second] == access) return;
+    }
+    recorded_.emplace(key, accesses.size());
+    accesses.push_back(std::move(access));
   }
 
   // A product reads its operands through strides, so the tensor under a view is stored, unless storing the view
@@ -293,6 +303,7 @@ class Fuser {
   std::vector<std::optional<Group>> groups_;
   std::vector<GroupSize> sizes_;
   std::vector<std::vector<Access>> accesses_;
+  std::unordered_multimap<uint64_t, size_t> recorded_;  // positions in accesses_, by value and group
   std::vector<bool> follows_product_;
   std::vector<bool> follows_reduction_;
 };

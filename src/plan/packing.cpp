@@ -100,7 +100,8 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph) {
     packed_graph = passes::pack_sequences(lone.graph);
     terms = std::move(lone.terms);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::InvalidModel) throw;  // which says that the model has no such sequences
+    // These say that the model has no such sequences, or that their indices are too complex.
+    if (error.kind() != ErrorKind::InvalidModel && error.kind() != ErrorKind::Unsupported) throw;
   }
   if (!packed_graph) return;
   if (plan.batching.kind == Batching::Kind::Stacked) {

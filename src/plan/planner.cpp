@@ -1,6 +1,7 @@
 // Turns fused groups into steps, in the graph's order, choosing each buffer's type and layout on the way.
 #include <algorithm>
 #include <map>
+#include <unordered_set>
 
 #include "plan/composer.h"
 #include "plan/fusion.h"
@@ -18,14 +19,15 @@ std::array<Expr, 4> to_array(const Dims& dims) { return {dims[0], dims[1], dims[
 
 // Each output needs a row-major buffer of its own, written in every run.
 void give_outputs_own_nodes(ir::Graph& graph, std::vector<bool>& is_constant) {
-  for (auto output = graph.outputs.begin(); output != graph.outputs.end(); ++output) {
-    const Node& node = graph[*output];
+  std::unordered_set<Value> seen;
+  for (Value& output : graph.outputs) {
+    const Node& node = graph[output];
     const bool can_be_stored = node.as<ir::Input>() == nullptr && node.as<ir::Attention>() == nullptr;
-    if (can_be_stored && !is_constant[*output] && std::find(graph.outputs.begin(), output, *output) == output) continue;
+    if (can_be_stored && !is_constant[output] && seen.insert(output).second) continue;
     const ir::Instruction load{.op = ir::Op::Load, .type = node.dtype, .index = ir::loop_index(node.shape)};
-    graph.nodes.push_back({ir::Map{{{load}}}, {*output}, node.dtype, node.shape, node.origin});
+    graph.nodes.push_back({ir::Map{{{load}}}, {output}, node.dtype, node.shape, node.origin});
     is_constant.push_back(false);
-    *output = graph.size() - 1;
+    output = graph.size() - 1;
   }
 }
 
@@ -45,6 +47,7 @@ class Planner {
  public:
   Planner(ir::Graph graph, Precision precision) : graph_(std::move(graph)), is_constant_(ir::find_constants(graph_)) {
     give_outputs_own_nodes(graph_, is_constant_);
+    outputs_.insert(graph_.outputs.begin(), graph_.outputs.end());
     groups_ = fuse(graph_, is_constant_);
     users_ = users_of(graph_);
     storage_.resize(graph_.size());
@@ -108,7 +111,7 @@ class Planner {
 
   BufferKind kind_of(Value value) const {
     if (is_constant_[value]) return BufferKind::Constant;
-    return std::ranges::count(graph_.outputs, value) > 0 ? BufferKind::Output : BufferKind::Intermediate;
+    return outputs_.contains(value) ? BufferKind::Output : BufferKind::Intermediate;
   }
 
   Storage add_buffer(const Node& node, AxisOrder order, bool may_narrow, BufferKind kind) {
@@ -307,6 +310,7 @@ class Planner {
 
   ir::Graph graph_;
   std::vector<bool> is_constant_;
+  std::unordered_set<Value> outputs_;
   std::vector<std::optional<Group>> groups_;
   std::vector<bool> feeds_product_;
   std::vector<std::optional<Storage>> storage_;

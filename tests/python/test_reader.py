@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import struct
+import subprocess
 import zipfile
 
 import binding
@@ -88,6 +89,45 @@ def test_a_long_chain_in_reverse_order(engine):
     output = helper.make_tensor_value_info(f"t{length}", TensorProto.FLOAT, None)
     model = make_model(nodes, [], [output], [numpy_helper.from_array(WEIGHTS, "t0")])
     np.testing.assert_array_equal(engine.load(model).run({})[output.name], WEIGHTS)
+
+
+ODD_NAMES = ["../../up", "/", "a b\tc\nd", '"); */ #error {} %s \\', "größe 尺寸 🙂", "x" * 5000, "0"]
+
+
+def test_names_may_hold_any_characters_and_reach_no_kernel(engine, build_dir, tmp_path):
+    def named(names):
+        x, table, index, rows, y, size, node = names
+        nodes = [helper.make_node("Gather", [table, index], [rows], node), helper.make_node("Mul", [x, rows], [y])]
+        inputs = [
+            helper.make_tensor_value_info(x, TensorProto.FLOAT, [size, 5]),
+            helper.make_tensor_value_info(index, TensorProto.INT64, [1]),
+        ]
+        outputs = [helper.make_tensor_value_info(y, TensorProto.FLOAT, None)]
+        return make_model(nodes, inputs, outputs, [numpy_helper.from_array(WEIGHTS, table)])
+
+    def sources(names):
+        onnx.save(named(names), tmp_path / "model.onnx")
+        command = [build_dir / "laneway_load_phases", tmp_path / "model.onnx"]
+        subprocess.run(command, env={"LANEWAY_DUMP": tmp_path / "dump"}, check=True, capture_output=True)
+        (kernels,) = (tmp_path / "dump").glob("*kernels.cu")
+        return kernels.read_text()
+
+    plain = sources("abcdefg")
+    assert "laneway_kernel" in plain
+    for turn in range(len(ODD_NAMES)):
+        names = ODD_NAMES[turn:] + ODD_NAMES[:turn]
+        outputs = engine.load(named(names)).run({names[0]: WEIGHTS[:2], names[2]: np.array([2])})
+        np.testing.assert_array_equal(outputs[names[4]], WEIGHTS[:2] * WEIGHTS[2])
+        assert sources(names) == plain
+
+
+def test_shapes_need_not_be_declared(engine):
+    model = parse_model("(float[2] x) => (float y) { a = Neg(x) y = Transpose(a) }")
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.ClearField("shape")
+    loaded = engine.load(model)
+    for x in (WEIGHTS, WEIGHTS[0], normal(2, 1, 4)):
+        np.testing.assert_array_equal(loaded.run({"x": x})["y"], -x.T)
 
 
 def test_the_cpu_device_runs_what_only_the_engine_lacks():
@@ -225,6 +265,42 @@ def test_unaligned_external_data_in_a_subfolder(engine, tmp_path):
     (tmp_path / "weights/data").write_bytes(b"odd" + WEIGHTS.tobytes() + b"more")
     path = save_external(tmp_path / "model.onnx", "weights/data", offset=3)
     np.testing.assert_array_equal(read_back(engine, path), WEIGHTS)
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_paths_with_spaces_and_other_letters(tmp_path, device):
+    path = save_external(tmp_path / "mes modèles 模型/größe 1.onnx", "poids é 重.bin")
+    path.with_name("poids é 重.bin").write_bytes(WEIGHTS.tobytes())
+    np.testing.assert_array_equal(read_back(binding.Runtime(device), path), WEIGHTS)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_external", [True, False], ids=["external", "inside"])
+def test_weights_over_2_gb(runtime, tmp_path, is_external):
+    """The files are sparse. The table's last row lies beyond 4 GiB, in the file and in memory."""
+    rows, width = 2**20 + 2, 1024
+    last, size = normal(width), rows * width * 4
+    table = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[rows, width])
+    model = parse_model("(int64[n] x) => (float y) { y = Gather(w, x) }")
+    path = tmp_path / "model.onnx"
+    if is_external:
+        table.data_location = TensorProto.EXTERNAL
+        table.external_data.add(key="location", value="data")
+        model.graph.initializer.append(table)
+        path.write_bytes(model.SerializeToString())
+        start = b""
+    else:  # which protobuf's own library cannot write
+        graph = model.graph.SerializeToString()
+        model.ClearField("graph")
+        start = b""
+        for number, before in [(9, table.SerializeToString()), (5, graph), (7, model.SerializeToString())]:
+            start = before + varint(number << 3 | 2) + varint(len(start) + size) + start
+    with (tmp_path / "data" if is_external else path).open("wb") as file:
+        file.write(start)
+        file.seek(size - last.nbytes, io.SEEK_CUR)
+        file.write(last.tobytes())
+    outputs = runtime.load(path).run({"x": np.array([rows - 1, 1])})
+    np.testing.assert_array_equal(outputs["y"], [last, np.zeros(width)])
 
 
 def test_external_data_in_the_hugging_face_cache(engine, tmp_path):

@@ -3,6 +3,7 @@
 
 #include <unordered_set>
 
+#include "onnx/read/extent.h"
 #include "onnx/read/wire.h"
 
 namespace lw::onnx {
@@ -114,6 +115,7 @@ Graph decode_graph(std::string_view message, Storage& storage, int depth) {
       case kOutput: graph.outputs.push_back(name_of_value_info(fields.bytes())); break;
       default: break;
     }
+    check_node_count(graph.nodes.size());
   }
   std::unordered_set<std::string_view> initialized;
   for (const StoredTensor& initializer : graph.initializers) initialized.insert(initializer.name);
@@ -148,6 +150,7 @@ std::pair<FunctionName, Function> decode_function(std::string_view message, Stor
       case kOverload: overload = fields.bytes(); break;
       default: break;
     }
+    check_node_count(function.body.nodes.size());
   }
   link(function.body);
   check_closed(function.body);

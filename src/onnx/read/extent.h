@@ -1,0 +1,14 @@
+// How large a model is once its functions are expanded. All that follows reading may count on these limits.
+#pragma once
+
+#include "onnx/document.h"
+
+namespace lw::onnx {
+
+// These throw InvalidModel.
+void check_node_count(size_t nodes);
+
+// The number of nodes and the depth of nesting, found without expanding anything.
+void check_extent(const Document& document);
+
+}  // namespace lw::onnx
