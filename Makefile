@@ -5,6 +5,7 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
+FUZZ_FLAGS ?= --seconds 1200
 FOR_PYTHON ?= python3
 
 SHELL := bash
@@ -40,7 +41,7 @@ with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2
 SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
-  sanitize sanitize-address sanitize-thread check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
+  sanitize sanitize-address sanitize-thread fuzz check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
   bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving
 
 all: setup-build
@@ -121,6 +122,7 @@ sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/s
 
 # The sanitizers of GCC 13 and earlier crash under the wide address randomisation of recent kernels.
 FIXED_ADDRESSES = $$(setarch -R true 2>/dev/null && echo setarch -R)
+FUZZ = $(FIXED_ADDRESSES) $(PYTHON) tests/fuzz/run.py
 
 # The slow tests use one core each.
 IN_SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I % env GTEST_TOTAL_SHARDS=$(JOBS) GTEST_SHARD_INDEX=%
@@ -128,9 +130,16 @@ IN_SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I % env GTEST_TOTAL_SHAR
 # NVRTC is not instrumented, so compiling every kernel again would show nothing new.
 sanitize-address sanitize-thread: export LANEWAY_CACHE_DIR := $(abspath $(BUILD_DIR))/kernel-cache
 sanitize-address sanitize-thread: sanitize-%: setup-test
-	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_stress)
+	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_stress $(FUZZERS))
 	$(IN_SHARDS) $(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)$(LEFT_OUT)'
 	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -m 'not gpu' tests/python/test_models_stress.py
+	$(if $(FUZZERS),$(FUZZ) $(BUILD_DIR)-$*)
+
+FOR_LONG_FUZZING = -DCMAKE_CXX_FLAGS_DEBUG='-O1 -D_GLIBCXX_ASSERTIONS' -DLANEWAY_FUZZ_DEEPLY=ON
+fuzz: SANITIZER := address,undefined
+fuzz: setup-test
+	$(call build,$(BUILD_DIR)-fuzz,$(call sanitizer_options,$(SANITIZER)) $(FOR_LONG_FUZZING),laneway_fuzzers)
+	$(FUZZ) $(BUILD_DIR)-fuzz $(FUZZ_FLAGS)
 
 # gRPC's libraries are not instrumented, so ThreadSanitizer would not see their locks.
 sanitize-server: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/scripts/tsan.supp

@@ -49,6 +49,11 @@ install_python_headers() {
     install_system_packages python3-dev
 }
 
+install_libfuzzer() {
+  compgen -G '/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*.a' >/dev/null || ! command -v apt-get >/dev/null ||
+    install_system_packages libclang-rt-dev
+}
+
 pip_install() {
   if [[ ! -x .venv/bin/pip ]]; then
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "python3 must be 3.11 or later"
@@ -136,6 +141,7 @@ case ${1:-} in
     install_requirements check
     install_apart clients
     install_python_headers
+    install_libfuzzer
     fetch_ort_header
     ;;
   dropin) install_requirements dropin ;;

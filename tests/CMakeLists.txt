@@ -32,6 +32,9 @@ add_dependencies(laneway_tests fake_ort)
 
 add_test(NAME laneway_tests COMMAND laneway_tests)
 
+add_subdirectory(fuzz)
+add_subdirectory(load)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/stress/CMakeLists.txt)
   add_subdirectory(stress)
 endif()

@@ -1,0 +1,76 @@
+"""What each fuzzer starts from. NAME_seeds gives the inputs for laneway_fuzz_NAME, and fewer if `brief`."""
+
+import io
+import itertools
+
+import numpy as np
+import onnx
+import test_operators
+import test_operators_layers
+import test_operators_quantized
+import test_ordering
+from fuzz_findings import FINDINGS
+from onnx import TensorProto, helper
+from operator_cases import parse_model
+from random_graphs import RandomGraph
+
+LARGEST_SEED = 16_000
+
+CONTROL_FLOW = [
+    """(float[n, 2] x, bool c) => (float y) {
+        y = If<then_branch = a () => (float p) { p = Relu(x) }, else_branch = b () => (float q) { q = Neg(x) }>(c)
+    }""",
+    """(float[n, 2] x, int64 count) => (float y, float all) {
+        y, all = Loop<body = b (int64 i, bool c, float v) => (bool d, float w, float s) {
+            d = Identity(c) w = Add(v, x) s = ReduceSum(w)
+        }>(count, , x)
+    }""",
+    """(float[2] state, float[n, 2] x) => (float y, float all) {
+        y, all = Scan<num_scan_inputs = 1, body = b (float[2] s, float[2] row) => (float t, float u) {
+            t = Add(s, row) u = Neg(t)
+        }>(state, x)
+    }""",
+    """(float[n, 3] x, int64[2] shape) => (float y, int64 z) { a = Relu(x) y = Reshape(a, shape) z = NonZero(a) }""",
+    """(float[n, m] x) => (float y) <int64[1] one = {1}, int64 zero = {0}, int64 step = {1}> {
+        s = Shape(x) n = Gather(s, zero) r = Range(zero, n, step) u = Unsqueeze(r, one) e = Expand(u, s)
+        f = Cast<to = 1>(e) y = Add(x, f)
+    }""",
+]
+FUNCTION = """<domain: "local", opset_import: ["": 21]> Twice <slope> (a) => (b) {
+    c = LeakyRelu<alpha: float = @slope>(a) b = Add(c, c)
+}"""
+
+
+def operator_cases():
+    for module in (test_operators, test_operators_layers, test_operators_quantized, test_ordering):
+        for test in vars(module).values():
+            for mark in getattr(test, "pytestmark", []):
+                if mark.args[:1] == ("case",):
+                    yield from mark.args[1]
+
+
+def operator_model(case, free):
+    model = case.model([helper.make_empty_tensor_value_info(name) for name in case.node.output if name], free)
+    inferred = onnx.shape_inference.infer_shapes(model).graph.output
+    return case.typed_model(*(out.type.tensor_type.elem_type or TensorProto.FLOAT for out in inferred), free=free)
+
+
+def onnx_seeds(brief):
+    cases = list(operator_cases())
+    assert len(cases) > 300
+    models = [
+        *(finding.model() for finding in FINDINGS.values()),
+        *map(parse_model, CONTROL_FLOW),
+        parse_model("(float[n] x) => (float y) { y = local.Twice<slope = 0.5>(x) }", functions=FUNCTION),
+        *(operator_model(case, free=i % 2 == 0) for i, case in enumerate(cases[:: 9 if brief else 1])),
+        *(RandomGraph(seed).model() for seed in range(2 if brief else 40)),
+    ]
+    return [model.SerializeToString() for model in models if model.ByteSize() <= LARGEST_SEED]
+
+
+def npy_seeds(brief):
+    types = ["?", "i1", ">u2", "<i8", "<f2", ">f4", "<f8", "<U1", ">U3", "S2"]
+    for i, (dtype, shape) in enumerate(itertools.product(types, [(), (0, 2), (5,), (2, 3, 2)])):
+        file = io.BytesIO()
+        np.lib.format.write_array(file, np.ones(shape, dtype, order="CF"[i % 2]), version=(i % 3 + 1, 0))
+        yield file.getvalue()
