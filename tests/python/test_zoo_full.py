@@ -6,13 +6,20 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
+from bursts import run_burst
 from model_checks import ort_model, report, runtime_of
 from zoo_checks import assert_swaps_show, cases_of, error_alone, error_in_a_burst, path_or_skip, worst_error
 
 from bench.models import zoo
 
 THREADS = 4
-SEEDED = [name for name, entry in zoo.MODELS.items() if entry.origin.endswith("seeded") and "ORT" not in entry.origin]
+WITH_NMS = [name for name, entry in zoo.MODELS.items() if entry.comparison == "detections"]
+# NMS hides a scale at which nothing is found, and the same weights are there without it.
+SEEDED = [
+    name
+    for name, entry in zoo.MODELS.items()
+    if entry.origin.endswith("seeded") and "ORT" not in entry.origin and name not in WITH_NMS
+]
 
 # A quantised model's tolerance is the same in every precision.
 ON_GPU = [(name, "default") for name in zoo.MODELS]
@@ -55,6 +62,20 @@ def test_a_model_agrees_on_reference(name):
     cases = cases_of(entry, path, entry.other_sizes)
     error = error_alone(entry, "fp32", runtime_of("reference").load(path, "fp32"), cases)
     report(f"reference zoo {name} fp32: first run {error:.1e} ({entry.comparison})")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", WITH_NMS)
+def test_a_blank_picture_has_no_detections_even_in_a_batch(runtime, name):
+    entry = zoo.MODELS[name]
+    path = path_or_skip(entry)
+    cases = cases_of(entry, path, {**entry.other_sizes, "batch": 1})
+    blank = {"images": np.full_like(cases[0][0]["images"], 0.5)}
+    expected = ort_model(path)(blank)["output0"]
+    assert not expected.any()
+    (empty, busy), _ = run_burst(runtime, runtime.load(path, "fp32"), [blank, cases[0][0]], may_have_parts=True)
+    np.testing.assert_array_equal(empty["output0"], expected, strict=True)
+    worst_error(entry, "fp32", [busy], cases)
 
 
 @pytest.mark.full
