@@ -17,7 +17,7 @@ Value wide(Builder& b, Value x) { return ir::cast(b, x, DType::Int32); }
 
 // The one value of all its elements, if it is known.
 std::optional<int64_t> uniform_value(const Builder& b, Value x) {
-  const std::optional<Dims> known = b.known_integers(x);
+  const std::optional<Dims> known = b.known_integers(b[x].is_view() ? b[x].operands[0] : x);
   if (!known || known->empty() || std::ranges::count(*known, known->front()) != std::ssize(*known)) return std::nullopt;
   return known->front().constant();
 }
