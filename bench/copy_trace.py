@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 _MEMCPY_ACTIVITY = 1
 _PAGEABLE = 1
 _ASYNC = 1
+_UP_AND_DOWN = (1, 2)
 _FORCED_FLUSH = 1
 _BUFFER_WORDS = 1 << 20
 
@@ -18,6 +19,7 @@ class Copy(NamedTuple):
     size: int
     is_pageable: bool
     is_synchronous: bool
+    crosses_bus: bool
 
 
 class _Record(ctypes.Structure):
@@ -65,7 +67,9 @@ class CopyTrace:
             record = pointer.contents
             if record.kind == _MEMCPY_ACTIVITY:
                 is_pageable = _PAGEABLE in (record.source, record.destination)
-                self._copies.append(Copy(record.size, is_pageable, not record.flags & _ASYNC))
+                self._copies.append(
+                    Copy(record.size, is_pageable, not record.flags & _ASYNC, record.direction in _UP_AND_DOWN)
+                )
 
     def _call(self, name: str, *arguments: object) -> None:
         if result := getattr(self._cupti, name)(*arguments):

@@ -15,4 +15,4 @@ cp -r "$tests" tests
 cp "$tests/../conftest.py" .
 printf '[pytest]\nmarkers =\n  full\n  gpu\n' >pytest.ini
 env -u LD_LIBRARY_PATH -u PYTHONPATH -u VIRTUAL_ENV -u LANEWAY_ORT_LIBRARY LANEWAY_CACHE_DIR="$scratch/cache" \
-  env/bin/python -m pytest -q -m 'not full' --ignore tests/test_gpu_tensors.py tests
+  env/bin/python -m pytest -q -m 'not full' --ignore tests/test_gpu_tensors.py --ignore-glob 'tests/test_pipeline*' tests

@@ -526,6 +526,7 @@ class Model {
   }
 
  private:
+  friend class Pipeline;
   friend class Runtime;
 
   explicit Model(laneway_model* handle) : handle_(handle, laneway_model_release) {

@@ -6,6 +6,7 @@
 #include "buffer.h"
 #include "requests.h"
 #include "values.h"
+#include "wires.h"
 
 namespace lw::python {
 namespace {
@@ -151,12 +152,15 @@ void bind(nb::module_& module) {
       .def("metadata", metadata_of)
       .def("warm", warm);
   bind_requests(module, model);
+  bind_wires(module);
 
   nb::class_<Runtime>(module, "Runtime")
       .def("__init__", create_runtime)
       .def_prop_ro("device", [](const Runtime& self) { return laneway_runtime_device(self.handle.get()); })
       .def("load_file", load_file)
       .def("load_bytes", load_bytes)
+      .def("join", [](const Runtime& self,
+                      const nb::dict& outputs) { return with_names(create_pipeline(self.handle.get(), outputs)); })
       .def("allocate", allocate)
       .def("stats", stats_of)
       .def("synchronize",

@@ -4,6 +4,7 @@ model = laneway.load("model.onnx")
 outputs = model.run({"images": images})
 """
 
+from laneway import pipelines, steps
 from laneway._core import __version__
 from laneway._errors import (
     DeadlineExceededError,
@@ -21,6 +22,7 @@ from laneway._errors import (
 )
 from laneway._futures import Future
 from laneway._model import Metadata, Model
+from laneway._pipeline import Pipeline
 from laneway._runtime import Runtime, default_runtime, load, pinned_empty
 from laneway._streams import StreamOutputs
 from laneway._tensor import Tensor
@@ -40,6 +42,7 @@ __all__ = [
     "Metadata",
     "Model",
     "OutOfMemoryError",
+    "Pipeline",
     "Runtime",
     "StreamOutputs",
     "Tensor",
@@ -50,4 +53,6 @@ __all__ = [
     "default_runtime",
     "load",
     "pinned_empty",
+    "pipelines",
+    "steps",
 ]

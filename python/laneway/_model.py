@@ -37,6 +37,8 @@ class Metadata:
 class Model:
     """Made by `laneway.load` or `Runtime.load`. Safe from any thread; concurrent requests are batched."""
 
+    _prefers_host = False  # for the outputs of a call that waits, also where an input is on the GPU
+
     def __init__(self, runtime: Runtime, native: _core.Model, allocator: Allocator, max_queue: int) -> None:
         self.runtime = runtime
         self.inputs = tuple(map(describe, native.inputs()))
@@ -158,7 +160,7 @@ class Model:
         self._native.warm(shapes, callers)
 
     def __repr__(self) -> str:
-        return f"<laneway.Model {list(self._input_types)} -> {self._output_names} on {self.device}>"
+        return f"<laneway.{type(self).__name__} {list(self._input_types)} -> {self._output_names} on {self.device}>"
 
     def _start(
         self, inputs: Arrays, out: Arrays | None, output_memory: OutputMemory | None, timeout: float | None

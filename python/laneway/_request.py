@@ -52,7 +52,8 @@ class Request:
         self._outputs = {name: self._take_output(name, value) for name, value in self.replacements.items()}
 
         if output_memory is None:
-            output_memory = "device" if self._gpu_inputs and model._has_flat_outputs else "host"
+            may_stay = model._has_flat_outputs and not (model._prefers_host and stream is None)
+            output_memory = "device" if self._gpu_inputs and may_stay else "host"
         if output_memory == "device" and not self._has_all_outputs():
             self._allocate_outputs()
 

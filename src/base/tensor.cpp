@@ -53,7 +53,8 @@ std::string format_type(const TensorInfo& info) {  // NOLINT(misc-no-recursion)
   }
   if (info.dtype == DType::Sequence) return "sequence of " + format_type(*info.element);
   if (info.dtype == DType::Optional) return "optional " + format_type(*info.element);
-  if (!info.has_shape) return text("{} of any shape", name_of(info.dtype));
+  // An image has no fixed rank, and yet names its usual axes.
+  if (!info.has_shape && info.shape.empty()) return text("{} of any shape", name_of(info.dtype));
   std::vector<std::string> sizes;
   for (size_t axis = 0; axis < info.shape.size(); ++axis) {
     if (info.shape[axis] >= 0) {

@@ -38,21 +38,6 @@ class StreamTicket final : public Ticket {
   Sizes sizes_;
 };
 
-// Called before ours is made current, since the default stream is that of whichever context is.
-void check_context_of(CUstream stream, const Gpu& gpu) {
-  const bool is_default = stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-  CUcontext context = nullptr;
-  if (is_default) {
-    check(driver().cuCtxGetCurrent(&context), "find the current context");
-  } else {
-    const Gpu::Scope scope(gpu);
-    check(driver().cuStreamGetCtx(stream, &context), "use the stream");
-  }
-  if (context == nullptr || context == gpu.context) return;
-  fail(ErrorKind::WrongContext,
-       "the stream belongs to another CUDA context; create it in the primary context of cuda:{}", gpu.ordinal);
-}
-
 class CudaExecutable final : public PlannedExecutable {
  public:
   CudaExecutable(std::shared_ptr<const Program> program, std::shared_ptr<Commons> commons)
@@ -199,18 +184,12 @@ class CudaExecutable final : public PlannedExecutable {
   }
 
   void check_tensors(const Request& request, const plan::Binding& binding) const {
-    const auto check_memory = [&](const Tensor& tensor, std::string_view role, const std::string& name) {
-      if (tensor.count() == 0 || locate(gpu_, tensor, role, name) != Memory::Host) return;
-      fail(ErrorKind::InvalidInput,
-           "{} {}: enqueue needs device memory, or memory pinned in the primary context, and got pageable memory; "
-           "allocate it with the runtime, or call run or submit",
-           role, quote(name));
-    };
-    for (size_t i = 0; i < plan_.inputs.size(); ++i) check_memory(request.inputs[i], "input", plan_.inputs[i].name);
+    for (size_t i = 0; i < plan_.inputs.size(); ++i)
+      check_not_pageable(gpu_, request.inputs[i], "input", plan_.inputs[i].name);
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       if (!request.outputs[i]) continue;
       check_output(*request.outputs[i], plan_.outputs[i].name, plan_.outputs[i].dtype, binding.output_shapes[i]);
-      check_memory(*request.outputs[i], "output", plan_.outputs[i].name);
+      check_not_pageable(gpu_, *request.outputs[i], "output", plan_.outputs[i].name);
     }
   }
 
@@ -244,6 +223,28 @@ class CudaExecutable final : public PlannedExecutable {
 };
 
 }  // namespace
+
+void check_context_of(CUstream stream, const Gpu& gpu) {
+  const bool is_default = stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+  CUcontext context = nullptr;
+  if (is_default) {
+    check(driver().cuCtxGetCurrent(&context), "find the current context");
+  } else {
+    const Gpu::Scope scope(gpu);
+    check(driver().cuStreamGetCtx(stream, &context), "use the stream");
+  }
+  if (context == nullptr || context == gpu.context) return;
+  fail(ErrorKind::WrongContext,
+       "the stream belongs to another CUDA context; create it in the primary context of cuda:{}", gpu.ordinal);
+}
+
+void check_not_pageable(const Gpu& gpu, const Tensor& tensor, std::string_view role, const std::string& name) {
+  if (tensor.count() == 0 || locate(gpu, tensor, role, name) != Memory::Host) return;
+  fail(ErrorKind::InvalidInput,
+       "{} {}: enqueue needs device memory, or memory pinned in the primary context, and got pageable memory; "
+       "allocate it with the runtime, or call run or submit",
+       role, quote(name));
+}
 
 std::shared_ptr<const Executable> make_executable(std::shared_ptr<const Program> program,
                                                   std::shared_ptr<Commons> commons) {

@@ -10,4 +10,9 @@ namespace lw::cuda {
 std::shared_ptr<const Executable> make_executable(std::shared_ptr<const Program> program,
                                                   std::shared_ptr<Commons> commons);
 
+// For work on a caller's stream. Call the first before ours is made current, since the default stream is that of
+// whichever context is.
+void check_context_of(CUstream stream, const Gpu& gpu);
+void check_not_pageable(const Gpu& gpu, const Tensor& tensor, std::string_view role, const std::string& name);
+
 }  // namespace lw::cuda

@@ -12,6 +12,13 @@ void Device::copy(void* to, const void* from, size_t bytes) {
   if (bytes > 0) std::memcpy(to, from, bytes);
 }
 
+void Device::with_scratch(void* /*stream*/, size_t bytes, const std::function<std::string()>& what,
+                          const std::function<void(std::byte*)>& enqueue) {
+  const Charge charge = budget_->charge(Use::Tensors, in_whole_pages(bytes), what);
+  const Tensor scratch = Tensor::allocate(DType::UInt8, {static_cast<int64_t>(bytes)});
+  enqueue(static_cast<std::byte*>(scratch.data));
+}
+
 void check_output(const Tensor& output, const std::string& name, DType dtype, const Shape& shape) {
   if (output.dtype == dtype && output.shape == shape) return;
   fail(ErrorKind::InvalidInput, "output {}: expected {} {} for these inputs, got {}", quote(name), name_of(dtype),

@@ -143,6 +143,19 @@ class Device {
   // Between any kinds of memory. It waits for the copy, and needs no lane.
   virtual void copy(void* to, const void* from, size_t bytes);
 
+  // From a host tensor to the start of a device's. It waits for the copy, and needs no lane.
+  virtual void upload(const Tensor& to, const Tensor& from) { copy(to.data, from.data, from.bytes()); }
+
+  // Lends `enqueue` device memory that lasts for the work which it orders on a caller's stream. Throws OutOfMemory,
+  // naming `what`. A device without streams ignores `stream`, here and in the next.
+  virtual void with_scratch(void* stream, size_t bytes, const std::function<std::string()>& what,
+                            const std::function<void(std::byte*)>& enqueue);
+
+  // Inside with_scratch, for the request's input `name`.
+  virtual void enqueue_upload(void* /*stream*/, const Tensor& to, const Tensor& from, const std::string& /*name*/) {
+    upload(to, from);
+  }
+
   // Gives back the idle memory that belongs to no lane.
   virtual void trim() {}
 

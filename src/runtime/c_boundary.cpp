@@ -6,6 +6,15 @@
 
 laneway_model::laneway_model(const lw::Runtime& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options)
     : file_metadata(lw::onnx::read_metadata(file)), model(runtime.load(file, options)) {
+  describe_all();
+}
+
+laneway_model::laneway_model(const lw::Runtime& runtime, std::vector<lw::pipeline::NamedWire> outputs)
+    : model(runtime.join(std::move(outputs))) {
+  describe_all();
+}
+
+void laneway_model::describe_all() {
   for (const auto& [name, value] : file_metadata.properties) properties.push_back({name.c_str(), value.c_str()});
   metadata = {.producer_name = file_metadata.producer_name.c_str(),
               .producer_version = file_metadata.producer_version.c_str(),

@@ -21,6 +21,7 @@ struct laneway_tensor {
 
 struct laneway_model {
   laneway_model(const lw::Runtime& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options);
+  laneway_model(const lw::Runtime& runtime, std::vector<lw::pipeline::NamedWire> outputs);
 
   lw::onnx::Metadata file_metadata;
   // These point into that.
@@ -35,6 +36,7 @@ struct laneway_model {
   std::vector<laneway_tensor_info> outputs;
 
  private:
+  void describe_all();
   laneway_tensor_info describe(const lw::TensorInfo& info);
 };
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "pipeline/callee.h"
 #include "runtime/request_binder.h"
 #include "scheduler/scheduler.h"
 
@@ -24,6 +25,8 @@ class Model {
 
   void warm(std::span<const NamedShape> shapes, size_t callers) const;
   std::vector<Tensor> allocate_outputs(const NamedRequest& named, Memory memory) const;
+
+  pipeline::Callee as_callee() const { return {device_, scheduler_, queue_}; }
 
  private:
   const Executable& executable() const { return *queue_->model->executable; }

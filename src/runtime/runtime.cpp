@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "cuda/cuda_device.h"
 #include "ort/ort_device.h"
+#include "pipeline/pipeline.h"
 #include "reference/reference_device.h"
 
 namespace lw {
@@ -78,6 +79,13 @@ Runtime::Runtime(const RuntimeOptions& options)
 Model Runtime::load(const onnx::Model& file, const ModelOptions& options) const {
   auto [scheduler, queue] = models_.open(file, options);
   return {device_, std::move(scheduler), std::move(queue)};
+}
+
+Model Runtime::join(std::vector<pipeline::NamedWire> outputs) const {
+  const auto joined = std::make_shared<const pipeline::Pipeline>(std::move(outputs), device_, scheduler_, allowance_);
+  const pipeline::Program& program = joined->program();
+  auto model = std::make_shared<const LoadedModel>(LoadedModel{program.name, program.signature, joined});
+  return {device_, host_, host_->open_queue(std::move(model), program.options)};
 }
 
 void Runtime::set_memory_budget(size_t bytes) const {

@@ -3,6 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "pipeline/allowance.h"
+#include "pipeline/wire.h"
 #include "runtime/model.h"
 #include "runtime/model_registry.h"
 #include "runtime/options.h"
@@ -17,6 +19,7 @@ class Runtime {
   const std::string& device_name() const { return device_name_; }
 
   Model load(const onnx::Model& file, const ModelOptions& options) const;
+  Model join(std::vector<pipeline::NamedWire> outputs) const;
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) const {
     return device_->allocate(memory, dtype, shape);
   }
@@ -30,8 +33,9 @@ class Runtime {
   std::shared_ptr<Device> device_;
   std::string device_name_;
   std::shared_ptr<Scheduler> scheduler_;
-  std::shared_ptr<Scheduler> host_;  // leads requests through the models that run in segments
+  std::shared_ptr<Scheduler> host_;  // leads requests through pipelines, and the models that run in segments
   mutable ModelRegistry models_;
+  std::shared_ptr<pipeline::Allowance> allowance_ = std::make_shared<pipeline::Allowance>(device_->budget());
 };
 
 }  // namespace lw

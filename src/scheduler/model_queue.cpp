@@ -95,6 +95,7 @@ bool ModelQueue::is_ready(const Group& group) const {
 }
 
 Group* ModelQueue::ready_group() {
+  if (options.most_flights > 0 && flights >= options.most_flights) return nullptr;
   if (gathers_ && flights >= 2 && flying_bytes_ >= 2 * kFullBatchBytes) return nullptr;
   Group* oldest = nullptr;
   for (Group& group : groups_) {

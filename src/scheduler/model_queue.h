@@ -17,6 +17,7 @@ struct QueueOptions {
   int64_t max_batch = 64;
   bool deterministic = false;
   bool is_segment = false;  // its requests are steps of others, which are counted elsewhere
+  int most_flights = 0;     // how many of its batches may run at once; 0 for any number
 
   auto operator<=>(const QueueOptions&) const = default;
 };

@@ -12,6 +12,7 @@
 #include <mutex>
 #include <utility>
 
+#include "api/finder.h"
 #include "api/scorer.h"
 #include "base/error.h"
 #include "base/os.h"
@@ -141,6 +142,19 @@ TEST_F(GpuCupti, AWarmRunIsOneGraphLaunchWithNoAllocationDefaultStreamOrDeviceWa
       EXPECT_EQ(calls.graph_launches.size(), 1U);
     }
   }
+}
+
+TEST_F(GpuCupti, AWarmPipelineMakesNoAllocation) {
+  const Pipeline pipeline = finder::create(Runtime({.device = "cuda"}));
+  const Tensors inputs = finder::inputs(8);
+  pipeline.warm(inputs.shapes(), 1);
+  for (int i = 0; i < 5; ++i) pipeline.run(inputs);
+  Tensors outputs;
+  const Calls calls = watch([&] { outputs = pipeline.run(inputs); });
+  EXPECT_TRUE(finder::is_right(outputs, 8));
+  EXPECT_EQ(calls.allocations, Names());
+  EXPECT_EQ(calls.on_the_default_stream, Names());
+  EXPECT_EQ(calls.device_synchronisations, Names());
 }
 
 TEST_F(GpuCupti, TheWatchCatchesWhatAWarmRunMustNotDo) {
