@@ -52,7 +52,20 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   add_forms("LinearGelu", 0, GetParam(), sources);
   add_forms("Convolutions", 1, GetParam(), sources);
   add_forms("GroupedDilatedConvolution", 2, GetParam(), sources);
-  if (GetParam().architecture == 90) add_forms("IntegerSums", 0, GetParam(), sources);
+  // Unsigned, unaligned and signed operands, each in its largest form.
+  const plan::Plan integers = plan_of(find_case("IntegerSums"));
+  for (const plan::Step& step : integers.steps) {
+    const auto* product = std::get_if<plan::Product>(&step.work);
+    if (product == nullptr) continue;
+    sources.insert(
+        generate_product(integers, *product, product_configs(integers, *product, GetParam()).back(), GetParam()).text);
+  }
+  const auto packed = plan_of(find_case("AttentionMaskedByLowest"), Precision::Default, true).packed;
+  ASSERT_TRUE(packed);
+  const auto& attention = std::get<plan::Attention>(
+      std::ranges::find_if(packed->steps, [](const plan::Step& s) { return s.work.index() == 2; })->work);
+  sources.insert(
+      generate_attention(*packed, attention, attention_configs(*packed, attention, GetParam())[0], GetParam()).text);
   add_forms("AttentionMaskedByInfinity", 0, GetParam(), sources);
   ASSERT_GT(sources.size(), 35U);
 
