@@ -146,6 +146,36 @@ Values scatters(Builder& b) {
           scatter(b, cast(b, data, DType::Float16), targets, cast(b, updates, DType::Float16), Op::Add)};
 }
 
+// Everything that ties a token to its sequence: positions, a scan, a causal and a padding mask, an index from data,
+// a reversal, a mean and the first token.
+Values encoder(Builder& b) {
+  const Expr rows = b.add_size("rows");
+  const Expr length = b.add_size("length");
+  const Value x = b.input(kFloat, {rows, length, 32});
+  const Value ids = b.input(DType::Int64, {rows, length});
+  const Value table = weights(b, {kEncoderPositions, 32});
+  const Value counts = scan(b, Op::Add, cast(b, ids, kFloat), 1);
+  const int check = b.add_check("ids", length);
+  const Value embedded = b.map(b.shape(x), [&](ir::MapBuilder& m, const Dims& i) {
+    const Expr chosen = m.checked_index(-m.load(ids, {i[0], i[1]}), length, check);
+    const Expr from_end = min(length, kEncoderPositions) - 1 - min(i[1], min(length, kEncoderPositions) - 1);
+    return m.load(x, {i[0], chosen, i[2]}) + m.load(x, {i[0], length - 1 - i[1], i[2]}) +
+           m.load(table, {from_end, i[2]}) + m.load(counts, {i[0], i[1]}) * 0.01;
+  });
+  const auto heads = [&] {
+    return transpose(b, reshape(b, matmul(b, embedded, weights(b, {32, 32}, 0.2)), {rows, length, 2, 16}),
+                     {0, 2, 1, 3});
+  };
+  const Value mask = b.map({rows, 1, length, length}, [&](ir::MapBuilder& m, const Dims& i) {
+    return cast(m.condition(less(i[2], i[3])), kFloat) * -50.0 - cast(m.load(ids, {i[0], i[3]}), kFloat);
+  });
+  const Value queries = heads();
+  const Value scores = binary(b, Op::Add, matmul(b, queries, transpose(b, heads(), {0, 1, 3, 2})), mask);
+  const Value probabilities = softmax(b, scores, {3});
+  const Value mixed = reshape(b, transpose(b, matmul(b, probabilities, heads()), {0, 2, 1, 3}), b.shape(x));
+  return {softmax(b, mixed, {1}), mean(b, mixed, {1}), matmul(b, slice(b, mixed, 1, 0, 1), weights(b, {32, 5}))};
+}
+
 Values suppressions(Builder& b) {
   const Expr rows = b.add_size("rows");
   const Expr n = b.add_size("n");
@@ -281,6 +311,7 @@ const std::vector<Case>& attention_cases() {
       {"AttentionMaskedByInfinity",
        [](Builder& b) { return masked_attention(b, 64, -kInfinity); },
        {{2, 37, 45}, {1, 70, 300}, {1, 1, 1}, {1, 3, 0}}},
+      {"Encoder", encoder, {{2, 37}}},
       {"AttentionMaskedByLowest",
        [](Builder& b) { return masked_attention(b, 128, std::numeric_limits<float>::lowest()); },
        {{2, 19, 133}}},

@@ -12,6 +12,7 @@
 namespace lw::test {
 
 constexpr DType kFloat = DType::Float32;
+constexpr int64_t kEncoderPositions = 200;  // the case "Encoder" takes another branch for longer sequences
 
 struct Case {
   std::string name;

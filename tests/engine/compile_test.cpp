@@ -60,7 +60,7 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
     sources.insert(
         generate_product(integers, *product, product_configs(integers, *product, GetParam()).back(), GetParam()).text);
   }
-  const auto packed = plan_of(find_case("AttentionMaskedByLowest"), Precision::Default, true).packed;
+  const auto packed = plan_of(find_case("Encoder"), Precision::Default, true).packed;
   ASSERT_TRUE(packed);
   const auto& attention = std::get<plan::Attention>(
       std::ranges::find_if(packed->steps, [](const plan::Step& s) { return s.work.index() == 2; })->work);

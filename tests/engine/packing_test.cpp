@@ -11,45 +11,7 @@ namespace lw::test {
 namespace {
 
 using ir::Builder;
-using ir::Dims;
-using ir::Expr;
-using ir::MapBuilder;
-using ir::Op;
 using ir::Value;
-
-constexpr int64_t kPositions = 200;
-
-// Everything that ties a token to its sequence: positions, a scan, a causal and a padding mask, an index from data,
-// a reversal, a mean and the first token.
-std::vector<Value> encoder(Builder& b) {
-  const Expr rows = b.add_size("rows");
-  const Expr length = b.add_size("length");
-  const Value x = b.input(kFloat, {rows, length, 32});
-  const Value ids = b.input(DType::Int64, {rows, length});
-  const Value table = weights(b, {kPositions, 32});
-  const Value counts = scan(b, Op::Add, cast(b, ids, kFloat), 1);
-  const int check = b.add_check("ids", length);
-  const Value embedded = b.map(b.shape(x), [&](MapBuilder& m, const Dims& i) {
-    const Expr chosen = m.checked_index(-m.load(ids, {i[0], i[1]}), length, check);
-    const Expr from_end = min(length, kPositions) - 1 - min(i[1], min(length, kPositions) - 1);
-    return m.load(x, {i[0], chosen, i[2]}) + m.load(x, {i[0], length - 1 - i[1], i[2]}) +
-           m.load(table, {from_end, i[2]}) + m.load(counts, {i[0], i[1]}) * 0.01;
-  });
-  const auto heads = [&] {
-    return transpose(b, reshape(b, matmul(b, embedded, weights(b, {32, 32}, 0.2)), {rows, length, 2, 16}),
-                     {0, 2, 1, 3});
-  };
-  const Value mask = b.map({rows, 1, length, length}, [&](MapBuilder& m, const Dims& i) {
-    return cast(m.condition(less(i[2], i[3])), kFloat) * -50.0 - cast(m.load(ids, {i[0], i[3]}), kFloat);
-  });
-  const Value queries = heads();
-  const Value scores = binary(b, Op::Add, matmul(b, queries, transpose(b, heads(), {0, 1, 3, 2})), mask);
-  const Value probabilities = softmax(b, scores, {3});
-  const Value mixed = reshape(b, transpose(b, matmul(b, probabilities, heads()), {0, 2, 1, 3}), b.shape(x));
-  return {softmax(b, mixed, {1}), mean(b, mixed, {1}), matmul(b, slice(b, mixed, 1, 0, 1), weights(b, {32, 5}))};
-}
-
-const Case kEncoder{"Encoder", encoder};
 
 class Packing : public testing::TestWithParam<std::string> {
  protected:
@@ -77,20 +39,20 @@ class Packing : public testing::TestWithParam<std::string> {
   }
 
   std::shared_ptr<const Executable> load(Precision precision) const {
-    return device_->load_plan(plan_of(kEncoder, precision, true), "the model");
+    return device_->load_plan(plan_of(find_case("Encoder"), precision, true), "the model");
   }
 
   const plan::Plan& plain() const { return plain_; }
 
  private:
   std::shared_ptr<Device> device_;
-  plan::Plan plain_ = plan_of(kEncoder, Precision::Fp32);
+  plan::Plan plain_ = plan_of(find_case("Encoder"), Precision::Fp32);
 };
 
 TEST_P(Packing, GivesEachRequestWhatItGetsAlone) {
   std::vector<std::vector<plan::Sizes>> batches{{{1, 7}, {3, 33}, {1, 4}, {2, 16}}, {{1, 64}, {1, 64}, {1, 65}}};
   // Enough tokens for the kernels that fill a GPU, and more sequences than a warp has lanes.
-  if (GetParam() == "cuda") batches.push_back({{20, 150}, {1, 5}, {19, 131}, {1, kPositions}});
+  if (GetParam() == "cuda") batches.push_back({{20, 150}, {1, 5}, {19, 131}, {1, kEncoderPositions}});
   for (const auto& [precision, tolerance] : {std::pair(Precision::Fp32, 2e-5), std::pair(Precision::Fp16, 1e-2)}) {
     const auto executable = load(precision);
     for (const std::vector<plan::Sizes>& sizes : batches) {
@@ -111,15 +73,15 @@ INSTANTIATE_TEST_SUITE_P(, Packing, testing::Values("reference", "cuda"),
                          [](const auto& instance) { return instance.param; });
 
 TEST(PackedPlan, BorrowsAllItsWeights) {
-  const plan::Plan plan = plan_of(kEncoder, Precision::Fp16, true);
+  const plan::Plan plan = plan_of(find_case("Encoder"), Precision::Fp16, true);
   ASSERT_TRUE(plan.packed);
   EXPECT_EQ(plan::own_weight_bytes(*plan.packed), 0);
 }
 
 TEST(PackedPlan, LeavesOutLengthsThatTakeAnotherBranch) {
-  const plan::Plan plan = plan_of(kEncoder, Precision::Fp32, true);
-  EXPECT_TRUE(can_pack(plan, {3, kPositions}));
-  EXPECT_FALSE(can_pack(plan, {3, kPositions + 1}));
+  const plan::Plan plan = plan_of(find_case("Encoder"), Precision::Fp32, true);
+  EXPECT_TRUE(can_pack(plan, {3, kEncoderPositions}));
+  EXPECT_FALSE(can_pack(plan, {3, kEncoderPositions + 1}));
   EXPECT_FALSE(can_pack(plan, {3, 0}));
 }
 
