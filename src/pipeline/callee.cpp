@@ -100,7 +100,11 @@ void Callee::run(Request& request, bool caller_waits) const {
     if (caller_waits && parts.size() > 1) executable().catch_up();
     std::vector<std::unique_ptr<Future>> futures;
     for (size_t i = parts.size(); i-- > own;) futures.push_back(scheduler->submit(queue, std::move(parts[i])));
-    parts[0] = caller_waits ? scheduler->run(queue, std::move(parts[0])) : futures.back()->get();
+    if (caller_waits) {
+      parts[0] = scheduler->run(queue, std::move(parts[0]));
+    } else {
+      parts[0] = futures.back()->get();
+    }
     for (const std::unique_ptr<Future>& future : futures) future->get();
   }
   if (parts.size() == 1) request.outputs = std::move(parts[0].outputs);

@@ -5,7 +5,8 @@
 
 namespace lw::pipeline {
 
-// Each is as Executable's, for inputs that the program has checked. The first two refuse a function by name.
+// Each is as Executable's, for inputs that the program has checked. The first two refuse, by name, a stage that needs
+// the host.
 std::vector<Shape> padded_output_shapes(const Program& program, const std::vector<Tensor>& inputs);
 std::shared_ptr<Ticket> enqueue_padded(const Program& program, void* stream, const Request& request);
 

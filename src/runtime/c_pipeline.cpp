@@ -83,8 +83,7 @@ laneway_status laneway_wire_step(const char* step, const laneway_option* options
       if (!given.emplace(name, value).second)
         lw::fail(lw::ErrorKind::InvalidArgument, "option {} is given twice", lw::quote(name));
     }
-    lw::pipeline::Step made =
-        lw::pipeline::make_step(not_null(step, "step"), lw::pipeline::StepOptions(std::move(given)));
+    lw::pipeline::Step made = lw::pipeline::make_step(not_null(step, "step"), std::move(given));
     const lw::pipeline::Wires wires = lw::pipeline::connect(step, std::move(made), read_wires(inputs, input_count));
     if (wires.size() != output_count)
       lw::fail(lw::ErrorKind::InvalidArgument, "{} has {} outputs, not {}", step, wires.size(), output_count);

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "api/finder.h"
 #include "support/devices.h"
 #include "support/errors.h"

@@ -65,7 +65,7 @@ void StepOptions::refuse_unread() const {
   }
 }
 
-Step make_step(const std::string& name, StepOptions options) {
+Step make_step(const std::string& name, std::map<std::string, std::string> given) {
   const std::map<std::string, Step (*)(StepOptions&)> table{{"letterbox", letterbox},
                                                             {"resize", resize},
                                                             {"crop", crop},
@@ -84,6 +84,7 @@ Step make_step(const std::string& name, StepOptions options) {
     fail(ErrorKind::InvalidArgument, "unknown step {}; did you mean {}?", quote(name), quote(nearest(name, names)));
   }
   try {
+    StepOptions options(std::move(given));
     Step step = found->second(options);
     options.refuse_unread();
     return step;

@@ -48,7 +48,7 @@ class StepOptions {
 };
 
 // Throws InvalidArgument.
-Step make_step(const std::string& name, StepOptions options);
+Step make_step(const std::string& name, std::map<std::string, std::string> given);
 
 Step letterbox(StepOptions& options);
 Step resize(StepOptions& options);
