@@ -45,7 +45,9 @@ CLI::App* add_command(CLI::App& app, const char* name, const char* purpose, Mode
 }
 
 void add_settings(CLI::App& command, Settings& settings) {
-  command.add_option("--device", settings.device, "auto (default), cuda, cuda:N, cpu, ort:PROVIDER or reference")
+  command
+      .add_option("--device", settings.device,
+                  "auto (default), cuda, cuda:N, cuda:N,M, cuda:all, cpu, ort:PROVIDER or reference")
       ->type_name("D");
   command.add_option("--memory-budget", settings.memory_budget, "The most device memory, such as 2GiB")
       ->type_name("SIZE");

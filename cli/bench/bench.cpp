@@ -70,6 +70,7 @@ void choose_device(Report& report) {
   using Kind = DeviceChoice::Kind;
   Settings& settings = report.job.settings;
   const DeviceChoice choice = parse_runtime_options(std::array{Option{"device", settings.device}}).device;
+  if (choice.kind == Kind::SeveralCuda) fail(ErrorKind::InvalidArgument, "bench measures one GPU, such as cuda:0");
   try {
     if (choice.kind == Kind::Auto || choice.kind == Kind::Cuda) {
       report.gpu = describe_gpu(choice.ordinal);

@@ -17,11 +17,17 @@ class Allocator:
     def __init__(self, runtime: _core.Runtime) -> None:
         self._runtime = runtime
         self.device = runtime.device
-        self.gpu = _cuda.gpu_named(self.device) if self.device.startswith("cuda") else None
+        kind, _, ordinals = self.device.partition(":")
+        self.gpus = [_cuda.gpu_numbered(int(ordinal)) for ordinal in ordinals.split(",")] if kind == "cuda" else []
+
+    @property
+    def gpu(self) -> _cuda.Gpu | None:
+        """The first, which holds what `allocate` gives."""
+        return self.gpus[0] if self.gpus else None
 
     def collect(self) -> None:
-        if self.gpu is not None:
-            self.gpu.backlog.collect()
+        for gpu in self.gpus:
+            gpu.backlog.collect()
 
     def allocate(self, memory: int, dtype: int, shape: Sequence[int]) -> _core.Buffer:
         return self._with_room(lambda: self._runtime.allocate(memory, dtype, shape))
@@ -35,5 +41,5 @@ class Allocator:
             try:
                 return allocate()
             except OutOfMemoryError:
-                if self.gpu is None or not self.gpu.backlog.wait_for_any():
+                if not any(gpu.backlog.wait_for_any() for gpu in self.gpus):
                     raise

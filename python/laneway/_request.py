@@ -39,6 +39,7 @@ class Request:
         self._model = model
         self._allocator = model._allocator
         self._gpu = self._allocator.gpu
+        self._is_settled = False
         self._stream = None if stream is None else handle_of(stream)
         self._private_stream: _cuda.Pooled | None = None
         self._gpu_inputs: set[str] = set()
@@ -148,8 +149,8 @@ class Request:
 
     def _take_tensor(self, value: Any, what: str, *, writable: bool) -> tuple[_core.Buffer, bool]:
         gpu = _dlpack.gpu_of(value, what)
-        if gpu is not None and gpu is not self._gpu:
-            raise InvalidInputError(f"{what} is on {gpu.name}, and the model is on {self._allocator.device}")
+        if gpu is not None:
+            self._settle_on(gpu, what)
         stream = None if gpu is None else self._stream_for_producers(gpu)
         if not isinstance(value, Tensor):
             return _dlpack.borrow(value, stream, what, writable=writable), gpu is not None
@@ -158,6 +159,14 @@ class Request:
         else:
             value._order_before(stream)
         return value._buffer, gpu is not None
+
+    def _settle_on(self, gpu: _cuda.Gpu, what: str) -> None:
+        """Of a runtime's GPUs, the one that holds a request's tensors runs it."""
+        if gpu not in self._allocator.gpus:
+            raise InvalidInputError(f"{what} is on {gpu.name}, and the model is on {self._allocator.device}")
+        if self._is_settled and gpu is not self._gpu:
+            raise InvalidInputError(f"{what} is on {gpu.name}, and an earlier tensor is on another GPU")
+        self._gpu, self._is_settled = gpu, True
 
     def _stream_for_producers(self, gpu: _cuda.Gpu) -> int:
         # Torch refuses to order its work before the per-thread stream.

@@ -27,8 +27,8 @@ _DEFAULT_MAX_QUEUE = 1024
 class Runtime:
     """A device and one memory budget, shared by the models that it loads. Safe from any thread.
 
-    `device` is "auto", "cuda", "cuda:N", "cpu", "ort:PROVIDER" or "reference"; by default LANEWAY_DEVICE, else "auto".
-    A size is a number of bytes, or a string such as "2GiB".
+    `device` is "auto", "cuda", "cuda:N", "cuda:0,1", "cuda:all", "cpu", "ort:PROVIDER" or "reference"; by default
+    LANEWAY_DEVICE, else "auto". A size is a number of bytes, or a string such as "2GiB".
     """
 
     def __init__(

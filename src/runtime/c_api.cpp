@@ -32,7 +32,7 @@ void hand_out(std::vector<std::optional<lw::Tensor>> tensors, laneway_tensor** r
   for (auto& handle : handles) *results++ = handle.release();
 }
 
-const lw::Model& model_of(const laneway_model* model) { return not_null(model, "model")->model; }
+const lw::ModelGroup& model_of(const laneway_model* model) { return not_null(model, "model")->model; }
 
 }  // namespace
 
@@ -43,7 +43,7 @@ const char* laneway_last_error() { return last_error(); }
 
 laneway_status laneway_runtime_create(const laneway_option* options, size_t option_count, laneway_runtime** runtime) {
   return create(runtime, "runtime", [&] {
-    return new laneway_runtime{lw::Runtime(lw::parse_runtime_options(read_options(options, option_count)))};
+    return new laneway_runtime{lw::RuntimeGroup(lw::parse_runtime_options(read_options(options, option_count)))};
   });
 }
 
@@ -151,7 +151,7 @@ const int64_t* laneway_tensor_shape(const laneway_tensor* tensor) {
 laneway_status laneway_model_load(const laneway_runtime* runtime, const char* path, const laneway_option* options,
                                   size_t option_count, laneway_model** model) {
   return create(model, "model", [&] {
-    const lw::Runtime& owner = not_null(runtime, "runtime")->runtime;
+    const lw::RuntimeGroup& owner = not_null(runtime, "runtime")->runtime;
     const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
     const std::string_view utf8 = not_null(path, "path");
     return new laneway_model(owner, lw::onnx::read_file(std::u8string(utf8.begin(), utf8.end())), parsed);
@@ -161,7 +161,7 @@ laneway_status laneway_model_load(const laneway_runtime* runtime, const char* pa
 laneway_status laneway_model_load_bytes(const laneway_runtime* runtime, const void* bytes, size_t size,
                                         const laneway_option* options, size_t option_count, laneway_model** model) {
   return create(model, "model", [&] {
-    const lw::Runtime& owner = not_null(runtime, "runtime")->runtime;
+    const lw::RuntimeGroup& owner = not_null(runtime, "runtime")->runtime;
     const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
     const auto encoded = read_array(static_cast<const std::byte*>(bytes), size, "bytes");
     return new laneway_model(owner, lw::onnx::read_bytes(encoded), parsed);

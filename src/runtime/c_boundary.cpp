@@ -4,12 +4,13 @@
 #include <new>
 #include <string>
 
-laneway_model::laneway_model(const lw::Runtime& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options)
+laneway_model::laneway_model(const lw::RuntimeGroup& runtime, const lw::onnx::Model& file,
+                             const lw::ModelOptions& options)
     : file_metadata(lw::onnx::read_metadata(file)), model(runtime.load(file, options)) {
   describe_all();
 }
 
-laneway_model::laneway_model(const lw::Runtime& runtime, std::vector<lw::pipeline::NamedWire> outputs)
+laneway_model::laneway_model(const lw::RuntimeGroup& runtime, std::vector<lw::pipeline::NamedWire> outputs)
     : model(runtime.join(std::move(outputs))) {
   describe_all();
 }

@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "onnx/metadata.h"
-#include "runtime/runtime.h"
+#include "runtime/group.h"
 
 struct laneway_runtime {
-  lw::Runtime runtime;
+  lw::RuntimeGroup runtime;
 };
 
 struct laneway_tensor {
@@ -20,15 +20,15 @@ struct laneway_tensor {
 };
 
 struct laneway_model {
-  laneway_model(const lw::Runtime& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options);
-  laneway_model(const lw::Runtime& runtime, std::vector<lw::pipeline::NamedWire> outputs);
+  laneway_model(const lw::RuntimeGroup& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options);
+  laneway_model(const lw::RuntimeGroup& runtime, std::vector<lw::pipeline::NamedWire> outputs);
 
   lw::onnx::Metadata file_metadata;
   // These point into that.
   std::vector<laneway_option> properties;
   laneway_metadata metadata{};
 
-  lw::Model model;
+  lw::ModelGroup model;
   // These point into the model's signature.
   std::vector<std::vector<const char*>> dim_names;
   std::list<laneway_tensor_info> elements;

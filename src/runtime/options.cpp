@@ -49,6 +49,21 @@ std::optional<int> parse_natural(std::string_view digits) {
   return number;
 }
 
+// "0,1". Empty for any other text.
+std::vector<int> parse_ordinals(std::string_view list) {
+  std::vector<int> ordinals;
+  for (size_t start = 0, end = 0; end < list.size(); start = end + 1) {
+    end = std::min(list.find(',', start), list.size());
+    const std::optional<int> ordinal = parse_natural(list.substr(start, end - start));
+    if (!ordinal) return {};
+    if (std::ranges::count(ordinals, *ordinal) > 0) {
+      fail(ErrorKind::InvalidArgument, "option \"device\" names GPU {} twice", *ordinal);
+    }
+    ordinals.push_back(*ordinal);
+  }
+  return ordinals;
+}
+
 DeviceChoice parse_device(const Option& option) {
   using Kind = DeviceChoice::Kind;
   constexpr std::string_view kNumberedGpu = "cuda:";
@@ -60,9 +75,12 @@ DeviceChoice parse_device(const Option& option) {
     return {Kind::Ort, 0, std::string(option.value.substr(kProvider.size()))};
   if (option.value == "reference") return {Kind::Reference};
   if (option.value.starts_with(kNumberedGpu)) {
-    if (const auto ordinal = parse_natural(option.value.substr(kNumberedGpu.size()))) return {Kind::Cuda, *ordinal};
+    const std::vector<int> ordinals = parse_ordinals(option.value.substr(kNumberedGpu.size()));
+    if (ordinals.size() == 1) return {Kind::Cuda, ordinals[0]};
+    if (ordinals.size() > 1 || option.value == "cuda:all") return {.kind = Kind::SeveralCuda, .ordinals = ordinals};
   }
-  const std::vector<std::string> known{"auto", "cuda", "cuda:0", "cpu", "ort:PROVIDER", "reference"};
+  const std::vector<std::string> known{"auto",     "cuda", "cuda:0",       "cuda:0,1",
+                                       "cuda:all", "cpu",  "ort:PROVIDER", "reference"};
   // By spelling alone, "gpu" would be sent to the CPU.
   refuse_value(option, known, option.value.starts_with("gpu") ? "cuda" : nearest(option.value, known));
 }

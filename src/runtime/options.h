@@ -19,11 +19,12 @@ struct Option {
 };
 
 struct DeviceChoice {
-  enum class Kind : uint8_t { Auto, Cuda, Ort, Reference };
+  enum class Kind : uint8_t { Auto, Cuda, SeveralCuda, Ort, Reference };
 
   Kind kind = Kind::Auto;
   int ordinal = 0;
-  std::string provider;  // empty for cpu
+  std::string provider;       // empty for cpu
+  std::vector<int> ordinals;  // of several; empty for all
 };
 
 struct RuntimeOptions {

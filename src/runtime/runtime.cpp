@@ -46,6 +46,7 @@ std::shared_ptr<Device> open_best_device(const RuntimeOptions& options) {
 
 std::shared_ptr<Device> open_device(const RuntimeOptions& options) {
   switch (options.device.kind) {
+    case DeviceChoice::Kind::SeveralCuda: fail(ErrorKind::Unsupported, "this needs one GPU, such as cuda:0");
     case DeviceChoice::Kind::Cuda: return cuda::open_device(options.device.ordinal, options.gpu);
     case DeviceChoice::Kind::Reference: return reference::open_device(options.gpu.memory_budget);
     case DeviceChoice::Kind::Auto: return open_best_device(options);
@@ -69,8 +70,10 @@ std::shared_ptr<Scheduler> open_host(const RuntimeOptions& options) {
 
 }  // namespace
 
-Runtime::Runtime(const RuntimeOptions& options)
-    : device_(open_device(options)),
+Runtime::Runtime(const RuntimeOptions& options) : Runtime(open_device(options), options) {}
+
+Runtime::Runtime(std::shared_ptr<Device> device, const RuntimeOptions& options)
+    : device_(std::move(device)),
       device_name_(device_->name()),
       scheduler_(std::make_shared<Scheduler>(device_, limits_for(options, *device_))),
       host_(open_host(options)),
@@ -96,6 +99,10 @@ void Runtime::set_memory_budget(size_t bytes) const {
 void Runtime::trim() const {
   scheduler_->lanes()->trim();
   device_->trim();
+}
+
+std::function<size_t()> Runtime::in_flight_gauge() const {
+  return [scheduler = scheduler_, host = host_] { return scheduler->in_flight() + host->in_flight(); };
 }
 
 laneway_stats Runtime::stats() const {

@@ -15,6 +15,7 @@ namespace lw {
 class Runtime {
  public:
   explicit Runtime(const RuntimeOptions& options);
+  Runtime(std::shared_ptr<Device> device, const RuntimeOptions& options);
 
   const std::string& device_name() const { return device_name_; }
 
@@ -28,6 +29,9 @@ class Runtime {
   void trim() const;
   void synchronise() const { device_->synchronise(); }
   laneway_stats stats() const;
+
+  // Gives the number of requests that wait or run. It may outlive the runtime.
+  std::function<size_t()> in_flight_gauge() const;
 
  private:
   std::shared_ptr<Device> device_;

@@ -29,6 +29,7 @@ class Dispatcher {
   // No waiting job's deadline is earlier.
   Clock::time_point earliest_deadline() const { return earliest_deadline_; }
 
+  size_t in_flight() const { return counts_.queued + counts_.running; }
   void add_stats(laneway_stats& stats) const;
 
  private:

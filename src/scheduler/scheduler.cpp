@@ -245,6 +245,11 @@ void Scheduler::add_stats(laneway_stats& stats) const {
   dispatcher_.add_stats(stats);
 }
 
+size_t Scheduler::in_flight() const {
+  const auto lock = lock_eagerly(mutex_);
+  return dispatcher_.in_flight();
+}
+
 Future::~Future() {
   if (!is_queued_ || job_.await(Signal::Ended, {})) return;
   cancel();

@@ -47,6 +47,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   const std::shared_ptr<LanePool>& lanes() const { return lanes_; }
   void add_stats(laneway_stats& stats) const;
 
+  // The requests that wait or run.
+  size_t in_flight() const;
+
  private:
   friend class Future;
 

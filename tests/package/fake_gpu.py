@@ -58,7 +58,7 @@ def fake_gpu_runtime(monkeypatch, **options):
     gpu.driver = FakeDriver()
     monkeypatch.setitem(_cuda._gpus, 0, gpu)
     runtime = laneway.Runtime("reference", **options)
-    runtime._allocator.gpu = gpu
+    runtime._allocator.gpus = [gpu]
     return runtime, gpu.driver
 
 

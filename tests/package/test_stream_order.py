@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fake_gpu import GpuArray, consume, fake_gpu_runtime
+from fake_gpu import FakeDriver, GpuArray, consume, fake_gpu_runtime
 from small_models import NEGATE, SCORER, check, request
 
 import laneway
-from laneway import _backlog
+from laneway import _backlog, _cuda
 
 PRODUCER, OURS, CONSUMER = 11, 12, 13
 X = np.arange(4, dtype=np.float32)
@@ -187,3 +187,17 @@ def test_what_cannot_be_used_is_refused(gpu):
         gpu.model.run({"x": X}, out={"y": GpuArray(np.empty(8, np.float32)[::2], gpu.driver)})
     with pytest.raises(TypeError, match="stream: expected"):
         gpu.model.run({"x": X}, stream="default")
+
+
+def test_of_several_gpus_the_one_that_holds_the_inputs_orders_the_request(gpu, monkeypatch):
+    second = _cuda.Gpu(1)
+    second.driver = FakeDriver()
+    monkeypatch.setitem(_cuda._gpus, 1, second)
+    gpu.runtime._allocator.gpus.append(second)
+    there = GpuArray(X, second.driver, PRODUCER, ordinal=1)
+
+    y = after_stall(second.driver.stall(PRODUCER), lambda: gpu.model.run({"x": there}))["y"]
+    assert y.__dlpack_device__() == (2, 1)
+    np.testing.assert_array_equal(consume(y, CONSUMER), -X)
+    with pytest.raises(laneway.InvalidInputError, match="an earlier tensor is on another GPU"):
+        gpu.model.run({"x": there}, out={"y": GpuArray(X.copy(), gpu.driver)})

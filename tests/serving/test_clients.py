@@ -132,6 +132,15 @@ def test_typed_contents_of_grpc(server):
         stub.ModelInfer(request)
 
 
+def test_strings(start, tmp_path, protocol):
+    server = start(served.save_echo(tmp_path / "text.onnx", {"words": object}))
+    words = ["", 'a"\\\n\x01é😀', "a" * 20_000]
+    encoded = np.array([word.encode() for word in words], object)
+    assert Client(server, protocol).infer("text", {"words": encoded}).as_numpy("words/out").tolist() == list(encoded)
+    _, body = server.infer("text", {"inputs": [served.tensor("words", "BYTES", [3], words)]})
+    assert body["outputs"][0]["data"] == words
+
+
 @pytest.mark.parametrize("shape", [(0, 5), (3, 400_001)])
 def test_empty_and_large_tensors(client, shape):
     x = np.random.default_rng(0).standard_normal(shape, np.float32)

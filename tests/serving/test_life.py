@@ -58,6 +58,23 @@ def test_a_repository_of_tritons(start, tmp_path):
     assert '"scale" is not warmed' in alone.log.read_text()
 
 
+def test_values_that_are_not_plain_tensors(start, tmp_path):
+    model = served.save(
+        tmp_path / "m.onnx",
+        """g (float[n] x, optional(float[n]) extra) => (seq(float[n]) all, bool has_extra) {
+            all = SequenceConstruct(x, x)
+            has_extra = OptionalHasElement(extra)
+        }""",
+    )
+    server = start(model)
+    assert 'output "all" is left out' in server.log.read_text()
+    for names in (["x"], ["x", "extra"]):
+        _, body = server.infer("m", {"inputs": [served.tensor(name, "FP32", [1], [1]) for name in names]})
+        assert body["outputs"] == [served.tensor("has_extra", "BOOL", [], ["extra" in names])]
+    served.save(tmp_path / "s.onnx", "g (seq(float[n]) s) => (int64 y) { y = SequenceLength(s) }")
+    assert 'input "s" is a sequence, which the protocol cannot carry' in error_of(tmp_path / "s.onnx")
+
+
 def test_what_it_does_not_start_with(server, tmp_path):
     assert "found no model" in error_of(tmp_path)
     assert "cannot read" in error_of(tmp_path / "missing")
