@@ -52,3 +52,7 @@ laneway_fuzzer(npy
   SOURCES npy.cpp ${PROJECT_SOURCE_DIR}/cli/npy.cpp ${PROJECT_SOURCE_DIR}/cli/npy_header.cpp
           ${PROJECT_SOURCE_DIR}/cli/npy_strings.cpp
   LIBRARIES laneway_base)
+if(TARGET laneway_protocol)
+  laneway_follow_branches(laneway_protocol)
+  laneway_fuzzer(request SOURCES request.cpp LIBRARIES laneway_protocol)
+endif()

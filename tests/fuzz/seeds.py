@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 
 import numpy as np
 import onnx
@@ -74,3 +75,46 @@ def npy_seeds(brief):
         file = io.BytesIO()
         np.lib.format.write_array(file, np.ones(shape, dtype, order="CF"[i % 2]), version=(i % 3 + 1, 0))
         yield file.getvalue()
+
+
+def field(number, payload):
+    """Of protobuf, with a length under 128."""
+    return bytes([number << 3 | 2, len(payload)]) + payload
+
+
+def request_seeds(brief):
+    """The first byte chooses the transport, as request.cpp says."""
+    samples = [
+        ("BOOL", [True, False], b"\1\0", field(1, b"\1\0")),
+        ("INT8", [-3, 4], b"\xfd\4", field(2, b"\3\4")),
+        ("UINT64", [2**63, 0], bytes(16), b"\x28\1\x28\2"),
+        ("FP16", [0.5, float("nan")], bytes(4), b""),
+        ("BF16", [1e30, -1], bytes(4), b""),
+        ("FP32", [1e-50, float("-inf")], bytes(8), field(6, bytes(8))),
+        ("FP64", [1.5, 2], bytes(16), (b"\x39" + bytes(8)) * 2),
+        ("BYTES", ["é\n", ""], b"\1\0\0\0a" + bytes(4), field(8, b"a") * 2),
+    ]
+    rest = {
+        "id": "7",
+        "parameters": {"timeout": 5, "binary_data_output": True, "other": [None, {"a": 1.5}]},
+        "outputs": [{"name": "y", "parameters": {"binary_data": False}}],
+    }
+    infer = b"hPOST /v2/models/m%20/versions/1/infer?a HTTP/1.1\r\n"
+    for datatype, data, raw, contents in samples:
+        tensor = {"name": "x", "datatype": datatype, "shape": [1, 2]}
+        text = json.dumps({"inputs": [tensor | {"data": [data]}]} | rest).encode()
+        head = json.dumps({"inputs": [tensor | {"parameters": {"binary_data_size": len(raw)}}]}).encode()
+        yield from (b"j" + text, b"j" + head + b"\0" + raw[1:])
+        yield infer + b"Transfer-Encoding: chunked\r\n\r\n%x;a=b\r\n%s\r\n0\r\nA: b\r\n\r\n" % (len(text), text)
+        lengths = b"Content-Length: %d\r\nInference-Header-Content-Length: %d" % (len(head + raw), len(head))
+        yield infer + lengths + b"\r\n\r\n" + head + raw + b"GET /v2/models/stats HTTP/1.0\r\n\r\n"
+
+        message = field(1, b"m") + field(4, field(1, b"timeout") + field(2, b"\x10\5")) + field(6, field(1, b"y"))
+        described = field(1, b"x") + field(2, datatype.encode()) + field(3, b"\1\2")
+        yield b"g" + message + field(5, described) + field(7, raw)
+        yield b"g" + message + field(5, described + field(5, contents))
+    for path in (b"index", b"models/m/load", b"models/m/unload"):
+        body = b'{"ready": true, "parameters": {"config": "{}"}}'
+        yield b"hPOST /v2/repository/%s HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (path, len(body), body)
+    for verb in range(11):
+        yield bytes([verb]) + field(1, b"m") + field(2, b"1") + field(3, field(1, b"config"))
