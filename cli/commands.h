@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/os.h"
 #include "cli/settings.h"
 
 namespace lw::cli {
@@ -54,6 +55,7 @@ struct BenchOptions {
   std::string against_model;
   std::optional<double> against_seconds;
   std::vector<std::string> setups;
+  std::string trace;
   std::string json;
 };
 
@@ -81,6 +83,11 @@ struct ServeOptions {
 };
 
 int serve(const ServeOptions& given);
+
+// Throws Unsupported, saying what is missing.
+SharedLibrary open_server();
+
+int doctor(const std::string& ort_library);
 
 // What bench runs, under this name, in each side's own process.
 constexpr const char* kBenchSideCommand = "bench-side";

@@ -44,6 +44,11 @@ CLI::App* add_command(CLI::App& app, const char* name, const char* purpose, Mode
   return command;
 }
 
+void add_ort_library(CLI::App& command, std::string& path) {
+  command.add_option("--ort-library", path, "The ONNX Runtime behind cpu and ort:PROVIDER")
+      ->type_name("LIBONNXRUNTIME");
+}
+
 void add_settings(CLI::App& command, Settings& settings) {
   command
       .add_option("--device", settings.device,
@@ -53,8 +58,7 @@ void add_settings(CLI::App& command, Settings& settings) {
       ->type_name("SIZE");
   command.add_flag("--deterministic", settings.deterministic, "No batching, splitting or tuning, for equal bits");
   command.add_flag("--no-fallback", settings.no_fallback, "Fail rather than run any operator on ONNX Runtime");
-  command.add_option("--ort-library", settings.ort_library, "The ONNX Runtime behind cpu and ort:PROVIDER")
-      ->type_name("LIBONNXRUNTIME");
+  add_ort_library(command, settings.ort_library);
   add_repeatable(command, "--provider-option", settings.provider_options, "KEY=VALUE", "For ort:PROVIDER's provider");
 }
 
@@ -129,6 +133,7 @@ CLI::App* add_bench(CLI::App& app, BenchOptions& options) {
   command->add_flag("--watch-memory", options.watch_memory,
                     "Read device memory every millisecond, from before loading");
   command->add_flag("--profile", options.profile, "Time each kernel, and show the costliest");
+  command->add_option("--trace", options.trace, "Write a timeline for Perfetto")->type_name("FILE");
   command->add_option("--compare", options.compare, "How outputs are checked: values (default), cosine or rows")
       ->type_name("HOW");
   command->add_option("--tolerance", options.tolerance, "The largest error that passes, in place of the default")
@@ -196,12 +201,15 @@ int dispatch(int argc, char** argv) {
   PlanOptions plan_options;
   BenchOptions bench_options;
   ServeOptions serve_options;
+  std::string ort_library;
   const CLI::App* run_command = add_run(app, run_options);
   const CLI::App* inspect_command = add_command(app, "inspect", "Show a model's inputs, outputs and kernels",
                                                 inspect_options.model, inspect_options.precision);
   const CLI::App* plan_command = add_plan(app, plan_options);
   const CLI::App* bench_command = add_bench(app, bench_options);
   const CLI::App* serve_command = add_serve(app, serve_options);
+  CLI::App* doctor_command = app.add_subcommand("doctor", "Show the driver and the libraries, and what is missing");
+  add_ort_library(*doctor_command, ort_library);
   const CLI::App* side_command = app.add_subcommand(kBenchSideCommand)->group("");
 
   try {
@@ -218,8 +226,9 @@ int dispatch(int argc, char** argv) {
   if (plan_command->parsed()) return plan_memory(plan_options);
   if (bench_command->parsed()) return bench(bench_options);
   if (serve_command->parsed()) return serve(serve_options);
+  if (doctor_command->parsed()) return doctor(ort_library);
   if (side_command->parsed()) bench_side();
-  print_error("expected a subcommand: run, inspect, plan, bench or serve; see --help");
+  print_error("expected a subcommand: run, inspect, plan, bench, serve or doctor; see --help");
   return kWrongUsage;
 }
 

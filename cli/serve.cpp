@@ -82,6 +82,8 @@ server::Options options_of(const ServeOptions& given) {
   return options;
 }
 
+}  // namespace
+
 // It is beside the command in a build, and in the folder of libraries once installed.
 SharedLibrary open_server() {
   constexpr const char* kFile = "liblaneway_server.so";
@@ -99,8 +101,6 @@ SharedLibrary open_server() {
          "libsimdjson-dev prometheus-cpp-dev libgrpc++-dev pkgconf");
   }
 }
-
-}  // namespace
 
 int serve(const ServeOptions& given) {
   const server::Options options = options_of(given);

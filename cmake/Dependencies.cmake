@@ -43,7 +43,7 @@ if(LANEWAY_CUDA)
 endif()
 
 set(LANEWAY_NVIDIA_LIBRARY_FOLDERS "")
-foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h crt/host_defines.h nv/target)
+foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h crt/host_defines.h nv/target nvtx3/nvToolsExt.h)
   string(MAKE_C_IDENTIFIER "LANEWAY_INCLUDE_${header}" folder)
   find_path(${folder} ${header} HINTS ${CUDAToolkit_ROOT} ${preferred_folders} PATH_SUFFIXES include NO_DEFAULT_PATH)
   find_path(${folder} ${header} HINTS ENV CUDA_HOME ENV CUDA_PATH

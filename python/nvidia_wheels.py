@@ -11,7 +11,7 @@ _TO_RUN = {
     "13": ["nvidia-cuda-nvrtc>=13,<14", "nvidia-cublas>=13,<14", "nvidia-cudnn-cu13>=9.12,<10"],
 }
 
-# Beyond build-system.requires, which has CUDA 13's headers and cuDNN's.
+# Beyond build-system.requires, which has CUDA 13's headers, cuDNN's and NVTX's.
 _TO_BUILD = {
     "12": [f"nvidia-{name}-cu12" for name in ("cuda-runtime", "cuda-nvrtc", "cublas", "cuda-nvcc", "cuda-cccl")],
     "13": [],

@@ -103,7 +103,7 @@ find_nvidia_header() {
 
 install_nvidia_wheels() {
   local header version
-  for header in cuda.h nvrtc.h cublasLt.h crt/host_defines.h nv/target; do
+  for header in cuda.h nvrtc.h cublasLt.h crt/host_defines.h nv/target nvtx3/nvToolsExt.h; do
     if ! find_nvidia_header $header >/dev/null; then
       install_requirements cuda
       return

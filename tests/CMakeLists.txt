@@ -30,6 +30,10 @@ target_compile_options(fake_ort PRIVATE -O0)
 set_target_properties(fake_ort PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(laneway_tests fake_ort)
 
+add_library(laneway_nvtx_listener MODULE nvtx/listener.cpp)
+target_link_libraries(laneway_nvtx_listener PRIVATE laneway_dependencies)
+set_target_properties(laneway_nvtx_listener PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
 add_test(NAME laneway_tests COMMAND laneway_tests)
 
 add_subdirectory(fuzz)

@@ -42,6 +42,8 @@ Job job_of(const BenchOptions& options) {
           .warm_up_seconds = options.warm_up,
           .watch_memory = options.watch_memory,
           .profile = options.profile,
+          .diagnoses = true,
+          .trace = options.trace,
           .metric = parse_metric(options.compare)};
   for (const int threads : std::set(options.threads.begin(), options.threads.end())) {
     job.thread_counts.push_back(within("--threads", threads, kMostThreads));
@@ -150,6 +152,7 @@ Job job_for(const std::string& side, Job job, const BenchOptions& options, Oracl
   if (side == job.side) return job;
   job.side = side;
   job.profile = false;
+  job.diagnoses = false;
   if (!options.against_model.empty()) job.models = {options.against_model};
   if (options.against_seconds) job.limits.seconds = options.against_seconds;
   for (size_t number = 0; side == "expert" && number < job.thread_counts.back() * kExamplesPerThread; ++number) {
@@ -162,6 +165,7 @@ Job job_for(const std::string& side, Job job, const BenchOptions& options, Oracl
 
 int bench(const BenchOptions& options) {
   check_json_path(options.json);
+  check_json_path(options.trace);
   Report report{.job = job_of(options), .checks = {.compare = options.compare}};
   const std::vector<Workload> workloads = workloads_of(report.job);
   report.workloads = workloads;

@@ -9,6 +9,7 @@
 
 #include "base/tensor.h"
 #include "cli/bench/accuracy.h"
+#include "cli/bench/diagnosis.h"
 #include "cli/bench/profile.h"
 #include "cli/settings.h"
 
@@ -40,6 +41,8 @@ struct Job {
   std::optional<double> warm_up_seconds;  // the most; the default depends on whether shapes vary
   bool watch_memory = false;
   bool profile = false;
+  bool diagnoses = false;
+  std::string trace;  // a path; empty for none
   Metric metric = Metric::Values;
   std::vector<Tensors> right_outputs;  // by request's number, for the expert set-up, which binds their shapes
 
@@ -48,7 +51,7 @@ struct Job {
   static auto fields(auto& self) {
     return std::tie(self.side, self.models, self.inputs, self.dims, self.settings, self.ort_library, self.gpu,
                     self.thread_counts, self.beside_threads, self.limits, self.warm_up_seconds, self.watch_memory,
-                    self.profile, self.metric, self.right_outputs);
+                    self.profile, self.diagnoses, self.trace, self.metric, self.right_outputs);
   }
 };
 
@@ -131,10 +134,12 @@ struct Outcome {
   bool refused = false;  // the failure is that the side cannot run such a model
   Timeline timeline;
   Profile profile;
+  Diagnosis diagnosis;
   std::vector<Sample> samples;
 
   static auto fields(auto& self) {
-    return std::tie(self.threads, self.figures, self.error, self.refused, self.timeline, self.profile, self.samples);
+    return std::tie(self.threads, self.figures, self.error, self.refused, self.timeline, self.profile, self.diagnosis,
+                    self.samples);
   }
 };
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "device/profile.h"
+#include "trace/trace_file.h"
 
 namespace lw::cli {
 namespace {
@@ -99,6 +100,7 @@ Outcome Measurement::at(int threads) {
     figures.device_mib = std::ranges::max(outcome.timeline.changes, {}, &MemoryReading::mib).mib;
   }
   outcome.figures = figures;
+  if (job_.diagnoses && outcome.error.empty()) add_diagnosis(outcome);
   if (job_.profile && outcome.error.empty()) add_profile(outcome);
   return outcome;
 }
@@ -141,7 +143,24 @@ void Measurement::warm_up(double most_seconds) {
 
 double Measurement::short_round_seconds() const { return std::min(0.1, job_.limits.seconds.value_or(1) / 4); }
 
-// In a round of its own, so that what is timed pays nothing for it.
+// This and the profile each have a round of their own, so that what is timed pays nothing for them.
+void Measurement::add_diagnosis(Outcome& outcome) {
+  const trace::Recording recording;
+  run({.seconds = short_round_seconds(), .requests = job_.limits.requests});
+  trace::Timeline timeline = recording.timeline();
+  for (const trace::Summary& summary : trace::summarise(timeline)) {
+    const auto lines = summary.lines();
+    outcome.diagnosis = {summary.figures, {lines.begin(), lines.end()}};
+  }
+  if (job_.trace.empty()) return;
+  traced_.push_back(std::move(timeline));
+  try {
+    trace::write_trace(job_.trace, traced_);
+  } catch (const Error& error) {
+    outcome.error = error.what();
+  }
+}
+
 void Measurement::add_profile(Outcome& outcome) {
   try {
     const Profiler profiler;

@@ -25,6 +25,7 @@ class Measurement {
   Rounds run(const Limits& limits);
   void warm_up(double most_seconds);
   double short_round_seconds() const;
+  void add_diagnosis(Outcome& outcome);
   void add_profile(Outcome& outcome);
   FirstRuns compare_first_runs(const std::vector<Call>& calls);
 
@@ -37,6 +38,7 @@ class Measurement {
   std::optional<Crew> beside_;
   double load_seconds_ = 0;
   std::optional<double> first_result_seconds_;
+  std::vector<trace::Timeline> traced_;  // one for each count of threads so far
 };
 
 }  // namespace lw::cli

@@ -96,6 +96,7 @@ void print_result(const Report& report, const Result& result) {
   if (outcome.figures) {
     print_line(row_of(result));
     print_notes(report, *outcome.figures);
+    for (const std::string& line : outcome.diagnosis.lines) print_line("  " + line);
     if (!outcome.profile.empty()) print_profile(outcome.profile);
   }
   if (result.fallback) {

@@ -90,6 +90,18 @@ Json describe(const Profile& profile) {
           {"steps", steps}};
 }
 
+Json describe(const Diagnosis& diagnosis) {
+  if (diagnosis.lines.empty()) return {};
+  const trace::Figures& figures = diagnosis.figures;
+  return {{"limit", trace::name_of(figures.limit)},
+          {"busy", figures.busy},
+          {"copies", figures.copies},
+          {"fallback", figures.fallback},
+          {"host", figures.host},
+          {"idle", figures.idle},
+          {"short_of_memory", figures.short_of_memory}};
+}
+
 template <typename T>
 Json describe(const std::optional<T>& value) {
   return value ? describe(*value) : Json();
@@ -111,6 +123,7 @@ Json describe(const Result& result) {
                    {"first_runs", describe(figures.first_runs)},
                    {"memory", outcome.timeline.readings > 0 ? describe(outcome.timeline) : Json()},
                    {"profile", outcome.profile.empty() ? Json() : describe(outcome.profile)},
+                   {"diagnosis", describe(outcome.diagnosis)},
                    {"ratios", describe(result.ratios)}});
   Json whole = {{"side", result.side},
                 {"threads", outcome.threads},

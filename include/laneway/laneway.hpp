@@ -561,6 +561,7 @@ struct RuntimeOptions {
   std::string graphs = "on";               // on, load or off
   std::filesystem::path ort_library = {};  // NOLINT(readability-redundant-member-init): or leaving it out warns
   std::map<std::string, std::string> provider_options = {};  // NOLINT(readability-redundant-member-init)
+  std::filesystem::path trace = {};  // NOLINT(readability-redundant-member-init): where to write a timeline
 };
 
 struct ModelOptions {
@@ -585,6 +586,7 @@ class Runtime {
     given.add_number("max_queue", options.max_queue);
     given.add("graphs", options.graphs);
     if (!options.ort_library.empty()) given.add("ort_library", detail::utf8_of(options.ort_library));
+    if (!options.trace.empty()) given.add("trace", detail::utf8_of(options.trace));
     for (const auto& [key, value] : options.provider_options) given.add("provider." + key, value);
     const std::vector<laneway_option> views = given.views();
     laneway_runtime* handle = nullptr;

@@ -28,7 +28,8 @@ class Runtime:
     """A device and one memory budget, shared by the models that it loads. Safe from any thread.
 
     `device` is "auto", "cuda", "cuda:N", "cuda:0,1", "cuda:all", "cpu", "ort:PROVIDER" or "reference"; by default
-    LANEWAY_DEVICE, else "auto". A size is a number of bytes, or a string such as "2GiB".
+    LANEWAY_DEVICE, else "auto". A size is a number of bytes, or a string such as "2GiB". `trace` names a file that
+    gets a timeline for Perfetto, once the runtime and its models are gone or the process exits.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Runtime:
         graphs: Literal["on", "load", "off"] | None = None,
         ort_library: str | os.PathLike[str] | None = None,
         provider_options: Mapping[str, object] | None = None,
+        trace: str | os.PathLike[str] | None = None,
     ) -> None:
         device = _chosen(device)
         options = _options(
@@ -52,6 +54,7 @@ class Runtime:
             max_queue=max_queue,
             graphs=graphs,
             ort_library=_importable_ort() if ort_library is None else os.fspath(ort_library),
+            trace=None if trace is None else os.fspath(trace),
             **{f"provider.{key}": value for key, value in (provider_options or {}).items()},
         )
         self._native = _core.Runtime(options)

@@ -77,6 +77,7 @@ class CudaExecutable final : public PlannedExecutable {
       if (request.places[i] != Memory::Host || input.bytes() < kLeastOwnBlockBytes) continue;
       const PinnedPool::Block block = commons_->pinned->try_take_for_staging(input.bytes());
       if (!block) continue;
+      const trace::Span span = span_of(trace::Kind::Stage);
       copy_in_pieces(block.get(), static_cast<const std::byte*>(input.data), input.bytes());
       input.data = block.get();
       input.owner = block;
@@ -120,6 +121,7 @@ class CudaExecutable final : public PlannedExecutable {
   std::shared_ptr<Ticket> enqueue(void* callers_stream, const Request& request) const override {
     auto* const stream = static_cast<CUstream>(callers_stream);
     check_context_of(stream, gpu_);
+    const trace::Span span = span_of(trace::Kind::Enqueue);
     const Gpu::Scope scope(gpu_);
     const std::shared_ptr<const plan::Binding> binding = bind(request);
     check_tensors(request, *binding);
@@ -158,6 +160,10 @@ class CudaExecutable final : public PlannedExecutable {
   };
 
   const plan::Plan& plan() const override { return plan_; }
+
+  trace::Span span_of(trace::Kind kind) const {
+    return {kind, [&] { return trace::Subject{text("cuda:{}", gpu_.ordinal), program_->name()}; }};
+  }
 
   // The first tier needs no workspace, so it serves where the budget has no room for a library's.
   static ScheduleCache::Use use_in(ScheduleCache& schedules, Arena& arena, const plan::Binding& binding,

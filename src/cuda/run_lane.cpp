@@ -40,17 +40,26 @@ void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placem
   plan::Status status;
   list_transfers(plan, schedule.binding(), placement.arena, batch, tables, status);
   const PinnedPool::Block staging = stage();
+  const auto staging_span = [&] { return staging ? trace::Span::of_batch(trace::Kind::Stage) : trace::Span(); };
 
   try {
     const std::shared_lock beside_other_runs(gpu_.turnstile);
+    LaneTimer::Run timed(timer_, stream);
+    trace::Span staging_inputs = staging_span();
     upload(stream);
+    staging_inputs.end();
+    timed.next();
     schedule.run(placement, stream);
+    timed.next();
     download(stream);
+    timed.next();
     synchronise(stream);
+    timed.finish();
   } catch (...) {
     driver().cuStreamSynchronize(stream);  // nothing may touch the callers' memory after this call
     throw;
   }
+  const trace::Span staging_outputs = staging_span();
   for (const Transfer& transfer : downloads_) {
     if (transfer.staged != nullptr) copy_in_pieces(transfer.outside, transfer.staged, transfer.bytes);
     plan::throw_if_failed(plan.checks, schedule.binding().sizes, status);

@@ -1,6 +1,7 @@
 // Moving a batch's tensors into an arena and out of it.
 #pragma once
 
+#include "cuda/lane_timer.h"
 #include "cuda/pinned_pool.h"
 #include "cuda/schedule.h"
 #include "device/device.h"
@@ -50,6 +51,7 @@ class RunLane final : public Lane {
   std::shared_ptr<PinnedPool> pinned_;
   std::vector<Transfer> uploads_;  // both are in the arena's order
   std::vector<Transfer> downloads_;
+  LaneTimer timer_{gpu_};
 };
 
 }  // namespace lw::cuda

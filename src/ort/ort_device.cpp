@@ -7,6 +7,7 @@
 #include "ort/row_merger.h"
 #include "ort/session.h"
 #include "ort/values.h"
+#include "trace/span.h"
 
 namespace lw::ort {
 namespace {
@@ -56,9 +57,15 @@ class OrtExecutable final : public Executable {
   void run(Lane& /*lane*/, const Batch& batch) const override {
     for (Request* request : batch.requests) request->outputs.resize(is_an_input_.size());
     if (batch.requests.size() == 1) return run_alone(*batch.requests.front());
+    trace::Span joining = trace::Span::of_batch(trace::Kind::CopyIn);
     const std::vector<Tensor> inputs = merger_.join(batch.requests);
+    joining.end();
     const auto turn = provider_.take_turn();
-    merger_.deal(infer(inputs), batch.requests);
+    trace::Span computing = trace::Span::of_batch(trace::Kind::Compute);
+    const std::vector<Tensor> results = infer(inputs);
+    computing.end();
+    const trace::Span dealing = trace::Span::of_batch(trace::Kind::CopyOut);
+    merger_.deal(results, batch.requests);
   }
 
   // The shapes that a file declares are often wrong or missing, and ORT knows the true ones only by running.
@@ -87,6 +94,7 @@ class OrtExecutable final : public Executable {
     const Outputs targets = direct_targets(request.outputs);
     std::vector<Tensor> results;
     try {
+      const trace::Span computing = trace::Span::of_batch(trace::Kind::Compute);
       results = infer(request.inputs, targets);
     } catch (const Error& error) {
       const bool has_targets = std::ranges::any_of(targets, [](const auto& target) { return target.has_value(); });
@@ -94,6 +102,7 @@ class OrtExecutable final : public Executable {
       // If a given output has the wrong shape, only a run without it shows the right one.
       results = infer(request.inputs);
     }
+    const trace::Span delivering = trace::Span::of_batch(trace::Kind::CopyOut);
     for (size_t i = 0; i < results.size(); ++i) {
       std::optional<Tensor>& output = request.outputs[i];
       const bool is_written =

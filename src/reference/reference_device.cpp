@@ -9,6 +9,7 @@
 #include "plan/footprint.h"
 #include "plan/weights.h"
 #include "reference/loops.h"
+#include "trace/span.h"
 
 namespace lw::reference {
 namespace {
@@ -84,12 +85,15 @@ class ReferenceExecutable final : public PlannedExecutable {
       }
     }
 
+    trace::Span copying_in = trace::Span::of_batch(trace::Kind::CopyIn);
     for_each_stretch(plan, binding, batch, layout.tables, [&](const Stretch& stretch) {
       copy_bytes(static_cast<std::byte*>(buffers[stretch.buffer]) + stretch.offset, stretch.data, stretch.bytes);
     });
+    copying_in.end();
     plan::Status status;
     execute_all(plan, {binding.sizes, buffers, &status}, batch);
     plan::throw_if_failed(plan.checks, binding.sizes, status);
+    const trace::Span copying_out = trace::Span::of_batch(trace::Kind::CopyOut);
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
       const plan::Port& port = plan_.outputs[i];
       const auto* next = static_cast<const std::byte*>(buffers[plan.outputs[i].buffer]);
@@ -107,6 +111,7 @@ class ReferenceExecutable final : public PlannedExecutable {
 
   void execute_all(const plan::Plan& plan, const plan::Frame& frame, const Batch& batch) const {
     using Clock = std::chrono::steady_clock;
+    const trace::Span span = trace::Span::of_batch(trace::Kind::Compute);
     const bool is_profiled = Profiler::is_on();
     std::vector<StepTime> times;
     for (const plan::Step& step : plan.steps) {

@@ -112,8 +112,9 @@ Choice parse_choice(const Option& option, const std::vector<std::string>& known)
 
 RuntimeOptions parse_runtime_options(std::span<const Option> given) {
   check_names(given, "runtime",
-              {"device", "memory_budget", "pinned_budget", "max_lanes", "max_queue", "graphs", "ort_library"});
+              {"device", "memory_budget", "pinned_budget", "max_lanes", "max_queue", "graphs", "ort_library", "trace"});
   RuntimeOptions options;
+  options.trace = environment("LANEWAY_TRACE").value_or("");
   for (const Option& option : given) {
     if (option.name == "device") options.device = parse_device(option);
     if (option.name == "memory_budget") options.gpu.memory_budget = parse_size(option);
@@ -121,6 +122,7 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
     if (option.name == "max_lanes") options.max_lanes = parse_count(option, kMostLanes);
     if (option.name == "max_queue") options.max_queue = parse_count(option, kMostQueued);
     if (option.name == "graphs") options.gpu.graphs = parse_choice<cuda::Graphs>(option, {"on", "load", "off"});
+    if (option.name == "trace") options.trace = option.value;
     if (option.name == "ort_library") options.ort.library = option.value;
     if (option.name.starts_with(kProviderPrefix))
       options.ort.provider_options.emplace_back(option.name.substr(kProviderPrefix.size()), option.value);

@@ -33,6 +33,7 @@ struct RuntimeOptions {
   ort::DeviceOptions ort;
   std::optional<int> max_lanes;
   int max_queue = 1024;
+  std::string trace;  // a path; empty for none
 };
 
 struct ModelOptions {

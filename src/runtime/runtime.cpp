@@ -8,6 +8,8 @@
 #include "ort/ort_device.h"
 #include "pipeline/pipeline.h"
 #include "reference/reference_device.h"
+#include "trace/nvtx.h"
+#include "trace/trace_file.h"
 
 namespace lw {
 namespace {
@@ -62,6 +64,17 @@ Scheduler::Limits limits_for(const RuntimeOptions& options, const Device& device
           .queued = static_cast<size_t>(options.max_queue)};
 }
 
+// The trace lasts as long as the scheduler, which models and futures keep when their runtime has gone.
+std::shared_ptr<Scheduler> open_scheduler(const std::shared_ptr<Device>& device, const RuntimeOptions& options) {
+  trace::has_nvtx_tool();
+  auto trace_file = options.trace.empty() ? nullptr : trace::record_to_file(options.trace);
+  return {new Scheduler(device, limits_for(options, *device)),
+          [trace_file = std::move(trace_file)](const Scheduler* scheduler) mutable {
+            delete scheduler;
+            trace_file.reset();
+          }};
+}
+
 std::shared_ptr<Scheduler> open_host(const RuntimeOptions& options) {
   const std::shared_ptr<Device> host = segments::open_host_device();
   return std::make_shared<Scheduler>(host, Scheduler::Limits{static_cast<size_t>(host->traits().default_lanes),
@@ -75,7 +88,7 @@ Runtime::Runtime(const RuntimeOptions& options) : Runtime(open_device(options), 
 Runtime::Runtime(std::shared_ptr<Device> device, const RuntimeOptions& options)
     : device_(std::move(device)),
       device_name_(device_->name()),
-      scheduler_(std::make_shared<Scheduler>(device_, limits_for(options, *device_))),
+      scheduler_(open_scheduler(device_, options)),
       host_(open_host(options)),
       models_({device_, scheduler_, options.ort.library}, host_) {}
 

@@ -37,6 +37,7 @@ void BatchRunner::run_together(std::span<Work* const> batch) const {
   if (pads) rows = padded_rows(rows, batch[0]->most_rows);
   const Batch together{requests, rows, caller_waits, is_urgent};
   const LaneLease lease(lanes, model.executable->lane_bytes(together), is_urgent, [&] { return model.name; });
+  const trace::Span span = span_of(lease.lane(), together, *batch[0]);
   model.executable->run(lease.lane(), together);
 }
 
@@ -45,7 +46,9 @@ void BatchRunner::run_alone(Work& work) const {  // NOLINT(misc-no-recursion)
   const auto describe = [&] { return describe_run(model.name, *request); };
   try {
     const LaneLease lease(lanes, work.demand.lane_bytes, is_urgent, describe);
-    model.executable->run(lease.lane(), {{&request, 1}, work.demand.rows, caller_waits, is_urgent});
+    const Batch alone{{&request, 1}, work.demand.rows, caller_waits, is_urgent};
+    const trace::Span span = span_of(lease.lane(), alone, work);
+    model.executable->run(lease.lane(), alone);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::OutOfMemory || !try_in_halves(work)) throw;
   }
@@ -67,12 +70,26 @@ bool BatchRunner::try_in_halves(Work& work) const {  // NOLINT(misc-no-recursion
     halves[1].outputs[i] = rows_of(*whole.outputs[i], first_rows, rows - first_rows);
   }
   for (Request& half : halves) {
-    Work part{std::move(half)};
+    Work part{.request = std::move(half), .was_split = true};
     part.demand = model.executable->admit(part.request);
     run_alone(part);
   }
   work.was_split = true;
   return true;
+}
+
+trace::Span BatchRunner::span_of(const Lane& lane, const Batch& batch, const Work& first) const {
+  const auto fill = [&] {
+    if (first.was_split) return trace::Fill::SplitByBudget;
+    if (first.is_capped_by_budget && batch.rows + first.demand.rows > first.most_rows)
+      return trace::Fill::CappedByBudget;
+    const bool could_grow = pads && first.demand.key && 2 * batch.rows <= first.most_rows;
+    return could_grow ? trace::Fill::Sparse : trace::Fill::Enough;
+  };
+  const auto describe = [&] {
+    return trace::Subject{lanes.device_name(), model.name, {}, &lane, batch.requests.size(), batch.rows, fill()};
+  };
+  return {trace::Kind::Batch, describe};
 }
 
 std::vector<Request> halves_of(const Executable& executable, const Request& whole) {

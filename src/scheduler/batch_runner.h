@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "scheduler/lane_pool.h"
+#include "trace/span.h"
 
 namespace lw {
 
@@ -21,6 +22,7 @@ struct Work {
   size_t most_bytes = SIZE_MAX;
   std::exception_ptr error;
   bool was_split = false;
+  bool is_capped_by_budget = false;  // most_rows is; known only while somebody traces
 };
 
 struct BatchRunner {
@@ -38,6 +40,7 @@ struct BatchRunner {
   void run_together(std::span<Work* const> batch) const;
   void run_alone(Work& work) const;
   bool try_in_halves(Work& work) const;
+  trace::Span span_of(const Lane& lane, const Batch& batch, const Work& first) const;
 };
 
 // The request in two parts, without outputs; nothing if it cannot be split.

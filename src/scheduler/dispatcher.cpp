@@ -61,6 +61,7 @@ void Dispatcher::withdraw(Job& job, const Error& error, Consequences& out) {
   job.work.error = std::make_exception_ptr(error);
   if (is_counted(*job.queue)) --counts_.queued;
   job.queue->remove(job);
+  job.in_queue.end();
   out.ended.push_back(&job);
 }
 

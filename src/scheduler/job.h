@@ -22,6 +22,7 @@ struct Job {
   Work work;
   bool is_submitted = false;  // otherwise its caller waits in `run`, and can lead a batch
   Clock::time_point arrival;
+  trace::Span in_queue;
   Clock::time_point deadline = Clock::time_point::max();
 
   struct Timing {

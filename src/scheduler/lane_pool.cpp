@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/spin.h"
+#include "trace/span.h"
 
 namespace lw {
 
@@ -126,11 +127,17 @@ LanePool::Slot& LanePool::take(size_t bytes, bool is_urgent, const std::function
     lock.lock();
   }
   Turn turn(*this, bytes, is_urgent);
+  // No more batches start than there are lanes, so it is memory that this one waits for.
+  std::optional<trace::Span> waiting;
+  const auto wait = [&] {
+    if (!waiting) waiting.emplace(trace::Kind::MemoryWait, [&] { return trace::Subject{device_name()}; });
+    changed_.wait(lock);
+  };
   while (true) {
     if (Slot* slot = take_fitting(turn.has_come() ? nullptr : turns_.front())) return *slot;
     Slot* const slot = turn.has_come() ? largest_idle() : nullptr;
     if (slot == nullptr) {
-      changed_.wait(lock);
+      wait();
       continue;
     }
     if (borrow(*slot, lock, [&](Lane& lane) { return lane.try_grow(bytes); })) return *slot;
@@ -140,7 +147,7 @@ LanePool::Slot& LanePool::take(size_t bytes, bool is_urgent, const std::function
     turn.needs_others_idle = is_urgent || !is_any_lent(bytes);
     if (turn.needs_others_idle && trim_one(lock, slot)) continue;
     if (is_any_lent(0)) {
-      changed_.wait(lock);
+      wait();
       continue;
     }
     borrow(*slot, lock, [&](Lane& lane) {

@@ -18,6 +18,8 @@ class LanePool final : public Reclaimer {
   // What arenas could have between them.
   size_t room() const { return device_->budget()->room(); }
 
+  std::string device_name() const { return device_->name(); }
+
   bool reclaim(const Attempt& attempt) override;
 
   // Gives back the arenas of the lanes that are idle.

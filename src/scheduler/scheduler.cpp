@@ -25,6 +25,10 @@ Clock::duration spin_for(const ModelQueue& queue) {
   return flight < kLongestFlightToSpinFor ? 2 * kLongestFlightToSpinFor : Clock::duration::zero();
 }
 
+trace::Span queue_span(const LanePool& lanes, const ModelQueue& queue) {
+  return {trace::Kind::Queue, [&] { return trace::Subject{lanes.device_name(), queue.model->name}; }};
+}
+
 Job* leader_of(const Flight& flight, Job* awake) {
   if (std::ranges::count(flight.jobs, awake) > 0) return awake;
   const auto caller = std::ranges::find(flight.jobs, false, &Job::is_submitted);
@@ -72,6 +76,7 @@ void Scheduler::admit(const ModelQueue& queue, Job& job, Request request, const 
   const size_t room = lanes_->room();
   work.most_rows = queue.most_rows(work.demand, room);
   work.most_bytes = ModelQueue::most_bytes(room);
+  work.is_capped_by_budget = trace::is_on() && work.most_rows < queue.most_rows(work.demand, SIZE_MAX);
   if (work.demand.rows >= work.most_rows) work.demand.key.reset();
 }
 
@@ -113,6 +118,7 @@ Request Scheduler::run(const std::shared_ptr<ModelQueue>& queue, Request request
   admit(*queue, job, std::move(request), patience);
   // Otherwise whoever leads the batch would copy for all its callers, one after another.
   if (job.work.demand.key && queue->flights > 0) queue->model->executable->stage(job.work.request);
+  job.in_queue = queue_span(*lanes_, *queue);
   update([&](Clock::time_point now, Consequences& out) { dispatcher_.add(queue, job, now, out); }, &job);
 
   await_turn(job, Signal::Lead, patience, spin_for(*queue));
@@ -128,6 +134,7 @@ std::unique_ptr<Future> Scheduler::submit(const std::shared_ptr<ModelQueue>& que
   Job& job = future->job_;
   job.is_submitted = true;
   admit(*queue, job, std::move(request), patience);
+  job.in_queue = queue_span(*lanes_, *queue);
   update([&](Clock::time_point now, Consequences& out) {
     if (workers_.empty()) start_worker();
     dispatcher_.add(queue, job, now, out);
@@ -168,7 +175,10 @@ bool Scheduler::cancel(Job& job) {
 void Scheduler::fly(Flight& flight, bool caller_waits) noexcept {
   std::vector<Work*> batch;
   batch.reserve(flight.jobs.size());
-  for (Job* job : flight.jobs) batch.push_back(&job->work);
+  for (Job* job : flight.jobs) {
+    job->in_queue.end();
+    batch.push_back(&job->work);
+  }
   BatchRunner{*lanes_, *flight.queue->model, traits_.pads_batches, caller_waits, flight.is_urgent}.run(batch);
   update([&](Clock::time_point now, Consequences& out) {
     if (!caller_waits) --busy_workers_;

@@ -213,6 +213,9 @@ Request Walk::run_plan(const Program& program, const Program::Choice& choice, co
 Values Walk::run_region(const Fallback& fallback, Values& live) {
   std::vector<ort::Region::Operand> outputs;
   if (has_data()) {
+    const trace::Span span(trace::Kind::Fallback, [&] {
+      return trace::Subject{context_.engine.device->name(), context_.model.name, join(fallback.reasons, "; ")};
+    });
     std::vector<ort::Region::Operand> inputs;
     inputs.reserve(fallback.sources.size());
     for (const size_t source : fallback.sources) inputs.push_back({on_host(live[source]), live[source].foreign});
