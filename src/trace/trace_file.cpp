@@ -38,8 +38,8 @@ class EventWriter {
     std::vector<std::string> names(timeline.names.size());
     std::ranges::transform(timeline.names, names.begin(), as_json);
     // A viewer takes the first of two that start together for the outer one.
-    std::vector<Slice> slices(timeline.slices.rbegin(), timeline.slices.rend());
-    std::ranges::stable_sort(slices, {}, &Slice::start);
+    std::vector<Slice> slices = timeline.slices;
+    std::ranges::sort(slices, {}, [](const Slice& slice) { return std::pair(slice.start, slice.start - slice.end); });
     for (const Slice& slice : slices) add_slice(slice, process_of(timeline.names[slice.device]), names);
     for (const Summary& summary : summarise(timeline)) add_summary(summary);
   }
