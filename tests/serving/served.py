@@ -15,7 +15,7 @@ import onnx
 from onnx import helper
 
 BUILD_DIR = Path(os.environ.get("LANEWAY_BUILD_DIR", Path(__file__).parents[2] / "build")).resolve()
-HAS_GRPC = b"libgrpc++" in (BUILD_DIR / "liblaneway_server.so").read_bytes()
+HAS_GRPC = b"libgrpc++.so" in (BUILD_DIR / "liblaneway_server.so").read_bytes()
 HOST = "127.0.0.1"
 PATIENCE = 60
 
