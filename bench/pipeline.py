@@ -14,7 +14,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +27,7 @@ from bench.models import catalog, zoo
 from bench.ort_session import OrtSession
 from bench.usual_program import Array, Program, Session, overlaps
 from bench.utilisation import Utilisation
+from bench.verdicts import Verdicts, announce
 
 THREADS = 16
 CROPS = 25
@@ -39,7 +40,6 @@ LEAST_MATCHED = 0.95
 TIE = 0.03
 
 Outputs = dict[str, Array]
-Verdicts = Iterator[tuple[str, bool]]
 
 
 @dataclass(frozen=True)
@@ -253,11 +253,7 @@ def main() -> int:
     models = zoo.MODELS["yolov8n"].path(), catalog.path("resnet50")
     oracle = Oracle(*models, arguments.frames)
     setup = Setup(*models, oracle.frames, arguments.device, arguments.seconds)
-    missed = 0
-    for figures, is_met in measure(setup, oracle, os.environ.get("LANEWAY_ORT_CUDA_LIBRARY")):
-        print("met   " if is_met else "MISSED", figures, flush=True)
-        missed += not is_met
-    return 1 if missed else 0
+    return announce({"pipeline": measure(setup, oracle, os.environ.get("LANEWAY_ORT_CUDA_LIBRARY"))})
 
 
 if __name__ == "__main__":

@@ -11,8 +11,7 @@ import statistics
 import sys
 import tempfile
 import time
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ from bench.command import Laneway
 from bench.copy_trace import copy_trace
 from bench.models import catalog
 from bench.models.requests import Tensors, request
+from bench.verdicts import Verdicts, announce
 
 THREADS = 16
 TOLERANCE = 1e-2  # of the default precision
@@ -43,9 +43,6 @@ WIDE = """
         y = Reshape(negated, boxes)
     }"""
 WIDE_IN, WIDE_OUT = (4, 3, 640, 640), (4, 84, 8400)
-
-# What was measured, and whether it meets its target.
-Verdicts = Iterator[tuple[str, bool]]
 
 
 class Bench:
@@ -218,18 +215,9 @@ def main() -> int:
     parser.add_argument("--device", default="cuda")
     arguments = parser.parse_args()
 
-    missed = 0
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(arguments, Path(folder))
-        for part in arguments.parts:
-            try:
-                for figures, is_met in getattr(bench, part)():
-                    print("met   " if is_met else "MISSED", figures, flush=True)
-                    missed += not is_met
-            except Exception:
-                print(f"FAILED {part}: {traceback.format_exc()}", flush=True)
-                missed += 1
-    return 1 if missed else 0
+        return announce({part: getattr(bench, part)() for part in arguments.parts})
 
 
 if __name__ == "__main__":

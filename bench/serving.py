@@ -9,7 +9,6 @@ import re
 import subprocess
 import sys
 import threading
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from bench.http_load import LEAD_SECONDS, Load, Result, Sample, encode, generate
 from bench.models import catalog
 from bench.models.files import OFFLINE_KIT
 from bench.models.requests import Tensors, request
+from bench.verdicts import Verdicts, announce
 
 CONNECTIONS = 64
 SEQUENCE = 128
@@ -35,9 +35,6 @@ TARGETS = {"roberta": 0.8, "resnet50": 0.6}
 QUEUE = 128
 OVERLOAD_CONNECTIONS = 4 * QUEUE
 MIB = 1 << 20
-
-# What was measured, and whether it meets its target.
-Verdicts = Iterator[tuple[str, bool]]
 
 
 @dataclass(frozen=True)
@@ -91,7 +88,7 @@ def describe(result: Result) -> str:
     )
 
 
-def overload(server: Server, samples: list[Sample], capacity: float, seconds: float) -> tuple[str, bool]:
+def overload(server: Server, name: str, samples: list[Sample], capacity: float, seconds: float) -> tuple[str, bool]:
     load = Load(server.ports["HTTP"], samples, OVERLOAD_CONNECTIONS, seconds / 2, seconds, rate=2 * capacity)
     readings: list[tuple[float, float]] = []
     timers = [
@@ -106,7 +103,7 @@ def overload(server: Server, samples: list[Sample], capacity: float, seconds: fl
     offered = accepted + result.refused / seconds
     bound = 4 * QUEUE / capacity
     return (
-        f"offered {offered / capacity:.1f} times its capacity: accepted {accepted:,.0f}/s, refused "
+        f"{name} at {offered / capacity:.1f} times its capacity: accepted {accepted:,.0f}/s, refused "
         f"{result.refused / seconds:,.0f}/s; host memory {host:,.0f} -> {later_host:,.0f} MiB, device {device:,.0f} -> "
         f"{later_device:,.0f} MiB; the bound on p99 is {1e3 * bound:.0f} ms; {describe(result)}",
         offered >= 1.8 * capacity
@@ -127,7 +124,8 @@ def analyse(program: Path, server: Server, name: str, inputs: Tensors, protocol:
         command += ["--shape", f"{key}:{','.join(map(str, array.shape[1:]))}"]
     done = subprocess.run([program, *command], capture_output=True, text=True, timeout=60, check=False)
     summary = re.search(r"^Concurrency: .*throughput.*", done.stdout, re.M)
-    return f"perf_analyzer over {protocol}: {summary[0] if summary else done.stdout + done.stderr}", bool(summary)
+    figures = summary[0] if summary else done.stdout + done.stderr
+    return f"{name}, perf_analyzer over {protocol}: {figures}", bool(summary)
 
 
 def measure(arguments: argparse.Namespace, name: str) -> Verdicts:
@@ -143,11 +141,11 @@ def measure(arguments: argparse.Namespace, name: str) -> Verdicts:
         result = generate(Load(server.ports["HTTP"], samples, CONNECTIONS, seconds / 2, seconds))
         rate, target = len(result.latencies) / seconds, TARGETS.get(name, 0)
         yield (
-            f"{CONNECTIONS} connections: {rate:,.0f}/s, {rate / in_process:.0%} of {in_process:,.0f}/s in process "
-            f"(target {target:.0%}); {describe(result)}",
+            f"{name}, {CONNECTIONS} connections: {rate:,.0f}/s, {rate / in_process:.0%} of {in_process:,.0f}/s "
+            f"in process (target {target:.0%}); {describe(result)}",
             rate >= target * in_process and result.refused == 0 and result.error <= TOLERANCE,
         )
-        yield overload(server, samples, rate, seconds)
+        yield overload(server, name, samples, rate, seconds)
         for protocol in server.ports if arguments.perf_analyzer else ():
             yield analyse(arguments.perf_analyzer, server, name, requests[0], protocol)
 
@@ -161,16 +159,7 @@ def main() -> int:
     parser.add_argument("--perf-analyzer", type=Path, help="the program, which then runs too")
     arguments = parser.parse_args()
 
-    missed = 0
-    for name in arguments.models:
-        try:
-            for figures, is_met in measure(arguments, name):
-                print("met   " if is_met else "MISSED", f"{name}, {figures}", flush=True)
-                missed += not is_met
-        except Exception:
-            print(f"FAILED {name}: {traceback.format_exc()}", flush=True)
-            missed += 1
-    return 1 if missed else 0
+    return announce({name: measure(arguments, name) for name in arguments.models})
 
 
 if __name__ == "__main__":
