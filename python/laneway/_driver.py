@@ -8,6 +8,7 @@ from laneway import _core
 from laneway._errors import DeviceError, DeviceUnavailableError
 
 _NOT_READY = 600
+_FATAL_ERRORS = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}  # as in src/cuda/driver.cpp
 _RELAXED_CAPTURE = 2
 _NON_BLOCKING = 1
 _WITHOUT_TIMING = 2
@@ -84,4 +85,7 @@ class Driver:
         if result != 0:
             meaning = c_char_p(b"unknown")
             self._quick.cuGetErrorString(c_int(result), byref(meaning))
-            raise DeviceError(f"cannot {action}: {(meaning.value or b'unknown').decode()} (CUDA error {result})")
+            advice = "; CUDA cannot recover from this, so restart the process" if result in _FATAL_ERRORS else ""
+            raise DeviceError(
+                f"cannot {action}: {(meaning.value or b'unknown').decode()} (CUDA error {result}){advice}"
+            )

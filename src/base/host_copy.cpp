@@ -71,7 +71,10 @@ class Helpers {
 
  private:
   Helpers() {
-    for (int i = 0; i < std::min(usable_cores() / 2, 5); ++i) threads_.emplace_back([this] { help(); });
+    try {
+      for (int i = 0; i < std::min(usable_cores() / 2, 5); ++i) threads_.emplace_back([this] { help(); });
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): callers copy what no helper takes
+    }
   }
 
   [[noreturn]] void help() {

@@ -24,7 +24,10 @@ void parallel_for(size_t count, const std::function<void(size_t)>& task, size_t 
   {
     const size_t threads = std::min({count, most_threads, static_cast<size_t>(usable_cores())});
     std::vector<std::jthread> helpers;
-    for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+    try {
+      for (size_t i = 1; i < threads; ++i) helpers.emplace_back(work);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the threads that have started do it all
+    }
     work();
   }
   if (failure) std::rethrow_exception(failure);

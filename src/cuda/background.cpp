@@ -1,8 +1,9 @@
 #include "cuda/background.h"
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -14,11 +15,19 @@
 namespace lw::cuda::background {
 namespace {
 
+void warn_untuned(const std::exception& error) noexcept {
+  try {
+    log(LogLevel::Warning, text("a shape stays untuned: {}", error.what()));
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): there is no memory even for the message
+  }
+}
+
 class Worker {
  public:
-  // Never destroyed, since models may be released by static destructors.
+  // Never destroyed, since models may be released by static destructors. Releasing one must not allocate either.
   static Worker& get() {
-    static Worker& worker = *new Worker;
+    alignas(Worker) static std::array<std::byte, sizeof(Worker)> storage;
+    static Worker& worker = *new (storage.data()) Worker;
     return worker;
   }
 
@@ -66,7 +75,7 @@ class Worker {
       try {
         std::exchange(job, nullptr)([this] { return should_stop_.load(); });
       } catch (const std::exception& error) {
-        log(LogLevel::Warning, text("a shape stays untuned: {}", error.what()));
+        warn_untuned(error);
       }
       lock.lock();
       running_ = nullptr;
@@ -76,7 +85,7 @@ class Worker {
 
   std::mutex mutex_;  // guards all but should_stop_
   std::condition_variable changed_;
-  std::deque<std::pair<const void*, Job>> jobs_;
+  std::list<std::pair<const void*, Job>> jobs_;
   const void* running_ = nullptr;
   bool is_exiting_ = false;
   std::atomic<bool> should_stop_ = false;

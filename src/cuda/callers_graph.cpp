@@ -1,30 +1,25 @@
 #include "cuda/callers_graph.h"
 
-#include <mutex>
-#include <vector>
+#include <atomic>
 
 #include "base/error.h"
 
 namespace lw::cuda {
 namespace {
 
-using Resources = std::shared_ptr<const void>;
-
-struct Released {
-  std::mutex mutex;  // guards `resources`
-  std::vector<Resources> resources;
+struct Held {
+  std::shared_ptr<const void> resources;
+  Held* next = nullptr;
 };
 
-// Never destroyed: a graph may be destroyed at any point of the process's exit.
-Released& released() {
-  static Released& list = *new Released;
-  return list;
-}
+// A stack that needs no memory and no destructor: a graph may be destroyed at any point of the process's exit.
+std::atomic<Held*> released = nullptr;
 
-void CUDA_CB release(void* held) {
-  const std::unique_ptr<Resources> resources(static_cast<Resources*>(held));
-  const std::lock_guard lock(released().mutex);
-  released().resources.push_back(std::move(*resources));
+void CUDA_CB release(void* object) {
+  auto* const held = static_cast<Held*>(object);
+  held->next = released;
+  while (!released.compare_exchange_weak(held->next, held)) {
+  }
 }
 
 }  // namespace
@@ -40,18 +35,18 @@ CUgraph graph_under_capture(CUstream stream) {
 }
 
 void keep_alive_with(CUgraph graph, std::shared_ptr<const void> resources) {
-  auto held = std::make_unique<Resources>(std::move(resources));
+  auto held = std::make_unique<Held>(Held{std::move(resources)});
   CUuserObject object = nullptr;
   check(driver().cuUserObjectCreate(&object, held.get(), release, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
         "attach memory to the graph");
-  [[maybe_unused]] const Resources* const owned_by_object = held.release();
-  check(driver().cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE), "attach memory to the graph");
+  [[maybe_unused]] const Held* const owned_by_object = held.release();
+  const CUresult result = driver().cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+  if (result != CUDA_SUCCESS) driver().cuUserObjectRelease(object, 1);
+  check(result, "attach memory to the graph");
 }
 
 void free_what_graphs_released() {
-  std::vector<Resources> resources;  // destroyed after the lock is let go
-  const std::lock_guard lock(released().mutex);
-  resources.swap(released().resources);
+  for (std::unique_ptr<Held> held(released.exchange(nullptr)); held;) held.reset(held->next);
 }
 
 }  // namespace lw::cuda

@@ -167,7 +167,8 @@ class CudaDevice final : public Device {
 
  private:
   CUstream copy_stream() {
-    std::call_once(has_copy_stream_, [&] { copy_stream_ = create_stream(gpu_); });
+    const std::lock_guard lock(mutex_);
+    if (!copy_stream_) copy_stream_ = create_stream(gpu_);
     return copy_stream_.get();
   }
 
@@ -176,9 +177,8 @@ class CudaDevice final : public Device {
   std::shared_ptr<TensorPool> tensors_;
   std::shared_ptr<StreamLanes> scratch_;  // apart from the models' own, which are lent while one of these is
   std::shared_ptr<Reclaimer> released_graphs_ = std::make_shared<ReleasedGraphs>();
-  std::once_flag has_copy_stream_;
-  Stream copy_stream_;
   std::mutex mutex_;  // guards what follows
+  Stream copy_stream_;
   std::vector<Stream> spare_streams_;
   size_t lanes_ = 0;
 };

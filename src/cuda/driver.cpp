@@ -15,6 +15,29 @@ std::string describe(const Driver& api, CUresult result) {
   return text("{} ({})", meaning, name);
 }
 
+// After one of these the driver gives the same error for all further work, so every waiter meets it by itself.
+bool is_fatal(CUresult result) {
+  switch (static_cast<int>(result)) {
+    case CUDA_ERROR_ECC_UNCORRECTABLE:
+    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ASSERT:
+    case CUDA_ERROR_HARDWARE_STACK_ERROR:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+    case CUDA_ERROR_INVALID_PC:
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+    case CUDA_ERROR_EXTERNAL_DEVICE:
+    case 226:  // CUDA_ERROR_CONTAINED, which older headers lack
+    case 721:  // CUDA_ERROR_TENSOR_MEMORY_LEAK, likewise
+      return true;
+    default: return false;
+  }
+}
+
 SharedLibrary open_library() {
   try {
     return SharedLibrary::open(std::array<std::string, 1>{"libcuda.so.1"});
@@ -58,8 +81,11 @@ const Driver& driver() {
 
 void check(CUresult result, const char* action) {
   if (result == CUDA_SUCCESS) return;
-  fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorKind::OutOfMemory : ErrorKind::Device, "cannot {}: {}", action,
-       describe(driver(), result));
+  fail(result == CUDA_ERROR_OUT_OF_MEMORY ? ErrorKind::OutOfMemory : ErrorKind::Device, "cannot {}: {}{}", action,
+       describe(driver(), result),
+       is_fatal(result) ? "; CUDA cannot recover from this, so restart the process. Any user of the GPU in the process "
+                          "may have caused it"
+                        : "");
 }
 
 }  // namespace lw::cuda

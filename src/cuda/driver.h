@@ -24,7 +24,7 @@ namespace lw::cuda {
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
-  X(cuUserObjectCreate) X(cuGraphRetainUserObject)
+  X(cuUserObjectCreate) X(cuUserObjectRelease) X(cuGraphRetainUserObject)
 // clang-format on
 
 struct Driver {
@@ -41,7 +41,7 @@ struct Driver {
 // Loads and initialises the driver on first use. Throws DeviceUnavailable where it is missing or finds no GPU.
 const Driver& driver();
 
-// Throws OutOfMemory or Device, naming `action`, unless `result` is success.
+// Throws OutOfMemory or Device, naming `action`, unless `result` is success. A fatal error's message says to restart.
 void check(CUresult result, const char* action);
 
 }  // namespace lw::cuda

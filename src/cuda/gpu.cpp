@@ -127,6 +127,10 @@ Kernel Gpu::load_kernel(const std::string& source, const codegen::Target& for_ta
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   check(api.cuModuleLoadData(&module, cubin.data()), "load a kernel");
+  const std::shared_ptr<CUmod_st> owner(module, [this](CUmodule loaded) {
+    const Scope unloading(*this);
+    driver().cuModuleUnload(loaded);
+  });
   check(api.cuModuleGetFunction(&function, module, codegen::kEntryPoint), "load a kernel");
   if (most_shared_bytes > 0) {
     check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -139,11 +143,7 @@ Kernel Gpu::load_kernel(const std::string& source, const codegen::Target& for_ta
                                  CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
           "give a kernel its shared memory");
   }
-  const auto unload = [this, module](CUfunction) {
-    const Scope unloading(*this);
-    driver().cuModuleUnload(module);
-  };
-  return kernels_[key] = Kernel(function, unload);
+  return kernels_[key] = Kernel(owner, function);
 }
 
 codegen::Target chosen_target(const Gpu& gpu) {

@@ -21,18 +21,41 @@ PinnedPool::~PinnedPool() {
   if (growth_.valid()) growth_.wait();
 }
 
+struct PinnedPool::Loan {
+  Loan() = default;
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+
+  ~Loan() {
+    if (!pool) return;
+    const auto lock = lock_eagerly(pool->mutex_);
+    pool->used_ -= bytes;
+    slab->used -= bytes;
+    try {
+      if (slab->used > 0) slab->offsets.release(offset, bytes);
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the range is lost until the slab is empty
+    }
+    if (slab->used == 0) slab->offsets = OffsetAllocator();
+  }
+
+  std::shared_ptr<PinnedPool> pool;  // null until it has memory
+  Slab* slab = nullptr;
+  size_t offset = 0;
+  size_t bytes = 0;
+};
+
 PinnedPool::Block PinnedPool::cut(size_t bytes) {
+  const auto loan = std::make_shared<Loan>();
   for (Slab& slab : slabs_) {
     const std::optional<size_t> offset = slab.offsets.allocate(bytes, slab.bytes);
     if (!offset) continue;
     slab.used += bytes;
     used_ += bytes;
-    return {slab.memory.get() + *offset, [self = shared_from_this(), &slab, offset = *offset, bytes](std::byte*) {
-              const auto lock = lock_eagerly(self->mutex_);
-              slab.offsets.release(offset, bytes);
-              slab.used -= bytes;
-              self->used_ -= bytes;
-            }};
+    loan->pool = shared_from_this();
+    loan->slab = &slab;
+    loan->offset = *offset;
+    loan->bytes = bytes;
+    return {loan, slab.memory.get() + *offset};
   }
   return nullptr;
 }
@@ -67,21 +90,23 @@ PinnedPool::Block PinnedPool::try_take(size_t bytes, size_t most_used) {
   if (claimed == 0) return nullptr;
 
   const auto grow = [this, claimed] {
-    bool has_failed = false;
+    const auto finish = [this](bool has_failed) {
+      const std::lock_guard done(mutex_);
+      is_growing_ = false;
+      cannot_pin_ = has_failed;
+    };
     try {
       pin(claimed);
+      finish(false);
     } catch (const std::exception& error) {
+      finish(true);
       log(LogLevel::Warning, text("{}; further copies go through pageable memory, which is slower", error.what()));
-      has_failed = true;
     }
-    const std::lock_guard done(mutex_);
-    is_growing_ = false;
-    cannot_pin_ = has_failed;
   };
   try {
     growth_ = std::async(std::launch::async, grow);
     is_growing_ = true;
-  } catch (const std::system_error&) {
+  } catch (const std::exception&) {
     pinned_ -= claimed;
   }
   return nullptr;

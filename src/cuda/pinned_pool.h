@@ -44,6 +44,8 @@ class PinnedPool : public std::enable_shared_from_this<PinnedPool> {
     OffsetAllocator offsets;
   };
 
+  struct Loan;  // what a block owns
+
   Block try_take(size_t bytes, size_t most_used);
 
   // These need `mutex_`. `claim` counts a slab for this block as pinned already, and gives its size, or 0.

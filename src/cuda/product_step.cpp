@@ -193,10 +193,10 @@ class ProductStep final : public Step {
 
   std::function<std::optional<Launcher>()> followed_by_epilogue(std::function<std::optional<Launcher>()> build_product,
                                                                 const Sizes& sizes) const {
-    std::call_once(has_separate_epilogue_, [&] {
+    if (const std::lock_guard lock(separating_); !separate_step_) {
       separate_epilogue_ = in_place_epilogue(product_.epilogue);
       separate_step_ = make_loop_step(environment(), separate_epilogue_);
-    });
+    }
     return [this, build_product = std::move(build_product), sizes] {
       std::optional<Launcher> launcher = build_product();
       if (!launcher) return launcher;
@@ -212,7 +212,7 @@ class ProductStep final : public Step {
 
   const plan::Product& product_;
   std::vector<ProductConfig> configs_;
-  mutable std::once_flag has_separate_epilogue_;
+  mutable std::mutex separating_;  // guards these two until they are set
   mutable plan::Kernel separate_epilogue_;
   mutable std::unique_ptr<Step> separate_step_;
 };

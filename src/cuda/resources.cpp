@@ -34,8 +34,8 @@ DeviceMemory allocate_device(const Gpu& gpu, size_t bytes) {
 
 PinnedMemory allocate_pinned(const Gpu& gpu, size_t bytes) {
   void* address = nullptr;
-  check(driver().cuMemHostAlloc(&address, std::max<size_t>(bytes, 1), 0),
-        text("pin {} of host memory", format_bytes(bytes)).c_str());
+  const std::string action = text("pin {} of host memory", format_bytes(bytes));
+  check(driver().cuMemHostAlloc(&address, std::max<size_t>(bytes, 1), 0), action.c_str());
   return {static_cast<std::byte*>(address), {&gpu}};
 }
 

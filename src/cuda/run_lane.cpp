@@ -56,7 +56,8 @@ void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placem
     synchronise(stream);
     timed.finish();
   } catch (...) {
-    driver().cuStreamSynchronize(stream);  // nothing may touch the callers' memory after this call
+    // Nothing may touch the callers' memory after this call. A fatal error, which a library may have met first, wins.
+    synchronise(stream);
     throw;
   }
   const trace::Span staging_outputs = staging_span();

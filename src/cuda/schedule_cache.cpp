@@ -1,6 +1,7 @@
 #include "cuda/schedule_cache.h"
 
 #include <algorithm>
+#include <system_error>
 #include <utility>
 
 #include "base/log.h"
@@ -73,14 +74,19 @@ void ScheduleCache::count_towards_tuning(Entry& entry, const plan::Binding& bind
   entry.streak = 0;
   const bool is_worth_it = clock_ - entry.streak_start <= kLongestStreak || entry.uses >= kUsesOfALongHistory;
   if (!is_worth_it || awaiting_tuning_ == kMostAwaitingTuning) return;
-  background::post(this, [this, binding](const std::function<bool()>& should_stop) {
+  const auto job = [this, binding](const std::function<bool()>& should_stop) {
     Lock lock(mutex_);
     --awaiting_tuning_;
     const auto found = entries_.find(binding.sizes);
     if (found == entries_.end() || found->second.tuned) return;
     lock.unlock();
     tune_now(binding, {true, should_stop});
-  });
+  };
+  try {
+    background::post(this, job);
+  } catch (const std::system_error&) {
+    return;  // no thread can be started; the next streak tries again
+  }
   entry.awaits_tuning = true;
   ++awaiting_tuning_;
 }

@@ -13,8 +13,9 @@ void Step::add_form(std::function<codegen::Source()> generate, size_t most_share
 
 const codegen::Source& Step::source(size_t form) const {
   Form& entry = forms_[form];
-  std::call_once(entry.generated, [&] { entry.source = entry.generate(); });
-  return entry.source;
+  const std::lock_guard lock(entry.generating);
+  if (!entry.source) entry.source = entry.generate();
+  return *entry.source;
 }
 
 CUfunction Step::function(size_t form) const {

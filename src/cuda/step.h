@@ -88,8 +88,8 @@ class Step {
   struct Form {
     std::function<codegen::Source()> generate;
     size_t most_shared_bytes = 0;
-    std::once_flag generated;
-    codegen::Source source;
+    std::mutex generating;  // not call_once, which on some platforms hangs after an exception
+    std::optional<codegen::Source> source;
     std::mutex loading;  // guards `kernel`
     Kernel kernel;
     std::atomic<CUfunction> function = nullptr;

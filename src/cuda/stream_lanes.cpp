@@ -123,36 +123,36 @@ bool StreamLanes::reclaim(const Attempt& attempt) {
 }
 
 std::shared_ptr<Receipt> StreamLanes::take_receipt() {
-  const std::lock_guard lock(mutex_);
-  Receipt* receipt = nullptr;
-  if (!released_.empty()) {
+  std::unique_lock lock(mutex_);
+  if (!released_.empty() && is_complete(released_.front().done)) {
+    lent_.splice(lent_.begin(), released_, released_.begin());
+  } else {
     // One that is still pending goes to the back, so that a stalled stream does not block the rest.
-    receipt = released_.front();
-    released_.pop_front();
-    if (!is_complete(receipt->done)) released_.push_back(std::exchange(receipt, nullptr));
-  }
-  if (receipt == nullptr) {
-    const size_t slot = receipts_.size() % kStatusesInABlock;
-    if (receipts_.size() / kStatusesInABlock == status_blocks_.size()) {
+    if (!released_.empty()) released_.splice(released_.end(), released_, released_.begin());
+    const size_t count = lent_.size() + released_.size();
+    if (count / kStatusesInABlock == status_blocks_.size()) {
       status_blocks_.push_back(allocate_pinned(gpu_, kStatusesInABlock * sizeof(plan::Status)));
     }
-    receipt = &receipts_.emplace_back(
-        Receipt{reinterpret_cast<plan::Status*>(status_blocks_.back().get()) + slot, create_event(gpu_)});
+    lent_.push_front(
+        {reinterpret_cast<plan::Status*>(status_blocks_.back().get()) + count % kStatusesInABlock, create_event(gpu_)});
   }
+  const auto receipt = lent_.begin();
+  lock.unlock();  // if the pointer cannot be made, its deleter runs at once
   *receipt->status = {};
-  return {receipt, [self = shared_from_this()](Receipt* done) {
+  return {&*receipt, [self = shared_from_this(), receipt](Receipt*) {
             const std::lock_guard release_lock(self->mutex_);
-            self->released_.push_back(done);
+            self->released_.splice(self->released_.end(), self->lent_, receipt);
           }};
 }
 
-void StreamLanes::drain() {
-  std::vector<CUevent> events;
-  {
-    const std::lock_guard lock(mutex_);
-    for (const StreamLane& lane : lanes_) events.push_back(lane.done.get());
+void StreamLanes::drain() noexcept {
+  for (size_t i = 0;; ++i) {
+    std::unique_lock lock(mutex_);
+    if (i == lanes_.size()) return;
+    CUevent event = lanes_[i].done.get();
+    lock.unlock();
+    driver().cuEventSynchronize(event);
   }
-  for (CUevent event : events) driver().cuEventSynchronize(event);
 }
 
 }  // namespace lw::cuda

@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <list>
 
 #include "cuda/device_memory.h"
 
@@ -37,7 +38,7 @@ class StreamLanes final : public Reclaimer, public std::enable_shared_from_this<
   std::shared_ptr<Receipt> take_receipt();
 
   // Waits for all that has been enqueued.
-  void drain();
+  void drain() noexcept;
 
  private:
   struct StreamLane {
@@ -61,8 +62,8 @@ class StreamLanes final : public Reclaimer, public std::enable_shared_from_this<
   int64_t clock_ = 0;
   int reclaimers_ = 0;
   std::vector<PinnedMemory> status_blocks_;
-  std::deque<Receipt> receipts_;
-  std::deque<Receipt*> released_;
+  std::list<Receipt> lent_;
+  std::list<Receipt> released_;
 };
 
 }  // namespace lw::cuda

@@ -18,17 +18,25 @@ bool is_counted(const ModelQueue& queue) { return !queue.options.is_segment; }
 
 bool is_high(const ModelQueue& queue) { return queue.options.priority == Priority::High; }
 
+template <typename Describe>
+std::exception_ptr make_error(ErrorKind kind, const Describe& describe) {
+  try {
+    return std::make_exception_ptr(Error(kind, describe()));
+  } catch (const std::bad_alloc&) {
+    return std::current_exception();
+  }
+}
+
 }  // namespace
 
 void Dispatcher::add(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::time_point now, Consequences& out) {
-  if (queue->is_idle()) {
-    queues_.push_back(queue);
-    queue->turn = std::max(queue->turn, turn_);  // time spent idle earns no credit
-  }
-  has_urgent_models_ = has_urgent_models_ || is_high(*queue);
-  earliest_deadline_ = std::min(earliest_deadline_, job.deadline);
+  std::list<std::shared_ptr<ModelQueue>> woken(queue->is_idle() ? 1 : 0, queue);
   job.arrival = now;
   queue->add(job);
+  if (!woken.empty()) queue->turn = std::max(queue->turn, turn_);  // time spent idle earns no credit
+  queues_.splice(queues_.end(), woken);
+  has_urgent_models_ = has_urgent_models_ || is_high(*queue);
+  earliest_deadline_ = std::min(earliest_deadline_, job.deadline);
   if (is_counted(*queue)) ++counts_.queued;
   advance(now, out);
 }
@@ -41,7 +49,7 @@ void Dispatcher::land(Flight& flight, Clock::time_point now, Consequences& out) 
     job->timing = {flight.start - job->arrival, now - flight.start, flight.jobs.size()};
   }
   if (is_counted(*flight.queue)) counts_.running -= flight.jobs.size();
-  out.ended.insert(out.ended.end(), flight.jobs.begin(), flight.jobs.end());
+  out.landed = std::move(flight.jobs);
   flights_.remove_if([&](const Flight& other) { return &other == &flight; });
   advance(now, out);
 }
@@ -50,33 +58,31 @@ bool Dispatcher::cancel(Job& job, Clock::time_point now, Consequences& out) {
   expire(now, out);
   const bool is_waiting = job.queue != nullptr;
   if (is_waiting) {
-    withdraw(job, Error(ErrorKind::Cancelled, "the request was cancelled before it started"), out);
+    withdraw(job, make_error(ErrorKind::Cancelled, [] { return "the request was cancelled before it started"; }), out);
     ++counts_.cancelled;
   }
   advance(now, out);
   return is_waiting;
 }
 
-void Dispatcher::withdraw(Job& job, const Error& error, Consequences& out) {
-  job.work.error = std::make_exception_ptr(error);
+void Dispatcher::withdraw(Job& job, std::exception_ptr error, Consequences& out) {
+  job.work.error = std::move(error);
   if (is_counted(*job.queue)) --counts_.queued;
   job.queue->remove(job);
   job.in_queue.end();
-  out.ended.push_back(&job);
+  out.withdrawn.push_back(job);
 }
 
 void Dispatcher::expire(Clock::time_point now, Consequences& out) {
   if (now < earliest_deadline_) return;
   earliest_deadline_ = Clock::time_point::max();
   for (const std::shared_ptr<ModelQueue>& queue : queues_) {
-    for (Job* job : queue->jobs()) {
-      if (job->deadline > now) {
-        earliest_deadline_ = std::min(earliest_deadline_, job->deadline);
-        continue;
-      }
-      const std::string message = text("the request for {} had not started by its deadline, after waiting {:.3f} s",
-                                       queue->model->name, std::chrono::duration<double>(now - job->arrival).count());
-      withdraw(*job, Error(ErrorKind::DeadlineExceeded, message), out);
+    while (Job* job = queue->find_overdue(now, earliest_deadline_)) {
+      const auto describe = [&] {
+        return text("the request for {} had not started by its deadline, after waiting {:.3f} s", queue->model->name,
+                    std::chrono::duration<double>(now - job->arrival).count());
+      };
+      withdraw(*job, make_error(ErrorKind::DeadlineExceeded, describe), out);
       ++counts_.expired;
     }
   }
@@ -86,10 +92,10 @@ void Dispatcher::advance(Clock::time_point now, Consequences& out) {
   expire(now, out);
   while (flights_.size() < lanes_ && start_next(now, out)) {
   }
-  for (std::shared_ptr<ModelQueue>& queue : queues_) {
-    if (queue->is_idle()) out.idle.push_back(std::move(queue));
+  for (auto next = queues_.begin(); next != queues_.end();) {
+    const auto queue = next++;
+    if ((*queue)->is_idle()) out.idle.splice(out.idle.end(), queues_, queue);
   }
-  std::erase(queues_, nullptr);
 }
 
 bool Dispatcher::start_next(Clock::time_point now, Consequences& out) {
@@ -114,10 +120,19 @@ bool Dispatcher::start_next(Clock::time_point now, Consequences& out) {
   next->turn = turn_ + stride_of(next->options.priority);
   const auto overtaken = std::ranges::find_if(flights_, is_ordinary);
   const bool is_urgent = is_high(*next) && (overtaken == flights_.end() || now - overtaken->start < kLongestOvertaken);
-  Flight& flight = flights_.emplace_back(next->take_off(*group));
+  try {
+    std::list<Flight> formed(1);
+    formed.front() = next->take_off(*group);
+    flights_.splice(flights_.end(), formed);
+  } catch (const std::bad_alloc&) {
+    if (is_counted(*next)) ++counts_.failed;
+    withdraw(*group->waiting.front(), std::current_exception(), out);
+    return true;
+  }
+  Flight& flight = flights_.back();
   flight.is_urgent = is_urgent;
   flight.start = now;
-  out.started.push_back(&flight);
+  out.started.push_back(flight);
 
   tally_.count_batch(flight.jobs.size());
   for (const Job* job : flight.jobs) tally_.count_wait(now - job->arrival);

@@ -1,4 +1,5 @@
-// Decides which model's batch starts next. It has no threads, locks or clock of its own.
+// Decides which model's batch starts next. It has no threads, locks or clock of its own. Only `add` throws, having
+// changed nothing: a request that has been taken must end, even when the host has no memory left.
 #pragma once
 
 #include "scheduler/model_queue.h"
@@ -8,9 +9,10 @@ namespace lw {
 
 // What the dispatcher leaves for its caller to do, after letting go of the lock.
 struct Consequences {
-  std::vector<Flight*> started;
-  std::vector<Job*> ended;
-  std::vector<std::shared_ptr<ModelQueue>> idle;  // the last reference to one unloads its model
+  Chain<Flight> started;
+  std::vector<Job*> landed;
+  Chain<Job> withdrawn;                         // they have ended without starting
+  std::list<std::shared_ptr<ModelQueue>> idle;  // the last reference to one unloads its model
 };
 
 class Dispatcher {
@@ -35,12 +37,12 @@ class Dispatcher {
  private:
   void expire(Clock::time_point now, Consequences& out);
   bool start_next(Clock::time_point now, Consequences& out);
-  void withdraw(Job& job, const Error& error, Consequences& out);
+  void withdraw(Job& job, std::exception_ptr error, Consequences& out);
 
   const size_t lanes_;
-  std::vector<std::shared_ptr<ModelQueue>> queues_;  // those with work
-  std::list<Flight> flights_;                        // the oldest is first
-  int64_t turn_ = 0;                                 // that of the latest batch to start
+  std::list<std::shared_ptr<ModelQueue>> queues_;  // those with work
+  std::list<Flight> flights_;                      // the oldest is first
+  int64_t turn_ = 0;                               // that of the latest batch to start
   bool has_urgent_models_ = false;
   Clock::time_point earliest_deadline_ = Clock::time_point::max();
 

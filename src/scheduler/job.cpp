@@ -66,23 +66,4 @@ bool Job::on_end(std::function<void()> callback) {
   return true;
 }
 
-void tell_callers(std::span<Job* const> ended) {
-  static const size_t kMostToldAlone = std::stoul(environment("X_ALONE").value_or("16"));
-  static const size_t kFan = std::stoul(environment("X_FAN").value_or("6"));
-  const size_t share = ended.size() <= kMostToldAlone ? 1 : kFan;
-  for (size_t first = 0, end = 0; first < ended.size(); first = end) {
-    end = std::min(first + (ended[first]->relays ? share : 1), ended.size());
-    for (size_t i = first + 1; i < end; ++i) ended[i - 1]->relayed = ended[i];
-    ended[first]->tell(Job::Signal::Ended);
-  }
-}
-
-void Job::relay() const {
-  for (Job* next = relayed; next != nullptr;) {
-    Job* const job = next;
-    next = std::exchange(job->relayed, nullptr);
-    job->tell(Signal::Ended);
-  }
-}
-
 }  // namespace lw

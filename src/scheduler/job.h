@@ -32,11 +32,8 @@ struct Job {
   } timing;  // once its batch has ended
 
   ModelQueue* queue = nullptr;  // while it has not started; under the scheduler's lock
+  Job* next = nullptr;          // in its chain
   Flight* flight = nullptr;     // the batch that it is told to lead
-  Job* relayed = nullptr;       // the first of a list of jobs that ended with it, which its caller must tell so
-  bool relays = false;          // its caller does nothing but wait
-
-  void relay() const;
 
   // Once the owner has seen this, it may destroy the job.
   void tell(Signal signal);
@@ -53,9 +50,5 @@ struct Job {
   mutable std::condition_variable told_;
   std::function<void()> on_end_;
 };
-
-// Tells callers of `run` that their jobs have ended. Waking a thread takes microseconds, so of many it wakes a few, and
-// each of those its share of the rest.
-void tell_callers(std::span<Job* const> ended);
 
 }  // namespace lw

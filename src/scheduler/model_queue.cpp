@@ -27,60 +27,74 @@ int64_t ModelQueue::most_rows(const Demand& demand, size_t room) const {
 }
 
 void ModelQueue::add(Job& job) {
+  Group& group = group_of(job);
   if (job.is_submitted && submitted_ == most_submitted_) {
-    blocked_.push_back(&job);
+    blocked_.push_back(job);
+    ++group.blocked;
   } else {
-    enter(job);
+    enter(group, job);
   }
   job.queue = this;
 }
 
-void ModelQueue::enter(Job& job) {
-  const Demand& demand = job.work.demand;
-  auto group = std::ranges::find(groups_, demand.key, &Group::key);
-  if (group == groups_.end()) {
-    group = groups_.insert(group, {demand.key});
-    if (job.arrival < latest_landing_.until && demand.key == latest_landing_.key) group->crowd = latest_landing_.crowd;
-  }
-  group->waiting.push_back(&job);
-  group->waiting_rows += demand.rows;
-  group->crowd.see(group->waiting_rows + group->flying_rows);
+// A job that has been added has its group already.
+Group& ModelQueue::group_of(const Job& job) {
+  const auto found = std::ranges::find(groups_, job.work.demand.key, &Group::key);
+  if (found != groups_.end()) return *found;
+  std::optional<std::vector<int64_t>> key = job.work.demand.key;
+  Group& group = groups_.emplace_back();
+  group.key = std::move(key);
+  if (job.arrival < latest_landing_.until && group.key == latest_landing_.key) group.crowd = latest_landing_.crowd;
+  return group;
+}
+
+void ModelQueue::enter(Group& group, Job& job) {
+  group.waiting.push_back(job);
+  group.waiting_rows += job.work.demand.rows;
+  group.crowd.see(group.waiting_rows + group.flying_rows);
   if (!job.is_submitted) return;
   ++submitted_;
   job.tell(Job::Signal::Queued);
 }
 
 void ModelQueue::leave(Group& group, Job& job) {
-  group.waiting.erase(std::ranges::find(group.waiting, &job));
+  group.waiting.erase(job);
   group.waiting_rows -= job.work.demand.rows;
   job.queue = nullptr;
   if (!job.is_submitted) return;
   --submitted_;
-  if (blocked_.empty()) return;
-  Job& next = *blocked_.front();
-  blocked_.pop_front();
-  enter(next);
+  if (Job* next = blocked_.pop_front()) {
+    Group& joined = group_of(*next);
+    --joined.blocked;
+    enter(joined, *next);
+  }
 }
 
 void ModelQueue::remove(Job& job) {
-  if (std::erase(blocked_, &job) > 0) {
+  Group& group = group_of(job);
+  if (blocked_.erase(job)) {
+    --group.blocked;
     job.queue = nullptr;
-    return;
+  } else {
+    leave(group, job);
   }
-  Group& group = *std::ranges::find(groups_, job.work.demand.key, &Group::key);
-  leave(group, job);
-  forget_if_empty(group);
+  if (group.is_empty()) forget(group);
 }
 
-void ModelQueue::forget_if_empty(const Group& group) {
-  if (group.waiting.empty() && group.flights == 0)
-    groups_.remove_if([&](const Group& other) { return &other == &group; });
+void ModelQueue::forget(const Group& group) {
+  groups_.remove_if([&](const Group& other) { return &other == &group; });
 }
 
-std::vector<Job*> ModelQueue::jobs() const {
-  std::vector<Job*> all(blocked_.begin(), blocked_.end());
-  for (const Group& group : groups_) all.insert(all.end(), group.waiting.begin(), group.waiting.end());
-  return all;
+Job* ModelQueue::find_overdue(Clock::time_point now, Clock::time_point& earliest) const {
+  const auto search = [&](const Chain<Job>& chain) {
+    Job* job = chain.front();
+    for (; job != nullptr && job->deadline > now; job = job->next) earliest = std::min(earliest, job->deadline);
+    return job;
+  };
+  Job* overdue = search(blocked_);
+  for (auto group = groups_.begin(); overdue == nullptr && group != groups_.end(); ++group)
+    overdue = search(group->waiting);
+  return overdue;
 }
 
 // No timer is needed: a request waits for company only while a batch of its kind is running, whose end lets it go.
@@ -111,6 +125,7 @@ Flight ModelQueue::take_off(Group& group) {
   if (gathers_ && group.flights > 0 && group.waiting_rows < most) most = rung_at_or_below(group.waiting_rows);
 
   Flight flight{this, &group};
+  flight.jobs.reserve(std::clamp<size_t>(most, 1, group.waiting.size() + group.blocked));
   ++group.flights;
   const auto has_room_for = [&](const Work& work) {
     return flight.rows + work.demand.rows <= most && flight.bytes + work.demand.lane_bytes <= work.most_bytes;
@@ -137,10 +152,11 @@ void ModelQueue::land(const Flight& flight, Clock::time_point now) {
   flying_bytes_ -= flight.bytes;
   latest_flight_time = now - flight.start;
   latest_crowd = group.crowd.rows();
-  latest_landing_.key = group.key;
+  if (!group.is_empty()) return;
+  latest_landing_.key = std::move(group.key);
   latest_landing_.crowd = group.crowd;
   latest_landing_.until = now + kTimeToComeBack;
-  forget_if_empty(group);
+  forget(group);
 }
 
 }  // namespace lw

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <deque>
 #include <list>
 #include <utility>
 
+#include "scheduler/chain.h"
 #include "scheduler/job.h"
 
 namespace lw {
@@ -42,12 +42,15 @@ class Crowd {
 // The requests that could share a batch, or all those that can share none.
 struct Group {
   std::optional<std::vector<int64_t>> key;
-  std::deque<Job*> waiting;
+  Chain<Job> waiting;
   int64_t waiting_rows = 0;
+  size_t blocked = 0;  // jobs that will join it when there is room
   int flights = 0;
   int64_t flying_rows = 0;
 
   Crowd crowd;
+
+  bool is_empty() const { return waiting.empty() && blocked == 0 && flights == 0; }
 };
 
 // A batch, from when it is formed until it has ended.
@@ -59,9 +62,12 @@ struct Flight {
   size_t bytes = 0;  // about what it needs of a lane
   bool is_urgent = false;
   Clock::time_point start;
+  Job* leader = nullptr;   // null where a worker runs it
+  Flight* next = nullptr;  // in its chain
 };
 
-// But for the constant and atomic members, it is used under the scheduler's lock.
+// But for the constant and atomic members, it is used under the scheduler's lock. Only `add` and `take_off` allocate,
+// and they change nothing if that fails.
 class ModelQueue {
  public:
   ModelQueue(std::shared_ptr<const LoadedModel> model, const QueueOptions& options, bool gathers, size_t most_submitted)
@@ -76,7 +82,9 @@ class ModelQueue {
   // A submitted job is told when there is room for it.
   void add(Job& job);
   void remove(Job& job);
-  std::vector<Job*> jobs() const;
+
+  // A job whose deadline has passed, or null. It lowers `earliest` to the deadlines that it passes over.
+  Job* find_overdue(Clock::time_point now, Clock::time_point& earliest) const;
 
   // The group with the oldest request among those that should start a batch now; null if there is none.
   Group* ready_group();
@@ -97,15 +105,16 @@ class ModelQueue {
 
  private:
   bool is_ready(const Group& group) const;
-  void enter(Job& job);
+  Group& group_of(const Job& job);
+  void enter(Group& group, Job& job);
   void leave(Group& group, Job& job);
-  void forget_if_empty(const Group& group);
+  void forget(const Group& group);
 
   const bool gathers_;
   const size_t most_submitted_;
   std::list<Group> groups_;
-  std::deque<Job*> blocked_;  // their submitters wait for room
-  size_t submitted_ = 0;      // in the groups
+  Chain<Job> blocked_;    // their submitters wait for room
+  size_t submitted_ = 0;  // in the groups
   size_t flying_bytes_ = 0;
 
   // Two batches can end together, which empties their group for the moment that its callers take to come back.

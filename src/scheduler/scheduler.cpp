@@ -19,7 +19,8 @@ constexpr std::chrono::milliseconds kBetweenAskingToCancel{20};
 constexpr std::chrono::microseconds kLongestFlightToSpinFor{250};
 
 Clock::duration spin_for(const ModelQueue& queue) {
-  static const int64_t kMostSpinning = std::stol(environment("X_SPIN").value_or("24"));
+  // In a larger crowd, spinning callers would keep woken ones from a core.
+  static const int64_t kMostSpinning = usable_cores() * 3 / 2;
   if (queue.latest_crowd > kMostSpinning) return {};
   const Clock::duration flight = queue.latest_flight_time;
   return flight < kLongestFlightToSpinFor ? 2 * kLongestFlightToSpinFor : Clock::duration::zero();
@@ -83,38 +84,37 @@ void Scheduler::admit(const ModelQueue& queue, Job& job, Request request, const 
 template <typename Change>
 void Scheduler::update(const Change& change, Job* own) {
   Consequences consequences;
-  std::vector<Job*> leaders;
+  Chain<Flight> for_callers;
   {
     const auto lock = lock_eagerly(mutex_);
     const Clock::time_point deadline = dispatcher_.earliest_deadline();
     change(now_(), consequences);
     if (dispatcher_.earliest_deadline() < deadline) work_arrived_.notify_all();
-    for (Flight* flight : consequences.started) {
-      if (Job* leader = leader_of(*flight, own)) {
-        leader->flight = flight;
-        leaders.push_back(leader);
+    while (Flight* flight = consequences.started.pop_front()) {
+      flight->leader = leader_of(*flight, own);
+      if (flight->leader != nullptr) {
+        flight->leader->flight = flight;
+        for_callers.push_back(*flight);
       } else {
-        for_workers_.push_back(flight);
+        for_workers_.push_back(*flight);
         work_arrived_.notify_one();
       }
     }
     if (!workers_.empty()) add_workers();
   }
-  for (Job* leader : leaders) leader->tell(Signal::Lead);
+  while (const Flight* flight = for_callers.pop_front()) flight->leader->tell(Signal::Lead);
   // Whoever sees a request end finds the memory of an unloaded model, and of the request's inputs, given back.
   consequences.idle.clear();
-  std::erase_if(consequences.ended, [](Job* job) {
-    if (!job->is_submitted) return false;
-    job->work.request.inputs.clear();
+  const auto end = [](Job* job) {
+    if (job->is_submitted) job->work.request.inputs.clear();
     job->tell(Signal::Ended);
-    return true;
-  });
-  tell_callers(consequences.ended);
+  };
+  while (Job* job = consequences.withdrawn.pop_front()) end(job);
+  std::ranges::for_each(consequences.landed, end);
 }
 
 Request Scheduler::run(const std::shared_ptr<ModelQueue>& queue, Request request, const Patience& patience) {
   Job job;
-  job.relays = !patience.should_cancel;
   admit(*queue, job, std::move(request), patience);
   // Otherwise whoever leads the batch would copy for all its callers, one after another.
   if (job.work.demand.key && queue->flights > 0) queue->model->executable->stage(job.work.request);
@@ -123,7 +123,6 @@ Request Scheduler::run(const std::shared_ptr<ModelQueue>& queue, Request request
 
   await_turn(job, Signal::Lead, patience, spin_for(*queue));
   if (job.flight != nullptr) fly(*job.flight, true);
-  job.relay();
   if (job.work.error) std::rethrow_exception(job.work.error);
   return std::move(job.work.request);
 }
@@ -173,13 +172,15 @@ bool Scheduler::cancel(Job& job) {
 }
 
 void Scheduler::fly(Flight& flight, bool caller_waits) noexcept {
-  std::vector<Work*> batch;
-  batch.reserve(flight.jobs.size());
-  for (Job* job : flight.jobs) {
-    job->in_queue.end();
-    batch.push_back(&job->work);
+  for (Job* job : flight.jobs) job->in_queue.end();
+  try {
+    std::vector<Work*> batch;
+    batch.reserve(flight.jobs.size());
+    for (Job* job : flight.jobs) batch.push_back(&job->work);
+    BatchRunner{*lanes_, *flight.queue->model, traits_.pads_batches, caller_waits, flight.is_urgent}.run(batch);
+  } catch (const std::bad_alloc&) {
+    for (Job* job : flight.jobs) job->work.error = std::current_exception();
   }
-  BatchRunner{*lanes_, *flight.queue->model, traits_.pads_batches, caller_waits, flight.is_urgent}.run(batch);
   update([&](Clock::time_point now, Consequences& out) {
     if (!caller_waits) --busy_workers_;
     dispatcher_.land(flight, now, out);
@@ -191,7 +192,7 @@ void Scheduler::add_workers() noexcept {
   const size_t watchers = dispatcher_.earliest_deadline() == Clock::time_point::max() ? 0 : 1;
   try {
     while (!stopping_ && workers_.size() < for_workers_.size() + busy_workers_ + watchers) start_worker();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the workers that there are will get to it
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the workers that there are will get to it
   }
 }
 
@@ -217,8 +218,7 @@ void Scheduler::serve() {
       }
       continue;
     }
-    Flight& flight = *for_workers_.front();
-    for_workers_.pop_front();
+    Flight& flight = *for_workers_.pop_front();
     ++busy_workers_;
     lock.unlock();
     fly(flight, false);

@@ -82,7 +82,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   mutable std::mutex mutex_;  // guards what follows, and all queues; taken before a job's own
   Dispatcher dispatcher_;
   std::condition_variable work_arrived_;
-  std::deque<Flight*> for_workers_;
+  Chain<Flight> for_workers_;
   std::vector<std::thread> workers_;
   size_t busy_workers_ = 0;
   bool stopping_ = false;

@@ -48,7 +48,7 @@ class Dispatching : public testing::Test {
     Consequences out;
     now_ += 1us;
     change(out);
-    flying_.insert(flying_.end(), out.started.begin(), out.started.end());
+    while (Flight* flight = out.started.pop_front()) flying_.push_back(flight);
   }
 
   laneway_stats stats() const {
