@@ -36,6 +36,7 @@ set_target_properties(laneway_nvtx_listener PROPERTIES LIBRARY_OUTPUT_DIRECTORY 
 
 add_test(NAME laneway_tests COMMAND laneway_tests)
 
+add_subdirectory(faults)
 add_subdirectory(fuzz)
 add_subdirectory(load)
 

@@ -1,0 +1,74 @@
+// The mock's one device, and its context.
+#include <cstdio>
+
+#include "faults/mock/gpu.h"
+
+namespace mock {
+namespace {
+
+thread_local int contexts_pushed = 0;
+
+}  // namespace
+
+Gpu& gpu() {
+  static Gpu& only = *new Gpu;
+  return only;
+}
+
+CUcontext primary_context() { return reinterpret_cast<CUcontext>(&gpu()); }
+
+CUresult Gpu::refusal() const { return contexts_pushed == 0 ? CUDA_ERROR_INVALID_CONTEXT : fatal_error; }
+
+template <typename T, typename Value>
+CUresult give(T* result, Value value) {
+  *result = value;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace mock
+
+using mock::give;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
+CUresult cuGetErrorName(CUresult /*error*/, const char** /*name*/) { return CUDA_ERROR_INVALID_VALUE; }
+CUresult cuGetErrorString(CUresult /*error*/, const char** /*meaning*/) { return CUDA_ERROR_INVALID_VALUE; }
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal); }
+CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice /*device*/) { return give(bytes, mock::kDeviceBytes); }
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice /*device*/) {
+  std::snprintf(name, length, "Mock GPU");
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice /*device*/) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, 9);
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: return give(value, 1);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, 227 * 1024);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, 132);
+    default: return give(value, 0);
+  }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice /*device*/) {
+  return give(context, mock::primary_context());
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) { return CUDA_SUCCESS; }
+CUresult cuCtxGetStreamPriorityRange(int* /*least*/, int* greatest) { return give(greatest, -1); }
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* /*mode*/) { return CUDA_SUCCESS; }
+CUresult cuStreamGetCtx(CUstream /*stream*/, CUcontext* context) { return give(context, mock::primary_context()); }
+CUresult cuCtxPushCurrent(CUcontext /*context*/) { return give(&mock::contexts_pushed, mock::contexts_pushed + 1); }
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  return give(context, mock::contexts_pushed > 0 ? mock::primary_context() : nullptr);
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  --mock::contexts_pushed;
+  return give(context, mock::primary_context());
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

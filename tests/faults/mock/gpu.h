@@ -1,0 +1,42 @@
+// A GPU without kernels, on which the CUDA device's host code can run anywhere, and under the sanitizers.
+//
+// Its memory is mapped host memory. Work is put off until someone waits for it, so memory that is given back too early
+// is used after it is gone. Handles are heap objects, whose misuse and leaks AddressSanitizer sees.
+#pragma once
+
+#include <cuda.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <mutex>
+
+namespace mock {
+
+constexpr size_t kDeviceBytes = size_t{2} << 30U;
+
+struct Region {
+  size_t bytes = 0;
+  CUmemorytype type = CU_MEMORYTYPE_DEVICE;
+};
+
+struct Gpu {
+  std::mutex mutex;  // guards what follows
+  std::map<CUdeviceptr, Region> regions;
+  size_t used_bytes = 0;
+  std::deque<std::function<void()>> pending;  // of all streams, in the order of the calls
+  uint64_t finished = 0;
+  CUresult fatal_error = CUDA_SUCCESS;
+
+  // These need `mutex`.
+  const Region* region_of(CUdeviceptr address) const;
+  CUresult finish();
+
+  // What a call that creates something gives, if it cannot.
+  CUresult refusal() const;
+};
+
+Gpu& gpu();
+CUcontext primary_context();
+
+}  // namespace mock

@@ -1,0 +1,120 @@
+// The mock's device memory and pinned memory.
+#include <sys/mman.h>
+
+#include "faults/mock/gpu.h"
+
+namespace mock {
+namespace {
+
+CUdeviceptr map_pages(CUdeviceptr at, size_t bytes, int access) {
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at == 0 ? 0 : MAP_FIXED);
+  return reinterpret_cast<CUdeviceptr>(mmap(reinterpret_cast<void*>(at), bytes, access, flags, -1, 0));
+}
+
+CUresult allocate(CUdeviceptr* address, CUdeviceptr at, const Region& region) {
+  const std::lock_guard lock(gpu().mutex);
+  if (const CUresult refusal = gpu().refusal()) return refusal;
+  const size_t used = gpu().used_bytes + (region.type == CU_MEMORYTYPE_DEVICE ? region.bytes : 0);
+  if (used > kDeviceBytes) return CUDA_ERROR_OUT_OF_MEMORY;
+  gpu().used_bytes = used;
+  *address = map_pages(at, region.bytes, PROT_READ | PROT_WRITE);
+  gpu().regions[*address] = region;
+  return CUDA_SUCCESS;
+}
+
+// Needs the mutex.
+size_t forget(CUdeviceptr address) {
+  const Region region = gpu().regions.at(address);
+  gpu().regions.erase(address);
+  if (region.type == CU_MEMORYTYPE_DEVICE) gpu().used_bytes -= region.bytes;
+  return region.bytes;
+}
+
+}  // namespace
+
+const Region* Gpu::region_of(CUdeviceptr address) const {
+  auto found = regions.upper_bound(address);
+  if (found == regions.begin()) return nullptr;
+  --found;
+  return address < found->first + found->second.bytes ? &found->second : nullptr;
+}
+
+}  // namespace mock
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+CUresult cuMemGetInfo(size_t* free, size_t* total) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  *total = mock::kDeviceBytes;
+  *free = *total - mock::gpu().used_bytes;
+  return mock::gpu().refusal();
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) { return mock::allocate(address, 0, {bytes}); }
+
+CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
+  CUdeviceptr address = 0;
+  const CUresult result = mock::allocate(&address, 0, {bytes, CU_MEMORYTYPE_HOST});
+  *pointer = reinterpret_cast<void*>(address);
+  return result;
+}
+
+// As on a GPU, freeing waits for all work, and unmapping does not.
+CUresult cuMemFree(CUdeviceptr address) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  const CUresult result = mock::gpu().finish();
+  munmap(reinterpret_cast<void*>(address), mock::forget(address));
+  return result;
+}
+
+CUresult cuMemFreeHost(void* pointer) { return cuMemFree(reinterpret_cast<CUdeviceptr>(pointer)); }
+
+CUresult cuMemUnmap(CUdeviceptr address, size_t /*bytes*/) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  mock::map_pages(address, mock::forget(address), PROT_NONE);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t /*alignment*/, CUdeviceptr /*wanted*/,
+                             unsigned long long /*flags*/) {
+  *address = mock::map_pages(0, bytes, PROT_NONE);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
+  return munmap(reinterpret_cast<void*>(address), bytes) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle* pages, size_t bytes, const CUmemAllocationProp* /*properties*/,
+                     unsigned long long /*flags*/) {
+  *pages = bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t /*bytes*/, size_t /*offset*/, CUmemGenericAllocationHandle pages,
+                  unsigned long long /*flags*/) {
+  return mock::allocate(&address, address, {pages});
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle /*pages*/) { return CUDA_SUCCESS; }
+
+CUresult cuMemSetAccess(CUdeviceptr /*address*/, size_t /*bytes*/, const CUmemAccessDesc* /*access*/,
+                        size_t /*count*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationGranularity(size_t* bytes, const CUmemAllocationProp* /*properties*/,
+                                       CUmemAllocationGranularity_flags /*option*/) {
+  *bytes = size_t{2} << 20U;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** values, CUdeviceptr address) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  const mock::Region* const region = mock::gpu().region_of(address);
+  for (unsigned i = 0; region != nullptr && i < count; ++i) {
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) *static_cast<unsigned*>(values[i]) = region->type;
+    if (attributes[i] == CU_POINTER_ATTRIBUTE_CONTEXT) *static_cast<CUcontext*>(values[i]) = mock::primary_context();
+  }
+  return CUDA_SUCCESS;
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,201 @@
+// The mock's streams, events, kernels and graphs.
+#include <cstring>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "faults/mock/gpu.h"
+
+struct CUgraph_st {
+  std::vector<std::function<void()>> nodes;
+  std::vector<std::shared_ptr<void>> objects;
+};
+
+struct CUgraphExec_st {
+  std::shared_ptr<const CUgraph_st> graph;
+};
+
+struct CUuserObject_st {
+  std::shared_ptr<void> object;
+};
+
+struct CUstream_st {
+  CUgraph capture = nullptr;
+};
+
+struct CUevent_st {
+  uint64_t position = 0;  // in all the work that there has been
+};
+
+struct CUmod_st {
+  bool traps = false;
+};
+
+namespace mock {
+namespace {
+
+bool is_capturing(CUstream stream) { return stream > CU_STREAM_PER_THREAD && stream->capture != nullptr; }
+
+CUresult put_on(CUstream stream, std::function<void()> work) {
+  const std::lock_guard lock(gpu().mutex);
+  if (gpu().fatal_error != CUDA_SUCCESS) return gpu().fatal_error;
+  if (is_capturing(stream)) {
+    stream->capture->nodes.push_back(std::move(work));
+  } else {
+    gpu().pending.push_back(std::move(work));
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult wait_for_all() {
+  const std::lock_guard lock(gpu().mutex);
+  return gpu().finish();
+}
+
+template <typename T>
+CUresult create(T** handle, T value = {}) {
+  const std::lock_guard lock(gpu().mutex);
+  if (const CUresult refusal = gpu().refusal()) return refusal;
+  *handle = new T(std::move(value));
+  return CUDA_SUCCESS;
+}
+
+template <typename T>
+CUresult destroy(T* handle) {
+  delete handle;
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+CUresult Gpu::finish() {
+  for (; !pending.empty(); pending.pop_front(), ++finished) {
+    if (fatal_error == CUDA_SUCCESS) pending.front()();
+  }
+  return fatal_error;
+}
+
+}  // namespace mock
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+CUresult cuCtxSynchronize() { return mock::wait_for_all(); }
+
+CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return mock::create(stream); }
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned /*flags*/, int /*rank*/) { return mock::create(stream); }
+CUresult cuStreamDestroy(CUstream stream) { return mock::destroy(stream); }
+CUresult cuStreamSynchronize(CUstream /*stream*/) { return mock::wait_for_all(); }
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent /*event*/, unsigned /*flags*/) {
+  return mock::put_on(stream, [] {});
+}
+
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) { return mock::create(event); }
+CUresult cuEventDestroy(CUevent event) { return mock::destroy(event); }
+CUresult cuEventSynchronize(CUevent /*event*/) { return mock::wait_for_all(); }
+
+CUresult cuEventRecord(CUevent event, CUstream /*stream*/) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  event->position = mock::gpu().finished + mock::gpu().pending.size();
+  return mock::gpu().fatal_error;
+}
+
+// Whoever asks a second time finds the work done.
+CUresult cuEventQuery(CUevent event) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  if (event->position <= mock::gpu().finished) return mock::gpu().fatal_error;
+  mock::gpu().finish();
+  return CUDA_ERROR_NOT_READY;
+}
+
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent /*start*/, CUevent /*end*/) {
+  *milliseconds = 1;
+  return CUDA_SUCCESS;
+}
+
+// A copy from or to pageable memory is over when the call returns.
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  const CUresult result =
+      mock::put_on(stream, [=] { std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<void*>(from), bytes); });
+  const std::lock_guard lock(mock::gpu().mutex);
+  return mock::gpu().region_of(to) != nullptr && mock::gpu().region_of(from) != nullptr ? result : mock::gpu().finish();
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
+  return cuMemcpyAsync(to, reinterpret_cast<CUdeviceptr>(from), bytes, stream);
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream stream) {
+  return cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(to), from, bytes, stream);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstream stream) {
+  return mock::put_on(stream, [=] { std::memset(reinterpret_cast<void*>(to), byte, bytes); });
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* cubin) {
+  return mock::create(module, {std::strstr(static_cast<const char*>(cubin), "__trap()") != nullptr});
+}
+
+CUresult cuModuleUnload(CUmodule module) { return mock::destroy(module); }
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* /*name*/) {
+  *function = reinterpret_cast<CUfunction>(module);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuFuncSetAttribute(CUfunction /*function*/, CUfunction_attribute /*attribute*/, int /*value*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** /*arguments*/, void** /*extra*/) {
+  return mock::put_on(config->hStream, [function] {
+    if (reinterpret_cast<CUmodule>(function)->traps) mock::gpu().fatal_error = CUDA_ERROR_LAUNCH_FAILED;
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) { return mock::create(&stream->capture); }
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
+  *graph = std::exchange(stream->capture, nullptr);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  *status = mock::is_capturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
+}
+
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* /*id*/,
+                                              CUgraph* graph, const CUgraphNode** /*nodes*/, size_t* /*count*/) {
+  *graph = mock::is_capturing(stream) ? stream->capture : nullptr;
+  return cuStreamIsCapturing(stream, status);
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* instance, CUgraph graph, unsigned long long /*flags*/) {
+  return mock::create(instance, {std::make_shared<CUgraph_st>(*graph)});
+}
+
+CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
+  if (mock::is_capturing(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  return mock::put_on(stream, [graph = instance->graph] {
+    for (const std::function<void()>& node : graph->nodes) node();
+  });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) { return mock::destroy(graph); }
+CUresult cuGraphExecDestroy(CUgraphExec instance) { return mock::destroy(instance); }
+
+CUresult cuUserObjectCreate(CUuserObject* object, void* pointer, CUhostFn release, unsigned /*references*/,
+                            unsigned /*flags*/) {
+  *object = new CUuserObject_st{{pointer, release}};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectRelease(CUuserObject object, unsigned /*references*/) { return mock::destroy(object); }
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned /*references*/, unsigned /*flags*/) {
+  graph->objects.push_back(object->object);
+  return mock::destroy(object);
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
