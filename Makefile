@@ -7,6 +7,7 @@ PYTEST_FLAGS ?=
 BENCH_FLAGS ?=
 FUZZ_FLAGS ?= --seconds 1200
 FOR_PYTHON ?= python3
+LONG_RUN_SECONDS ?= 480
 
 SHELL := bash
 MAKEFLAGS += --no-print-directory
@@ -39,10 +40,10 @@ with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2
   sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
 
 SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray
-GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-memcheck
+GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-faults gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread fuzz check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
-  bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving
+  bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving test-faults long-run
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -86,11 +87,23 @@ python-module:
 
 SERVING_TESTS = PYTHONPATH=.venv/apart/clients $(PYTEST) -n $(JOBS) --maxprocesses 4 tests/serving
 
+# $(call faults,BUILD FOLDER,CASES OF EACH SWEEP)
+faults = LD_LIBRARY_PATH=$(1)/mock-gpu LANEWAY_REQUIRE_GPU=1 LANEWAY_FAULT_POINTS=$(2) $(FIXED_ADDRESSES) \
+  $(1)/laneway_faults --gtest_brief=1
+
 test: package
 	$(PYTHON) -m bench.models small $(if $(ONLINE),minilm)
 	$(BUILD_DIR)/laneway_tests --gtest_brief=1
+	$(call faults,$(BUILD_DIR),120)
 	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
 	$(SERVING_TESTS)
+
+test-faults: compile
+	$(call faults,$(BUILD_DIR),all)
+
+long-run: compile
+	LANEWAY_LONG_RUN_SECONDS=$(LONG_RUN_SECONDS) $(if $(filter reference mock,$(DEVICE)),$(FIXED_ADDRESSES),$(ON_GPU)) \
+	  $(PYTEST) -s -m '' 'tests/python/test_models_stress.py::test_a_long_run_stays_right_and_level[$(DEVICE:auto=cuda)]'
 
 test-serving: setup-test compile
 	$(SERVING_TESTS)
@@ -100,7 +113,7 @@ test-ray: setup-test setup-ray compile
 
 test-full: test models setup-zoo
 	$(call with_errors,errors-full.txt,$(PYTEST) -m full)
-	$(MAKE) test-ray sanitize-server test-install test-cuda12
+	$(MAKE) test-faults test-ray sanitize-server test-install test-cuda12
 
 test-install: wheel
 	scripts/test-install.sh $(BUILD_DIR)/dist/*.whl
@@ -130,8 +143,9 @@ IN_SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I % env GTEST_TOTAL_SHAR
 # NVRTC is not instrumented, so compiling every kernel again would show nothing new.
 sanitize-address sanitize-thread: export LANEWAY_CACHE_DIR := $(abspath $(BUILD_DIR))/kernel-cache
 sanitize-address sanitize-thread: sanitize-%: setup-test
-	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_stress $(FUZZERS))
+	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_faults laneway_stress $(FUZZERS))
 	$(IN_SHARDS) $(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)$(LEFT_OUT)'
+	$(call faults,$(BUILD_DIR)-$*,4)
 	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -m 'not gpu' tests/python/test_models_stress.py
 	$(if $(FUZZERS),$(FUZZ) $(BUILD_DIR)-$*)
 
@@ -192,6 +206,9 @@ gpu-test-oldest: compile models
 
 gpu-test-stress: compile models
 	$(call with_errors,errors-stress.txt,$(ON_GPU) $(PYTEST) -n 5 -m stress)
+
+gpu-test-faults: compile
+	$(ON_GPU) $(BUILD_DIR)/laneway_faults --gtest_brief=1 --gtest_filter='Gpu*'
 
 # Some tests provoke errors from the driver, and CUPTI cannot share a process with compute-sanitizer. Under it a
 # stalled stream holds up all others.

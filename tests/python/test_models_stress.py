@@ -1,5 +1,6 @@
 """Runs laneway_stress (tests/stress) on a pool of requests whose outputs come from ONNX Runtime's CPU provider."""
 
+import os
 import re
 import subprocess
 
@@ -14,6 +15,21 @@ POOL_SIZE = 128
 TOLERANCE = TOLERANCES["default"]
 GPU_SHAPES = [(1, 128), (2, 37), (3, 16), (2, 5)]
 SHORT_SHAPES = [(1, 8), (2, 5), (3, 2)]
+LONG_RUN_SECONDS = os.environ.get("LANEWAY_LONG_RUN_SECONDS")
+MIB = 1 << 20
+
+# What may still grow in the second half of a long run: kernels that are tuned late, and workers that are needed late.
+# AddressSanitizer keeps 256 MiB of freed memory resident.
+ALLOWED_GROWTH = {
+    "heap": 16 * MIB,
+    "resident": 256 * MIB,
+    "threads": 2,
+    "files": 0,
+    "device": 0,
+    "pinned": 0,
+    "graphs": 64,
+    "driver": 32 * MIB,
+}
 
 
 def could_be_confused(outputs, others):
@@ -38,23 +54,41 @@ def make_pool(name, path, shapes):
 
 
 @pytest.fixture
-def stress(build_dir, tmp_path):
-    def run(path, pool, device_name, runs, arenas=0):
-        with (tmp_path / "pool").open("wb") as file:
-            for inputs, outputs in pool:
-                for array in (*inputs.values(), *outputs.values()):
-                    file.write(np.array([array.ndim, *array.shape], np.int64).tobytes() + array.tobytes())
-        command = [build_dir / "laneway_stress", path, file.name, device_name, str(runs), str(TOLERANCE), str(arenas)]
-        return subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
+def run_stress(build_dir, tmp_path):
+    """`subjects` are pairs of a model's file and its pool. The device `mock` is `cuda` on the mock GPU."""
+
+    def run(subjects, device_name, **options):
+        options = {"device": device_name, "tolerance": TOLERANCE} | options
+        env = dict(os.environ)
+        if device_name == "mock":
+            options |= {"device": "cuda", "tolerance": "inf"}
+            env |= {"LD_LIBRARY_PATH": str(build_dir.resolve() / "mock-gpu"), "LANEWAY_CACHE_SIZE": "0"}
+        command = [build_dir / "laneway_stress"]
+        for name, value in options.items():
+            command += [f"--{name}", str(value)]
+        for number, (path, pool) in enumerate(subjects):
+            with (tmp_path / f"pool{number}").open("wb") as file:
+                for inputs, outputs in pool:
+                    for array in (*inputs.values(), *outputs.values()):
+                        file.write(np.array([array.ndim, *array.shape], np.int64).tobytes() + array.tobytes())
+            command += [path, file.name]
+        timeout = 300 + options.get("seconds", 0)
+        return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, env=env)
 
     return run
 
 
+@pytest.fixture
+def stress(run_stress):
+    return lambda path, pool, device, runs, arenas=0: run_stress([(path, pool)], device, runs=runs, arenas=arenas)
+
+
 def assert_all_right(result, runs, subject):
-    assert result.returncode == 0, result.stderr
-    assert int(result.stdout.split()[0]) >= runs
-    assert float(re.search(r"([\d.]+) to a batch", result.stdout)[1]) > 1
-    report(f"{subject}: {result.stdout.strip()}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    summary = result.stdout.splitlines()[-1]
+    assert int(summary.split()[0]) >= runs
+    assert float(re.search(r"([\d.]+) to a batch", summary)[1]) > 1
+    report(f"{subject}: {summary}")
 
 
 @pytest.mark.gpu
@@ -90,3 +124,46 @@ def test_the_run_fails_on_a_fault(stress, fault):
     result = stress(path, pool, "reference", 2 * POOL_SIZE)
     assert result.returncode == 1
     assert "wrong output for case" in result.stderr
+
+
+def rising_levels(printed):
+    """The levels that end above all of the run's first half. Work in the background can lift a single reading."""
+    rounds = [dict(re.findall(r"(\w+)=(\d+)", line)) for line in printed.splitlines() if line.startswith("round")]
+    series = {name: [int(levels[name]) for levels in rounds] for name in ALLOWED_GROWTH}
+    return [
+        name for name, seen in series.items() if min(seen[-2:]) > max(seen[: len(seen) // 2]) + ALLOWED_GROWTH[name]
+    ]
+
+
+@pytest.mark.parametrize("leaking", ALLOWED_GROWTH)
+def test_a_level_that_rises_is_seen(leaking):
+    def line(number):
+        leaked = number * (ALLOWED_GROWTH[leaking] + 1)
+        return f"round {number}: " + " ".join(f"{name}={leaked * (name == leaking)}" for name in ALLOWED_GROWTH)
+
+    assert rising_levels("\n".join(map(line, range(8)))) == [leaking]
+
+
+def five_models(device_name):
+    """Pairs of a name, which decides the requests, and a file."""
+    if device_name == "cuda":
+        fifth = ("minilm", path) if (path := minilm.find(minilm.MODEL)) else ("mlp", catalog.path("mlp", "hidden"))
+        return [*((name, catalog.path(name)) for name in catalog.FULL), fifth]
+    names = catalog.SMALL if LONG_RUN_SECONDS else ["mlp_small", "roberta_small", "roberta_eager_small"]
+    others = [catalog.path("mlp_small", "hidden"), catalog.mutants("mlp_small")[0]]
+    return [*((name, catalog.path(name)) for name in names), *(("mlp_small", path) for path in others)][:5]
+
+
+@pytest.mark.parametrize(
+    "device_name", ["reference", "mock", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.stress])]
+)
+def test_a_long_run_stays_right_and_level(run_stress, device_name):
+    if device_name == "cuda" and not LONG_RUN_SECONDS:
+        pytest.skip("needs the GPU to itself: run `make long-run DEVICE=cuda`")
+    longest = 128 if device_name == "cuda" else 8
+    shapes = np.random.default_rng(0).integers((1, 2), (3, longest), (POOL_SIZE, 2), endpoint=True).tolist()
+    subjects = [(path, make_pool(name, path, shapes)) for name, path in five_models(device_name)]
+    result = run_stress(subjects, device_name, seconds=float(LONG_RUN_SECONDS or 2))
+    print(result.stdout)
+    assert_all_right(result, 100, f"{device_name} long run")
+    assert rising_levels(result.stdout) == []

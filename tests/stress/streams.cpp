@@ -67,4 +67,13 @@ void Streams::synchronize(CUstream stream) const {
   check(driver().cuStreamSynchronize(stream), "wait for a stream");
 }
 
+size_t Streams::used_device_bytes() const {
+  if (!context_) return 0;
+  const InContext current(context_);
+  size_t free = 0;
+  size_t total = 0;
+  check(driver().cuMemGetInfo(&free, &total), "read the free memory");
+  return total - free;
+}
+
 }  // namespace lw::stress

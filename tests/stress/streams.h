@@ -22,6 +22,9 @@ class Streams {
   void fill(CUstream stream, const laneway::Tensors& tensors, unsigned char byte) const;
   void synchronize(CUstream stream) const;
 
+  // By the driver's figure, which is for the whole GPU.
+  size_t used_device_bytes() const;
+
  private:
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
