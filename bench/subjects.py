@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from bench.models import catalog, zoo
+from bench.models.zoo import comparisons
 
 CATALOG = catalog.FULL + catalog.SMALL
 NAMES = (*CATALOG, *zoo.MODELS)
@@ -53,6 +54,9 @@ def arguments(name: str, precision: str = "default") -> Iterator[list[object]]:
     entry = zoo.MODELS[name]
     if entry.comparison == "detections":
         words += ["--compare", "rows"]
+    elif entry.parts in (comparisons.sigmoid_logits, comparisons.softmax_logits):
+        # TF32 moves a probability that is near a tie by more than the usual tolerance, on ONNX Runtime too.
+        words += ["--compare", "cosine", "--tolerance", 1e-3]
     else:
         words += ["--compare", entry.comparison, "--tolerance", entry.tolerance(precision)]
     with tempfile.TemporaryDirectory() as folder:

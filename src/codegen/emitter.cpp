@@ -66,13 +66,29 @@ Emitter::Emitter(const plan::Plan& plan, const plan::Kernel& kernel, Lanes lanes
   per_column_ = kernel_.column_values();
   for (int id = 0; id < kernel_.body.size(); ++id)
     per_column_[id] = per_column_[id] || (per_lane_[id] && !lanes_are_rows);
+
+  // Each quantised layer has scales and zero points of its own. As arguments, they let layers share a kernel.
+  const bool is_quantised = std::ranges::any_of(kernel_.body.instructions, [](const ir::Instruction& in) {
+    return ir::is_byte(in.type) || (in.op == Op::Accumulator && !is_float(in.type));
+  });
+  for (const ir::Instruction& in : kernel_.body.instructions) {
+    std::string& constant = constants_.emplace_back();
+    if (in.op != Op::Constant) continue;
+    if (is_quantised && in.type == DType::Float32) {
+      const auto bits = std::bit_cast<uint32_t>(static_cast<float>(in.constant.real));
+      constant = text("bits_as<float>(u32({}))", indices_.argument(bits));
+    } else if (is_quantised && in.type == DType::Int32) {
+      constant = text("i32({})", indices_.argument(in.constant.integer));
+    } else {
+      constant = literal(in.constant, in.type);
+    }
+  }
 }
 
 std::string Emitter::slot(int id) const { return text("t{}{}", id, kept_columns_ > 0 && per_column_[id] ? "[u]" : ""); }
 
 std::string Emitter::name(int id) const {
-  const ir::Instruction& in = kernel_.body[id];
-  if (in.op == Op::Constant) return literal(in.constant, in.type);
+  if (kernel_.body[id].op == Op::Constant) return constants_[id];
   return per_lane_[id] ? slot(id) + "[l]" : slot(id);
 }
 

@@ -54,6 +54,7 @@ class Emitter {
   std::vector<bool> per_lane_;
   int kept_columns_ = 0;
   IndexPrinter indices_;
+  std::vector<std::string> constants_;  // by instruction
 };
 
 }  // namespace lw::codegen
