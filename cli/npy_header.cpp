@@ -54,6 +54,17 @@ void parse_type(std::string_view code, NpyHeader& header) {
   reject_contents(text("elements of type {}", quote(code)));
 }
 
+void check_shape(const Shape& shape) {
+  constexpr size_t kMostAxes = 64;  // as in NumPy
+  if (shape.size() > kMostAxes)
+    fail(ErrorKind::InvalidInput, "its rank is {}, and the limit is {}", shape.size(), kMostAxes);
+  try {
+    element_count(shape);
+  } catch (const Error& error) {
+    throw Error(ErrorKind::InvalidInput, error.what());
+  }
+}
+
 // Reads the few Python literals that a header is made of.
 class Cursor {
  public:
@@ -138,6 +149,7 @@ NpyHeader parse_npy_header(std::string_view dictionary) {
     }
   });
   cursor.require(keys.size() == 3);
+  check_shape(header.shape);
   return header;
 }
 

@@ -50,6 +50,17 @@ TEST(Npy, RejectsDamagedHeaders) {
   }
 }
 
+TEST(Npy, RejectsShapesThatNoArrayHas) {
+  for (const Shape& shape : {Shape(65, 1), Shape{int64_t{1} << 40U, 0, int64_t{1} << 40U}}) {
+    try {
+      parse_npy_header(text("{{'descr': '<f4', 'fortran_order': False, 'shape': ({})}}", join(shape)));
+      ADD_FAILURE() << format_shape(shape);
+    } catch (const Error& error) {
+      EXPECT_EQ(error.kind(), ErrorKind::InvalidInput);
+    }
+  }
+}
+
 TEST(OutputFileNames, AreSafeAndDistinct) {
   EXPECT_EQ(output_file_names({"a/b", "a_b", "a:b", "../up", "", "/root", "größe 1", "line\n"}),
             (std::vector<std::string>{"a_b-2.npy", "a_b.npy", "a_b-3.npy", "_._up.npy", "_.npy", "_root.npy",
