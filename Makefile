@@ -128,6 +128,7 @@ sanitize: sanitize-address sanitize-thread
 sanitizer_options = -DLANEWAY_SANITIZER=$(1) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
 sanitize-address: SANITIZER := address,undefined
 sanitize-address: export LANEWAY_CHECK_MEMORY := 1
+sanitize-address: FUZZERS := laneway_fuzzers
 sanitize-thread: SANITIZER := thread
 # The host's copy of a kernel runs on one thread, and NVRTC is not instrumented.
 sanitize-thread: LEFT_OUT := :*GeneratedOnHost*:*Nvrtc*

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "onnx/operators/table.h"
+#include "onnx/read/extent.h"
 
 namespace lw::onnx {
 namespace {
@@ -40,9 +41,12 @@ int64_t opset_of(const Node& node, const Scope& scope) {
   return found->second;
 }
 
-// A model in parts gets past a size that is refused here, by fixing it.
 void check_shape(const ir::Dims& shape) {
   check_rank(shape.size());
+  Shape fixed;
+  for (const ir::Expr& size : shape) fixed.push_back(size.constant().value_or(-1));
+  if (!can_be_counted(fixed)) fail(ErrorKind::InvalidModel, "its result has too many elements");
+  // A model in parts gets past this, by fixing the size.
   if (std::ranges::any_of(shape, [](const ir::Expr& size) { return size.length() > ir::kLongestSize; }))
     fail(ErrorKind::Unsupported, "its result's size is too long an expression of the inputs' sizes");
 }

@@ -23,6 +23,9 @@ double work_of(const plan::Plan& plan, const plan::Sizes& sizes) {
   };
   double work = 0;
   for (const plan::Buffer& buffer : plan.buffers) work += count({&buffer.count, 1});
+  for (const auto* ports : {&plan.inputs, &plan.outputs}) {
+    for (const plan::Port& port : *ports) work += count(port.shape);
+  }
   for (const plan::Kernel& kernel : plan.setup) work += count(std::array{kernel.rows, kernel.columns});
   for (const plan::Step& step : plan.steps) {
     if (const plan::Routine* routine = step.routine()) {

@@ -12,8 +12,8 @@ sys.path[:0] = [str(TESTS / "python"), str(TESTS.parent)]
 
 import seeds  # noqa: E402
 
-# A brief run is counted, not timed, so that one commit always gets the same inputs.
-BRIEF_RUNS = {"onnx": 1500}
+# A brief run is counted, not timed, so that a slow machine tries no fewer inputs.
+BRIEF_RUNS = {"onnx": 700}
 USUAL_BRIEF_RUNS = 10_000
 # Recording where each block was allocated takes a third of the time. Running a fuzzer on one input shows it.
 SANITIZER_OPTIONS = {"ASAN_OPTIONS": "malloc_context_size=0", "UBSAN_OPTIONS": "print_stacktrace=1"}

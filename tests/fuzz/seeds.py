@@ -60,7 +60,7 @@ def onnx_seeds(brief):
     cases = list(operator_cases())
     assert len(cases) > 300
     models = [
-        *(finding.model() for finding in FINDINGS.values()),
+        *(parse_model(graph) for graph, _ in FINDINGS.values()),
         *map(parse_model, CONTROL_FLOW),
         parse_model("(float[n] x) => (float y) { y = local.Twice<slope = 0.5>(x) }", functions=FUNCTION),
         *(operator_model(case, free=i % 2 == 0) for i, case in enumerate(cases[:: 9 if brief else 1])),

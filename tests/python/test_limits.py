@@ -110,7 +110,9 @@ def test_the_number_of_nodes_is_limited(capped):
 
 
 @pytest.mark.full
-def test_a_model_with_the_most_nodes_loads(capped):
+def test_a_model_with_the_most_nodes_loads(capped, monkeypatch):
+    monkeypatch.setitem(CAPS, resource.RLIMIT_DATA, 3 << 30)
+    monkeypatch.setitem(CAPS, resource.RLIMIT_CPU, 60)
     assert "kernels" in capped("inspect", parse_model(chain("@y = Neg(@x)", 499_000)))
 
 

@@ -11,6 +11,7 @@ import binding
 import numpy as np
 import onnx
 import pytest
+from fuzz_findings import FINDINGS
 from onnx import TensorProto, helper, numpy_helper
 from operator_cases import make_model, normal, parse_model
 
@@ -227,6 +228,13 @@ def test_a_tensor_that_disagrees_with_its_shape(engine, fields, message):
         engine.load(giving(TensorProto(name="w", data_type=TensorProto.FLOAT, **fields)))
 
 
+@pytest.mark.parametrize("name", FINDINGS)
+def test_what_the_fuzzer_found(engine, name):
+    graph, message = FINDINGS[name]
+    with pytest.raises(binding.InvalidModel, match=message):
+        engine.load(parse_model(graph))
+
+
 def test_nesting_is_limited(engine):
     graph = b""
     for _ in range(2000):
@@ -277,8 +285,8 @@ def test_paths_with_spaces_and_other_letters(tmp_path, device):
 @pytest.mark.full
 @pytest.mark.parametrize("is_external", [True, False], ids=["external", "inside"])
 def test_weights_over_2_gb(runtime, tmp_path, is_external):
-    """The files are sparse. The table's last row lies beyond 4 GiB, in the file and in memory."""
-    rows, width = 2**20 + 2, 1024
+    """The files are sparse. The table's last row lies beyond 4 GiB, or beyond 2 GiB inside the model's own file."""
+    rows, width = (2**20 if is_external else 2**19) + 2, 1024
     last, size = normal(width), rows * width * 4
     table = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=[rows, width])
     model = parse_model("(int64[n] x) => (float y) { y = Gather(w, x) }")

@@ -46,6 +46,16 @@ class Measurer {
 
 }  // namespace
 
+bool can_be_counted(Shape shape) {
+  std::erase_if(shape, [](int64_t size) { return size < 0; });
+  try {
+    element_count(shape);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 void check_node_count(size_t nodes) {
   if (nodes <= kMaxNodes) return;
   fail(ErrorKind::InvalidModel, "it has more than {} nodes, counting those of its subgraphs and of each call",

@@ -5,6 +5,9 @@
 
 namespace lw::onnx {
 
+// Whether a tensor can have these sizes, even if another makes it empty. A free size is negative.
+bool can_be_counted(Shape shape);
+
 // These throw InvalidModel.
 void check_node_count(size_t nodes);
 

@@ -2,6 +2,7 @@
 #include <unordered_set>
 
 #include "onnx/read/decode.h"
+#include "onnx/read/extent.h"
 #include "onnx/read/wire.h"
 
 namespace lw::onnx {
@@ -87,6 +88,12 @@ Signature decode_signature(std::string_view message, const Graph& graph) {
     if (fed.contains(find_field(input, kValueName).value_or(""))) {
       signature.inputs.push_back(decode_value_info(input, "input"));
     }
+  }
+  // An output's declared sizes are not used, and exporters leave nonsense in them.
+  for (const TensorInfo& input : signature.inputs) {
+    if (!can_be_counted(input.shape))
+      fail(ErrorKind::InvalidModel, "input {} is {}, which has too many elements", quote(input.name),
+           format_type(input));
   }
   return signature;
 }
