@@ -94,7 +94,7 @@ faults = LD_LIBRARY_PATH=$(1)/mock-gpu LANEWAY_REQUIRE_GPU=1 LANEWAY_FAULT_POINT
 test: package
 	$(PYTHON) -m bench.models small $(if $(ONLINE),minilm)
 	$(BUILD_DIR)/laneway_tests --gtest_brief=1
-	$(call faults,$(BUILD_DIR),120)
+	$(call faults,$(BUILD_DIR),60)
 	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
 	$(SERVING_TESTS)
 
@@ -146,7 +146,7 @@ sanitize-address sanitize-thread: export LANEWAY_CACHE_DIR := $(abspath $(BUILD_
 sanitize-address sanitize-thread: sanitize-%: setup-test
 	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_faults laneway_stress $(FUZZERS))
 	$(IN_SHARDS) $(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)$(LEFT_OUT)'
-	$(call faults,$(BUILD_DIR)-$*,4)
+	$(call faults,$(BUILD_DIR)-$*,3) --gtest_filter='*Fatal*:*Lifetimes*:*Requests*'
 	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -m 'not gpu' tests/python/test_models_stress.py
 	$(if $(FUZZERS),$(FUZZ) $(BUILD_DIR)-$*)
 

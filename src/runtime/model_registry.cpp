@@ -38,9 +38,7 @@ std::shared_ptr<ModelRegistry::Entry> ModelRegistry::entry_for(const onnx::Model
     return other.second->whole.model.expired() &&
            std::ranges::all_of(other.second->segmented, [](const auto& form) { return form.second.model.expired(); });
   });
-  std::shared_ptr<Entry>& found = entries_[key];
-  if (!found) found = std::make_shared<Entry>();
-  return found;
+  return entries_.try_emplace(key, std::make_shared<Entry>()).first->second;
 }
 
 template <typename Loaded, typename Load>

@@ -13,7 +13,8 @@ add_test(NAME laneway_faults COMMAND laneway_faults)
 
 # It stands in for all of NVIDIA's libraries. It has none of cuDNN's functions, so that counts as missing.
 add_library(mock_gpu MODULE mock/compiler.cpp mock/cublas.cpp mock/memory.cpp mock/work.cpp mock/device.cpp)
-target_include_directories(mock_gpu PRIVATE $<TARGET_PROPERTY:laneway_cuda,INCLUDE_DIRECTORIES> ${CMAKE_CURRENT_SOURCE_DIR}/..)
+target_include_directories(mock_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_include_directories(mock_gpu SYSTEM PRIVATE $<TARGET_PROPERTY:laneway_dependencies,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_options(mock_gpu PRIVATE -O0)
 set(folder ${PROJECT_BINARY_DIR}/mock-gpu)
 set_target_properties(mock_gpu PROPERTIES

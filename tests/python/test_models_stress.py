@@ -149,9 +149,11 @@ def five_models(device_name):
     if device_name == "cuda":
         fifth = ("minilm", path) if (path := minilm.find(minilm.MODEL)) else ("mlp", catalog.path("mlp", "hidden"))
         return [*((name, catalog.path(name)) for name in catalog.FULL), fifth]
-    names = catalog.SMALL if LONG_RUN_SECONDS else ["mlp_small", "roberta_small", "roberta_eager_small"]
-    others = [catalog.path("mlp_small", "hidden"), catalog.mutants("mlp_small")[0]]
-    return [*((name, catalog.path(name)) for name in names), *(("mlp_small", path) for path in others)][:5]
+    hidden = catalog.path("mlp_small", "hidden")
+    if LONG_RUN_SECONDS:
+        return [*((name, catalog.path(name)) for name in catalog.SMALL), ("mlp_small", hidden)]
+    # Under the sanitizers, the other models take seconds to load.
+    return [("mlp_small", path) for path in (catalog.path("mlp_small"), hidden, *catalog.mutants("mlp_small"))]
 
 
 @pytest.mark.parametrize(

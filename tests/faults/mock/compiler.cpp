@@ -14,7 +14,6 @@ const char* source_of(nvrtcProgram program) { return reinterpret_cast<const char
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,readability-non-const-parameter)
 // The version is in the disk cache's keys, so no real GPU is ever given these cubins.
 nvrtcResult nvrtcVersion(int* major, int* minor) {
   *major = *minor = 0;
@@ -50,4 +49,3 @@ nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram /*program*/, size_t* bytes) {
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram /*program*/, char* /*log*/) { return NVRTC_SUCCESS; }
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram* /*program*/) { return NVRTC_SUCCESS; }
 const char* nvrtcGetErrorString(nvrtcResult /*result*/) { return "NVRTC_ERROR_OUT_OF_MEMORY"; }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name,readability-non-const-parameter)

@@ -29,7 +29,6 @@ CUresult give(T* result, Value value) {
 
 using mock::give;
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
 CUresult cuGetErrorName(CUresult /*error*/, const char** /*name*/) { return CUDA_ERROR_INVALID_VALUE; }
@@ -71,4 +70,3 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
   --mock::contexts_pushed;
   return give(context, mock::primary_context());
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -41,7 +41,6 @@ const Region* Gpu::region_of(CUdeviceptr address) const {
 
 }  // namespace mock
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   const std::lock_guard lock(mock::gpu().mutex);
   *total = mock::kDeviceBytes;
@@ -117,4 +116,3 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
   }
   return CUDA_SUCCESS;
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)

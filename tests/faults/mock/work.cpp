@@ -77,7 +77,6 @@ CUresult Gpu::finish() {
 
 }  // namespace mock
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 CUresult cuCtxSynchronize() { return mock::wait_for_all(); }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return mock::create(stream); }
@@ -198,4 +197,3 @@ CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned /*
   graph->objects.push_back(object->object);
   return mock::destroy(object);
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
