@@ -6,7 +6,8 @@
 namespace mock {
 namespace {
 
-thread_local int contexts_pushed = 0;
+// LeakSanitizer can crash on thread-local storage that is allocated on first use.
+[[gnu::tls_model("initial-exec")]] thread_local int contexts_pushed = 0;
 
 }  // namespace
 
