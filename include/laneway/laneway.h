@@ -99,13 +99,14 @@ LANEWAY_API const char* laneway_last_error(void);
 /* Runtimes */
 
 /* Options. A size is a number of bytes, or has a unit: "2GiB", "1.5 GB".
- *   device         auto (default), cuda, cuda:N, cpu, ort:PROVIDER, reference
+ *   device         auto (default), cuda, cuda:N, cuda:0,1, cuda:all, cpu, ort:PROVIDER, reference
  *   memory_budget  a size: the most device memory for all that the runtime holds; no limit by default
  *   pinned_budget  a size: the most pinned host memory; 2GiB by default
  *   max_lanes      how many batches may execute at once
  *   max_queue      how many submitted requests may wait for each model before submit blocks; 1024 by default
  *   graphs         when CUDA graphs are captured: on (default), load (only while loading and warming), off
  *   ort_library    the path of the ONNX Runtime library, for cpu and ort:PROVIDER
+ *   trace          a file that gets a timeline for Perfetto; LANEWAY_TRACE by default
  *   provider.KEY   the option KEY of ort:PROVIDER's provider */
 LANEWAY_API laneway_status laneway_runtime_create(const laneway_option* options, size_t option_count,
                                                   laneway_runtime** runtime);

@@ -553,7 +553,7 @@ class Model {
 
 // laneway.h describes each. A number that is 0 leaves the default.
 struct RuntimeOptions {
-  std::string device = "auto";  // auto, cuda, cuda:N, cpu, ort:PROVIDER or reference
+  std::string device = "auto";  // auto, cuda, cuda:N, cuda:0,1, cuda:all, cpu, ort:PROVIDER or reference
   uint64_t memory_budget = 0;
   std::optional<uint64_t> pinned_budget = std::nullopt;
   int max_lanes = 0;

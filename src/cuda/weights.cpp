@@ -65,13 +65,17 @@ Weights::Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan
       address = lender->biases_.at({*buffer.borrowed, type});
     }
   }
-  if (needs.empty()) return;
   size_t total = 0;
   for (const auto& [address, bytes] : needs) total += plan::aligned_size(bytes);
   const size_t planned = plan::own_weight_bytes(plan);
   ensure(total <= planned, "the weights take no more than the plan says");
-  memory_ = allocate_charged(gpu, budget, Use::Weights, planned, [&] { return "loading " + model_name; });
-  std::byte* next = memory_.get();
+  // The budget counts a model for each charge, so the lender's also covers its packed plan.
+  if (lender == nullptr) {
+    memory_ =
+        allocate_charged(gpu, budget, Use::Weights, plan::weight_bytes(plan), [&] { return "loading " + model_name; });
+    packed_part_ = memory_.get() + planned;
+  }
+  std::byte* next = lender == nullptr ? memory_.get() : lender->packed_part_;
   for (const auto& [address, bytes] : needs) {
     *address = check_memory ? separate_.emplace_back(allocate_device(gpu, bytes)).get()
                             : std::exchange(next, next + plan::aligned_size(bytes));

@@ -24,6 +24,7 @@ class Weights {
 
  private:
   std::shared_ptr<std::byte> memory_;
+  std::byte* packed_part_ = nullptr;  // of memory_
   std::vector<DeviceMemory> separate_;
   std::vector<void*> addresses_;
   std::map<std::pair<plan::BufferId, DType>, void*> biases_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <utility>
 
 #include "base/error.h"
@@ -13,6 +14,9 @@ constexpr size_t kMiB = size_t{1} << 20U;
 
 // A larger budget pays for more graphs.
 constexpr size_t kBudgetsToAReserve = 32;
+
+constexpr int kMostRounds = 16;
+constexpr std::chrono::seconds kSlowRound{1};
 
 // Two figures that are close must not read the same.
 std::string exactly(size_t bytes) {
@@ -92,7 +96,8 @@ void Budget::release(Use use, size_t bytes) noexcept {
 bool Budget::make_room(const Attempt& attempt, const Reclaimer* except) {
   std::unique_lock lock(mutex_);
   const std::vector<std::weak_ptr<Reclaimer>> reclaimers = reclaimers_;
-  while (true) {
+  const auto start = std::chrono::steady_clock::now();
+  for (int round = 1;; ++round) {
     const bool was_tuning = figures_.of(Use::Tuning) > 0;
     lock.unlock();
     if (attempt()) return true;
@@ -101,7 +106,12 @@ bool Budget::make_room(const Attempt& attempt, const Reclaimer* except) {
       if (reclaimer && reclaimer.get() != except && reclaimer->reclaim(attempt)) return true;
     }
     lock.lock();
-    if (!was_tuning && figures_.of(Use::Tuning) == 0) return false;
+    if (!was_tuning && figures_.of(Use::Tuning) == 0) {
+      // What one reclaimer frees, an earlier one's lanes may take first. A slow round has met a stalled stream.
+      const bool is_slow = std::chrono::steady_clock::now() - start >= kSlowRound;
+      if (except != nullptr || figures_.of(Use::Arenas) == 0 || round >= kMostRounds || is_slow) return false;
+      continue;
+    }
     ++waiting_for_tuner_;
     tuning_released_.wait(lock, [&] { return figures_.of(Use::Tuning) == 0; });
     --waiting_for_tuner_;

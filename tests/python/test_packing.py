@@ -114,7 +114,7 @@ def test_sizes_with_names_of_their_own_are_tied_until_one_is_broadcast(runtime):
             assert_same(got, oracle(feeds))
         return batches
 
-    assert check([(1, 5), (1, 5)], [(2, 7), (2, 7)]) == 1
+    assert check([(1, 7), (1, 7)], [(2, 7), (2, 7)]) == 1
     assert check([(2, 7), (2, 7)], [(2, 7), (1, 7)], [(2, 1), (2, 7)]) == 3
     with pytest.raises(binding.InvalidInput, match="expected b=7"):
         model.run({"v0": normal(2, 7), "mask": normal(2, 5)})

@@ -146,6 +146,27 @@ TEST(Budget, TheReserveKeepsWhatTheDriverKeeps) {
   EXPECT_EQ(budget->room(), 2 * kPageBytes);
 }
 
+TEST(Budget, MemoryThatAnEarlierReclaimerTakesMeanwhileIsReclaimedToo) {
+  struct Holder final : Reclaimer {
+    bool reclaim(const Attempt& attempt) override {
+      if (heir != nullptr && held) heir->held = std::move(held);
+      held.reset();
+      return attempt();
+    }
+    std::optional<Charge> held;
+    Holder* heir = nullptr;
+  };
+  const auto budget = std::make_shared<Budget>(reserve_for(0, 0) + kPageBytes);
+  const auto lanes = std::make_shared<Holder>();
+  const auto streams = std::make_shared<Holder>();
+  budget->add_reclaimer(lanes);
+  budget->add_reclaimer(streams);
+  streams->held = budget->try_charge(Use::Arenas, kPageBytes);
+  streams->heir = lanes.get();
+  ASSERT_TRUE(streams->held);
+  EXPECT_NO_THROW(budget->charge(Use::Arenas, kPageBytes, [] { return "the test"; }));
+}
+
 TEST(Budget, SizesAreReadWithTheirUnits) {
   EXPECT_EQ(parse_byte_size("1048576"), 1048576);
   EXPECT_EQ(parse_byte_size("2.5GiB"), 2684354560);

@@ -1,6 +1,5 @@
 #include "onnx/operators/dequantized_product.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "onnx/operators/quantization.h"
@@ -8,10 +7,16 @@
 namespace lw::onnx {
 namespace {
 
-bool is_from_constants(const Builder& b, Value x, int depth) {
-  if (b[x].as<ir::Constant>() != nullptr) return true;
-  return depth > 0 && b[x].as<ir::Map>() != nullptr &&
-         std::ranges::all_of(b[x].operands, [&](Value operand) { return is_from_constants(b, operand, depth - 1); });
+// Through a few maps at most, as when an exporter quantises float weights in the graph.
+bool is_from_constants(const Builder& b, Value x) {
+  constexpr size_t kMostValues = 32;
+  std::vector<Value> values{x};
+  for (size_t i = 0; i < values.size(); ++i) {
+    const ir::Node& node = b[values[i]];
+    if (i == kMostValues || (node.as<ir::Constant>() == nullptr && node.as<ir::Map>() == nullptr)) return false;
+    values.insert(values.end(), node.operands.begin(), node.operands.end());
+  }
+  return true;
 }
 
 // Takes (float(values) - float(zero)) * scale apart again, through any view of it.
@@ -84,7 +89,7 @@ class Dequantization {
 };
 
 std::optional<Value> as_integers(Builder& b, Value x, Value weights, const std::optional<Convolution>& convolution) {
-  if (b.rank(x) < 2 || b.rank(weights) < 2 || !is_from_constants(b, weights, 6)) return std::nullopt;
+  if (b.rank(x) < 2 || b.rank(weights) < 2 || !is_from_constants(b, weights)) return std::nullopt;
   const std::optional<Quantized> right = Dequantization(b, weights).match(convolution ? 0 : b.rank(weights) - 1);
   const std::optional<Quantized> left = right ? Dequantization(b, x).match({}) : std::nullopt;
   if (!left || !right) return std::nullopt;
