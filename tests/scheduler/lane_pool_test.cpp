@@ -156,7 +156,8 @@ TEST(Budget, MemoryThatAnEarlierReclaimerTakesMeanwhileIsReclaimedToo) {
     std::optional<Charge> held;
     Holder* heir = nullptr;
   };
-  const auto budget = std::make_shared<Budget>(reserve_for(0, 0) + kPageBytes);
+  const auto budget = std::make_shared<Budget>(least_limit(2 * kPageBytes, 1));
+  const std::optional<Charge> weights = budget->try_charge(Use::Weights, kPageBytes);
   const auto lanes = std::make_shared<Holder>();
   const auto streams = std::make_shared<Holder>();
   budget->add_reclaimer(lanes);
