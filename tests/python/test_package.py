@@ -57,7 +57,7 @@ def installed_examples(prefix, tmp_path_factory):
 
 
 def test_the_library_exports_the_c_api_and_nothing_else(build_dir):
-    header = (ROOT / "include/laneway/laneway.h").read_text()
+    header = "".join(file.read_text() for file in (ROOT / "include/laneway").glob("*.h"))
     declared = set(re.findall(r"^LANEWAY_API [^(]*\b(laneway_\w+)\(", header, re.MULTILINE))
     symbols = run("nm", "--dynamic", "--defined-only", build_dir / "liblaneway.so").stdout
     assert "laneway_model_run" in declared
