@@ -93,7 +93,8 @@ faults = LD_LIBRARY_PATH=$(1)/mock-gpu LANEWAY_REQUIRE_GPU=1 LANEWAY_FAULT_POINT
 
 test: package
 	$(PYTHON) -m bench.models small $(if $(ONLINE),minilm)
-	$(BUILD_DIR)/laneway_tests --gtest_brief=1
+	$(IN_SHARDS) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
+	$(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS)'
 	$(call faults,$(BUILD_DIR),60)
 	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
 	$(SERVING_TESTS)
@@ -147,7 +148,7 @@ sanitize-address sanitize-thread: sanitize-%: setup-test
 	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_faults laneway_stress $(FUZZERS))
 	$(IN_SHARDS) $(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)$(LEFT_OUT)'
 	$(call faults,$(BUILD_DIR)-$*,3) --gtest_filter='*Fatal*:*Lifetimes*:*Requests*'
-	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -m 'not gpu' tests/python/test_models_stress.py
+	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -n 2 -m 'not gpu' tests/python/test_models_stress.py
 	$(if $(FUZZERS),$(FUZZ) $(BUILD_DIR)-$*)
 
 FOR_LONG_FUZZING = -DCMAKE_CXX_FLAGS_DEBUG='-O1 -D_GLIBCXX_ASSERTIONS' -DLANEWAY_FUZZ_DEEPLY=ON
