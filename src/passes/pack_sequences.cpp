@@ -5,6 +5,7 @@
 #include "ir/ops.h"
 #include "passes/packing.h"
 #include "passes/passes.h"
+#include "passes/rewriter.h"
 
 namespace lw::passes {
 namespace {
@@ -32,11 +33,6 @@ bool has_length(const ir::Body& body) {
   return std::ranges::any_of(body.instructions, [](const ir::Instruction& in) {
     return std::ranges::any_of(in.index, [](const Expr& e) { return has_length(e); });
   });
-}
-
-Dims prefixed(const Expr& first, Dims rest) {
-  rest.insert(rest.begin(), first);
-  return rest;
 }
 
 struct Packed {
@@ -117,7 +113,7 @@ class Packer {
   Dims shape_of(Value value) const {
     Dims shape = graph_[value].shape;
     if (packed_[value].each == Each::Token) shape[packed_[value].axis] = tokens_;
-    return packed_[value].each == Each::Sequence ? prefixed(sequences_, shape) : shape;
+    return packed_[value].each == Each::Sequence ? with_first(sequences_, shape) : shape;
   }
 
   static Expr look_up(MapBuilder& m, Value table, const Dims& index, const Expr& extent) {
@@ -152,7 +148,7 @@ class Packer {
                   ? own->second
                   : m.checked_index(m.index(place.start + token), tokens_, MapBuilder::kUnreported);
     }
-    return m.load(source.value, source.each == Each::Sequence ? prefixed(place.sequence, at) : at, mask);
+    return m.load(source.value, source.each == Each::Sequence ? with_first(place.sequence, at) : at, mask);
   }
 
   // The length becomes one more variable of the body.
@@ -255,7 +251,7 @@ class Packer {
     if (!is_along_tokens) return scanned;
     return b_.map(shape_of(value), [&](MapBuilder& m, Dims index) {
       const Place place = locate(m, index, {source.axis});
-      return m.load(scanned, prefixed(place.sequence, index));
+      return m.load(scanned, with_first(place.sequence, index));
     });
   }
 
@@ -264,7 +260,7 @@ class Packer {
     const DType dtype = graph_[value].dtype;
     Dims shape = graph_[value].shape;
     shape[axis] = longest_;
-    return b_.map(prefixed(sequences_, shape), [&](MapBuilder& m, const Dims& index) {
+    return b_.map(with_first(sequences_, shape), [&](MapBuilder& m, const Dims& index) {
       const Place place = place_of(m, index[0]);
       const Scalar is_inside = m.condition(less(index[axis + 1], place.length));
       return m.select(is_inside, load(m, place, value, Dims(index.begin() + 1, index.end()), is_inside),

@@ -7,6 +7,12 @@
 
 namespace lw::passes {
 
+// A shape or an index with a new first axis.
+inline ir::Dims with_first(const ir::Expr& first, ir::Dims rest) {
+  rest.insert(rest.begin(), first);
+  return rest;
+}
+
 // Builds a new graph from an old one, node by node.
 class Rewriter {
  public:

@@ -23,11 +23,6 @@ std::vector<bool> find_stacked(const ir::Graph& graph) {
   return stacked;
 }
 
-Dims with_first(const Expr& first, Dims rest) {
-  rest.insert(rest.begin(), first);
-  return rest;
-}
-
 class Stacker {
  public:
   explicit Stacker(const ir::Graph& graph)
