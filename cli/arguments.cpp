@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/os.h"
+#include "base/paths.h"
 #include "base/values.h"
 #include "cli/npy.h"
 #include "runtime/options.h"
@@ -49,7 +50,7 @@ std::vector<std::optional<Tensor>> read_inputs(const std::vector<std::string>& a
   for (const std::string& argument : arguments) {
     const auto [index, path] = parse_assignment(argument, names, "--input NAME=FILE.npy", "input");
     if (inputs[index]) fail(ErrorKind::InvalidInput, "input {} is given twice", quote(names[index]));
-    Tensor tensor = read_npy(expand_home(path));
+    Tensor tensor = read_npy(path_of(expand_home(path)));
     if (!fits(tensor, when_present(declared[index]))) {
       fail(ErrorKind::InvalidInput, "input {}: expected {}, got {} from {}", quote(names[index]),
            format_type(declared[index]), format_type(tensor), printable(path));

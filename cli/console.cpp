@@ -4,18 +4,12 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/os.h"
 
 namespace lw::cli {
-namespace {
-
-bool write(std::FILE* stream, const std::string& line) {
-  return std::fwrite(line.data(), 1, line.size(), stream) == line.size() && std::fflush(stream) == 0;
-}
-
-}  // namespace
 
 void print_line(std::string_view line) {
-  if (!write(stdout, text("{}\n", line))) fail(ErrorKind::File, "cannot write to standard output");
+  if (!print(stdout, text("{}\n", line))) fail(ErrorKind::File, "cannot write to standard output");
 }
 
 void print_error(std::string_view message) {
@@ -28,7 +22,7 @@ void print_error(std::string_view message) {
     line += line.ends_with(':') ? " " : "; ";
     message.remove_prefix(next);
   }
-  write(stderr, line + '\n');
+  print(stderr, line + '\n');
 }
 
 }  // namespace lw::cli

@@ -37,7 +37,8 @@ std::string where_is(const std::string& loaded) { return where_is(SharedLibrary:
 std::string examine_driver() {
   cuda::driver();
   const GpuInfo first = describe_gpu(0);
-  return text("{}for CUDA {}, {}", first.driver ? *first.driver + ", " : "", first.cuda, where_is("libcuda.so.1"));
+  return text("{}for CUDA {}, {}", first.driver ? *first.driver + ", " : "", first.cuda,
+              where_is(codegen::kDriverLibrary));
 }
 
 std::string examine_gpu(int ordinal) {

@@ -1,3 +1,4 @@
+#include "base/paths.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -33,7 +34,7 @@ std::string describe_engine(const onnx::Model& model, Precision precision) {
 
 int inspect(const InspectOptions& options) {
   const Precision precision = parse_precision(options.precision);
-  const onnx::Model model = onnx::read_file(options.model);
+  const onnx::Model model = onnx::read_file(path_of(options.model));
   print_tensors("Inputs", model.signature.inputs);
   print_tensors("Outputs", model.signature.outputs);
   print_line("");

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/format.h"
+#include "base/process.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 
@@ -22,10 +23,9 @@ CLI::Option* add_repeatable(CLI::App& command, const char* name, std::vector<T>&
 }
 
 // Reads "--input a=1.npy b=2.npy" as two uses of --input, and --dim likewise. CLI11 wants the words last first.
-std::vector<std::string> words_to_parse(int argc, char** argv) {
+std::vector<std::string> words_to_parse(const std::vector<std::string>& arguments) {
   std::vector<std::string> words;
-  for (int i = 1; i < argc; ++i) {
-    const std::string word = argv[i];
+  for (const std::string& word : arguments) {
     const std::string option = words.size() >= 2 ? words[words.size() - 2] : "";
     const bool is_assignment = !word.starts_with('-') && word.find('=') != std::string::npos;
     if (is_assignment && (option == "--input" || option == "--dim")) words.push_back(option);
@@ -213,7 +213,7 @@ int dispatch(int argc, char** argv) {
   const CLI::App* side_command = app.add_subcommand(kBenchSideCommand)->group("");
 
   try {
-    app.parse(words_to_parse(argc, argv));
+    app.parse(words_to_parse(program_arguments(argc, argv)));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "base/paths.h"
 #include "cli/npy.h"
 
 namespace lw::cli {
@@ -24,7 +25,7 @@ std::string safe_stem(std::string name) {
     if (static_cast<unsigned char>(letter) < ' ' || kReserved.find(letter) != std::string_view::npos) letter = '_';
   }
   if (name.empty() || name.starts_with('.')) name.replace(0, 1, "_");
-  return name;
+  return names_a_device(name) ? '_' + name : name;
 }
 
 [[noreturn]] void fail_to_write(const fs::path& path, const std::error_code& error) {
@@ -45,7 +46,7 @@ class Drafts {
   void write(const fs::path& path, const Tensor& tensor) {
     std::error_code ignored;
     if (fs::is_directory(path, ignored)) fail_to_write(path, std::make_error_code(std::errc::is_a_directory));
-    files_.emplace_back(path.parent_path() / text(".{}.{:08x}", path.filename().string(), random_()), path);
+    files_.emplace_back(path.parent_path() / path_of(text(".{}.{:08x}", path.filename().string(), random_())), path);
     std::ofstream stream(files_.back().first, std::ios::binary);
     if (stream) write_npy(stream, tensor);
     if (stream) stream.close();
@@ -76,7 +77,8 @@ std::vector<std::string> output_file_names(const std::vector<std::string>& tenso
       const std::string stem = safe_stem(tensor_names[i]);
       if ((stem == tensor_names[i]) != unchanged) continue;
       files[i] = stem + ".npy";
-      for (int suffix = 2; !taken.insert(files[i]).second; ++suffix) files[i] = text("{}-{}.npy", stem, suffix);
+      for (int suffix = 2; !taken.insert(file_name_key(files[i])).second; ++suffix)
+        files[i] = text("{}-{}.npy", stem, suffix);
     }
   }
   return files;
@@ -89,7 +91,7 @@ std::vector<fs::path> write_outputs(const fs::path& folder, const std::vector<st
   if (error) fail(ErrorKind::File, "cannot create the folder {}: {}", quote(folder.string()), error.message());
 
   std::vector<fs::path> paths;
-  for (const std::string& file : output_file_names(tensor_names)) paths.push_back(folder / file);
+  for (const std::string& file : output_file_names(tensor_names)) paths.push_back(folder / path_of(file));
   Drafts drafts;
   for (size_t i = 0; i < paths.size(); ++i) {
     if (tensors[i].dtype != DType::Optional) drafts.write(paths[i], tensors[i]);

@@ -1,3 +1,4 @@
+#include "base/paths.h"
 #include "base/values.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
@@ -34,17 +35,17 @@ std::vector<Tensor> read_all_inputs(const std::vector<std::string>& arguments,
 
 int run(const RunOptions& options) {
   // A mistake in the files shows before the wait for a GPU and its kernels.
-  const Signature signature = onnx::read_file(options.model).signature;
+  const Signature signature = onnx::read_file(path_of(options.model)).signature;
   for (const TensorInfo& input : signature.inputs) check_fits_npy("input", input);
   for (const TensorInfo& output : signature.outputs) check_fits_npy("output", output);
   const std::vector<Tensor> inputs = read_all_inputs(options.inputs, signature.inputs);
 
   const laneway::Runtime runtime(options.settings.for_runtime());
-  const laneway::Model model = runtime.load(options.model, options.settings.for_model());
+  const laneway::Model model = runtime.load(path_of(options.model), options.settings.for_model());
   const std::vector<Tensor> outputs = share(model.run(lend(signature.inputs, inputs)));
 
   const std::vector<std::string> names = names_of(signature.outputs);
-  const std::vector<std::filesystem::path> paths = write_outputs(options.output_folder, names, outputs);
+  const std::vector<std::filesystem::path> paths = write_outputs(path_of(options.output_folder), names, outputs);
   for (size_t i = 0; i < paths.size(); ++i) {
     print_line(text("{}: {}{}", printable(names[i]), format_type(outputs[i]),
                     paths[i].empty() ? "" : " -> " + paths[i].string()));

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/os.h"
+#include "base/platform.h"
 #include "cli/commands.h"
 #include "server/options.h"
 
@@ -86,6 +87,7 @@ server::Options options_of(const ServeOptions& given) {
 
 // It is beside the command in a build, and in the folder of libraries once installed.
 SharedLibrary open_server() {
+  if (kOnWindows) fail(ErrorKind::Unsupported, "the server runs only on Linux");
   constexpr const char* kFile = "liblaneway_server.so";
   std::string name = kFile;
   for (const char* folder : {"../lib64", "../lib", "."}) {

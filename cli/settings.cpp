@@ -4,11 +4,12 @@
 
 #include "base/byte_size.h"
 #include "base/error.h"
+#include "base/paths.h"
 
 namespace lw::cli {
 
 laneway::RuntimeOptions Settings::for_runtime() const {
-  laneway::RuntimeOptions options{.device = device, .ort_library = library_path(ort_library)};
+  laneway::RuntimeOptions options{.device = device, .ort_library = path_of(library_path(ort_library))};
   if (!memory_budget.empty()) options.memory_budget = parse_budget(memory_budget, "--memory-budget");
   for (const std::string& argument : provider_options) {
     const size_t equals = argument.find('=');
@@ -39,7 +40,7 @@ uint64_t parse_budget(const std::string& size, const char* option) {
 
 std::string library_path(const std::string& name) {
   std::error_code ignored;
-  return std::filesystem::exists(name, ignored) ? std::filesystem::absolute(name).string() : name;
+  return std::filesystem::exists(path_of(name), ignored) ? std::filesystem::absolute(path_of(name)).string() : name;
 }
 
 }  // namespace lw::cli

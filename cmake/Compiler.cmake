@@ -32,3 +32,24 @@ if(LANEWAY_SANITIZER OR LANEWAY_UNITY)
   list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_CURRENT_LIST_DIR}/compile-unity.sh)
   add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endif()
+
+# Of the files named *_posix.cpp and *_windows.cpp in a list, keeps this system's. windows.h defines many common words
+# as macros, so its users stay out of the groups.
+function(laneway_keep_this_system list)
+  set(windows ${${list}})
+  list(FILTER windows INCLUDE REGEX "_windows(_test)?\\.cpp$|/nvtx\\.cpp$")
+  if(WIN32)
+    list(FILTER ${list} EXCLUDE REGEX "_posix(_test)?\\.cpp$")
+    set_source_files_properties(${windows} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  else()
+    list(FILTER ${list} EXCLUDE REGEX "_windows(_test)?\\.cpp$")
+  endif()
+  set(${list} ${${list}} PARENT_SCOPE)
+endfunction()
+
+if(WIN32)
+  add_compile_definitions(_WIN32_WINNT=0x0A00 WIN32_LEAN_AND_MEAN)
+  add_compile_options(-Wa,-mbig-obj)
+  # No binary needs MinGW's own DLLs.
+  add_link_options(-static)
+endif()

@@ -5,6 +5,15 @@ find_package(Threads REQUIRED)
 add_library(laneway_dependencies INTERFACE)
 target_link_libraries(laneway_dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
+# A cross compiler must find its own C library first, not the one that shares a folder with these headers.
+function(laneway_use_headers folder)
+  if(CMAKE_CROSSCOMPILING)
+    target_compile_options(laneway_dependencies INTERFACE "SHELL:-idirafter \"${folder}\"")
+  else()
+    target_include_directories(laneway_dependencies SYSTEM INTERFACE ${folder})
+  endif()
+endfunction()
+
 # .carry/include holds the headers on a machine that has no network to install them from.
 foreach(header fmt/core.h protozero/pbf_reader.hpp xxhash.h CLI/CLI.hpp nlohmann/json.hpp)
   string(MAKE_C_IDENTIFIER "LANEWAY_INCLUDE_${header}" folder)
@@ -12,7 +21,7 @@ foreach(header fmt/core.h protozero/pbf_reader.hpp xxhash.h CLI/CLI.hpp nlohmann
   if(NOT ${folder})
     laneway_fail_without(${header})
   endif()
-  target_include_directories(laneway_dependencies SYSTEM INTERFACE ${${folder}})
+  laneway_use_headers(${${folder}})
 endforeach()
 
 # The toolkit is a system installation, or NVIDIA's wheels in the project's or the active Python environment.
@@ -52,7 +61,7 @@ foreach(header cuda.h nvrtc.h cublasLt.h cudnn.h crt/host_defines.h nv/target nv
     message(FATAL_ERROR "${header} was not found. `make` and `pip` install NVIDIA's wheels where there is no CUDA "
                         "toolkit; or set CUDAToolkit_ROOT.")
   endif()
-  target_include_directories(laneway_dependencies SYSTEM INTERFACE ${${folder}})
+  laneway_use_headers(${${folder}})
   cmake_path(GET ${folder} PARENT_PATH root)
   list(APPEND LANEWAY_NVIDIA_LIBRARY_FOLDERS ${root}/lib64 ${root}/lib)
 endforeach()

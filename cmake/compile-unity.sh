@@ -19,7 +19,7 @@ while read -r file; do
   parts+=("$object.${#parts[@]}.o")
   "${compile[@]}" -o "${parts[-1]}" -c "$file"
 done < <(sed -n 's/^#include "\(.*\)"$/\1/p' "$source")
-ld -r -o "$object" "${parts[@]}"
+"$("${compile[@]}" -print-prog-name=ld)" -r -o "$object" "${parts[@]}"
 # Each part has overwritten the group's list of dependencies.
 "${compile[@]}" -w -E "$source" >/dev/null
 echo "note: these files compile only apart, which is slower. They clash at:"

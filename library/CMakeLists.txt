@@ -1,4 +1,4 @@
-# liblaneway.so, and the package that find_package(laneway) finds.
+# liblaneway.so or laneway.dll, and the package that find_package(laneway) finds.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -13,9 +13,16 @@ target_include_directories(laneway_library INTERFACE
 target_compile_features(laneway_library INTERFACE cxx_std_20)
 
 # The version script also hides the standard library's templates. The library is never unloaded, since a caller's CUDA
-# graph may call back into it long after the last handle is gone.
+# graph may call back into it long after the last handle is gone. The DLL sees to that itself.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(laneway_library PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+if(WIN32)
+  # From this list of its functions, Microsoft's `lib` makes an import library.
+  target_link_options(laneway_library PRIVATE LINKER:--output-def=${PROJECT_BINARY_DIR}/laneway.def)
+  install(FILES ${PROJECT_BINARY_DIR}/laneway.def TYPE LIB)
+  set_target_properties(laneway_library PROPERTIES PREFIX "")
+else()
+  target_link_options(laneway_library PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+endif()
 if(NOT LANEWAY_SANITIZER)
   target_link_options(laneway_library PRIVATE LINKER:--no-undefined)
 endif()
@@ -27,6 +34,8 @@ set_target_properties(laneway_library PROPERTIES
   LINKER_LANGUAGE CXX
   LINK_DEPENDS ${exports}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+  ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
   BUILD_RPATH "${LANEWAY_NVIDIA_LIBRARY_FOLDERS}"
   BUILD_RPATH_USE_ORIGIN ON)
 

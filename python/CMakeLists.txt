@@ -38,6 +38,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
 nanobind_add_module(laneway_python NB_DOMAIN laneway NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(laneway_python SYSTEM PRIVATE ${numpy_headers})
+target_include_directories(laneway_python PRIVATE ../src)
 target_link_libraries(laneway_python PRIVATE laneway::laneway)
 set_target_properties(laneway_python PROPERTIES
   OUTPUT_NAME _core

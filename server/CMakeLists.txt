@@ -1,6 +1,6 @@
 # liblaneway_server.so, which `laneway serve` loads. It uses the runtime through the public API, and is left out where
 # its libraries are missing, so that nothing else needs them.
-if(NOT LANEWAY_BUILD_SERVER)
+if(NOT LANEWAY_BUILD_SERVER OR WIN32)
   return()
 endif()
 

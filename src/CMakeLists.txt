@@ -1,6 +1,7 @@
 # One static library for each folder. A folder includes only the folders that it names here.
 function(laneway_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  laneway_keep_this_system(sources)
   add_library(laneway_${name} STATIC ${sources})
   target_include_directories(laneway_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   list(TRANSFORM ARGN PREPEND laneway_)

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "base/paths.h"
 #include "cli/arguments.h"
 #include "cli/bench/accuracy.h"
 #include "cli/bench/check.h"
@@ -139,11 +140,11 @@ void examine_models(const BenchOptions& options, Report& report) {
     report.against_model = options.against_model;
   }
   for (const std::string& path : report.job.models) {
-    const onnx::Model model = onnx::read_file(path);
+    const onnx::Model model = onnx::read_file(path_of(path));
     const double tolerance = tolerance_for(report.job.metric, working_type(model, precision), precision);
     report.checks.tolerance = std::max(report.checks.tolerance, options.tolerance.value_or(tolerance));
     if (options.against.empty()) continue;
-    check_comparable(model, report.against_model ? onnx::read_file(*report.against_model) : model, precision);
+    check_comparable(model, report.against_model ? onnx::read_file(path_of(*report.against_model)) : model, precision);
   }
   if (!options.against.empty()) report.ort_version = ort::Library::open(report.job.ort_library).version();
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/os.h"
+#include "base/platform.h"
 
 namespace lw::cli {
 namespace {
@@ -27,7 +28,8 @@ std::optional<std::string> driver_release() {
   int (*start)() = nullptr;
   int (*get_version)(char*, unsigned) = nullptr;
   try {
-    const SharedLibrary nvml = SharedLibrary::open(std::array<std::string, 1>{"libnvidia-ml.so.1"});
+    const SharedLibrary nvml =
+        SharedLibrary::open(std::array<std::string, 1>{kOnWindows ? "nvml.dll" : "libnvidia-ml.so.1"});
     nvml.bind(start, "nvmlInit_v2");
     nvml.bind(get_version, "nvmlSystemGetDriverVersion");
   } catch (const Error&) {

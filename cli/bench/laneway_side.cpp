@@ -1,5 +1,6 @@
 #include <map>
 
+#include "base/paths.h"
 #include "cli/bench/side.h"
 #include "cli/public_tensors.h"
 #include "cuda/background.h"
@@ -42,7 +43,7 @@ class LanewaySide final : public Side {
     if (models_.contains(model)) return;
     laneway::ModelOptions options = job_.settings.for_model();
     if (model >= job_.measured_models()) options.priority = "normal";
-    models_.emplace(model, runtime_->load(job_.models[model], options));
+    models_.emplace(model, runtime_->load(path_of(job_.models[model]), options));
   }
 
   void warm(size_t model, const Tensors& like, size_t threads) override {

@@ -5,6 +5,7 @@
 #include <future>
 #include <set>
 
+#include "base/paths.h"
 #include "device/profile.h"
 #include "trace/trace_file.h"
 
@@ -155,7 +156,7 @@ void Measurement::add_diagnosis(Outcome& outcome) {
   if (job_.trace.empty()) return;
   traced_.push_back(std::move(timeline));
   try {
-    trace::write_trace(job_.trace, traced_);
+    trace::write_trace(path_of(job_.trace), traced_);
   } catch (const Error& error) {
     outcome.error = error.what();
   }

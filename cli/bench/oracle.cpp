@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/parallel.h"
+#include "base/paths.h"
 #include "cli/bench/accuracy.h"
 #include "cli/public_tensors.h"
 #include "ort/library.h"
@@ -23,7 +24,8 @@ void Oracle::prepare() {
   std::string obstacle;
   try {
     const ort::Library& library = ort_library_.empty() ? ort::Library::find() : ort::Library::open(ort_library_);
-    load_on({.device = "cpu", .ort_library = ort_library_}, text("ONNX Runtime {}, CPU provider", library.version()));
+    load_on({.device = "cpu", .ort_library = path_of(ort_library_)},
+            text("ONNX Runtime {}, CPU provider", library.version()));
     return;
   } catch (const laneway::Unsupported& error) {
     obstacle = error.what();
@@ -37,8 +39,9 @@ void Oracle::prepare() {
 
 void Oracle::load_on(const laneway::RuntimeOptions& where, std::string name) {
   const laneway::Runtime runtime(where);
-  parallel_for(paths_.size(),
-               [&](size_t i) { models_[i] = runtime.load(paths_[i], {.precision = "fp32", .deterministic = true}); });
+  parallel_for(paths_.size(), [&](size_t i) {
+    models_[i] = runtime.load(path_of(paths_[i]), {.precision = "fp32", .deterministic = true});
+  });
   name_ = std::move(name);
 }
 

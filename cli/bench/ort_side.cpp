@@ -2,6 +2,7 @@
 #include <map>
 
 #include "base/parallel.h"
+#include "base/paths.h"
 #include "cli/bench/expert_caller.h"
 #include "cli/bench/gpu.h"
 #include "cli/bench/side.h"
@@ -77,7 +78,7 @@ class OrtSide final : public Side {
       options.push_back(session_options(is_expert_ ? streams_.emplace_back(gpu_->create_stream()) : nullptr));
     }
     sessions.resize(count);
-    const onnx::Model file = onnx::read_file(job_.models[model]);
+    const onnx::Model file = onnx::read_file(path_of(job_.models[model]));
     parallel_for(options.size(), [&](size_t i) {
       sessions[first + i] = std::make_unique<ort::Session>(library_, file, options[i].get());
     });

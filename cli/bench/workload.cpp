@@ -6,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "base/paths.h"
 #include "base/values.h"
 #include "cli/arguments.h"
 #include "onnx/model.h"
@@ -190,7 +191,7 @@ std::vector<Workload> workloads_of(const Job& job) {
   std::vector<Signature> signatures;
   signatures.reserve(job.models.size());
   for (const std::string& path : job.models) {
-    if (const TensorInfo* port = find_not_plain(signatures.emplace_back(onnx::read_file(path).signature))) {
+    if (const TensorInfo* port = find_not_plain(signatures.emplace_back(onnx::read_file(path_of(path)).signature))) {
       fail(ErrorKind::Unsupported, "{}: {} is of type {}, which bench can neither generate nor check", printable(path),
            quote(port->name), name_of(port->dtype));
     }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/paths.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/dims.h"
@@ -62,7 +63,7 @@ Needs needs_of(const PlanOptions& options) {
   std::vector<Signature> signatures;
   signatures.reserve(options.models.size());
   for (const std::string& path : options.models)
-    signatures.push_back(models.emplace_back(onnx::read_file(path)).signature);
+    signatures.push_back(models.emplace_back(onnx::read_file(path_of(path))).signature);
   const Dims dims = parse_dims(options.dims, signatures);
 
   Needs needs;

@@ -1,13 +1,13 @@
 #include "boundary.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
 #include <cstring>
 #include <mutex>
 #include <thread>
 #include <unordered_set>
+
+#include "base/fork.h"
 
 namespace lw::python {
 namespace {
@@ -52,7 +52,7 @@ void enter_child() {
 
 void watch_process() {
   main_thread = nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  pthread_atfork(nullptr, nullptr, enter_child);
+  lw::after_fork(enter_child);
   Py_AtExit(let_work_end);
 }
 

@@ -15,8 +15,7 @@ LogLevel level_from_environment() {
   if (name == "warning") return LogLevel::Warning;
   if (name == "off") return LogLevel::Off;
   if (name != "notice") {
-    std::fputs(text("laneway: LANEWAY_LOG is {}; expected debug, notice, warning or off\n", quote(name)).c_str(),
-               stderr);
+    print(stderr, text("laneway: LANEWAY_LOG is {}; expected debug, notice, warning or off\n", quote(name)));
   }
   return LogLevel::Notice;
 }
@@ -30,7 +29,7 @@ bool log_enabled(LogLevel level) {
 
 void log(LogLevel level, std::string_view message) {
   if (!log_enabled(level)) return;
-  std::fputs(text("laneway: {}{}\n", level == LogLevel::Warning ? "warning: " : "", message).c_str(), stderr);
+  print(stderr, text("laneway: {}{}\n", level == LogLevel::Warning ? "warning: " : "", message));
 }
 
 }  // namespace lw

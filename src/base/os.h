@@ -1,7 +1,8 @@
-// Every call to the operating system that the standard library does not cover.
+// Calls to the operating system that the standard library does not cover. All text is UTF-8.
 #pragma once
 
 #include <cstddef>
+#include <cstdio>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -14,6 +15,13 @@ namespace lw {
 
 // Empty when the variable is unset or has no text.
 std::optional<std::string> environment(const char* name);
+
+// Writes and flushes. False if it cannot.
+bool print(std::FILE* stream, std::string_view utf8);
+
+// Lives as long as the calling thread. It stands for a thread_local string, since MinGW frees a thread's variables
+// before it destroys them.
+std::string& text_of_this_thread();
 
 // A file's bytes, read-only, for as long as `owner` lives.
 struct FileBytes {
@@ -37,7 +45,7 @@ std::filesystem::path module_folder();
 int usable_cores();
 
 // Calls `action` when the process exits, ahead of the destructors of libraries that were loaded later.
-// It may be called twice.
+// It may be called twice. In a DLL it is never called: Windows stops all other threads before any such destructor.
 void before_exit(void (*action)());
 
 // For a table of a library's functions, listed by an X macro. NVIDIA's headers rename many functions to a versioned

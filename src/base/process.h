@@ -1,10 +1,14 @@
-// Running this program again, as a child that takes one message and answers with another.
+// This process's arguments and limits, and running it again as a child that takes one message and answers with another.
 #pragma once
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lw {
+
+// The words after the program's name, as UTF-8, which main's own are not on Windows.
+std::vector<std::string> program_arguments(int argc, char** argv);
 
 struct ChildResult {
   std::string answer;   // all that it sent, even if it then died

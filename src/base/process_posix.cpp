@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -84,6 +85,8 @@ std::string wait_for(pid_t child) {
 }
 
 }  // namespace
+
+std::vector<std::string> program_arguments(int argc, char** argv) { return {argv + std::min(argc, 1), argv + argc}; }
 
 ChildResult run_child(const std::string& argument, std::string_view message) {
   const File message_file = nameless_file();

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/os.h"
+#include "base/paths.h"
 #include "base/private_files.h"
 
 namespace lw::codegen {
@@ -114,7 +115,7 @@ std::string cache_key(std::initializer_list<std::string_view> parts) {
 DiskCache DiskCache::from_environment() {
   DiskCache cache;
   if (const auto named = environment("LANEWAY_CACHE_DIR")) {
-    cache.folder = *named;
+    cache.folder = lw::path_of(*named);
   } else if (const fs::path user = user_cache_folder(); !user.empty()) {
     cache.folder = user / "laneway";
   }

@@ -3,8 +3,11 @@
 #include <cstdint>
 
 #include "base/os.h"
+#include "base/platform.h"
 
 namespace lw::codegen {
+
+constexpr const char* kDriverLibrary = kOnWindows ? "nvcuda.dll" : "libcuda.so.1";
 
 enum class NvidiaLibrary : uint8_t { Nvrtc, CublasLt, Cudnn };
 

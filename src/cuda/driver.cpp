@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "codegen/nvidia_library.h"
 
 namespace lw::cuda {
 namespace {
@@ -40,7 +41,7 @@ bool is_fatal(CUresult result) {
 
 SharedLibrary open_library() {
   try {
-    return SharedLibrary::open(std::array<std::string, 1>{"libcuda.so.1"});
+    return SharedLibrary::open(std::array<std::string, 1>{codegen::kDriverLibrary});
   } catch (const Error& error) {
     fail(ErrorKind::DeviceUnavailable, "no NVIDIA driver was found: {}", error.what());
   }

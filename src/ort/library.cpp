@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/log.h"
+#include "base/platform.h"
 #include "base/process.h"
 #include "base/python_packages.h"
 
@@ -102,11 +103,12 @@ const Library& Library::find() {
   if (const auto path = environment("LANEWAY_ORT_LIBRARY")) {
     return instance_for(load(std::array{*path}, "cannot load ONNX Runtime from LANEWAY_ORT_LIBRARY"));
   }
-  if (const auto wheel = find_in_python_environments(module_folder(), "onnxruntime/capi", "libonnxruntime.so"))
+  const std::string file = kOnWindows ? "onnxruntime.dll" : "libonnxruntime.so";
+  if (const auto wheel = find_in_python_environments(module_folder(), "onnxruntime/capi", file))
     return open(wheel->string());
-  return instance_for(load(std::array<std::string, 2>{"libonnxruntime.so.1", "libonnxruntime.so"},
-                           "ONNX Runtime was not found; run `pip install onnxruntime`, or set LANEWAY_ORT_LIBRARY to "
-                           "the path of libonnxruntime.so"));
+  return instance_for(load(
+      kOnWindows ? std::vector{file} : std::vector{file + ".1", file},
+      "ONNX Runtime was not found; run `pip install onnxruntime`, or set LANEWAY_ORT_LIBRARY to the path of " + file));
 }
 
 void Library::require(uint32_t api_version, std::string_view user, ErrorKind kind) const {

@@ -4,6 +4,8 @@
 #include <new>
 #include <string>
 
+#include "base/os.h"
+
 laneway_model::laneway_model(const lw::RuntimeGroup& runtime, const lw::onnx::Model& file,
                              const lw::ModelOptions& options)
     : file_metadata(lw::onnx::read_metadata(file)), model(runtime.load(file, options)) {
@@ -48,12 +50,11 @@ laneway_tensor_info laneway_model::describe(const lw::TensorInfo& info) {  // NO
 namespace lw::c_boundary {
 namespace {
 
-thread_local std::string latest_message;
 thread_local const char* latest_text = "";
 
 laneway_status record(ErrorKind kind, const char* message, const char* detail = "") noexcept {
   try {
-    latest_text = latest_message.assign(message).append(detail).c_str();
+    latest_text = text_of_this_thread().assign(message).append(detail).c_str();
   } catch (const std::bad_alloc&) {
     latest_text = "out of host memory";
   }

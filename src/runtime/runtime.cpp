@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "base/log.h"
+#include "base/paths.h"
 #include "cuda/cuda_device.h"
 #include "ort/ort_device.h"
 #include "pipeline/pipeline.h"
@@ -67,7 +68,7 @@ Scheduler::Limits limits_for(const RuntimeOptions& options, const Device& device
 // The trace lasts as long as the scheduler, which models and futures keep when their runtime has gone.
 std::shared_ptr<Scheduler> open_scheduler(const std::shared_ptr<Device>& device, const RuntimeOptions& options) {
   trace::has_nvtx_tool();
-  auto trace_file = options.trace.empty() ? nullptr : trace::record_to_file(options.trace);
+  auto trace_file = options.trace.empty() ? nullptr : trace::record_to_file(path_of(options.trace));
   return {new Scheduler(device, limits_for(options, *device)),
           [trace_file = std::move(trace_file)](const Scheduler* scheduler) mutable {
             delete scheduler;

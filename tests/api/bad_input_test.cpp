@@ -117,7 +117,7 @@ TEST_P(BadInput, Models) {
   ModelWriter writer;
   writer.output("y", DType::Float32, writer.node("Frobnicate", {writer.input("x", DType::Float32, {1})}));
   const std::span whole(scorer::bytes());
-  EXPECT_TRUE(throws<FileError>([&] { runtime().load("no such folder/módel.onnx"); }, "módel.onnx"));
+  EXPECT_TRUE(throws<FileError>([&] { runtime().load(u8"no such folder/módel.onnx"); }, "módel.onnx"));
   EXPECT_TRUE(throws<InvalidModel>([&] { runtime().load(whole.first(whole.size() / 2)); }));
   EXPECT_TRUE(throws<InvalidModel>([&] { runtime().load(whole.first(0)); }));
   EXPECT_TRUE(throws<Unsupported>([&] { runtime().load(writer.bytes(), {.fallback = false}); }, "Frobnicate"));

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/os.h"
+#include "codegen/nvidia_library.h"
 
 namespace laneway::test {
 namespace {
@@ -15,7 +15,7 @@ CUdeviceptr address_of(const Tensor& tensor) { return reinterpret_cast<CUdevicep
 
 const CallerDriver& caller_driver() {
   static const CallerDriver api = [] {
-    const auto library = lw::SharedLibrary::open(std::array<std::string, 1>{"libcuda.so.1"});
+    const auto library = lw::SharedLibrary::open(std::array<std::string, 1>{lw::codegen::kDriverLibrary});
     CallerDriver bound;
     library.bind(bound.create_context, "cuCtxCreate_v2");
     library.bind(bound.destroy_context, "cuCtxDestroy_v2");

@@ -8,6 +8,7 @@
 #include "api/scorer.h"
 #include "support/errors.h"
 #include "support/model_writer.h"
+#include "support/system.h"
 #include "support/tensors.h"
 
 namespace laneway::test {
@@ -16,17 +17,6 @@ namespace {
 using testing::HasSubstr;
 
 constexpr const char* kInputs[] = {"ids", "features"};
-
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const std::string& value) : name_(name) { setenv(name, value.c_str(), 1); }
-  ScopedVariable(const ScopedVariable&) = delete;
-  ScopedVariable& operator=(const ScopedVariable&) = delete;
-  ~ScopedVariable() { unsetenv(name_); }
-
- private:
-  const char* name_;
-};
 
 Ort::Session session_with(std::unordered_map<std::string, std::string> settings = {}) {
   settings.emplace("use_tf32", "0");

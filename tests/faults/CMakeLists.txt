@@ -1,6 +1,7 @@
 # A program of its own, since it replaces operator new and the driver's functions.
-add_executable(laneway_faults
-  main.cpp injection.cpp fatal_test.cpp lifetime_test.cpp sweep_test.cpp
+file(GLOB sources CONFIGURE_DEPENDS *.cpp ../support/system*.cpp)
+laneway_keep_this_system(sources)
+add_executable(laneway_faults ${sources}
   ../api/gpu.cpp ../api/scorer.cpp ../support/devices.cpp ../support/model_writer.cpp ../support/tensors.cpp)
 target_include_directories(laneway_faults PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(laneway_faults PRIVATE laneway_runtime GTest::gtest ${CMAKE_DL_LIBS})
@@ -12,15 +13,25 @@ set_target_properties(laneway_faults PROPERTIES
 add_test(NAME laneway_faults COMMAND laneway_faults)
 
 # It stands in for all of NVIDIA's libraries. It has none of cuDNN's functions, so that counts as missing.
-add_library(mock_gpu MODULE mock/compiler.cpp mock/cublas.cpp mock/memory.cpp mock/work.cpp mock/device.cpp)
+file(GLOB sources CONFIGURE_DEPENDS mock/*.cpp)
+laneway_keep_this_system(sources)
+add_library(mock_gpu MODULE ${sources})
 target_include_directories(mock_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_include_directories(mock_gpu SYSTEM PRIVATE $<TARGET_PROPERTY:laneway_dependencies,INTERFACE_INCLUDE_DIRECTORIES>)
+target_link_libraries(mock_gpu PRIVATE laneway_dependencies)
 target_compile_options(mock_gpu PRIVATE -O0)
 set(folder ${PROJECT_BINARY_DIR}/mock-gpu)
-set_target_properties(mock_gpu PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${folder} OUTPUT_NAME cuda SUFFIX .so.1 CXX_VISIBILITY_PRESET default)
-file(MAKE_DIRECTORY ${folder})
-foreach(name nvrtc.so.${LANEWAY_CUDA_MAJOR} cublasLt.so.${LANEWAY_CUDA_MAJOR} cudnn.so.9)
-  file(CREATE_LINK libcuda.so.1 ${folder}/lib${name} SYMBOLIC)
-endforeach()
+set_target_properties(mock_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder} CXX_VISIBILITY_PRESET default)
+if(WIN32)
+  set_target_properties(mock_gpu PROPERTIES PREFIX "" OUTPUT_NAME nvcuda)
+  foreach(name nvrtc64_${LANEWAY_CUDA_MAJOR}0_0 cublasLt64_${LANEWAY_CUDA_MAJOR} cudnn64_9)
+    add_custom_command(TARGET mock_gpu POST_BUILD
+      COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:mock_gpu> ${folder}/${name}.dll)
+  endforeach()
+else()
+  set_target_properties(mock_gpu PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
+  file(MAKE_DIRECTORY ${folder})
+  foreach(name nvrtc.so.${LANEWAY_CUDA_MAJOR} cublasLt.so.${LANEWAY_CUDA_MAJOR} cudnn.so.9)
+    file(CREATE_LINK libcuda.so.1 ${folder}/lib${name} SYMBOLIC)
+  endforeach()
+endif()
 add_dependencies(laneway_faults mock_gpu)

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <unistd.h>
+
+#include <future>
+#include <thread>
 
 #include "api/scorer.h"
 #include "faults/injection.h"
@@ -18,10 +20,17 @@ inline testing::AssertionResult is_right_here(const std::string& device, const T
 // Ends the process if it lives for two minutes.
 class HangWatch {
  public:
-  HangWatch() { alarm(120); }
+  HangWatch()
+      : thread_([over = over_.get_future()] {
+          if (over.wait_for(std::chrono::minutes(2)) == std::future_status::timeout) std::abort();
+        }) {}
   HangWatch(const HangWatch&) = delete;
   HangWatch& operator=(const HangWatch&) = delete;
-  ~HangWatch() { alarm(0); }
+  ~HangWatch() { over_.set_value(); }
+
+ private:
+  std::promise<void> over_;
+  std::jthread thread_;
 };
 
 }  // namespace laneway::test

@@ -1,13 +1,12 @@
 #include "faults/injection.h"
 
-#include <dlfcn.h>
-
 #include <array>
 #include <atomic>
 #include <new>
 #include <utility>
 
 #include "base/error.h"
+#include "codegen/nvidia_library.h"
 #include "cuda/driver.h"
 
 namespace laneway::test {
@@ -16,6 +15,7 @@ namespace {
 using lw::cuda::Driver;
 
 constexpr int kNoSite = -1;
+constexpr const char* kHook = "mock_compile_fails";
 
 std::atomic<int> faulty_site = kNoSite;
 std::atomic<int64_t> calls_seen = 0;
@@ -103,14 +103,6 @@ void wrap(Driver& api) {
   count_as<&D::cuCtxPopCurrent, &D::cuCtxPushCurrent>("current contexts");
 }
 
-// The memory still comes from the library's or the sanitizer's own operator, so no `delete` needs replacing.
-template <typename... Args>
-void* allocate_or_fail(const char* symbol, Args... args) {
-  static const auto real = reinterpret_cast<void* (*)(Args...)>(dlsym(RTLD_NEXT, symbol));
-  if (strikes(Site::HostAllocation)) throw std::bad_alloc();
-  return real(args...);
-}
-
 }  // namespace
 
 Fault::Fault(Site site, int64_t earlier, bool persists) {
@@ -133,9 +125,14 @@ void wrap_driver() {
   } catch (const lw::Error&) {
     return;
   }
-  void* const hook = lw::SharedLibrary::open(std::array<std::string, 1>{"libcuda.so.1"}).find("mock_compile_fails");
-  is_mock = hook != nullptr;
-  if (is_mock) *static_cast<bool (**)()>(hook) = [] { return strikes(Site::Compile); };
+  is_mock = lw::SharedLibrary::open(std::array<std::string, 1>{lw::codegen::kDriverLibrary}).find(kHook) != nullptr;
+  if (!is_mock) return;
+  void* const hook = lw::codegen::open_nvidia_library(lw::codegen::NvidiaLibrary::Nvrtc).find(kHook);
+  *static_cast<bool (**)()>(hook) = [] { return strikes(Site::Compile); };
+}
+
+void before_allocating() {
+  if (strikes(Site::HostAllocation)) throw std::bad_alloc();
 }
 
 bool gpu_is_mocked() { return is_mock; }
@@ -148,9 +145,3 @@ int64_t stride_over(int64_t cases) {
 }
 
 }  // namespace laneway::test
-
-void* operator new(size_t bytes) { return laneway::test::allocate_or_fail("_Znwm", bytes); }
-
-void* operator new(size_t bytes, std::align_val_t alignment) {
-  return laneway::test::allocate_or_fail("_ZnwmSt11align_val_t", bytes, alignment);
-}

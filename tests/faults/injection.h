@@ -42,6 +42,9 @@ class Exposure {
 // Call it once, before the driver is used. It does nothing where there is none.
 void wrap_driver();
 
+// For operator new. Throws if a fault strikes.
+void before_allocating();
+
 // Whether the driver is tests/faults/mock, whose kernels do nothing.
 bool gpu_is_mocked();
 

@@ -5,9 +5,11 @@
 #include <utility>
 
 #include "base/os.h"
+#include "base/platform.h"
 #include "ort/fake/fake_ort.h"
 #include "support/errors.h"
 #include "support/model_writer.h"
+#include "support/system.h"
 #include "support/tensors.h"
 #include "support/threads.h"
 
@@ -21,17 +23,15 @@ class OrtProvider : public testing::Test {
  protected:
   // A library is opened once for the life of a process, so each test gets a copy of its own.
   void SetUp() override {
-    std::string folder = lw::module_folder() / "fake-ort-XXXXXX";
-    ASSERT_NE(mkdtemp(folder.data()), nullptr);
-    path_ = fs::path(folder) / "libonnxruntime.so";
-    fs::copy_file(lw::module_folder() / "libfake_ort.so", path_);
+    const fs::path original = lw::module_folder() / (lw::kOnWindows ? "libfake_ort.dll" : "libfake_ort.so");
+    path_ = folder_.path() / original.filename();
+    fs::copy_file(original, path_);
     decltype(&fake_ort) get_state = nullptr;
     lw::SharedLibrary::open(std::array{path_.string()}).bind(get_state, "fake_ort");
     ort_ = get_state();
   }
 
   void TearDown() override {
-    fs::remove_all(path_.parent_path());
     if (ort_ != nullptr) {
       EXPECT_EQ(ort_->open_sessions, 0);
     }
@@ -80,6 +80,7 @@ class OrtProvider : public testing::Test {
     return ort_->rows_run;
   }
 
+  TemporaryFolder folder_{lw::module_folder()};
   fs::path path_;
   FakeOrt* ort_ = nullptr;
 };

@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 
+#include "base/paths.h"
 #include "onnx/read/foreign.h"
 #include "onnx/read/wire.h"
 
@@ -176,13 +177,13 @@ fs::path Storage::resolve(std::string_view location) const {
   if (location.empty() || location.find('\0') != std::string_view::npos) {
     fail(ErrorKind::InvalidModel, "the location of its external data, {}, is not a file name", quote(location));
   }
-  const fs::path relative = fs::path(location).lexically_normal();
+  const fs::path relative = path_of(location).lexically_normal();
   if (!relative.has_root_path() && *relative.begin() != "..") {
     std::error_code error;
-    const fs::path folder = fs::canonical(fs::absolute(model_path_, error).parent_path(), error);
+    const fs::path folder = real_path(fs::absolute(model_path_, error).parent_path(), error);
     // In the Hugging Face cache, the model and its data are both links into one folder of blobs.
-    const fs::path target_folder = fs::canonical(model_path_, error).parent_path();
-    fs::path file = fs::canonical(folder / relative, error);
+    const fs::path target_folder = real_path(model_path_, error).parent_path();
+    fs::path file = real_path(folder / relative, error);
     if (error) {
       fail(ErrorKind::File, "cannot read its data file {}, which belongs beside the model: {}", quote(location),
            error.message());

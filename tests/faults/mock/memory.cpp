@@ -1,15 +1,8 @@
 // The mock's device memory and pinned memory.
-#include <sys/mman.h>
-
 #include "faults/mock/gpu.h"
 
 namespace mock {
 namespace {
-
-CUdeviceptr map_pages(CUdeviceptr at, size_t bytes, int access) {
-  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at == 0 ? 0 : MAP_FIXED);
-  return reinterpret_cast<CUdeviceptr>(mmap(reinterpret_cast<void*>(at), bytes, access, flags, -1, 0));
-}
 
 CUresult allocate(CUdeviceptr* address, CUdeviceptr at, const Region& region) {
   const std::lock_guard lock(gpu().mutex);
@@ -17,7 +10,7 @@ CUresult allocate(CUdeviceptr* address, CUdeviceptr at, const Region& region) {
   const size_t used = gpu().used_bytes + (region.type == CU_MEMORYTYPE_DEVICE ? region.bytes : 0);
   if (used > kDeviceBytes) return CUDA_ERROR_OUT_OF_MEMORY;
   gpu().used_bytes = used;
-  *address = map_pages(at, region.bytes, PROT_READ | PROT_WRITE);
+  *address = map_pages(at, region.bytes, true);
   gpu().regions[*address] = region;
   return CUDA_SUCCESS;
 }
@@ -61,7 +54,7 @@ CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
 CUresult cuMemFree(CUdeviceptr address) {
   const std::lock_guard lock(mock::gpu().mutex);
   const CUresult result = mock::gpu().finish();
-  munmap(reinterpret_cast<void*>(address), mock::forget(address));
+  mock::free_pages(address, mock::forget(address));
   return result;
 }
 
@@ -69,18 +62,18 @@ CUresult cuMemFreeHost(void* pointer) { return cuMemFree(reinterpret_cast<CUdevi
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t /*bytes*/) {
   const std::lock_guard lock(mock::gpu().mutex);
-  mock::map_pages(address, mock::forget(address), PROT_NONE);
+  mock::map_pages(address, mock::forget(address), false);
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t /*alignment*/, CUdeviceptr /*wanted*/,
                              unsigned long long /*flags*/) {
-  *address = mock::map_pages(0, bytes, PROT_NONE);
+  *address = mock::map_pages(0, bytes, false);
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
-  return munmap(reinterpret_cast<void*>(address), bytes) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  return mock::free_pages(address, bytes) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle* pages, size_t bytes, const CUmemAllocationProp* /*properties*/,

@@ -1,0 +1,59 @@
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/os.h"
+#include "base/paths.h"
+#include "base/windows_api.h"
+
+namespace lw {
+
+namespace fs = std::filesystem;
+
+fs::path path_of(std::string_view utf8) { return win32::widen(utf8); }
+
+fs::path real_path(const fs::path& path, std::error_code& error) {
+  const win32::Handle file = win32::open_existing(path, 0);
+  const std::wstring found = !file ? L"" : win32::read_string([&](wchar_t* buffer, DWORD room) {
+    return GetFinalPathNameByHandleW(file.get(), buffer, room, FILE_NAME_NORMALIZED);
+  });
+  error.assign(found.empty() ? static_cast<int>(GetLastError()) : 0, std::system_category());
+  // With that prefix, Windows would not read the slashes and dots of what is appended.
+  if (found.starts_with(LR"(\\?\UNC\)")) return L'\\' + found.substr(7);
+  return found.starts_with(LR"(\\?\)") ? found.substr(4) : found;
+}
+
+std::string file_name_key(std::string_view name) {
+  std::wstring wide = win32::widen(name);
+  const int length = static_cast<int>(wide.size());
+  LCMapStringEx(LOCALE_NAME_INVARIANT, LCMAP_UPPERCASE, wide.data(), length, wide.data(), length, nullptr, nullptr, 0);
+  return win32::narrow(wide);
+}
+
+bool names_a_device(std::string_view name) {
+  constexpr std::array kDevices{"CON", "CONIN$", "CONOUT$", "PRN", "AUX", "NUL"};
+  constexpr std::wstring_view kPortNumbers = L"0123456789\u00b9\u00b2\u00b3";
+  std::string stem = file_name_key(name.substr(0, name.find('.')));
+  stem.erase(stem.find_last_not_of(' ') + 1);
+  if (!stem.starts_with("COM") && !stem.starts_with("LPT")) return std::ranges::count(kDevices, stem) > 0;
+  const std::wstring number = win32::widen(stem.substr(3));
+  return number.size() == 1 && kPortNumbers.find(number) != std::wstring_view::npos;
+}
+
+FileBytes map_file(const fs::path& path) {
+  const win32::Handle file = win32::open_existing(path, GENERIC_READ);
+  if (!file) win32::fail_on("read", path, GetLastError());
+  BY_HANDLE_FILE_INFORMATION status{};
+  if (GetFileType(file.get()) != FILE_TYPE_DISK || !GetFileInformationByHandle(file.get(), &status))
+    fail(ErrorKind::File, "cannot read {}: not a regular file", printable(path.string()));
+  if ((status.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0)
+    fail(ErrorKind::File, "cannot read {}: Is a directory", printable(path.string()));
+  const size_t size = size_t{status.nFileSizeHigh} << 32U | status.nFileSizeLow;
+  if (size == 0) return {};
+  const win32::Handle mapping(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY, 0, 0, nullptr));
+  void* address = mapping ? MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, size) : nullptr;
+  if (address == nullptr) win32::fail_on("map", path, GetLastError());
+  return {{static_cast<const std::byte*>(address), size}, std::shared_ptr<void>(address, UnmapViewOfFile)};
+}
+
+}  // namespace lw
