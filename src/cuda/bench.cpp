@@ -58,14 +58,18 @@ void Bench::run_task(Task task, DType type, void* data, int64_t count) {
                 stream_.get(), false, &address);
 }
 
-void Bench::expect(size_t step, const Launcher& trusted) {
+void Bench::expect(size_t step, const Launcher& trusted, std::span<const Tensor> tables) {
   const plan::Plan& plan = program_.plan();
   const Sizes& sizes = schedule_.binding().sizes;
   for (const plan::BufferId read : plan.steps[step].reads()) {
     const plan::Buffer& buffer = plan.buffers[read];
     if (buffer.kind == plan::BufferKind::Constant) continue;
     const bool may_index = plan.steps[step].routine() != nullptr || plan.steps[step].kernel().has(ir::Op::CheckedIndex);
-    if (has_tuning_tasks(buffer.dtype) || (ir::is_byte(buffer.dtype) && !may_index)) {
+    const auto ports = std::span(plan.inputs).last(tables.size());
+    if (const auto port = std::ranges::find(ports, read, &plan::Port::buffer); port != ports.end()) {
+      const Tensor& table = tables[port - ports.begin()];
+      copy_async(placement_->buffers[read], table.data, table.bytes(), stream_.get());
+    } else if (has_tuning_tasks(buffer.dtype) || (ir::is_byte(buffer.dtype) && !may_index)) {
       run_task(Task::Fill, buffer.dtype, placement_->buffers[read], count_of(read));
     } else {
       // Ones leave a mask open, and zeros keep an index in range.

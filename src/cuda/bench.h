@@ -15,8 +15,9 @@ class Bench {
   Bench& operator=(const Bench&) = delete;
   ~Bench();
 
-  // Fills the step's operands with random numbers, and keeps the result of `trusted` on them.
-  void expect(size_t step, const Launcher& trusted);
+  // Fills the step's operands with random numbers, and keeps the result of `trusted` on them. `tables` are the
+  // plan's last inputs, if they are known.
+  void expect(size_t step, const Launcher& trusted, std::span<const Tensor> tables = {});
 
   // The largest difference from the kept result over its largest magnitude. It leaves the operands as they were.
   double error_of(const Launcher& launcher);

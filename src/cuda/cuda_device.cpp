@@ -5,7 +5,6 @@
 #include "cuda/executable.h"
 #include "cuda/run_lane.h"
 #include "device/tensor_pool.h"
-#include "onnx/lower.h"
 
 namespace lw::cuda {
 namespace {
@@ -62,10 +61,6 @@ class CudaDevice final : public Device {
     spare_streams_.pop_back();
     ++lanes_;
     return lane;
-  }
-
-  std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
-    return load_plan(plan::make_plan(onnx::lower(model), model.signature, precision), model.name);
   }
 
   std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {

@@ -113,8 +113,8 @@ class CudaExecutable final : public PlannedExecutable {
     for (Request* request : batch.requests) allocate_outputs(*request, layout);
     lane.run(program->plan(), *use.schedule, placement, batch, layout.tables);
     if (Profiler::is_on()) {
-      Profiler::note(program->plan(), layout.binding->sizes, batch.requests.size(),
-                     step_timer(program, use.schedule, commons_->budget));
+      Profiler::note(program->plan(), layout.binding->sizes, layout.tables, batch.requests.size(),
+                     step_timer(program, use.schedule, layout.tables, commons_->budget));
     }
   }
 

@@ -18,9 +18,10 @@ double microseconds_of(Bench& bench, const Launcher& launcher) {
 }  // namespace
 
 StepTimer step_timer(std::shared_ptr<const Program> program, std::shared_ptr<const Schedule> schedule,
-                     std::shared_ptr<Budget> budget) {
+                     std::vector<Tensor> tables, std::shared_ptr<Budget> budget) {
   // A schedule refers to its program, so it must go first.
-  return [kept = std::pair(std::move(program), std::move(schedule)), budget = std::move(budget)] {
+  return [kept = std::pair(std::move(program), std::move(schedule)), tables = std::move(tables),
+          budget = std::move(budget)] {
     const auto& [program, schedule] = kept;
     const std::lock_guard one_at_a_time(program->gpu().tuning);
     const Gpu::Scope scope(program->gpu());
@@ -29,7 +30,7 @@ StepTimer step_timer(std::shared_ptr<const Program> program, std::shared_ptr<con
     std::vector<StepTime> times(launchers.size());
     for (size_t step = 0; step < launchers.size(); ++step) {
       if (!launchers[step].launch) continue;
-      bench.expect(step, launchers[step]);
+      bench.expect(step, launchers[step], tables);
       times[step] = {launchers[step].name, microseconds_of(bench, launchers[step])};
     }
     return times;

@@ -5,8 +5,9 @@
 
 namespace lw::cuda {
 
-// For the Profiler: it times the schedule's steps on random operands, in memory from the budget.
+// For the Profiler: it times the schedule's steps on random operands and a packed batch's tables, in memory from the
+// budget.
 StepTimer step_timer(std::shared_ptr<const Program> program, std::shared_ptr<const Schedule> schedule,
-                     std::shared_ptr<Budget> budget);
+                     std::vector<Tensor> tables, std::shared_ptr<Budget> budget);
 
 }  // namespace lw::cuda

@@ -1,8 +1,14 @@
 #include "device/device.h"
 
 #include "base/os.h"
+#include "onnx/lower.h"
+#include "plan/plan.h"
 
 namespace lw {
+
+std::shared_ptr<const Executable> Device::load(const onnx::Model& model, Precision precision) {
+  return load_plan(plan::make_plan(onnx::lower(model), model.signature, precision), model.name);
+}
 
 std::shared_ptr<const Executable> Device::load_plan(plan::Plan&& /*plan*/, const std::string& name) {
   fail(ErrorKind::Unsupported, "{} cannot run a segment of {}", this->name(), name);

@@ -131,8 +131,11 @@ class Device {
   const std::shared_ptr<Budget>& budget() const { return budget_; }
 
   virtual std::unique_ptr<Lane> create_lane() = 0;
-  virtual std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) = 0;
+
+  // A device that runs plans overrides the second, and any other the first.
+  virtual std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision);
   virtual std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name);
+
   virtual Tensor allocate(Memory /*memory*/, DType dtype, const Shape& shape) { return Tensor::allocate(dtype, shape); }
 
   // Whether the host can read a caller's tensor. `role` and `name` are for the error, if it is another device's.

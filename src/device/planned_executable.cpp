@@ -45,7 +45,7 @@ std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Request& like
   return bindings_.bind(plan(), sizes);
 }
 
-PlannedExecutable::Layout PlannedExecutable::lay_out(const Batch& batch) const {
+std::vector<int64_t> PlannedExecutable::lengths_to_pack(const Batch& batch) const {
   std::vector<int64_t> lengths;
   if (plan().packed && batch.requests.size() > 1) {
     for (const Request* request : batch.requests) {
@@ -53,10 +53,19 @@ PlannedExecutable::Layout PlannedExecutable::lay_out(const Batch& batch) const {
       lengths.insert(lengths.end(), rows_in(sizes).value_or(1), evaluate(plan().batching.packing.length, sizes));
     }
   }
-  if (std::ranges::adjacent_find(lengths, std::not_equal_to()) == lengths.end())
-    return {bind(*batch.requests[0], batch.rows)};
-  plan::PackedBatch packed = plan::pack(lengths);
-  return {packed_bindings_.bind(*plan().packed, packed.sizes), std::move(packed.tables)};
+  if (std::ranges::adjacent_find(lengths, std::not_equal_to()) == lengths.end()) lengths.clear();
+  return lengths;
+}
+
+std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Batch& batch,
+                                                             std::span<const int64_t> lengths) const {
+  return lengths.empty() ? bind(*batch.requests[0], batch.rows)
+                         : packed_bindings_.bind(*plan().packed, plan::packed_sizes(lengths));
+}
+
+PlannedExecutable::Layout PlannedExecutable::lay_out(const Batch& batch) const {
+  const std::vector<int64_t> lengths = lengths_to_pack(batch);
+  return {bind(batch, lengths), lengths.empty() ? std::vector<Tensor>() : plan::packing_tables(lengths)};
 }
 
 Shape PlannedExecutable::output_shape(const Layout& layout, const Request& request, size_t output) const {

@@ -10,7 +10,7 @@ namespace lw {
 class PlannedExecutable : public Executable {
  public:
   Demand admit(Request& request) const override;
-  size_t lane_bytes(const Batch& batch) const override { return lay_out(batch).binding->arena_bytes; }
+  size_t lane_bytes(const Batch& batch) const override { return bind(batch, lengths_to_pack(batch))->arena_bytes; }
   std::vector<bool> inputs_with_rows() const override { return plan().batching.rows.inputs_with_rows; }
   std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override;
 
@@ -37,6 +37,10 @@ class PlannedExecutable : public Executable {
  private:
   // Nothing where the request cannot be merged.
   std::optional<int64_t> rows_in(const plan::Sizes& sizes) const;
+
+  // Of each sequence in the batch; empty where it runs on the model's own plan.
+  std::vector<int64_t> lengths_to_pack(const Batch& batch) const;
+  std::shared_ptr<const plan::Binding> bind(const Batch& batch, std::span<const int64_t> lengths) const;
 
   mutable BindingCache bindings_;
   mutable BindingCache packed_bindings_;

@@ -39,14 +39,19 @@ Profiler::~Profiler() {
 
 bool Profiler::is_on() { return all_notes().is_on.load(std::memory_order_relaxed); }
 
-void Profiler::note(const plan::Plan& plan, const plan::Sizes& sizes, size_t requests, StepTimer timer) {
+void Profiler::note(const plan::Plan& plan, const plan::Sizes& sizes, std::span<const Tensor> tables, size_t requests,
+                    StepTimer timer) {
   Notes& notes = all_notes();
   const std::lock_guard lock(notes.mutex);
   Notes::Runs& runs = notes.runs[&plan][sizes];
-  for (size_t i = runs.steps.size(); i < plan.steps.size(); ++i) {
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
     const plan::Step& step = plan.steps[i];
-    const plan::Cost cost = plan::cost_of(plan, step, sizes);
-    runs.steps.push_back({step.origin, plan::summarise_at(plan, step, sizes), {}, cost.flops, cost.bytes});
+    const bool is_new = i == runs.steps.size();
+    if (is_new) runs.steps.push_back({step.origin, plan::summarise_at(plan, step, sizes)});
+    if (!is_new && (tables.empty() || !std::holds_alternative<plan::Attention>(step.work))) continue;
+    const plan::Cost cost = plan::cost_of(plan, step, sizes, tables);
+    runs.steps[i].flops = cost.flops;
+    runs.steps[i].bytes = cost.bytes;
   }
   runs.requests += requests;
   runs.fullest_batch = std::max(runs.fullest_batch, requests);

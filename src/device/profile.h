@@ -36,9 +36,10 @@ class Profiler {
   Profiler& operator=(const Profiler&) = delete;
   ~Profiler();
 
-  // For devices, after a batch of this many requests.
+  // For devices, after a batch of this many requests. Of packed batches with equal sizes, the latest stands for all.
   static bool is_on();
-  static void note(const plan::Plan& plan, const plan::Sizes& sizes, size_t requests, StepTimer timer);
+  static void note(const plan::Plan& plan, const plan::Sizes& sizes, std::span<const Tensor> tables, size_t requests,
+                   StepTimer timer);
 
   // No request may be running.
   std::vector<ProfiledStep> time_steps() const;

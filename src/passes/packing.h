@@ -7,18 +7,6 @@
 
 namespace lw::passes {
 
-// A packed graph's sizes. Each may be larger than a batch needs.
-constexpr int kTokens = 0;     // of all sequences together
-constexpr int kSequences = 1;  // how many there are
-constexpr int kLongest = 2;    // the length of the longest
-
-// Its inputs are the model's, each with one sequence's part after another's, then these tables of int32:
-//   [2, tokens]      each token's sequence, and its position in that
-//   [2, sequences]   each sequence's first token, and its length
-//   [sequences + 1]  the first tokens again, where surplus sequences are empty; then the end of the last
-// In the first two, surplus tokens and sequences repeat real ones. Outputs lie as inputs do.
-constexpr size_t kPackingTables = 3;
-
 // Which requests a packed graph serves, in terms of their sizes.
 struct PackingTerms {
   ir::Expr length;
@@ -35,6 +23,14 @@ struct OneSequence {
 OneSequence for_one_sequence(const ir::Graph& graph, const std::vector<int>& row_sizes);
 
 // Nothing if a primitive cannot be packed, as a convolution along the sequence cannot.
+//
+// The result's sizes are the tokens of all sequences together, the number of sequences, and the length of the longest.
+// Each may be larger than a batch needs. Its inputs are the model's, each with one sequence's part after another's,
+// then these tables of int32:
+//   [2, tokens]      each token's sequence, and its position in that
+//   [2, sequences]   each sequence's first token, and its length
+//   [sequences + 1]  the first tokens again, where surplus sequences are empty; then the end of the last
+// In the first two, surplus tokens and sequences repeat real ones. Outputs lie as inputs do.
 std::optional<ir::Graph> pack_sequences(const ir::Graph& one_sequence);
 
 }  // namespace lw::passes

@@ -1,16 +1,18 @@
 #include "plan/cost.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace lw::plan {
 namespace {
 
 class CostCounter {
  public:
-  CostCounter(const Plan& plan, const Sizes& sizes) : plan_(plan), sizes_(sizes) {}
+  CostCounter(const Plan& plan, const Sizes& sizes, std::span<const Tensor> tables)
+      : plan_(plan), sizes_(sizes), tables_(tables) {}
 
   Cost operator()(const Kernel& kernel) {
-    count_body(kernel);
+    count_body(kernel, size(kernel.columns));
     touch(kernel.output, size(kernel.rows) * (kernel.stores_once_a_row() ? 1 : size(kernel.columns)));
     return cost_;
   }
@@ -24,11 +26,13 @@ class CostCounter {
   }
 
   Cost operator()(const Attention& attention) {
-    cost_.flops += 2 * size(attention.score.columns) * (count(attention.queries.shape) + count(attention.output.shape));
+    const double keys =
+        attention.bounds ? packed_scores() / size(attention.queries.shape[2]) : size(attention.score.columns);
+    cost_.flops += 2 * keys * (count(attention.queries.shape) + count(attention.output.shape));
     for (const View* view : {&attention.queries, &attention.keys, &attention.values, &attention.output}) {
       touch(view->buffer, count(view->shape));
     }
-    count_body(attention.score);
+    count_body(attention.score, keys);
     return cost_;
   }
 
@@ -47,20 +51,28 @@ class CostCounter {
     return elements;
   }
 
+  // Each token attends to its own sequence alone.
+  double packed_scores() const {
+    const std::span bounds(static_cast<const int32_t*>(tables_.back().data), tables_.back().count());
+    double scores = 0;
+    for (size_t i = 1; i < bounds.size(); ++i) scores += std::pow(bounds[i] - bounds[i - 1], 2);
+    return scores;
+  }
+
   // A broadcast reads no more than its buffer, and a gather only a part of it.
   void touch(BufferId id, double elements) {
     const Buffer& buffer = plan_.buffers[id];
     cost_.bytes += std::min(elements, size(buffer.count)) * static_cast<double>(size_of(buffer.dtype));
   }
 
-  void count_body(const Kernel& kernel) {
+  void count_body(const Kernel& kernel, double columns) {
     using ir::Op;
     const std::vector<bool> is_per_column = kernel.column_values();
     std::vector<double> loads(kernel.reads.size());
     for (int i = 0; i < kernel.body.size(); ++i) {
       const ir::Instruction& in = kernel.body[i];
       const bool combines = in.op == Op::Reduce || in.op == Op::Scan;
-      const double times = size(kernel.rows) * (is_per_column[i] || combines ? size(kernel.columns) : 1);
+      const double times = size(kernel.rows) * (is_per_column[i] || combines ? columns : 1);
       if (in.op == Op::Load) loads[in.target] += times;
       if (combines || (in.op > Op::Cast && in.op != Op::Accumulator)) cost_.flops += times;
     }
@@ -69,13 +81,14 @@ class CostCounter {
 
   const Plan& plan_;
   const Sizes& sizes_;
+  std::span<const Tensor> tables_;
   Cost cost_;
 };
 
 }  // namespace
 
-Cost cost_of(const Plan& plan, const Step& step, const Sizes& sizes) {
-  return std::visit(CostCounter(plan, sizes), step.work);
+Cost cost_of(const Plan& plan, const Step& step, const Sizes& sizes, std::span<const Tensor> tables) {
+  return std::visit(CostCounter(plan, sizes, tables), step.work);
 }
 
 }  // namespace lw::plan

@@ -10,6 +10,7 @@ struct Cost {
   double bytes = 0;  // each operand read once, and the result written once
 };
 
-Cost cost_of(const Plan& plan, const Step& step, const Sizes& sizes);
+// `tables` are those of a packed batch, which say how much of its attention there is to compute.
+Cost cost_of(const Plan& plan, const Step& step, const Sizes& sizes, std::span<const Tensor> tables);
 
 }  // namespace lw::plan

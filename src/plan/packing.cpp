@@ -124,20 +124,25 @@ bool can_pack(const Plan& plan, const Sizes& sizes) {
   return plan.packed && std::ranges::all_of(plan.batching.packing.guards, holds);
 }
 
-PackedBatch pack(std::span<const int64_t> lengths) {
-  const int64_t count = std::ssize(lengths);
+Sizes packed_sizes(std::span<const int64_t> lengths) {
   const int64_t total = std::reduce(lengths.begin(), lengths.end());
   const int64_t tokens = rounded_tokens(total);
-  const int64_t sequences = power_of_two(count, 16);
   if (tokens > ir::kLargestCount / 2) fail(ErrorKind::Unsupported, "a batch of {} tokens is too large", total);
+  return {tokens, power_of_two(std::ssize(lengths), 16), power_of_two(std::ranges::max(lengths), 256)};
+}
 
-  PackedBatch batch{{tokens, sequences, power_of_two(std::ranges::max(lengths), 256)},
-                    {Tensor::allocate(DType::Int32, {2, tokens}), Tensor::allocate(DType::Int32, {2, sequences}),
-                     Tensor::allocate(DType::Int32, {sequences + 1})}};
-  auto* const owners = static_cast<int32_t*>(batch.tables[0].data);
+std::vector<Tensor> packing_tables(std::span<const int64_t> lengths) {
+  const Sizes sizes = packed_sizes(lengths);
+  const int64_t count = std::ssize(lengths);
+  const int64_t tokens = sizes[0];
+  const int64_t sequences = sizes[1];
+  std::vector<Tensor> tables{Tensor::allocate(DType::Int32, {2, tokens}),
+                             Tensor::allocate(DType::Int32, {2, sequences}),
+                             Tensor::allocate(DType::Int32, {sequences + 1})};
+  auto* const owners = static_cast<int32_t*>(tables[0].data);
   auto* const positions = owners + tokens;
-  auto* const starts = static_cast<int32_t*>(batch.tables[1].data);
-  auto* const bounds = static_cast<int32_t*>(batch.tables[2].data);
+  auto* const starts = static_cast<int32_t*>(tables[1].data);
+  auto* const bounds = static_cast<int32_t*>(tables[2].data);
   bounds[0] = 0;
   for (int32_t i = 0; i < sequences; ++i) {
     const auto length = static_cast<int32_t>(lengths[i % count]);
@@ -147,11 +152,12 @@ PackedBatch pack(std::span<const int64_t> lengths) {
     std::fill(owners + bounds[i], owners + bounds[i + 1], i);
     std::iota(positions + bounds[i], positions + bounds[i + 1], 0);
   }
+  const int64_t total = bounds[sequences];
   for (int64_t token = total; token < tokens; ++token) {
     owners[token] = owners[token - total];
     positions[token] = positions[token - total];
   }
-  return batch;
+  return tables;
 }
 
 }  // namespace lw::plan

@@ -11,12 +11,10 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph);
 // Whether the packed plan serves a request of these sizes.
 bool can_pack(const Plan& plan, const Sizes& sizes);
 
-struct PackedBatch {
-  Sizes sizes;                 // rounded up, so that few recur
-  std::vector<Tensor> tables;  // the packed plan's last inputs
-};
+// For both, there is at least one sequence, and none is empty. The sizes are rounded up, so that few recur.
+Sizes packed_sizes(std::span<const int64_t> lengths);
 
-// There is at least one sequence, and none is empty.
-PackedBatch pack(std::span<const int64_t> lengths);
+// The packed plan's last inputs.
+std::vector<Tensor> packing_tables(std::span<const int64_t> lengths);
 
 }  // namespace lw::plan

@@ -5,7 +5,6 @@
 #include "base/os.h"
 #include "device/planned_executable.h"
 #include "device/profile.h"
-#include "onnx/lower.h"
 #include "plan/footprint.h"
 #include "plan/weights.h"
 #include "reference/loops.h"
@@ -91,7 +90,7 @@ class ReferenceExecutable final : public PlannedExecutable {
     });
     copying_in.end();
     plan::Status status;
-    execute_all(plan, {binding.sizes, buffers, &status}, batch);
+    execute_all(plan, {binding.sizes, buffers, &status}, batch, layout.tables);
     plan::throw_if_failed(plan.checks, binding.sizes, status);
     const trace::Span copying_out = trace::Span::of_batch(trace::Kind::CopyOut);
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
@@ -109,7 +108,8 @@ class ReferenceExecutable final : public PlannedExecutable {
  private:
   const plan::Plan& plan() const override { return plan_; }
 
-  void execute_all(const plan::Plan& plan, const plan::Frame& frame, const Batch& batch) const {
+  void execute_all(const plan::Plan& plan, const plan::Frame& frame, const Batch& batch,
+                   std::span<const Tensor> tables) const {
     using Clock = std::chrono::steady_clock;
     const trace::Span span = trace::Span::of_batch(trace::Kind::Compute);
     const bool is_profiled = Profiler::is_on();
@@ -121,7 +121,8 @@ class ReferenceExecutable final : public PlannedExecutable {
       if (is_profiled) times.push_back({"interpreted", taken.count()});
     }
     if (!is_profiled) return;
-    Profiler::note(plan, {frame.sizes.begin(), frame.sizes.end()}, batch.requests.size(), [times] { return times; });
+    Profiler::note(plan, {frame.sizes.begin(), frame.sizes.end()}, tables, batch.requests.size(),
+                   [times] { return times; });
   }
 
   static std::vector<Tensor> take_weights(const plan::Plan& plan, const std::vector<Tensor>& lent) {
@@ -174,10 +175,6 @@ class ReferenceDevice final : public Device {
   }
 
   std::unique_ptr<Lane> create_lane() override { return std::make_unique<ReferenceLane>(budget()); }
-
-  std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision) override {
-    return load_plan(plan::make_plan(onnx::lower(model), model.signature, precision), model.name);
-  }
 
   std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {
     Charge charge = budget()->charge(Use::Weights, plan::weight_bytes(plan), [&] { return "loading " + name; });

@@ -2,6 +2,7 @@
 #include "plan/packing.h"
 
 #include "cuda/cuda_device.h"
+#include "device/profile.h"
 #include "engine/cases.h"
 #include "plan/footprint.h"
 #include "reference/reference_device.h"
@@ -67,6 +68,22 @@ TEST_P(Packing, GivesEachRequestWhatItGetsAlone) {
 TEST_P(Packing, ChecksAnIndexAgainstItsOwnSequence) {
   // The ids reach 3, which the longer sequence alone has room for.
   EXPECT_THROW(run(*load(Precision::Fp32), {{1, 20}, {9, 2}}), Error);
+}
+
+TEST_P(Packing, IsProfiledByTheLengthsOfItsSequences) {
+  const auto executable = load(Precision::Fp32);
+  const auto attention_in = [&](const std::vector<plan::Sizes>& sizes) {
+    const Profiler profiler;
+    run(*executable, sizes);
+    const std::vector<ProfiledStep> steps = profiler.time_steps();
+    const auto found = std::ranges::find_if(steps, [](const auto& step) { return step.work.starts_with("attention"); });
+    return found == steps.end() ? ProfiledStep{} : *found;
+  };
+  // Both are rounded up to the same sizes.
+  const ProfiledStep small = attention_in({{1, 3}, {1, 4}});
+  const ProfiledStep large = attention_in({{1, 30}, {1, 40}});
+  EXPECT_NEAR(large.flops / small.flops, 100, 20) << "some work is for each token";
+  EXPECT_GT(small.time.microseconds, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Packing, testing::Values("reference", "cuda"),
