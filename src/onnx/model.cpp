@@ -18,6 +18,11 @@ bool starts_like_onnx(std::string_view contents) {
 
 Outline read_outline(const std::string& name, std::string_view contents) {
   if (contents.empty()) fail(ErrorKind::InvalidModel, "{} is empty", name);
+  // The format's lengths have 32 bits.
+  if (contents.size() > UINT32_MAX && starts_like_onnx(contents)) {
+    fail(ErrorKind::InvalidModel, "{} has {}, and a model's own file can hold 4 GiB; save its weights as external data",
+         name, format_bytes(contents.size()));
+  }
   bool ends_early = true;
   try {
     Outline outline = decode_outline(contents);

@@ -311,6 +311,14 @@ def test_weights_over_2_gb(runtime, tmp_path, is_external):
     np.testing.assert_array_equal(outputs["y"], [last, np.zeros(width)])
 
 
+def test_a_file_over_4_gib_is_told_to_use_external_data(engine, tmp_path):
+    with (tmp_path / "model.onnx").open("wb") as file:
+        file.write(b"\x08\x08" + varint(7 << 3 | 2) + varint(5 << 30))
+        file.truncate(file.tell() + (5 << 30))
+    with pytest.raises(binding.InvalidModel, match=r"has 5\.0 GiB.*external data"):
+        engine.load(tmp_path / "model.onnx")
+
+
 def test_external_data_in_the_hugging_face_cache(engine, tmp_path):
     save_external(tmp_path / "blobs/1a", "model.onnx_data")
     (tmp_path / "blobs/2b").write_bytes(WEIGHTS.tobytes())
