@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp ../support/system*.cpp)
 laneway_keep_this_system(sources)
 add_executable(laneway_faults ${sources}
-  ../api/gpu.cpp ../api/scorer.cpp ../support/devices.cpp ../support/model_writer.cpp ../support/tensors.cpp)
+  ../api/finder.cpp ../api/gpu.cpp ../api/scorer.cpp ../support/devices.cpp ../support/model_writer.cpp ../support/tensors.cpp)
 target_include_directories(laneway_faults PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(laneway_faults PRIVATE laneway_runtime GTest::gtest ${CMAKE_DL_LIBS})
 target_compile_options(laneway_faults PRIVATE -O0)

@@ -1,10 +1,10 @@
-// Each allocation, compile, capture and launch fails in turn: once, and then also with all that come after it.
+// Faults under a plain model.
+#include "faults/sweep.h"
+
 #include <cstring>
-#include <iostream>
 
 #include "api/gpu.h"
 #include "cuda/background.h"
-#include "faults/checks.h"
 #include "support/model_writer.h"
 #include "support/tensors.h"
 #include "support/threads.h"
@@ -13,22 +13,6 @@ namespace laneway::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-// Calls Laneway where faults reach it. False if that fails in a way that a fault, or an `Expected` error, explains.
-template <typename Expected = std::bad_alloc, typename Call>
-bool attempt(const Call& call) {
-  try {
-    const Exposure exposed(true);
-    call();
-    return true;
-  } catch (const std::bad_alloc&) {  // from the header, in the caller's own code
-    return false;
-  } catch (const Error& error) {
-    const bool is_typed = error.status() == LANEWAY_OUT_OF_MEMORY || error.status() == LANEWAY_DEVICE_ERROR;
-    EXPECT_TRUE((is_typed && Fault::has_struck()) || dynamic_cast<const Expected*>(&error) != nullptr) << error.what();
-    return false;
-  }
-}
 
 // What a user does with a runtime. Every step may fail, and checks its result if it does not.
 struct User {
@@ -110,47 +94,13 @@ struct User {
     if (!model) load();
     ASSERT_TRUE(run(scorer::inputs(7)));
     model.reset();
-    // The driver lets go of a caller's graph on a thread of its own.
-    for (runtime->trim(); runtime->stats().tensor_bytes > 0; runtime->trim()) std::this_thread::sleep_for(100us);
-    const Stats stats = runtime->stats();
-    EXPECT_EQ(stats.queued + stats.running + stats.models + stats.graphs, 0U);
-    EXPECT_EQ(stats.device_bytes, stats.reserve_bytes);
+    expect_nothing_held(*runtime);
   }
 
   std::string device;
   std::optional<Runtime> runtime;
   std::optional<Model> model;
 };
-
-using Steps = std::function<void(User&)>;
-
-void sweep(const std::string& device, Site site, const Steps& prepare, const Steps& under_fault) {
-  const auto try_case = [&](int64_t earlier, bool persists) {
-    SCOPED_TRACE(testing::Message() << "call " << earlier << (persists ? " and all later ones fail" : " fails"));
-    const HangWatch watch;
-    const auto handles = live_handles();
-    {
-      User user{device};
-      prepare(user);
-      {
-        const Fault fault(site, earlier, persists);
-        under_fault(user);
-      }
-      user.expect_all_is_well();
-    }
-    EXPECT_EQ(live_handles(), handles);
-  };
-  try_case(INT64_MAX, false);  // fills the caches
-  try_case(INT64_MAX, false);
-  const int64_t calls = Fault::calls();
-  ASSERT_GT(calls, 0);
-  const int64_t stride = stride_over(calls);
-  for (int64_t call = 0; call < calls && !testing::Test::HasFailure(); call += stride) {
-    try_case(call, false);
-    try_case(call, true);
-  }
-  std::cout << (calls + stride - 1) / stride << " of " << calls << " calls failed in turn\n";
-}
 
 void do_nothing(User& /*user*/) {}
 
@@ -205,26 +155,22 @@ void load_new_kernels(User& user) {
   attempt([&] { user.runtime->load(bytes).warm(shapes, 1); });
 }
 
-// NVIDIA's libraries cannot be expected to survive a failed `new`, so on `cuda` these need the mock.
-class HostMemory : public DeviceTest {
- protected:
-  void SetUp() override {
-    if (device() == "cuda" && !gpu_is_mocked()) GTEST_SKIP() << "needs the mock GPU";
-  }
-};
+using HostMemory = FailingHost;
 LANEWAY_TEST_ON_DEVICES(HostMemory);
 
-TEST_P(HostMemory, RunsOutWhileLoading) { sweep(device(), Site::HostAllocation, do_nothing, load_warm_and_unload); }
-TEST_P(HostMemory, RunsOutUnderRequests) { sweep(device(), Site::HostAllocation, open_and_load, make_requests); }
+TEST_P(HostMemory, RunsOutWhileLoading) {
+  sweep<User>(device(), Site::HostAllocation, do_nothing, load_warm_and_unload);
+}
+TEST_P(HostMemory, RunsOutUnderRequests) { sweep<User>(device(), Site::HostAllocation, open_and_load, make_requests); }
 
 TEST(GpuDriver, FailsWhileLoading) {
   LANEWAY_NEEDS_GPU();
-  sweep("cuda", Site::DriverCall, do_nothing, load_warm_and_unload);
+  sweep<User>("cuda", Site::DriverCall, do_nothing, load_warm_and_unload);
 }
 
 TEST(GpuDriver, FailsUnderRequests) {
   LANEWAY_NEEDS_GPU();
-  sweep("cuda", Site::DriverCall, open_and_load, make_requests);
+  sweep<User>("cuda", Site::DriverCall, open_and_load, make_requests);
 }
 
 class MockGpu : public testing::Test {
@@ -236,11 +182,11 @@ class MockGpu : public testing::Test {
 
 TEST_F(MockGpu, TheTunerSurvivesEachFault) {
   for (const Site site : {Site::HostAllocation, Site::DriverCall})
-    sweep("cuda", site, run_until_tuning_is_due, tune_in_the_background);
+    sweep<User>("cuda", site, run_until_tuning_is_due, tune_in_the_background);
 }
 
 TEST_F(MockGpu, NewKernelsFailToCompileOrToLoad) {
-  for (const Site site : {Site::Compile, Site::DriverCall}) sweep("cuda", site, open_and_load, load_new_kernels);
+  for (const Site site : {Site::Compile, Site::DriverCall}) sweep<User>("cuda", site, open_and_load, load_new_kernels);
 }
 
 }  // namespace
