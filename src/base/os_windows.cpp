@@ -64,7 +64,6 @@ std::optional<std::string> environment(const char* name) {
 }
 
 bool print(std::FILE* stream, std::string_view utf8) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the C library gives handles as integers
   const auto handle = reinterpret_cast<HANDLE>(_get_osfhandle(_fileno(stream)));
   if (DWORD mode = 0; !GetConsoleMode(handle, &mode))
     return std::fwrite(utf8.data(), 1, utf8.size(), stream) == utf8.size() && std::fflush(stream) == 0;

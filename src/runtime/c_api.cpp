@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "base/paths.h"
 #include "base/values.h"
 #include "runtime/c_boundary.h"
 
@@ -153,8 +154,7 @@ laneway_status laneway_model_load(const laneway_runtime* runtime, const char* pa
   return create(model, "model", [&] {
     const lw::RuntimeGroup& owner = not_null(runtime, "runtime")->runtime;
     const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
-    const std::string_view utf8 = not_null(path, "path");
-    return new laneway_model(owner, lw::onnx::read_file(std::u8string(utf8.begin(), utf8.end())), parsed);
+    return new laneway_model(owner, lw::onnx::read_file(lw::path_of(not_null(path, "path"))), parsed);
   });
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/os.h"
 #include "trace/summary.h"
 
 namespace lw::trace {
@@ -147,7 +148,7 @@ class OpenFiles {
   };
 
   OpenFiles() {
-    std::atexit([] {
+    before_exit([] {
       OpenFiles& open = get();
       const std::lock_guard lock(open.mutex_);
       for (const auto& [path, file] : open.files_) finish(path, file.recording);
