@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <latch>
 #include <limits>
 
+#include "base/latch.h"
 #include "cli/bench/worker.h"
 
 namespace lw::cli {
@@ -76,11 +76,7 @@ struct Crew::Member {
 class Crew::Shift {
  public:
   Shift(Crew& crew, const Limits& limits, std::stop_token stop)
-      : crew_(crew),
-        limits_(limits),
-        stop_(std::move(stop)),
-        threads_(crew.members_.size()),
-        all_awake_(static_cast<std::ptrdiff_t>(threads_)) {}
+      : crew_(crew), limits_(limits), stop_(std::move(stop)), threads_(crew.members_.size()), all_awake_(threads_) {}
 
   // A thread that no count of requests stops sends each of its examples at least once.
   Round work(size_t thread) {
@@ -88,7 +84,8 @@ class Crew::Shift {
     Sampler sampler(crew_.varies_ ? kSamplingMomentsWhereShapesVary : kSamplingMoments, examples,
                     kMostKeptBytes / threads_);
     Round part;
-    all_awake_.arrive_and_wait();
+    all_awake_.count_down();
+    all_awake_.wait();
     std::call_once(started_, [&] { start_ = Clock::now(); });
     for (size_t calls = 0;; ++calls) {
       // The shared count would slow down many threads of tiny requests.
@@ -142,7 +139,7 @@ class Crew::Shift {
   Limits limits_;
   std::stop_token stop_;
   size_t threads_;
-  std::latch all_awake_;
+  Latch all_awake_;
   std::once_flag started_;
   Clock::time_point start_;
   std::atomic<size_t> turns_ = 0;

@@ -11,6 +11,12 @@ namespace lw::cli {
 // A thread that does one task at a time.
 class Worker {
  public:
+  ~Worker() {
+    const std::scoped_lock lock(mutex_);
+    is_stopping_ = true;
+    wake_.notify_one();
+  }
+
   // The task before this one has ended.
   std::future<void> start(std::function<void()> work) {
     const std::scoped_lock lock(mutex_);
@@ -20,20 +26,22 @@ class Worker {
   }
 
  private:
-  void serve(const std::stop_token& stop) {
+  void serve() {
     while (true) {
       std::unique_lock lock(mutex_);
-      if (!wake_.wait(lock, stop, [&] { return task_.valid(); })) return;
+      wake_.wait(lock, [&] { return task_.valid() || is_stopping_; });
+      if (!task_.valid()) return;
       std::packaged_task<void()> task = std::move(task_);
       lock.unlock();
       task();
     }
   }
 
-  std::mutex mutex_;  // guards task_
-  std::condition_variable_any wake_;
+  std::mutex mutex_;  // guards task_ and is_stopping_
+  std::condition_variable wake_;
   std::packaged_task<void()> task_;
-  std::jthread thread_{[this](const std::stop_token& stop) { serve(stop); }};
+  bool is_stopping_ = false;
+  std::jthread thread_{[this] { serve(); }};
 };
 
 }  // namespace lw::cli

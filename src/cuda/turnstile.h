@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
+#include <mutex>
 
 namespace lw::cuda {
 
@@ -11,26 +13,39 @@ class Turnstile {
   void lock_shared() {
     for (++runs_; closed_; ++runs_) {
       unlock_shared();
-      closed_.wait(true);
+      wait_until([&] { return !closed_; });
     }
   }
 
   void unlock_shared() {
-    if (--runs_ == 0 && closed_) runs_.notify_one();
+    if (--runs_ == 0 && closed_) wake_all();
   }
 
   // For one thread at a time.
   void lock() {
     closed_ = true;
-    for (int runs = runs_; runs != 0; runs = runs_) runs_.wait(runs);
+    wait_until([&] { return runs_ == 0; });
   }
 
   void unlock() {
     closed_ = false;
-    closed_.notify_all();
+    wake_all();
   }
 
  private:
+  // Not std::atomic::wait, for the reason in base/latch.h.
+  void wait_until(const auto& holds) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, holds);
+  }
+
+  void wake_all() {
+    const std::lock_guard lock(mutex_);
+    changed_.notify_all();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
   std::atomic<int> runs_ = 0;
   std::atomic<bool> closed_ = false;
 };

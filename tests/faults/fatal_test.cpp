@@ -1,9 +1,9 @@
 // A fatal error ends the context for good, so the test runs in a child process.
 #include <cstdlib>
 #include <iostream>
-#include <latch>
 
 #include "api/gpu.h"
+#include "base/latch.h"
 #include "cuda/step.h"
 #include "faults/checks.h"
 #include "support/errors.h"
@@ -51,7 +51,7 @@ void meet_a_fatal_error() {
       {"run", run}, {"enqueue", enqueue}, {"submit", submit}};
 
   constexpr int kWaiters = 12;
-  std::latch all_are_busy(kWaiters);
+  lw::Latch all_are_busy(kWaiters);
   std::vector<std::jthread> waiters(kWaiters);
   for (int i = 0; i < kWaiters; ++i) {
     waiters[i] = std::jthread([&, way = ways[i % ways.size()]] {

@@ -1,9 +1,9 @@
 // Attaching providers, and keeping calls into them apart, against the library in fake/.
 #include <gtest/gtest.h>
 
-#include <latch>
 #include <utility>
 
+#include "base/latch.h"
 #include "base/os.h"
 #include "base/platform.h"
 #include "ort/fake/fake_ort.h"
@@ -62,8 +62,8 @@ class OrtProvider : public testing::Test {
 
   // Submits five requests while the provider is busy with a first, and gives the rows of each Run.
   std::vector<int64_t> rows_run_for_a_burst(const Dim& batch) const {
-    std::latch has_started(1);
-    std::latch may_finish(1);
+    lw::Latch has_started(1);
+    lw::Latch may_finish(1);
     ort_->during_run = [&] {
       if (!ort_->rows_run.empty()) return;
       has_started.count_down();
