@@ -25,9 +25,11 @@ class Laneway:
     verbose: bool
     cache: Path | None = None  # in place of the user's
     timeout: float | None = None  # seconds for one call
+    nvidia_cache: Path | None = None  # where the driver and NVRTC keep what they compile
 
     def environment(self) -> dict[str, str]:
-        return os.environ | ({"LANEWAY_CACHE_DIR": str(self.cache)} if self.cache else {})
+        folders = {"LANEWAY_CACHE_DIR": self.cache, "CUDA_CACHE_PATH": self.nvidia_cache}
+        return os.environ | {name: str(folder) for name, folder in folders.items() if folder}
 
     def call(self, *arguments: object) -> dict[str, Any]:
         """Models are named without their folder in the result."""

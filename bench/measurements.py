@@ -65,9 +65,10 @@ def with_costliest_steps(run: Run) -> Run:
 
 
 def cold_start(laneway: Laneway, model: list[object]) -> Run:
-    """With an empty cache of its own. What it compiles then joins the usual cache, which makes the next load warm."""
-    with tempfile.TemporaryDirectory() as folder:
-        run = dataclasses.replace(laneway, cache=Path(folder)).bench(*model, "--requests", 1, "--warm-up", 0)
+    """With empty caches of its own. What it compiles then joins the usual cache, which makes the next load warm."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as nvidia:
+        cold = dataclasses.replace(laneway, cache=Path(folder), nvidia_cache=Path(nvidia))
+        run = cold.bench(*model, "--requests", 1, "--warm-up", 0)
         assert laneway.cache
         shutil.copytree(folder, laneway.cache, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
     return run
