@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 build=$1
 shift
 
-# A unity build lists only its groups, so each file gets its group's command.
+# A unity build lists only its groups, so each file gets its group's command. One that several targets compile is checked once.
 mkdir -p "$build/tidy"
 .venv/bin/python - "$build/compile_commands.json" >"$build/tidy/compile_commands.json" <<'END'
 import json, pathlib, re, sys
@@ -16,7 +16,7 @@ for unit in json.load(open(sys.argv[1])):
     source = unit["file"]
     files = re.findall(r'#include "(.*)"', pathlib.Path(source).read_text()) if "/Unity/" in source else [source]
     units += [unit | {"file": file, "command": unit["command"].replace(f"-c {source}", f"-c {file}")} for file in files]
-json.dump(units, sys.stdout)
+json.dump(list({unit["file"]: unit for unit in reversed(units)}.values()), sys.stdout)
 END
 
 compiled_files() {

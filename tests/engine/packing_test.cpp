@@ -1,6 +1,8 @@
 // Batches of requests that differ in length.
 #include "plan/packing.h"
 
+#include <algorithm>
+
 #include "cuda/cuda_device.h"
 #include "device/profile.h"
 #include "engine/cases.h"
