@@ -161,7 +161,7 @@ def five_models(device_name):
 )
 def test_a_long_run_stays_right_and_level(run_stress, device_name):
     if device_name == "cuda" and not LONG_RUN_SECONDS:
-        pytest.skip("needs the GPU to itself: run `make long-run DEVICE=cuda`")
+        pytest.skip("takes minutes: run `make long-run`")
     longest = 128 if device_name == "cuda" else 8
     shapes = np.random.default_rng(0).integers((1, 2), (3, longest), (POOL_SIZE, 2), endpoint=True).tolist()
     subjects = [(path, make_pool(name, path, shapes)) for name, path in five_models(device_name)]
