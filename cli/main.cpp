@@ -193,6 +193,7 @@ CLI::App* add_serve(CLI::App& app, ServeOptions& options) {
 
 int dispatch(int argc, char** argv) {
   CLI::App app("Runs ONNX models on a GPU for many callers at once.", "laneway");
+  app.allow_windows_style_options(false);  // a path may start with a slash
   app.set_version_flag("--version", text("laneway {}", laneway_version()));
   app.require_subcommand(0, 1);
 

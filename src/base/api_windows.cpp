@@ -38,7 +38,7 @@ void fail_on(const char* action, const std::filesystem::path& path, DWORD code) 
 }
 
 std::wstring unlimited(const std::filesystem::path& path) {
-  const std::wstring whole =
+  std::wstring whole =
       read_string([&](wchar_t* buffer, DWORD room) { return GetFullPathNameW(path.c_str(), room, buffer, nullptr); });
   if (whole.empty() || whole.starts_with(LR"(\\?\)") || whole.starts_with(LR"(\\.\)")) return whole;
   return whole.starts_with(LR"(\\)") ? LR"(\\?\UNC)" + whole.substr(1) : LR"(\\?\)" + whole;

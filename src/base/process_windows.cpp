@@ -93,7 +93,7 @@ std::vector<std::string> program_arguments(int /*argc*/, char** /*argv*/) {
 ChildResult run_child(const std::string& argument, std::string_view message) {
   const win32::Handle message_file = file_to_inherit();
   const win32::Handle answer_file = file_to_inherit();
-  const HANDLE answer = answer_file.get();
+  HANDLE answer = answer_file.get();
   write_to(message_file.get(), {reinterpret_cast<const char*>(&answer), sizeof(answer)});
   write_to(message_file.get(), message);
   const win32::Handle job = mortal_job();
