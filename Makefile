@@ -39,11 +39,12 @@ WITH_PACKAGE = PYTHONPATH=$(LANEWAY_BUILD_DIR)/site
 with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2); status=$$?; \
   sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
 
-SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray
+SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray setup-sanitize setup-windows setup-wine
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-faults gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread fuzz check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
-  bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving test-faults long-run
+  bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving test-faults long-run \
+  windows test-windows sanitizer-builds
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -100,7 +101,7 @@ test: package
 	$(SERVING_TESTS)
 
 test-faults: compile
-	$(call faults,$(BUILD_DIR),all)
+	$(IN_SHARDS) $(call faults,$(BUILD_DIR),all)
 
 long-run: compile
 	LANEWAY_LONG_RUN_SECONDS=$(LONG_RUN_SECONDS) $(if $(filter reference mock,$(DEVICE)),$(FIXED_ADDRESSES),$(ON_GPU)) \
@@ -114,7 +115,7 @@ test-ray: setup-test setup-ray compile
 
 test-full: test models setup-zoo
 	$(call with_errors,errors-full.txt,$(PYTEST) -m full)
-	$(MAKE) test-faults test-ray sanitize-server test-install test-cuda12
+	$(MAKE) test-faults test-windows test-ray sanitize-server test-install test-cuda12
 
 test-install: wheel
 	scripts/test-install.sh $(BUILD_DIR)/dist/*.whl
@@ -123,14 +124,33 @@ test-install: wheel
 test-cuda12: all
 	scripts/test-cuda12.sh $(BUILD_DIR)
 
+WINDOWS_DIR = $(BUILD_DIR)-windows
+FOR_WINDOWS = --toolchain cmake/mingw-w64.cmake -DLANEWAY_UNITY=ON
+
+windows: setup-windows
+	$(call build,$(WINDOWS_DIR),$(FOR_WINDOWS),laneway_library laneway_cli)
+
+test-windows: setup-test setup-wine
+	$(call build,$(WINDOWS_DIR),$(FOR_WINDOWS),all)
+	scripts/with-wine.sh wine $(WINDOWS_DIR)/laneway_tests.exe --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
+	WINEPATH=Z:$(abspath $(WINDOWS_DIR))/mock-gpu LANEWAY_REQUIRE_GPU=1 LANEWAY_FAULT_POINTS=60 \
+	  scripts/with-wine.sh wine $(WINDOWS_DIR)/laneway_faults.exe --gtest_brief=1
+	LANEWAY_BUILD_DIR=$(abspath $(WINDOWS_DIR)) scripts/with-wine.sh $(PYTEST) tests/windows
+
 sanitize: sanitize-address sanitize-thread
 
 # -O0 compiles in half the time, and the sanitizers then see every access.
 sanitizer_options = -DLANEWAY_SANITIZER=$(1) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-g1
-sanitize-address: SANITIZER := address,undefined
+ADDRESS := address,undefined
+SANITIZED := laneway_tests laneway_faults laneway_stress
+build_address = $(call build,$(BUILD_DIR)-address,$(call sanitizer_options,$(ADDRESS)),$(SANITIZED) laneway_fuzzers)
+build_thread = $(call build,$(BUILD_DIR)-thread,$(call sanitizer_options,thread),$(SANITIZED))
+
+sanitizer-builds: setup-sanitize
+	$(build_address)
+	$(build_thread)
+
 sanitize-address: export LANEWAY_CHECK_MEMORY := 1
-sanitize-address: FUZZERS := laneway_fuzzers
-sanitize-thread: SANITIZER := thread
 # The host's copy of a kernel runs on one thread, and NVRTC is not instrumented.
 sanitize-thread: LEFT_OUT := :*GeneratedOnHost*:*Nvrtc*
 sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/scripts/tsan.supp $(TSAN_OPTIONS)
@@ -145,21 +165,19 @@ IN_SHARDS = seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I % env GTEST_TOTAL_SHAR
 # NVRTC is not instrumented, so compiling every kernel again would show nothing new.
 sanitize-address sanitize-thread: export LANEWAY_CACHE_DIR := $(abspath $(BUILD_DIR))/kernel-cache
 sanitize-address sanitize-thread: sanitize-%: setup-test
-	$(call build,$(BUILD_DIR)-$*,$(call sanitizer_options,$(SANITIZER)),laneway_tests laneway_faults laneway_stress $(FUZZERS))
+	$(build_$*)
 	$(IN_SHARDS) $(FIXED_ADDRESSES) $(BUILD_DIR)-$*/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)$(LEFT_OUT)'
 	$(call faults,$(BUILD_DIR)-$*,3) --gtest_filter='*Fatal*:*Lifetimes*:*Requests*'
 	LANEWAY_BUILD_DIR=$(BUILD_DIR)-$* $(FIXED_ADDRESSES) $(PYTEST) -n 2 -m 'not gpu' tests/python/test_models_stress.py
-	$(if $(FUZZERS),$(FUZZ) $(BUILD_DIR)-$*)
+	$(if $(filter address,$*),$(FUZZ) $(BUILD_DIR)-$*)
 
 FOR_LONG_FUZZING = -DCMAKE_CXX_FLAGS_DEBUG='-O1 -D_GLIBCXX_ASSERTIONS' -DLANEWAY_FUZZ_DEEPLY=ON
-fuzz: SANITIZER := address,undefined
 fuzz: setup-test
-	$(call build,$(BUILD_DIR)-fuzz,$(call sanitizer_options,$(SANITIZER)) $(FOR_LONG_FUZZING),laneway_fuzzers)
+	$(call build,$(BUILD_DIR)-fuzz,$(call sanitizer_options,$(ADDRESS)) $(FOR_LONG_FUZZING),laneway_fuzzers)
 	$(FUZZ) $(BUILD_DIR)-fuzz $(FUZZ_FLAGS)
 
 # gRPC's libraries are not instrumented, so ThreadSanitizer would not see their locks.
 sanitize-server: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/scripts/tsan.supp
-sanitize-server: ADDRESS := address,undefined
 sanitize-server: setup-test
 	$(call build,$(BUILD_DIR)-address,$(call sanitizer_options,$(ADDRESS)),laneway_cli laneway_server)
 	LANEWAY_BUILD_DIR=$(BUILD_DIR)-address $(FIXED_ADDRESSES) env $(SERVING_TESTS)
@@ -168,13 +186,15 @@ sanitize-server: setup-test
 
 CPP_FILES = $$(git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '*.h' '*.hpp' '*.cuh')
 
-check: setup-test
+check: setup-test setup-windows
 	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	$(call build,$(BUILD_DIR),$(WITH_MODULE),all)
 	scripts/tidy.sh $(BUILD_DIR)
+	@cmake -S . -B $(WINDOWS_DIR) -GNinja --log-level=WARNING $(CMAKE_FLAGS) $(FOR_WINDOWS) >/dev/null
+	scripts/tidy.sh $(WINDOWS_DIR) $$(git ls-files '*_windows*.cpp')
 
 operators-page: compile
 	$(WITH_PACKAGE) LANEWAY_LOG=warning $(PYTHON) tests/python/operators_page.py

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing. With nothing missing it is quick and needs no network.
-# usage: scripts/setup.sh build|demo|test|dropin|zoo|ray
+# usage: scripts/setup.sh build|demo|test|dropin|zoo|ray|sanitize|windows|wine
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -54,6 +54,15 @@ install_libfuzzer() {
     install_system_packages libclang-rt-dev
 }
 
+install_mingw() {
+  command -v x86_64-w64-mingw32-g++-posix >/dev/null || install_system_packages g++-mingw-w64-x86-64-posix
+}
+
+# Clang and LLD stand in for Microsoft's compiler and linker.
+install_wine() {
+  hash wine clang lld-link 2>/dev/null || install_system_packages wine wine64 clang lld
+}
+
 pip_install() {
   if [[ ! -x .venv/bin/pip ]]; then
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' || fail "python3 must be 3.11 or later"
@@ -89,6 +98,16 @@ install_apart() {
   rm -rf "$folder"
   pip_install --no-warn-conflicts --target "$folder" -r "requirements/$1.txt"
   cp "requirements/$1.txt" "$folder/requirements.stamp"
+}
+
+# Laid out as a Python environment on Windows is.
+install_windows_wheels() {
+  local folder=.cache/windows
+  cmp -s requirements/windows.txt $folder/requirements.stamp && return
+  echo "setup: installing requirements/windows.txt into $folder"
+  rm -rf $folder
+  pip_install --no-deps --only-binary :all: --platform win_amd64 --target $folder/Lib/site-packages -r requirements/windows.txt
+  cp requirements/windows.txt $folder/requirements.stamp
 }
 
 # Looks where cmake/Dependencies.cmake does.
@@ -150,6 +169,13 @@ case ${1:-} in
     install_tensorflow
     ;;
   ray) install_apart ray ;;
-  *) fail "expected one of build, demo, test, dropin, zoo and ray" ;;
+  sanitize) install_libfuzzer ;;
+  windows) install_mingw ;;
+  wine)
+    install_mingw
+    install_wine
+    install_windows_wheels
+    ;;
+  *) fail "expected one of build, demo, test, dropin, zoo, ray, sanitize, windows and wine" ;;
 esac
 install_nvidia_wheels

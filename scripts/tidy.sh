@@ -15,7 +15,8 @@ units = []
 for unit in json.load(open(sys.argv[1])):
     source = unit["file"]
     files = re.findall(r'#include "(.*)"', pathlib.Path(source).read_text()) if "/Unity/" in source else [source]
-    units += [unit | {"file": file, "command": unit["command"].replace(f"-c {source}", f"-c {file}")} for file in files]
+    command = unit["command"].replace(" -fno-keep-inline-dllexport", "")  # CMake gives it to MinGW, and Clang lacks it
+    units += [unit | {"file": file, "command": command.replace(f"-c {source}", f"-c {file}")} for file in files]
 json.dump(list({unit["file"]: unit for unit in reversed(units)}.values()), sys.stdout)
 END
 
