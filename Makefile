@@ -192,9 +192,9 @@ check: setup-test setup-windows
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
 	$(call build,$(BUILD_DIR),$(WITH_MODULE),all)
-	scripts/tidy.sh $(BUILD_DIR)
+	.venv/bin/python scripts/tidy.py $(BUILD_DIR)
 	@cmake -S . -B $(WINDOWS_DIR) -GNinja --log-level=WARNING $(CMAKE_FLAGS) $(FOR_WINDOWS) >/dev/null
-	scripts/tidy.sh $(WINDOWS_DIR) $$(git ls-files '*_windows*.cpp')
+	.venv/bin/python scripts/tidy.py $(WINDOWS_DIR) $$(git ls-files '*_windows*.cpp')
 
 operators-page: compile
 	$(WITH_PACKAGE) LANEWAY_LOG=warning $(PYTHON) tests/python/operators_page.py
