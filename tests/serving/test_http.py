@@ -176,18 +176,19 @@ def test_a_client_that_does_not_read_is_dropped(start, models):
 
 def test_connections_and_buffers_are_limited(start, models):
     server = start(models / "scale.onnx", "--max-connections", 2, "--max-buffered", "100KiB")
-    large = raw_post(INFER, json.dumps(ONE_ROW).encode().ljust(60_000))
-    with server.connect(large[:-1]) as first, server.connect() as second:
-
-        def is_refused():
-            second.sendall(large)
-            status, answer = read_answer(second)
-            return status == 429 and "fill its 100 KiB" in answer["error"]
-
-        served.wait_until(is_refused)
+    body = json.dumps(ONE_ROW).encode().ljust(60_000)
+    large = raw_post(INFER, body)
+    head = raw_post(INFER, body, "Expect: 100-continue").removesuffix(body)
+    with server.connect(head) as first, server.connect() as second:
+        # The first has its buffer by now, so the second cannot take it from under it.
+        assert first.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        second.sendall(large)
+        status, answer = read_answer(second)
+        assert status == 429
+        assert "fill its 100 KiB" in answer["error"]
         assert server.ask(INFER, ONE_ROW) == (429, {"error": "the server has its limit of 2 connections"})
         assert server.ask("/v2/health/live")[0] == 200
-        first.sendall(large[-1:])
+        first.sendall(body)
         assert doubles(read_answer(first))
         second.sendall(large)
         assert doubles(read_answer(second))
