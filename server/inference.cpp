@@ -90,9 +90,9 @@ void Inference::start(InferRequest request, const Bytes& body, std::function<voi
 }
 
 InferResponse Inference::finish() {
-  std::vector<laneway_tensor*> handles(served_->model.outputs().size());
+  laneway::detail::TensorHandles handles(served_->model.outputs().size());
   check(laneway_future_get(future_.get(), handles.data()));
-  const std::vector<laneway::Tensor> results(handles.begin(), handles.end());
+  const std::vector<laneway::Tensor> results = handles.take_all<laneway::Tensor>();
 
   laneway_timing timing{.struct_size = sizeof(timing)};
   check(laneway_future_timing(future_.get(), &timing));

@@ -97,6 +97,34 @@ struct Releaser {
   void operator()(auto* handle) const noexcept { release(handle); }
 };
 
+// Room for the handles that a call of the C API fills in. It releases those that nobody has taken.
+template <typename Handle, auto release>
+class Handles {
+ public:
+  explicit Handles(size_t count) : items_(count) {}
+  Handles(const Handles&) = delete;
+  Handles& operator=(const Handles&) = delete;
+  ~Handles() {
+    for (Handle* item : items_) release(item);
+  }
+
+  Handle** data() { return items_.data(); }
+  Handle* take(size_t index) { return std::exchange(items_[index], nullptr); }
+
+  template <typename Owner>
+  std::vector<Owner> take_all() {
+    std::vector<Owner> owners;
+    owners.reserve(items_.size());  // so that nothing fails while a handle has no owner
+    for (size_t i = 0; i < items_.size(); ++i) owners.emplace_back(take(i));
+    return owners;
+  }
+
+ private:
+  std::vector<Handle*> items_;
+};
+
+using TensorHandles = Handles<laneway_tensor, laneway_tensor_release>;
+
 }  // namespace detail
 
 // Tensors
@@ -243,13 +271,10 @@ class Tensor {
     if (dtype() != DType::Sequence && dtype() != DType::Map && dtype() != DType::Optional) {
       throw InvalidArgument("the tensor holds " + std::string(name_of(dtype())) + ", not other tensors");
     }
-    std::vector<Tensor> found;
-    for (int64_t index = 0, count = shape().at(0); index < count; ++index) {
-      laneway_tensor* item = nullptr;
-      detail::check(laneway_tensor_item(handle(), static_cast<size_t>(index), &item));
-      found.emplace_back(item);
-    }
-    return found;
+    const auto count = static_cast<size_t>(shape().at(0));
+    detail::TensorHandles found(count);
+    for (size_t i = 0; i < count; ++i) detail::check(laneway_tensor_item(handle(), i, found.data() + i));
+    return found.take_all<Tensor>();
   }
 
   const laneway_tensor* handle() const { return handle_.get(); }
@@ -364,16 +389,11 @@ struct Signature {
   // Calls `produce`, which fills in a handle for each output, and names the results.
   template <typename Produce>
   Tensors collect(const Produce& produce) const {
-    struct Handles {
-      std::vector<laneway_tensor*> items;
-      ~Handles() {
-        for (laneway_tensor* item : items) laneway_tensor_release(item);
-      }
-    } handles{std::vector<laneway_tensor*>(outputs.size())};
-    check(produce(handles.items.data()));
+    TensorHandles handles(outputs.size());
+    check(produce(handles.data()));
     Tensors results;
     for (size_t i = 0; i < outputs.size(); ++i) {
-      Tensor result(std::exchange(handles.items[i], nullptr));
+      Tensor result(handles.take(i));
       results.add(outputs[i].name, std::move(result));
     }
     return results;

@@ -92,9 +92,9 @@ std::vector<Wire> connect(const std::vector<Wire>& inputs, size_t output_count, 
   std::vector<const laneway_wire*> handles;
   handles.reserve(inputs.size());
   for (const Wire& input : inputs) handles.push_back(input.handle());
-  std::vector<laneway_wire*> outputs(output_count);
+  Handles<laneway_wire, laneway_wire_release> outputs(output_count);
   check(action(handles.data(), handles.size(), outputs.data()));
-  return {outputs.begin(), outputs.end()};
+  return outputs.take_all<Wire>();
 }
 
 inline std::vector<Wire> step(const char* name, const std::vector<Wire>& inputs, size_t output_count,
@@ -124,12 +124,9 @@ struct FunctionContext {
   static laneway_status run(void* context, laneway_call* call) noexcept {
     const auto& self = *static_cast<const FunctionContext*>(context);
     try {
-      std::vector<Tensor> inputs;
-      for (size_t i = 0; i < self.input_count; ++i) {
-        laneway_tensor* input = nullptr;
-        check(laneway_call_input(call, i, &input));
-        inputs.emplace_back(input);
-      }
+      TensorHandles handles(self.input_count);
+      for (size_t i = 0; i < self.input_count; ++i) check(laneway_call_input(call, i, handles.data() + i));
+      const std::vector<Tensor> inputs = handles.take_all<Tensor>();
       const std::vector<Tensor> outputs = self.function(inputs);
       for (size_t i = 0; i < outputs.size(); ++i) check(laneway_call_set_output(call, i, outputs[i].handle()));
       return LANEWAY_OK;

@@ -98,9 +98,11 @@ nb::list connect(const nb::list& inputs, size_t output_count, const Action& acti
   std::vector<const laneway_wire*> handles;
   for (const nb::handle input : inputs) handles.push_back(nb::cast<const Wire&>(input).handle.get());
   std::vector<laneway_wire*> made(output_count);
+  std::vector<Wire> owned(output_count);
   call([&] { return action(handles.data(), handles.size(), made.data()); });
+  for (size_t i = 0; i < output_count; ++i) owned[i].handle.reset(made[i]);
   nb::list wires;
-  for (laneway_wire* wire : made) wires.append(Wire{decltype(Wire::handle)(wire)});
+  for (Wire& wire : owned) wires.append(std::move(wire));
   return wires;
 }
 

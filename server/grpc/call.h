@@ -16,8 +16,9 @@ namespace lw::server {
 inline grpc::ByteBuffer to_buffer(Pieces message) {
   std::vector<grpc::Slice> slices(1);
   for (Bytes& piece : std::move(message).finish()) {
+    grpc::Slice& slice = slices.emplace_back();  // first, so that nothing fails while `kept` has no owner
     auto* kept = new Bytes(std::move(piece));
-    slices.emplace_back(
+    slice = grpc::Slice(
         const_cast<char*>(kept->view.data()), kept->view.size(), [](void* bytes) { delete static_cast<Bytes*>(bytes); },
         kept);
   }

@@ -1,0 +1,53 @@
+// The C++ API owns each handle that the C API gives it before anything else can fail.
+#include <laneway/pipeline.hpp>
+
+#include "faults/sweep.h"
+
+namespace laneway::test {
+namespace {
+
+// Takes no sample, since a single allocation may be the one that leaks.
+void fail_every_allocation_of(const std::function<void()>& call) {
+  int64_t earlier = 0;
+  for (bool has_struck = true; has_struck; ++earlier) {
+    const Fault fault(Site::HostAllocation, earlier, false);
+    const bool has_succeeded = attempt<InvalidInput>(call);
+    has_struck = Fault::has_struck();
+    EXPECT_TRUE(has_struck || has_succeeded);
+  }
+  EXPECT_GT(earlier, 1);
+}
+
+TEST(HandleLifetimes, NoWireOutlivesAFailedStep) {
+  const auto token = std::make_shared<int>();
+  fail_every_allocation_of([&] {
+    steps::function("copy", [token](const std::vector<Tensor>& inputs) { return inputs; },
+                    {steps::input("x", DType::Float32, {1})}, {DType::Float32, DType::Float32, DType::Float32});
+  });
+  EXPECT_EQ(token.use_count(), 1);
+}
+
+TEST(HandleLifetimes, NoTensorOutlivesAFailedListOfItems) {
+  const Runtime runtime({.device = "reference"});
+  fail_every_allocation_of([&] {
+    const Tensor item = runtime.allocate(Memory::Device, DType::Float32, {4});
+    Tensor::of_sequence({item, item, item}).items();
+  });
+  runtime.trim();
+  EXPECT_EQ(runtime.stats().tensor_bytes, 0U);
+}
+
+TEST(HandleLifetimes, NoTensorOutlivesAFailedCallOfAFunction) {
+  const Runtime runtime({.device = "reference"});
+  {
+    const Wire x = steps::input("x", DType::Float32, {4});
+    const auto first = [](const std::vector<Tensor>& inputs) { return std::vector{inputs[0]}; };
+    const Pipeline pipeline(runtime, {{"y", steps::function("first", first, {x, x, x}, {DType::Float32}, true)[0]}});
+    fail_every_allocation_of([&] { pipeline.run({{"x", runtime.allocate(Memory::Device, DType::Float32, {4})}}); });
+  }
+  runtime.trim();
+  EXPECT_EQ(runtime.stats().tensor_bytes, 0U);
+}
+
+}  // namespace
+}  // namespace laneway::test
