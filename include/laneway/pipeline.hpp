@@ -133,6 +133,9 @@ struct FunctionContext {
     } catch (const Error& error) {
       laneway_call_set_error(call, error.what());
       return error.status();
+    } catch (const std::bad_alloc&) {
+      laneway_call_set_error(call, "out of host memory");
+      return LANEWAY_OUT_OF_MEMORY;
     } catch (const std::exception& error) {
       laneway_call_set_error(call, error.what());
     } catch (...) {
@@ -166,7 +169,8 @@ inline std::vector<Wire> model(const Model& model, const std::vector<Wire>& inpu
                          [&](auto... wires) { return laneway_wire_model(model.handle(), wires...); });
 }
 
-// An exception fails its request alone: a laneway::Error as itself, and any other as InvalidInput.
+// An exception fails its request alone: a laneway::Error as itself, std::bad_alloc as OutOfMemory, and any other as
+// InvalidInput.
 inline std::vector<Wire> function(const std::string& name, Function function, const std::vector<Wire>& inputs,
                                   const std::vector<DType>& output_types, bool on_device = false) {
   std::vector<laneway_dtype> types;

@@ -75,9 +75,13 @@ struct Callback {
       return static_cast<const Callback*>(self)->invoke(state);
     } catch (const nb::python_error& error) {
       laneway_call_set_error(state, error.what());
+      if (error.matches(PyExc_MemoryError)) return LANEWAY_OUT_OF_MEMORY;
       if (!error.matches(PyExc_KeyboardInterrupt)) return LANEWAY_INVALID_INPUT;
       PyErr_SetInterrupt();  // for the caller of `run`
       return LANEWAY_CANCELLED;
+    } catch (const std::bad_alloc&) {
+      laneway_call_set_error(state, "out of host memory");
+      return LANEWAY_OUT_OF_MEMORY;
     } catch (const std::exception& error) {
       laneway_call_set_error(state, error.what());
       return LANEWAY_INTERNAL_ERROR;

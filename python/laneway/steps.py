@@ -67,7 +67,8 @@ def function(
     """Calls `function` for each request, from any thread. It gives an array for each of `dtypes`; several in a tuple.
 
     It gets read-only NumPy arrays or, with `on_device`, `Tensor`s, and may give either, or anything with DLPack. An
-    exception fails that request alone, with an InvalidInputError that holds the traceback.
+    exception fails that request alone, with an InvalidInputError that holds the traceback. A MemoryError becomes an
+    OutOfMemoryError.
     """
     if not callable(function):
         raise TypeError(f"expected a function, got {type(function).__name__}")

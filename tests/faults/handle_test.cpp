@@ -11,7 +11,7 @@ void fail_every_allocation_of(const std::function<void()>& call) {
   int64_t earlier = 0;
   for (bool has_struck = true; has_struck; ++earlier) {
     const Fault fault(Site::HostAllocation, earlier, false);
-    const bool has_succeeded = attempt<InvalidInput>(call);
+    const bool has_succeeded = attempt(call);
     has_struck = Fault::has_struck();
     EXPECT_TRUE(has_struck || has_succeeded);
   }

@@ -347,6 +347,13 @@ def test_a_function_fails_only_its_own_request():
     assert futures[4].result()["y"] == 7
 
 
+def test_a_function_without_memory_does_not_blame_its_input():
+    pipeline = of_function(lambda size: len(np.empty(size, np.uint8)))
+    with pytest.raises(laneway.OutOfMemoryError, match="Unable to allocate"):
+        pipeline.run({"x": 2**62})
+    assert pipeline.run({"x": 3})["y"] == 3
+
+
 def test_requests_wait_expire_and_outlive_the_pipeline():
     runtime, gate = laneway.Runtime("reference"), threading.Event()
 
