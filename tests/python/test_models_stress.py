@@ -72,7 +72,8 @@ def run_stress(build_dir, tmp_path):
                     for array in (*inputs.values(), *outputs.values()):
                         file.write(np.array([array.ndim, *array.shape], np.int64).tobytes() + array.tobytes())
             command += [path, file.name]
-        timeout = 300 + options.get("seconds", 0)
+        # Each round waits for its last requests, which under ThreadSanitizer adds half to a long run.
+        timeout = 300 + 2 * options.get("seconds", 0)
         return subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, env=env)
 
     return run
