@@ -101,8 +101,10 @@ std::vector<Region::Operand> Region::run(const std::vector<Operand>& inputs) con
       outputs[i].tensor = library_.adopt(std::move(values[i]));
     } else {
       // A sequence or an optional may point into the tensors that it was made from.
-      outputs[i].foreign = {values[i].release(), [release = library_.api().ReleaseValue, inputs,
-                                                  weights = weights_](OrtValue* value) { release(value); }};
+      auto deleter = [release = library_.api().ReleaseValue, inputs, weights = weights_](OrtValue* value) {
+        release(value);
+      };
+      outputs[i].foreign = {values[i].release(), std::move(deleter)};
     }
   }
   return outputs;

@@ -112,15 +112,14 @@ RuntimeGroup::RuntimeGroup(std::vector<Member> members, decltype(Router::gpu_hol
 ModelGroup RuntimeGroup::load(const onnx::Model& file, const ModelOptions& options) const {
   ModelGroup::Copies copies;
   copies.reserve(members_.size());
-  // A Model cannot be moved, so make_unique does not serve.
-  for (const Member& member : members_) copies.emplace_back(new Model(member.runtime->load(file, options)));
+  for (const Member& member : members_) copies.push_back(member.runtime->load(file, options));
   return ModelGroup(std::move(copies), router_);
 }
 
 ModelGroup RuntimeGroup::join(std::vector<pipeline::NamedWire> outputs) const {
   refuse_pipeline_if(members_.size() > 1);
   ModelGroup::Copies lone;
-  lone.emplace_back(new Model(members_[0].runtime->join(std::move(outputs))));
+  lone.push_back(members_[0].runtime->join(std::move(outputs)));
   return ModelGroup(std::move(lone));
 }
 

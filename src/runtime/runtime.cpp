@@ -93,16 +93,16 @@ Runtime::Runtime(std::shared_ptr<Device> device, const RuntimeOptions& options)
       host_(open_host(options)),
       models_({device_, scheduler_, options.ort.library}, host_) {}
 
-Model Runtime::load(const onnx::Model& file, const ModelOptions& options) const {
+std::unique_ptr<const Model> Runtime::load(const onnx::Model& file, const ModelOptions& options) const {
   auto [scheduler, queue] = models_.open(file, options);
-  return {device_, std::move(scheduler), std::move(queue)};
+  return std::make_unique<const Model>(device_, std::move(scheduler), std::move(queue));
 }
 
-Model Runtime::join(std::vector<pipeline::NamedWire> outputs) const {
+std::unique_ptr<const Model> Runtime::join(std::vector<pipeline::NamedWire> outputs) const {
   const auto joined = std::make_shared<const pipeline::Pipeline>(std::move(outputs), device_, scheduler_, allowance_);
   const pipeline::Program& program = joined->program();
   auto model = std::make_shared<const LoadedModel>(LoadedModel{program.name, program.signature, joined});
-  return {device_, host_, host_->open_queue(std::move(model), program.options)};
+  return std::make_unique<const Model>(device_, host_, host_->open_queue(std::move(model), program.options));
 }
 
 void Runtime::set_memory_budget(size_t bytes) const {

@@ -19,8 +19,8 @@ class Runtime {
 
   const std::string& device_name() const { return device_name_; }
 
-  Model load(const onnx::Model& file, const ModelOptions& options) const;
-  Model join(std::vector<pipeline::NamedWire> outputs) const;
+  std::unique_ptr<const Model> load(const onnx::Model& file, const ModelOptions& options) const;
+  std::unique_ptr<const Model> join(std::vector<pipeline::NamedWire> outputs) const;
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) const {
     return device_->allocate(memory, dtype, shape);
   }

@@ -1,4 +1,4 @@
-// The C++ API owns each handle that the C API gives it before anything else can fail.
+// On both sides of the C API, each handle has an owner before anything else can fail.
 #include <laneway/pipeline.hpp>
 
 #include "faults/sweep.h"
@@ -24,6 +24,17 @@ TEST(HandleLifetimes, NoWireOutlivesAFailedStep) {
     steps::function("copy", [token](const std::vector<Tensor>& inputs) { return inputs; },
                     {steps::input("x", DType::Float32, {1})}, {DType::Float32, DType::Float32, DType::Float32});
   });
+  EXPECT_EQ(token.use_count(), 1);
+}
+
+TEST(HandleLifetimes, NoFunctionOutlivesAFailedPipeline) {
+  const Runtime runtime({.device = "reference"});
+  const auto token = std::make_shared<int>();
+  {
+    const auto copy = [token](const std::vector<Tensor>& inputs) { return inputs; };
+    const Wire y = steps::function("copy", copy, {steps::input("x", DType::Float32, {1})}, {DType::Float32})[0];
+    fail_every_allocation_of([&] { const Pipeline pipeline(runtime, {{"y", y}}); });
+  }
   EXPECT_EQ(token.use_count(), 1);
 }
 

@@ -59,7 +59,8 @@ void sweep(const std::string& device, Site site, const std::function<void(User&)
   const int64_t calls = Fault::calls();
   ASSERT_GT(calls, 0);
   const int64_t stride = stride_over(calls);
-  for (int64_t call = 0; call < calls && !testing::Test::HasFailure(); call += stride) {
+  for (int64_t call = 0; call < calls; call += stride) {
+    if (testing::Test::HasFailure()) return;
     try_case(call, false);
     try_case(call, true);
   }
