@@ -20,6 +20,10 @@ target_include_directories(laneway_protocol PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(laneway_protocol SYSTEM PUBLIC ${LANEWAY_INCLUDE_beast})
 target_compile_definitions(laneway_protocol PUBLIC
   BOOST_ASIO_DISABLE_BOOST_DATE_TIME BOOST_ASIO_DISABLE_CO_AWAIT BOOST_ASIO_NO_DEPRECATED)
+if(LANEWAY_SANITIZER MATCHES thread)
+  # GCC warns of Asio's fences. ThreadSanitizer ignores them, which can only add reports.
+  target_compile_options(laneway_protocol PUBLIC $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>)
+endif()
 target_link_libraries(laneway_protocol PUBLIC laneway_base PRIVATE simdjson::simdjson)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp models/*.cpp http/*.cpp)

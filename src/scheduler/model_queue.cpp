@@ -41,9 +41,10 @@ void ModelQueue::add(Job& job) {
 Group& ModelQueue::group_of(const Job& job) {
   const auto found = std::ranges::find(groups_, job.work.demand.key, &Group::key);
   if (found != groups_.end()) return *found;
-  std::optional<std::vector<int64_t>> key = job.work.demand.key;
-  Group& group = groups_.emplace_back();
-  group.key = std::move(key);
+  std::list<Group> made(1);  // apart, since copying the key can fail
+  Group& group = made.front();
+  group.key = job.work.demand.key;
+  groups_.splice(groups_.end(), made);
   if (job.arrival < latest_landing_.until && group.key == latest_landing_.key) group.crowd = latest_landing_.crowd;
   return group;
 }
