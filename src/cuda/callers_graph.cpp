@@ -34,6 +34,20 @@ CUgraph graph_under_capture(CUstream stream) {
   return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? graph : nullptr;
 }
 
+void append_to_capture(CUstream stream, CUgraph child) {
+  constexpr const char* kAction = "add the model to the stream's capture";
+  const Driver& api = driver();
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  CUgraph graph = nullptr;
+  const CUgraphNode* last_nodes = nullptr;
+  size_t count = 0;
+  check(api.stream_capture_info(stream, &status, nullptr, &graph, &last_nodes, &count), kAction);
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) check(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, kAction);
+  CUgraphNode node = nullptr;
+  check(api.cuGraphAddChildGraphNode(&node, graph, last_nodes, count, child), kAction);
+  check(api.update_capture_dependencies(stream, &node, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES), kAction);
+}
+
 void keep_alive_with(CUgraph graph, std::shared_ptr<const void> resources) {
   auto held = std::make_unique<Held>(Held{std::move(resources)});
   CUuserObject object = nullptr;

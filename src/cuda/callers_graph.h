@@ -10,6 +10,9 @@ namespace lw::cuda {
 // The graph that `stream` is capturing into, or null.
 CUgraph graph_under_capture(CUstream stream);
 
+// Orders a copy of `child` on `stream`, which is capturing.
+void append_to_capture(CUstream stream, CUgraph child);
+
 // Keeps `resources` for as long as the graph, its copies and its launches last.
 void keep_alive_with(CUgraph graph, std::shared_ptr<const void> resources);
 

@@ -37,7 +37,7 @@ void check_cudnn(cudnnStatus_t status) {
 
 // One for each GPU is enough, as a recurring shape replays a graph. cudnnDestroy would synchronise the device.
 struct Handle {
-  std::mutex mutex;  // a handle serves one thread at a time
+  std::recursive_mutex mutex;  // a handle serves one thread, or one capture, at a time
   cudnnHandle_t handle = nullptr;
 };
 
@@ -246,7 +246,7 @@ std::optional<Launcher> build(Handle& handle, const Descriptor& configuration, c
       static_cast<size_t>(plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, Shape(1)).at(0));
   if (workspace > kMostWorkspaceBytes) return std::nullopt;
   return Launcher{name, [&handle, plan, problem](const Launch& where) { execute(handle, plan, problem, where); },
-                  workspace};
+                  workspace, &handle.mutex};
 }
 
 }  // namespace

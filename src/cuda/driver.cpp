@@ -70,6 +70,7 @@ Driver::Driver() {
   LW_DRIVER_FUNCTIONS(LW_BIND_FUNCTION)
   library.bind(event_elapsed_time, "cuEventElapsedTime");
   library.bind(stream_capture_info, "cuStreamGetCaptureInfo_v2");
+  library.bind(update_capture_dependencies, "cuStreamUpdateCaptureDependencies");
   if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
     fail(ErrorKind::DeviceUnavailable, "the NVIDIA driver did not start: {}", describe(*this, result));
   }

@@ -24,7 +24,7 @@ namespace lw::cuda {
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
-  X(cuUserObjectCreate) X(cuUserObjectRelease) X(cuGraphRetainUserObject)
+  X(cuGraphAddChildGraphNode) X(cuUserObjectCreate) X(cuUserObjectRelease) X(cuGraphRetainUserObject)
 // clang-format on
 
 struct Driver {
@@ -32,10 +32,11 @@ struct Driver {
 
   LW_DRIVER_FUNCTIONS(LW_DECLARE_FUNCTION)
 
-  // These two changed in CUDA 13; the forms here are in every driver since 12.0.
+  // These changed in CUDA 13; the forms here are in every driver since 12.0.
   CUresult (*event_elapsed_time)(float* milliseconds, CUevent start, CUevent end) = nullptr;
   CUresult (*stream_capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
                                   const CUgraphNode** dependencies, size_t* dependency_count) = nullptr;
+  CUresult (*update_capture_dependencies)(CUstream, CUgraphNode* nodes, size_t count, unsigned flags) = nullptr;
 };
 
 // Loads and initialises the driver on first use. Throws DeviceUnavailable where it is missing or finds no GPU.

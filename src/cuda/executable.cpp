@@ -136,13 +136,13 @@ class CudaExecutable final : public PlannedExecutable {
                    allocate_charged(gpu_, *commons_->budget, Use::Tensors, schedule->arena_bytes(), describe)});
       kept->placement = schedule->place(kept->arena.get());
       keep_alive_with(graph, kept);
-      put_on(stream, *schedule, *kept->placement, request, *receipt);
+      put_on(stream, *schedule, *kept->placement, request, *receipt, &Schedule::add_to_capture);
     } else {
       has_enqueued_ = true;
       commons_->stream_lanes->with_arena(
           stream, binding->arena_bytes, describe, [&](const std::shared_ptr<Arena>& arena) {
             const ScheduleCache::Use use = use_in(schedules_, *arena, *binding, request);
-            put_on(stream, *use.schedule, schedules_.place(use, arena, true), request, *receipt);
+            put_on(stream, *use.schedule, schedules_.place(use, arena, true), request, *receipt, &Schedule::run);
             check(driver().cuEventRecord(receipt->done.get(), stream), "record an event");
           });
     }
@@ -200,7 +200,7 @@ class CudaExecutable final : public PlannedExecutable {
   }
 
   void put_on(CUstream stream, const Schedule& schedule, const Placement& placement, const Request& request,
-              const Receipt& receipt) const {
+              const Receipt& receipt, decltype(&Schedule::run) run_steps) const {
     const plan::Binding& binding = schedule.binding();
     const auto in_arena = [&](const plan::Port& port) { return placement.arena + binding.offsets[port.buffer]; };
     std::byte* const status = placement.arena + binding.status_offset;
@@ -210,7 +210,7 @@ class CudaExecutable final : public PlannedExecutable {
       copy_async(in_arena(plan_.inputs[i]), request.inputs[i].data, request.inputs[i].bytes(), stream);
     }
     fill_async(status, 0, status_bytes, stream);
-    schedule.run(placement, stream);
+    (schedule.*run_steps)(placement, stream);
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       if (const std::optional<Tensor>& output = request.outputs[i])
         copy_async(output->data, in_arena(plan_.outputs[i]), output->bytes(), stream);

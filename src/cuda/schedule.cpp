@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "cuda/callers_graph.h"
 
 namespace lw::cuda {
 
@@ -12,6 +13,7 @@ Schedule::Schedule(const Program& program, plan::Binding binding, std::vector<La
     if (!launcher.launch) continue;
     ++launches_;
     workspace_bytes_ = std::max(workspace_bytes_, launcher.workspace_bytes);
+    if (launcher.handle_mutex != nullptr) handle_mutex_ = launcher.handle_mutex;
   }
 }
 
@@ -75,25 +77,40 @@ void Schedule::run(const Placement& placement, CUstream stream) const {
   }
 }
 
+Graph Schedule::record(const Placement& placement, CUstream idle_stream) const {
+  std::unique_lock<std::recursive_mutex> handle;
+  if (handle_mutex_ != nullptr) handle = std::unique_lock(*handle_mutex_);
+  check(driver().cuStreamBeginCapture(idle_stream, CU_STREAM_CAPTURE_MODE_RELAXED), "capture a graph");
+  CUgraph graph = nullptr;
+  try {
+    issue(placement, idle_stream);
+  } catch (...) {
+    if (driver().cuStreamEndCapture(idle_stream, &graph) == CUDA_SUCCESS) driver().cuGraphDestroy(graph);
+    throw;
+  }
+  check(driver().cuStreamEndCapture(idle_stream, &graph), "capture a graph");
+  return {graph, {&program_.gpu()}};
+}
+
+// Nothing tells when that capture ends, so cuDNN's handle never joins it.
+void Schedule::add_to_capture(const Placement& placement, CUstream stream) const {
+  if (handle_mutex_ == nullptr) return issue(placement, stream);
+  append_to_capture(stream, record(placement, create_stream(program_.gpu()).get()).get());
+}
+
 bool Schedule::capture(Placement& placement, std::shared_ptr<const void> permit) const {
   const std::unique_lock right = program_.gpu().try_to_capture();
   if (!right || placement.graph != nullptr || launches_ == 0) return true;
 
-  const Driver& api = driver();
   const Stream stream = create_stream(program_.gpu());
-  check(api.cuStreamBeginCapture(stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED), "capture a graph");
-  bool is_whole = true;
+  CUgraphExec instance = nullptr;
   try {
-    issue(placement, stream.get());
+    const Graph graph = record(placement, stream.get());
+    check(driver().cuGraphInstantiateWithFlags(&instance, graph.get(), 0), "capture a graph");
   } catch (const std::exception& error) {
     log(LogLevel::Debug, error.what());
-    is_whole = false;
+    return false;
   }
-  CUgraph captured = nullptr;
-  if (api.cuStreamEndCapture(stream.get(), &captured) != CUDA_SUCCESS) return false;
-  const Graph graph(captured, {&program_.gpu()});
-  CUgraphExec instance = nullptr;
-  if (!is_whole || api.cuGraphInstantiateWithFlags(&instance, captured, 0) != CUDA_SUCCESS) return false;
   placement.graph_permit = std::move(permit);
   placement.graph_owner = {instance, {&program_.gpu()}};
   placement.graph = instance;

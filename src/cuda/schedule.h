@@ -36,21 +36,25 @@ class Schedule {
 
   Launch launch_in(const Placement& placement, CUstream stream) const;
 
-  // Launches each step.
-  void issue(const Placement& placement, CUstream stream) const;
-
-  // Replays the placement's graph, or issues the steps if it has none.
+  // Replays the placement's graph, or launches the steps if it has none.
   void run(const Placement& placement, CUstream stream) const;
+
+  // In place of `run`, for a stream that someone else is capturing.
+  void add_to_capture(const Placement& placement, CUstream stream) const;
 
   // False if another thread broke the capture, which cudaDeviceSynchronize does. The graph keeps `permit`.
   bool capture(Placement& placement, std::shared_ptr<const void> permit) const;
 
  private:
+  void issue(const Placement& placement, CUstream stream) const;
+  Graph record(const Placement& placement, CUstream idle_stream) const;
+
   const Program& program_;
   plan::Binding binding_;
   std::vector<Launcher> launchers_;
   size_t launches_ = 0;
   size_t workspace_bytes_ = 0;
+  std::recursive_mutex* handle_mutex_ = nullptr;
 
   mutable std::mutex mutex_;  // guards placements_
   mutable std::map<const std::byte*, std::unique_ptr<Placement>> placements_;

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 
 #include "cuda/gpu.h"
 
@@ -24,6 +25,10 @@ struct Launcher {
   std::string name;
   std::function<void(const Launch&)> launch;  // empty where the result has no elements
   size_t workspace_bytes = 0;
+
+  // Of cuDNN's handle, if it uses that. The handle's own event and streams stay part of a capture until it ends, and
+  // the driver can crash if they are used elsewhere meanwhile. So whoever captures holds this to the end.
+  std::recursive_mutex* handle_mutex = nullptr;
 };
 
 struct Candidate {

@@ -75,6 +75,7 @@ class Graph {
   Graph& operator=(const Graph&) = delete;
   ~Graph() { driver().cuGraphExecDestroy(executable_); }
 
+  CUgraphExec get() const { return executable_; }
   void launch(CUstream stream) const { check(driver().cuGraphLaunch(executable_, stream), "launch a graph"); }
 
  private:

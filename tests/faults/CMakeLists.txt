@@ -12,7 +12,7 @@ set_target_properties(laneway_faults PROPERTIES
   BUILD_RPATH_USE_ORIGIN ON)
 add_test(NAME laneway_faults COMMAND laneway_faults)
 
-# It stands in for all of NVIDIA's libraries. It has none of cuDNN's functions, so that counts as missing.
+# It stands in for all of NVIDIA's libraries.
 file(GLOB sources CONFIGURE_DEPENDS mock/*.cpp)
 laneway_keep_this_system(sources)
 add_library(mock_gpu MODULE ${sources})

@@ -86,8 +86,8 @@ void wrap(Driver& api) {
   let_fail<&D::cuMemAlloc, &D::cuMemHostAlloc, &D::cuMemAddressReserve, &D::cuMemCreate, &D::cuMemMap,
            &D::cuMemSetAccess, &D::cuStreamCreate, &D::cuStreamCreateWithPriority, &D::cuEventCreate,
            &D::cuModuleLoadData, &D::cuModuleGetFunction, &D::cuFuncSetAttribute, &D::cuStreamBeginCapture,
-           &D::cuGraphInstantiateWithFlags, &D::cuUserObjectCreate, &D::cuGraphRetainUserObject>(
-      CUDA_ERROR_OUT_OF_MEMORY);
+           &D::cuGraphInstantiateWithFlags, &D::cuUserObjectCreate, &D::cuGraphRetainUserObject,
+           &D::cuGraphAddChildGraphNode>(CUDA_ERROR_OUT_OF_MEMORY);
   let_fail<&D::cuLaunchKernelEx, &D::cuGraphLaunch, &D::cuMemcpyAsync, &D::cuMemcpyHtoDAsync, &D::cuMemcpyDtoHAsync,
            &D::cuMemsetD8Async>(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
 

@@ -9,6 +9,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 
 namespace mock {
@@ -35,6 +36,13 @@ struct Gpu {
   // What a call that creates something gives, if it cannot.
   CUresult refusal() const;
 };
+
+// It lasts from a capture's beginning to its end.
+struct Capture {
+  bool has_cudnn = false;
+};
+
+std::shared_ptr<Capture> capture_of(CUstream stream);
 
 Gpu& gpu();
 CUcontext primary_context();

@@ -1,6 +1,7 @@
 // The mock's streams, events, kernels and graphs.
 #include <cstring>
 #include <memory>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -20,11 +21,14 @@ struct CUuserObject_st {
 };
 
 struct CUstream_st {
-  CUgraph capture = nullptr;
+  CUgraph graph = nullptr;
+  std::shared_ptr<mock::Capture> capture;
+  uint64_t kernels = 0;
 };
 
 struct CUevent_st {
   uint64_t position = 0;  // in all the work that there has been
+  uint64_t kernels = 0;   // of its stream, until it was recorded
 };
 
 struct CUmod_st {
@@ -34,13 +38,14 @@ struct CUmod_st {
 namespace mock {
 namespace {
 
-bool is_capturing(CUstream stream) { return stream > CU_STREAM_PER_THREAD && stream->capture != nullptr; }
+bool is_created(CUstream stream) { return stream > CU_STREAM_PER_THREAD; }
+bool is_capturing(CUstream stream) { return is_created(stream) && stream->capture != nullptr; }
 
 CUresult put_on(CUstream stream, std::function<void()> work) {
   const std::lock_guard lock(gpu().mutex);
   if (gpu().fatal_error != CUDA_SUCCESS) return gpu().fatal_error;
   if (is_capturing(stream)) {
-    stream->capture->nodes.push_back(std::move(work));
+    stream->graph->nodes.push_back(std::move(work));
   } else {
     gpu().pending.push_back(std::move(work));
   }
@@ -68,6 +73,8 @@ CUresult destroy(T* handle) {
 
 }  // namespace
 
+std::shared_ptr<Capture> capture_of(CUstream stream) { return is_capturing(stream) ? stream->capture : nullptr; }
+
 CUresult Gpu::finish() {
   for (; !pending.empty(); pending.pop_front(), ++finished) {
     if (fatal_error == CUDA_SUCCESS) pending.front()();
@@ -92,9 +99,10 @@ CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) { return mock::create
 CUresult cuEventDestroy(CUevent event) { return mock::destroy(event); }
 CUresult cuEventSynchronize(CUevent /*event*/) { return mock::wait_for_all(); }
 
-CUresult cuEventRecord(CUevent event, CUstream /*stream*/) {
+CUresult cuEventRecord(CUevent event, CUstream stream) {
   const std::lock_guard lock(mock::gpu().mutex);
   event->position = mock::gpu().finished + mock::gpu().pending.size();
+  if (mock::is_created(stream)) event->kernels = stream->kernels;
   return mock::gpu().fatal_error;
 }
 
@@ -107,8 +115,9 @@ CUresult cuEventQuery(CUevent event) {
 }
 
 #undef cuEventElapsedTime
-extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent /*start*/, CUevent /*end*/) {
-  *milliseconds = 1;
+// Only generated kernels take time, so cuDNN wins where it competes.
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
+  *milliseconds = end->kernels > start->kernels ? 1 : 0.5;
   return CUDA_SUCCESS;
 }
 
@@ -148,15 +157,26 @@ CUresult cuFuncSetAttribute(CUfunction /*function*/, CUfunction_attribute /*attr
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** /*arguments*/, void** /*extra*/) {
+  if (mock::is_created(config->hStream)) {
+    const std::lock_guard lock(mock::gpu().mutex);
+    ++config->hStream->kernels;
+  }
   return mock::put_on(config->hStream, [function] {
     if (reinterpret_cast<CUmodule>(function)->traps) mock::gpu().fatal_error = CUDA_ERROR_LAUNCH_FAILED;
   });
 }
 
-CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) { return mock::create(&stream->capture); }
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
+  const CUresult result = mock::create(&stream->graph);
+  if (result == CUDA_SUCCESS) stream->capture = std::make_shared<mock::Capture>();
+  return result;
+}
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
-  *graph = std::exchange(stream->capture, nullptr);
+  // Time for other threads to come to the handle.
+  if (stream->capture->has_cudnn) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  stream->capture = nullptr;
+  *graph = std::exchange(stream->graph, nullptr);
   return CUDA_SUCCESS;
 }
 
@@ -167,8 +187,20 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
 
 extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* /*id*/,
                                               CUgraph* graph, const CUgraphNode** /*nodes*/, size_t* /*count*/) {
-  *graph = mock::is_capturing(stream) ? stream->capture : nullptr;
+  *graph = mock::is_capturing(stream) ? stream->graph : nullptr;
   return cuStreamIsCapturing(stream, status);
+}
+
+#undef cuStreamUpdateCaptureDependencies
+extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* /*nodes*/, size_t /*count*/,
+                                                      unsigned /*flags*/) {
+  return mock::is_capturing(stream) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+}
+
+CUresult cuGraphAddChildGraphNode(CUgraphNode* /*node*/, CUgraph graph, const CUgraphNode* /*dependencies*/,
+                                  size_t /*count*/, CUgraph child) {
+  graph->nodes.insert(graph->nodes.end(), child->nodes.begin(), child->nodes.end());
+  return CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* instance, CUgraph graph, unsigned long long /*flags*/) {
