@@ -39,6 +39,7 @@ struct Gpu {
 
 // It lasts from a capture's beginning to its end.
 struct Capture {
+  CUgraph graph = nullptr;
   bool has_cudnn = false;
 };
 

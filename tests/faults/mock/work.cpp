@@ -21,7 +21,6 @@ struct CUuserObject_st {
 };
 
 struct CUstream_st {
-  CUgraph graph = nullptr;
   std::shared_ptr<mock::Capture> capture;
   uint64_t kernels = 0;
 };
@@ -45,7 +44,7 @@ CUresult put_on(CUstream stream, std::function<void()> work) {
   const std::lock_guard lock(gpu().mutex);
   if (gpu().fatal_error != CUDA_SUCCESS) return gpu().fatal_error;
   if (is_capturing(stream)) {
-    stream->graph->nodes.push_back(std::move(work));
+    stream->capture->graph->nodes.push_back(std::move(work));
   } else {
     gpu().pending.push_back(std::move(work));
   }
@@ -115,7 +114,7 @@ CUresult cuEventQuery(CUevent event) {
 }
 
 #undef cuEventElapsedTime
-// Only generated kernels take time, so cuDNN wins where it competes.
+// Only generated kernels take time, so cuDNN wins where it needs none for an epilogue.
 extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   *milliseconds = end->kernels > start->kernels ? 1 : 0.5;
   return CUDA_SUCCESS;
@@ -167,16 +166,16 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
-  const CUresult result = mock::create(&stream->graph);
-  if (result == CUDA_SUCCESS) stream->capture = std::make_shared<mock::Capture>();
+  mock::Capture capture;
+  const CUresult result = mock::create(&capture.graph);
+  if (result == CUDA_SUCCESS) stream->capture = std::make_shared<mock::Capture>(capture);
   return result;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   // Time for other threads to come to the handle.
   if (stream->capture->has_cudnn) std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  stream->capture = nullptr;
-  *graph = std::exchange(stream->graph, nullptr);
+  *graph = std::exchange(stream->capture, nullptr)->graph;
   return CUDA_SUCCESS;
 }
 
@@ -187,7 +186,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
 
 extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* /*id*/,
                                               CUgraph* graph, const CUgraphNode** /*nodes*/, size_t* /*count*/) {
-  *graph = mock::is_capturing(stream) ? stream->graph : nullptr;
+  *graph = mock::is_capturing(stream) ? stream->capture->graph : nullptr;
   return cuStreamIsCapturing(stream, status);
 }
 
