@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 
+#include "base/paths.h"
 #include "base/private_files.h"
 #include "cli/bench/gpu.h"
 #include "cli/commands.h"
@@ -113,9 +114,9 @@ std::string examine_cache() {
   fs::remove(probe, error);
 
   uint64_t bytes = 0;
-  for (const fs::directory_entry& entry : fs::directory_iterator(cache.folder, error)) {
-    const uint64_t size = entry.file_size(error);
-    if (!error && entry.path().extension() == probe.extension()) bytes += size;
+  for (const fs::path& entry : list_folder(cache.folder, error)) {
+    const uint64_t size = fs::file_size(entry, error);
+    if (!error && entry.extension() == probe.extension()) bytes += size;
   }
   return text("{}, holding {} of at most {}", folder, format_bytes(bytes), format_bytes(cache.limit));
 }

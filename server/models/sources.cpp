@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/os.h"
+#include "base/paths.h"
 #include "server/protocol/json.h"
 
 namespace lw::server {
@@ -71,10 +72,8 @@ ModelConfig parse_config(std::string_view rest, std::string_view name) {
 
 std::vector<fs::path> children_of(const fs::path& folder) {
   std::error_code error;
-  std::vector<fs::path> children;
-  for (fs::directory_iterator child(folder, error), end; !error && child != end; child.increment(error)) {
-    if (!child->path().filename().string().starts_with('.')) children.push_back(child->path());
-  }
+  std::vector<fs::path> children = list_folder(folder, error);
+  std::erase_if(children, [](const fs::path& child) { return child.filename().string().starts_with('.'); });
   std::ranges::sort(children);
   return children;
 }
@@ -130,7 +129,8 @@ bool add_model_folder(const fs::path& folder, Listing& listing) {
 void add_path(const fs::path& path, Listing& listing) {
   if (is_file(path)) return listing.sources.push_back(source_of_file(path));
   std::error_code error;
-  if (const fs::directory_iterator probe(path, error); error) {
+  list_folder(path, error);
+  if (error) {
     fail(ErrorKind::File, "cannot read {}: {}", quote(path.string()), error.message());
   }
   const fs::path whole = fs::absolute(path).lexically_normal();

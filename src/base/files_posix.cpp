@@ -1,3 +1,4 @@
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -5,6 +6,7 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <memory>
 #include <system_error>
 
 #include "base/error.h"
@@ -61,6 +63,20 @@ std::filesystem::path path_of(std::string_view utf8) { return utf8; }
 
 std::filesystem::path real_path(const std::filesystem::path& path, std::error_code& error) {
   return std::filesystem::canonical(path, error);
+}
+
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder, std::error_code& error) {
+  std::vector<std::filesystem::path> entries;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(folder.c_str()), closedir);
+  while (listing) {
+    errno = 0;  // which alone tells the end from a failure
+    const dirent* entry = readdir(listing.get());
+    if (entry == nullptr) break;
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") entries.push_back(folder / name);
+  }
+  error.assign(errno, std::generic_category());
+  return entries;
 }
 
 std::string file_name_key(std::string_view name) { return std::string(name); }

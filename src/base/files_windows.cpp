@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <memory>
 
 #include "base/error.h"
 #include "base/os.h"
@@ -21,6 +22,26 @@ fs::path real_path(const fs::path& path, std::error_code& error) {
   // With that prefix, Windows would not read the slashes and dots of what is appended.
   if (found.starts_with(LR"(\\?\UNC\)")) return L'\\' + found.substr(7);
   return found.starts_with(LR"(\\?\)") ? found.substr(4) : found;
+}
+
+std::vector<fs::path> list_folder(const fs::path& folder, std::error_code& error) {
+  std::vector<fs::path> entries;
+  WIN32_FIND_DATAW entry{};
+  const std::wstring pattern = folder.empty() ? L"" : win32::unlimited(folder / "*");
+  if (HANDLE first = FindFirstFileW(pattern.c_str(), &entry); first == INVALID_HANDLE_VALUE) {
+    // A drive's root has no dots, so there an empty folder gives no match.
+    const DWORD code = GetLastError();
+    error.assign(code == ERROR_FILE_NOT_FOUND ? 0 : static_cast<int>(code), std::system_category());
+  } else {
+    const std::unique_ptr<void, decltype(&FindClose)> listing(first, FindClose);
+    do {
+      const std::wstring_view name = entry.cFileName;
+      if (name != L"." && name != L"..") entries.push_back(folder / name);
+    } while (FindNextFileW(listing.get(), &entry));
+    const DWORD code = GetLastError();
+    error.assign(code == ERROR_NO_MORE_FILES ? 0 : static_cast<int>(code), std::system_category());
+  }
+  return entries;
 }
 
 std::string file_name_key(std::string_view name) {

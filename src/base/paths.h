@@ -1,4 +1,4 @@
-// What std::filesystem gets wrong on Windows, or does not know.
+// What std::filesystem gets wrong, mostly on Windows, or does not know.
 #pragma once
 
 #include <filesystem>
@@ -14,6 +14,9 @@ std::filesystem::path path_of(std::string_view utf8);
 
 // The absolute path with every link followed, which std::filesystem::canonical does not do on Windows.
 std::filesystem::path real_path(const std::filesystem::path& path, std::error_code& error);
+
+// The paths of a folder's entries, in no order. libstdc++'s directory_iterator ends the process when memory runs out.
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder, std::error_code& error);
 
 // Equal for two names that the system takes for one file.
 std::string file_name_key(std::string_view name);

@@ -16,12 +16,9 @@ namespace fs = std::filesystem;
 
 // The entries of `folder` whose names start with `prefix`, in an order that does not depend on the file system.
 std::vector<fs::path> entries(const fs::path& folder, std::string_view prefix) {
-  std::vector<fs::path> found;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    if (entry->path().filename().string().starts_with(prefix)) found.push_back(entry->path());
-  }
+  std::vector<fs::path> found = list_folder(folder, error);
+  std::erase_if(found, [&](const fs::path& entry) { return !entry.filename().string().starts_with(prefix); });
   std::ranges::sort(found, std::greater{});
   return found;
 }

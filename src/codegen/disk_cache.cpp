@@ -54,13 +54,13 @@ struct Candidate {
 std::vector<Candidate> list_candidates(const fs::path& folder) {
   std::vector<Candidate> found;
   std::error_code error;
-  for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
+  for (const fs::path& file : list_folder(folder, error)) {
     std::error_code gone;
-    if (!is_ours(file->path().filename().string()) || file->is_symlink(gone)) continue;
-    const uint64_t bytes = file->file_size(gone);
+    if (!is_ours(file.filename().string()) || fs::is_symlink(file, gone)) continue;
+    const uint64_t bytes = fs::file_size(file, gone);
     if (gone) continue;
-    const fs::file_time_type last_use = file->last_write_time(gone);
-    if (!gone) found.push_back({file->path(), last_use, blocks_for(bytes)});
+    const fs::file_time_type last_use = fs::last_write_time(file, gone);
+    if (!gone) found.push_back({file, last_use, blocks_for(bytes)});
   }
   std::ranges::sort(found, std::ranges::greater(), &Candidate::last_use);
   return found;

@@ -62,10 +62,10 @@ std::vector<std::string> places_of(const Description& wanted) {
 
 void load_beside(const fs::path& library, std::string_view prefix) {
   std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(library.parent_path(), error)) {
-    const std::string name = entry.path().filename().string();
+  for (const fs::path& entry : list_folder(library.parent_path(), error)) {
+    const std::string name = entry.filename().string();
     if (name.starts_with(prefix) && (!kOnWindows || name.ends_with(".dll")))
-      SharedLibrary::open(std::array{entry.path().string()});
+      SharedLibrary::open(std::array{entry.string()});
   }
 }
 

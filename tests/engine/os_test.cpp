@@ -56,6 +56,23 @@ TEST(System, FindsTheRealPathOfWhatExists) {
   EXPECT_FALSE(error);
 }
 
+TEST(System, ListsAFolderOrSaysWhyNot) {
+  const TemporaryFolder folder;
+  const fs::path inner = folder.path() / "inner";
+  const fs::path foreign = folder.path() / path_of(kForeign);
+  fs::create_directory(inner);
+  write_file_atomically(foreign, "");
+  std::error_code error;
+  for (const fs::path& no_folder : {folder.path() / "absent", foreign, fs::path()}) {
+    EXPECT_THAT(list_folder(no_folder, error), testing::IsEmpty());
+    EXPECT_TRUE(error) << no_folder;
+    EXPECT_THAT(list_folder(inner, error), testing::IsEmpty());
+    EXPECT_FALSE(error);
+  }
+  EXPECT_THAT(list_folder(folder.path(), error), testing::UnorderedElementsAre(inner, foreign));
+  EXPECT_FALSE(error);
+}
+
 TEST(System, NamesWhatItCannotOpen) {
   const TemporaryFolder folder;
   const fs::path file = folder.path() / path_of(kForeign);
