@@ -137,9 +137,9 @@ std::vector<std::string> Library::providers() const {
   char** names = nullptr;
   int count = 0;
   check(api_.GetAvailableProviders(&names, &count));
-  std::vector<std::string> providers(names, names + count);
-  check(api_.ReleaseAvailableProviders(names, count));
-  return providers;
+  const auto release = [&](char** list) { api_.ReleaseStatus(api_.ReleaseAvailableProviders(list, count)); };
+  const std::unique_ptr<char*, decltype(release)> owned(names, release);
+  return {names, names + count};
 }
 
 void Library::check(OrtStatus* status, ErrorKind kind, std::string_view subject) const {

@@ -5,6 +5,13 @@
 namespace lw::ort {
 namespace {
 
+// A sequence or an optional may point into the tensors that it was made from.
+struct ForeignValue {
+  std::vector<Region::Operand> inputs;
+  std::vector<Tensor> weights;
+  Owned<OrtValue> value;
+};
+
 // Borrows a part of `info`.
 template <typename Part>
 const Part* view(const Library& library, OrtStatus* (*cast)(const OrtTypeInfo*, const Part**),
@@ -100,11 +107,8 @@ std::vector<Region::Operand> Region::run(const std::vector<Operand>& inputs) con
     if (output_types_[i].foreign.empty()) {
       outputs[i].tensor = library_.adopt(std::move(values[i]));
     } else {
-      // A sequence or an optional may point into the tensors that it was made from.
-      auto deleter = [release = library_.api().ReleaseValue, inputs, weights = weights_](OrtValue* value) {
-        release(value);
-      };
-      outputs[i].foreign = {values[i].release(), std::move(deleter)};
+      const auto held = std::make_shared<const ForeignValue>(ForeignValue{inputs, weights_, std::move(values[i])});
+      outputs[i].foreign = {held, held->value.get()};
     }
   }
   return outputs;
