@@ -1,6 +1,7 @@
 #include "segments/program.h"
 
 #include <algorithm>
+#include <new>
 
 #include "base/values.h"
 #include "onnx/read/decode.h"
@@ -15,6 +16,8 @@ std::optional<Signature> declared_types(const onnx::Graph& graph) {
     Signature signature = onnx::decode_signature(graph.bytes, graph);
     if (find_not_plain(signature) != nullptr) return std::nullopt;
     return signature;
+  } catch (const std::bad_alloc&) {
+    throw;  // it says nothing of the file, and a loop's shapes depend on the answer
   } catch (const std::exception&) {
     return std::nullopt;
   }
@@ -66,12 +69,8 @@ Program::Program(Context& context, const onnx::Graph& graph, const Program* oute
 
 Position& Program::position_of(const onnx::NodeSet& pending) {
   const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = positions_.try_emplace(pending);
-  if (is_new) {
-    entry->second.pending = pending;
-    entry->second.live = block_.free_names(pending, block_.outputs());
-  }
-  return entry->second;
+  if (const auto found = positions_.find(pending); found != positions_.end()) return found->second;
+  return positions_.try_emplace(pending, pending, block_.free_names(pending, block_.outputs())).first->second;
 }
 
 Program& Program::body(const onnx::Graph& graph) {

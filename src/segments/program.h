@@ -11,8 +11,10 @@ namespace lw::segments {
 struct Position {
   using Stages = std::vector<std::shared_ptr<const Stage>>;
 
-  onnx::NodeSet pending;
-  onnx::Names live;
+  Position(onnx::NodeSet pending, onnx::Names live) : pending(std::move(pending)), live(std::move(live)) {}
+
+  const onnx::NodeSet pending;
+  const onnx::Names live;
 
   std::mutex compiling;  // makes a second request for a new variant wait for the first
   std::mutex mutex;      // guards the pointer that follows
