@@ -1,7 +1,10 @@
-// On both sides of the C API, each handle has an owner before anything else can fail.
+// Each handle, of the C API, ONNX Runtime or the system, has an owner before anything else can fail.
 #include <laneway/pipeline.hpp>
 
+#include "codegen/disk_cache.h"
 #include "faults/sweep.h"
+#include "ort/library.h"
+#include "support/system.h"
 
 namespace laneway::test {
 namespace {
@@ -58,6 +61,24 @@ TEST(HandleLifetimes, NoTensorOutlivesAFailedCallOfAFunction) {
   }
   runtime.trim();
   EXPECT_EQ(runtime.stats().tensor_bytes, 0U);
+}
+
+TEST(HandleLifetimes, NoListOfProvidersOutlivesAFailedCopy) {
+  wrap_ort();
+  const lw::ort::Library& library = lw::ort::Library::find();
+  const auto handles = live_handles();
+  fail_every_allocation_of([&] { library.providers(); });
+  EXPECT_EQ(live_handles(), handles);
+}
+
+TEST(HandleLifetimes, NoTemporaryFileOutlivesAFailedWriteToAFullCache) {
+  const TemporaryFolder folder;
+  const lw::codegen::DiskCache cache{folder.path(), 4096};  // so that each write evicts
+  const std::string key = lw::codegen::cache_key({"key"});
+  fail_every_allocation_of([&] { cache.write(key, "contents"); });
+  EXPECT_EQ(cache.read(key), "contents");
+  const std::filesystem::directory_iterator files(folder.path());
+  EXPECT_EQ(std::distance(begin(files), end(files)), 2);  // with the tally
 }
 
 }  // namespace

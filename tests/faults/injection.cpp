@@ -63,9 +63,9 @@ void let_fail(CUresult failure) {
 
 template <auto destroy, auto... create>
 void count_as(const char* kind) {
-  Wrapper<destroy>::count = &handle_counts()[kind];
+  Wrapper<destroy>::count = &handle_count(kind);
   Wrapper<destroy>::change = -1;
-  ((Wrapper<create>::count = &handle_counts()[kind], Wrapper<create>::change = 1), ...);
+  ((Wrapper<create>::count = &handle_count(kind), Wrapper<create>::change = 1), ...);
 }
 
 // A broken capture ends too.
@@ -138,6 +138,7 @@ void before_allocating() {
 bool gpu_is_mocked() { return is_mock; }
 
 std::map<std::string, int64_t> live_handles() { return {handle_counts().begin(), handle_counts().end()}; }
+std::atomic<int64_t>& handle_count(const std::string& kind) { return handle_counts()[kind]; }
 
 int64_t stride_over(int64_t cases) {
   const std::string points = lw::environment("LANEWAY_FAULT_POINTS").value_or("all");

@@ -1,6 +1,7 @@
 // Makes allocations, compiles and the driver's calls fail, with no hook in the product.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -48,8 +49,9 @@ void before_allocating();
 // Whether the driver is tests/faults/mock, whose kernels do nothing.
 bool gpu_is_mocked();
 
-// How many of each kind of the driver's objects exist.
+// How many of each kind of a wrapped library's objects exist.
 std::map<std::string, int64_t> live_handles();
+std::atomic<int64_t>& handle_count(const std::string& kind);
 
 // LANEWAY_FAULT_POINTS: how many of a sweep's cases to try, evenly spread.
 int64_t stride_over(int64_t cases);

@@ -5,7 +5,11 @@
 #include <iostream>
 
 #include "faults/checks.h"
+#include "faults/ort_wrapper.h"
 #include "support/devices.h"
+
+#define LANEWAY_TEST_ON_ORT(Suite) \
+  INSTANTIATE_TEST_SUITE_P(OnOrt, Suite, testing::Values("cpu"), [](const auto& instance) { return instance.param; })
 
 namespace laneway::test {
 
@@ -72,6 +76,7 @@ class FailingHost : public DeviceTest {
  protected:
   void SetUp() override {
     if (device() == "cuda" && !gpu_is_mocked()) GTEST_SKIP() << "needs the mock GPU";
+    wrap_ort();
   }
 };
 

@@ -157,6 +157,7 @@ void load_new_kernels(User& user) {
 
 using HostMemory = FailingHost;
 LANEWAY_TEST_ON_DEVICES(HostMemory);
+LANEWAY_TEST_ON_ORT(HostMemory);
 
 TEST_P(HostMemory, RunsOutWhileLoading) {
   sweep<User>(device(), Site::HostAllocation, do_nothing, load_warm_and_unload);

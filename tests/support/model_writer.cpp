@@ -57,6 +57,9 @@ void write_attribute(pbf_writer message, const Attribute& attribute) {
   } else if (const auto* tensor = std::get_if<Tensor>(&attribute.value)) {
     message.add_message(5, encode_tensor("", *tensor));
     message.add_enum(kKind, 4);
+  } else if (const auto* graph = std::get_if<Subgraph>(&attribute.value)) {
+    message.add_message(6, graph->encoded);
+    message.add_enum(kKind, 5);
   } else {
     for (const int64_t item : std::get<std::vector<int64_t>>(attribute.value)) message.add_int64(8, item);
     message.add_enum(kKind, 7);
@@ -112,13 +115,17 @@ void ModelWriter::add_node(const std::string& op, const std::vector<std::string>
   for (const Attribute& attribute : attributes) write_attribute({node, 5}, attribute);
 }
 
-std::vector<std::byte> ModelWriter::bytes() const {
+Subgraph ModelWriter::as_subgraph() const {
   std::string graph = graph_;
   pbf_writer(graph).add_string(2, "test");
+  return {graph};
+}
+
+std::vector<std::byte> ModelWriter::bytes() const {
   std::string encoded;
   pbf_writer model(encoded);
   model.add_int64(1, 8);
-  model.add_message(7, graph);
+  model.add_message(7, as_subgraph().encoded);
   pbf_writer(model, 8).add_int64(2, opset_);
   const auto view = std::as_bytes(std::span(encoded));
   return {view.begin(), view.end()};

@@ -17,9 +17,13 @@ namespace laneway::test {
 // A fixed size, or the name of a free one.
 using Dim = std::variant<int64_t, std::string>;
 
+struct Subgraph {
+  std::string encoded;
+};
+
 struct Attribute {
   std::string name;
-  std::variant<int64_t, float, std::string, std::vector<int64_t>, Tensor> value;
+  std::variant<int64_t, float, std::string, std::vector<int64_t>, Tensor, Subgraph> value;
 };
 
 // Members that add a value to the graph give its name.
@@ -43,6 +47,9 @@ class ModelWriter {
   void output(const std::string& name, DType dtype, const std::string& value);
 
   std::vector<std::byte> bytes() const;
+
+  // As a body for another writer's node, whose names must differ from these.
+  Subgraph as_subgraph() const;
 
  private:
   std::string fresh_name(const std::string& stem) { return stem + "_" + std::to_string(names_++); }
