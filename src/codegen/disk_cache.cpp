@@ -50,8 +50,8 @@ struct Candidate {
   uint64_t blocks = 0;
 };
 
-// Newest first.
-std::vector<Candidate> list_candidates(const fs::path& folder) {
+// Newest first. File times are coarse and clocks differ, so the entry just `written` leads whatever its own says.
+std::vector<Candidate> list_candidates(const fs::path& folder, const fs::path& written) {
   std::vector<Candidate> found;
   std::error_code error;
   for (const fs::path& file : list_folder(folder, error)) {
@@ -59,7 +59,7 @@ std::vector<Candidate> list_candidates(const fs::path& folder) {
     if (!is_ours(file.filename().string()) || fs::is_symlink(file, gone)) continue;
     const uint64_t bytes = fs::file_size(file, gone);
     if (gone) continue;
-    const fs::file_time_type last_use = fs::last_write_time(file, gone);
+    const fs::file_time_type last_use = file == written ? fs::file_time_type::max() : fs::last_write_time(file, gone);
     if (!gone) found.push_back({file, last_use, blocks_for(bytes)});
   }
   std::ranges::sort(found, std::ranges::greater(), &Candidate::last_use);
@@ -67,7 +67,7 @@ std::vector<Candidate> list_candidates(const fs::path& folder) {
 }
 
 // Keeps the newest entries that fit in `room` blocks, and counts them.
-void evict(const fs::path& folder, uint64_t room) {
+void evict(const fs::path& folder, const fs::path& written, uint64_t room) {
   // With an empty tally, other writers do not start the same work. What they add meanwhile is at worst counted twice.
   try {
     write_file_atomically(folder / kTally, "");
@@ -76,7 +76,7 @@ void evict(const fs::path& folder, uint64_t room) {
   }
   uint64_t kept = 0;
   bool is_full = false;
-  for (const Candidate& file : list_candidates(folder)) {
+  for (const Candidate& file : list_candidates(folder, written)) {
     is_full = is_full || kept + file.blocks > room;
     std::error_code ignored;
     if (is_full) {
@@ -152,7 +152,7 @@ void DiskCache::write(const std::string& key, std::string_view contents) const {
   try {
     write_file_atomically(path_of(key), cache_key({key, contents}).append(contents));
     const std::optional<uint64_t> used = add_to_tally(folder / kTally, blocks);
-    if (!used || *used > most_blocks) evict(folder, room);
+    if (!used || *used > most_blocks) evict(folder, path_of(key), room);
   } catch (const Error& error) {
     static std::atomic_flag has_warned;
     warn_once(has_warned, text("{}; kernels will be compiled again next time, unless LANEWAY_CACHE_DIR names a folder "

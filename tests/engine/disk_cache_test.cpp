@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <fstream>
 
 #include "codegen/compiler.h"
@@ -62,6 +63,15 @@ TEST_F(DiskCacheTest, TheLeastRecentlyUsedGoFirst) {
   EXPECT_EQ(cache_.read(key(1)), "contents");
   cache_.write(key(8), "contents");
   EXPECT_EQ(present(9), (std::vector<uint32_t>{1, 4, 5, 6, 7, 8}));
+}
+
+TEST_F(DiskCacheTest, AnEntryOutlivesTheEvictionThatItCauses) {
+  fill(8);
+  for (uint32_t i = 0; i < 8; ++i)
+    fs::last_write_time(file(i), fs::file_time_type::clock::now() + std::chrono::hours(1));
+  cache_.write(key(8), "contents");
+  EXPECT_EQ(cache_.read(key(8)), "contents");
+  EXPECT_EQ(present(9).size(), 6);
 }
 
 TEST_F(DiskCacheTest, WritingAnEntryAgainDoesNotCrowdOthersOut) {
