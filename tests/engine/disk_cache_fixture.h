@@ -15,7 +15,7 @@ class DiskCacheTest : public testing::Test {
   static std::string key(uint32_t number) { return cache_key({std::to_string(number)}); }
   std::filesystem::path file(uint32_t number) const { return cache_.path_of(key(number)); }
 
-  static void age(const std::filesystem::path& path, uint32_t hours) {
+  static void age(const std::filesystem::path& path, int64_t hours) {
     std::filesystem::last_write_time(path, std::filesystem::file_time_type::clock::now() - std::chrono::hours(hours));
   }
 

@@ -1,6 +1,5 @@
 #include <gtest/gtest.h>
 
-#include <chrono>
 #include <fstream>
 
 #include "codegen/compiler.h"
@@ -67,8 +66,7 @@ TEST_F(DiskCacheTest, TheLeastRecentlyUsedGoFirst) {
 
 TEST_F(DiskCacheTest, AnEntryOutlivesTheEvictionThatItCauses) {
   fill(8);
-  for (uint32_t i = 0; i < 8; ++i)
-    fs::last_write_time(file(i), fs::file_time_type::clock::now() + std::chrono::hours(1));
+  for (uint32_t i = 0; i < 8; ++i) age(file(i), -1);  // by a clock that is ahead
   cache_.write(key(8), "contents");
   EXPECT_EQ(cache_.read(key(8)), "contents");
   EXPECT_EQ(present(9).size(), 6);
