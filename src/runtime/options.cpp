@@ -40,8 +40,9 @@ void check_names(std::span<const Option> given, std::string_view owner, const st
        alternatives(known), quote(option.value), quote(guess));
 }
 
-std::optional<int> parse_natural(std::string_view digits) {
-  int number = 0;
+template <typename Number = int>
+std::optional<Number> parse_natural(std::string_view digits) {
+  Number number = 0;
   const char* const first = digits.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): `last` bounds it
   const char* const last = first + digits.size();
   const auto [end, error] = std::from_chars(first, last, number);
@@ -94,6 +95,12 @@ int parse_count(const Option& option, int most) {
   return count;
 }
 
+uint64_t parse_seed(const Option& option) {
+  if (const std::optional<uint64_t> seed = parse_natural<uint64_t>(option.value)) return *seed;
+  fail(ErrorKind::InvalidArgument, "option {}: expected a whole number from 0 to {}, got {}", quote(option.name),
+       UINT64_MAX, quote(option.value));
+}
+
 size_t parse_size(const Option& option) {
   if (const std::optional<uint64_t> bytes = parse_byte_size(option.value)) return *bytes;
   fail(ErrorKind::InvalidArgument, R"(option {}: expected a size such as "2GiB", "1.5 GB" or "1048576", got {})",
@@ -111,8 +118,9 @@ Choice parse_choice(const Option& option, const std::vector<std::string>& known)
 }  // namespace
 
 RuntimeOptions parse_runtime_options(std::span<const Option> given) {
-  check_names(given, "runtime",
-              {"device", "memory_budget", "pinned_budget", "max_lanes", "max_queue", "graphs", "ort_library", "trace"});
+  check_names(
+      given, "runtime",
+      {"device", "memory_budget", "pinned_budget", "max_lanes", "max_queue", "graphs", "ort_library", "trace", "tf32"});
   RuntimeOptions options;
   options.trace = environment("LANEWAY_TRACE").value_or("");
   for (const Option& option : given) {
@@ -123,9 +131,14 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
     if (option.name == "max_queue") options.max_queue = parse_count(option, kMostQueued);
     if (option.name == "graphs") options.gpu.graphs = parse_choice<cuda::Graphs>(option, {"on", "load", "off"});
     if (option.name == "trace") options.trace = option.value;
+    if (option.name == "tf32") options.emulates_tf32 = parse_choice<bool>(option, {"false", "true"});
     if (option.name == "ort_library") options.ort.library = option.value;
     if (option.name.starts_with(kProviderPrefix))
       options.ort.provider_options.emplace_back(option.name.substr(kProviderPrefix.size()), option.value);
+  }
+  if (options.emulates_tf32 && options.device.kind != DeviceChoice::Kind::Reference) {
+    fail(ErrorKind::InvalidArgument,
+         R"(option "tf32" is for the reference device; on a GPU, the model option "precision" decides)");
   }
   options.ort.provider = options.device.provider;
   if (options.ort.provider.empty() && !options.ort.provider_options.empty()) {
@@ -136,7 +149,8 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
 }
 
 ModelOptions parse_model_options(std::span<const Option> given) {
-  check_names(given, "model", {"precision", "priority", "max_batch", "deterministic", "fallback"});
+  check_names(given, "model",
+              {"precision", "priority", "max_batch", "deterministic", "fallback", "seed", "external_data_folder"});
   ModelOptions options;
   if (const std::optional<std::string> value = environment("LANEWAY_FALLBACK"))
     options.falls_back = parse_choice<bool>({"LANEWAY_FALLBACK", *value}, {"off", "on"});
@@ -145,6 +159,8 @@ ModelOptions parse_model_options(std::span<const Option> given) {
       options.precision = parse_choice<Precision>(option, {"default", "fp32", "fp16", "bf16"});
     if (option.name == "priority") options.queue.priority = parse_choice<Priority>(option, {"low", "normal", "high"});
     if (option.name == "fallback") options.falls_back = parse_choice<bool>(option, {"off", "on"});
+    if (option.name == "seed") options.seed = parse_seed(option);
+    if (option.name == "external_data_folder") options.external_data_folder = option.value;
     if (option.name == "max_batch") options.queue.max_batch = parse_count(option, kMostRows);
     if (option.name == "deterministic") options.queue.deterministic = parse_choice<bool>(option, {"false", "true"});
   }

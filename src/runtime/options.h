@@ -33,13 +33,16 @@ struct RuntimeOptions {
   ort::DeviceOptions ort;
   std::optional<int> max_lanes;
   int max_queue = 1024;
-  std::string trace;  // a path; empty for none
+  std::string trace;           // a path; empty for none
+  bool emulates_tf32 = false;  // on the reference device: round where a GPU's plan does
 };
 
 struct ModelOptions {
   Precision precision = Precision::Default;
   bool falls_back = true;
   QueueOptions queue;
+  std::optional<uint64_t> seed;      // of the random nodes that have none of their own
+  std::string external_data_folder;  // of a model in memory; empty for none
 };
 
 RuntimeOptions parse_runtime_options(std::span<const Option> given);
