@@ -86,6 +86,12 @@ def typed_tokens(seed: int, batch: int, sequence: int, vocabulary: int = 30000) 
     return inputs | {"token_type_ids": mask * (2 * np.arange(sequence) >= mask.sum(1, keepdims=True))}
 
 
+def positioned_tokens(seed: int, batch: int, sequence: int, vocabulary: int = 30000) -> Tensors:
+    """The last tokens of a text of 4,096, where rotary angles are large."""
+    positions = np.tile(np.arange(4096 - sequence, 4096), (batch, 1))
+    return tokens(seed, batch, sequence, vocabulary) | {"position_ids": positions}
+
+
 def decoding_step(
     seed: int, batch: int, sequence: int, past: int, vocabulary: int = 50257, cache: tuple[int, int, int] = (12, 12, 64)
 ) -> Tensors:

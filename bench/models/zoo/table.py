@@ -52,6 +52,7 @@ ONE_FRAME = sizes(batch=(1, 1))
 FRAMES = sizes(height=(640, 384), width=(640, 640))
 IMAGES = sizes(height=(224, 161), width=(224, 203))
 SENTENCES = sizes(batch=(1, 3), sequence=(128, 37))
+DOCUMENTS = sizes(sequence=(4096, 37))
 PAGES = sizes(height=(736, 160), width=(992, 352))
 WORDS = sizes(width=(192, 171))
 LINES = sizes(width=(320, 203))
@@ -81,6 +82,7 @@ MODELS = by_name(
     DISTILBERT,
     MINILM,
     Entry("gpt2_with_past", "GPT-2 with past", SCRIPT, TEXT, feeds.decoding_step, *STEPS),
+    Entry("rotary_decoder", "Llama decoder, 4,096 positions", SCRIPT, TEXT, feeds.positioned_tokens, *DOCUMENTS),
     Entry("t5_encoder", "T5-small's encoder", SCRIPT, TEXT, feeds.tokens, *SENTENCES),
     Entry("whisper_encoder", "Whisper-tiny's encoder", DYNAMO, SOUND, feeds.spectrogram, *sizes()),
     Entry("wav2vec2", "wav2vec2-base", SCRIPT, SOUND, feeds.speech, *CLIPS),
@@ -116,6 +118,7 @@ SMALL = by_name(
     small("bert", PHRASES, vocabulary=99),
     small("distilbert", PHRASES, vocabulary=99),
     small("gpt2_with_past", sizes(sequence=(1, 3), past=(9, 5)), vocabulary=99, cache=(1, 4, 8)),
+    small("rotary_decoder", PHRASES, vocabulary=99),
     small("t5_encoder", PHRASES, vocabulary=99),
     small("whisper_encoder", sizes(), columns=40),
     small("wav2vec2", sizes(samples=(533, 400))),

@@ -52,5 +52,18 @@ def gpt2_with_past(size: str) -> Specimen:
     return Specimen(model, free_axes, step, ["logits", *present])
 
 
+def rotary_decoder(size: str) -> Specimen:
+    def hidden_states(model: torch.nn.Module, *inputs: torch.Tensor) -> torch.Tensor:
+        ids, mask, positions = inputs
+        return model(ids, attention_mask=mask, position_ids=positions, use_cache=False)[0]
+
+    heads = {"num_key_value_heads": 2, "max_position_embeddings": 4096}
+    full = heads | {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1024, "num_hidden_layers": 6}
+    small = heads | SMALL_ENCODER | SMALL_VOCABULARY
+    model = transformer(transformers.LlamaModel, size, "HuggingFaceTB/SmolLM2-135M-Instruct", full, small)
+    return Specimen(model, lambda _: {0: "batch", 1: "sequence"}, hidden_states)
+
+
 def export(entry: Entry) -> onnx.ModelProto:
-    return pytorch.export(entry, {build.__name__: build for build in (bert, distilbert, t5_encoder, gpt2_with_past)})
+    architectures = (bert, distilbert, t5_encoder, gpt2_with_past, rotary_decoder)
+    return pytorch.export(entry, {build.__name__: build for build in architectures})
