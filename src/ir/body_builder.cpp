@@ -192,11 +192,20 @@ Expr BodyBuilder::checked_index(Scalar value, const Expr& extent, int check, std
     const Expr wrapped = provably_non_negative(-1 - *known) ? *known + extent : *known;
     if (provably_non_negative(wrapped) && provably_non_negative(extent - 1 - wrapped)) return wrapped;
   }
+  return Expr::data(add_checked_index(value, extent, check, mask).id, extent);
+}
+
+Scalar BodyBuilder::add_checked_index(Scalar value, const Expr& extent, int check, std::optional<Scalar> mask) {
   std::vector<int> args{cast(value, DType::Int64).id};
   if (mask && !is_constant(*mask, 1)) args.push_back(mask->id);
-  const Scalar checked =
-      add({.op = Op::CheckedIndex, .type = DType::Int64, .args = std::move(args), .index = {extent}, .target = check});
-  return Expr::data(checked.id, extent);
+  return add(
+      {.op = Op::CheckedIndex, .type = DType::Int64, .args = std::move(args), .index = {extent}, .target = check});
+}
+
+Scalar BodyBuilder::checked(Scalar value, Scalar holds, int check, std::optional<Scalar> shown) {
+  // No index fits an empty axis, so the mask alone decides whether this one is reported.
+  const Scalar zero = add_checked_index(shown.value_or(index(0)), 0, check, unary(Op::Not, holds));
+  return select(holds, value, cast(zero, value.type()));
 }
 
 Scalar BodyBuilder::load_operand(int operand, DType type, Dims index, std::optional<Scalar> mask) {

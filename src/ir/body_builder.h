@@ -48,6 +48,10 @@ class BodyBuilder {
   static constexpr int kUnreported = -1;
   Expr checked_index(Scalar value, const Expr& extent, int check, std::optional<Scalar> mask = {});
 
+  // `value`, where `holds` is true. Elsewhere it is 0, and the request fails with the message of `check`, which may
+  // show the integer `shown`. Only elements that an output needs are checked.
+  Scalar checked(Scalar value, Scalar holds, int check, std::optional<Scalar> shown = {});
+
   Scalar load_operand(int operand, DType type, Dims index, std::optional<Scalar> mask = {});
   Scalar accumulator(DType type);
   Scalar over_columns(Op reduce_or_scan, Op combine, Scalar x);
@@ -70,6 +74,7 @@ class BodyBuilder {
 
  private:
   Scalar add(Instruction instruction);
+  Scalar add_checked_index(Scalar value, const Expr& extent, int check, std::optional<Scalar> mask);
   Scalar from_expr(const Expr& value, DType type);
   std::optional<Scalar> fold_as_exprs(Op op, Scalar a, Scalar b);
   std::optional<Scalar> drop_neutral_operand(Op op, Scalar a, Scalar b);

@@ -34,7 +34,14 @@ Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, c
         if (!in.args.empty() && where) value = select(*where, value, constant(0.0, in.type));
         break;
       }
-      case Op::CheckedIndex: data_indices[id] = checked_index(arg(0), at[0], in.target, needed(1)); break;
+      case Op::CheckedIndex:
+        if (at[0] == 0) {
+          value = add_checked_index(arg(0), 0, in.target, needed(1));
+          data_indices[id] = Expr::data(value.id, 0);
+        } else {
+          data_indices[id] = checked_index(arg(0), at[0], in.target, needed(1));
+        }
+        break;
       case Op::Cast: value = cast(arg(0), in.type); break;
       case Op::Select: value = select(arg(0), arg(1), arg(2)); break;
       case Op::Accumulator: value = accumulated ? *accumulated : accumulator(in.type); break;

@@ -199,6 +199,11 @@ int Builder::add_check(std::string source, const Expr& extent) {
   return static_cast<int>(graph_.checks.size()) - 1;
 }
 
+int Builder::add_check(std::string message) {
+  graph_.checks.push_back({.origin = origin_, .message = std::move(message)});
+  return static_cast<int>(graph_.checks.size()) - 1;
+}
+
 std::optional<Dims> Builder::known_integers(Value value) const {
   constexpr int64_t kMostIntegers = 1 << 16;
   const Node& node = graph_[value];

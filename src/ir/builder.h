@@ -50,6 +50,8 @@ class Builder {
 
   // For BodyBuilder::checked_index.
   int add_check(std::string source, const Expr& extent);
+  // For BodyBuilder::checked. A {} in `message` stands for the offending number.
+  int add_check(std::string message);
 
   // References into the graph last until the next node is added.
   const Node& operator[](Value value) const { return graph_.nodes[value]; }

@@ -131,11 +131,12 @@ struct Requirement {
   std::string explain(const std::function<std::string(const Expr&)>& show) const;
 };
 
-// What a CheckedIndex guards.
+// What a CheckedIndex guards: an index, or a condition on data if there is a `message`.
 struct IndexCheck {
   std::string origin;
   std::string source;  // the model's name for the tensor of indices; printable
   Expr extent;
+  std::string message;  // printable; a {} stands for the offending number
 };
 
 struct Graph {

@@ -106,6 +106,11 @@ Binding bind(const Plan& plan, Sizes sizes) {
 void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, const Status& status) {
   if (status.failed_check == 0) return;
   const ir::IndexCheck& check = checks[status.failed_check - 1];
+  if (!check.message.empty()) {
+    const ir::Requirement broken{.message = check.message, .values = {status.index}};
+    fail(ErrorKind::InvalidInput, "{}: {}", check.origin,
+         broken.explain([](const ir::Expr& e) { return to_string(e); }));
+  }
   const int64_t extent = evaluate(check.extent, sizes);
   fail(ErrorKind::InvalidInput, "index {} in \"{}\" is out of range: {} has {} entries to choose from, 0 to {}",
        status.index, check.source, check.origin, extent, extent - 1);
