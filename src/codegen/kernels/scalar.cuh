@@ -242,6 +242,9 @@ LW_DEVICE T floor_div(T a, T b) {
 struct Status {
   u64 failed_check;
   i64 index;
+  u32 has_overflowed;
+  u32 saw_non_finite;
+  u32 overflowed[32];
 };
 
 LW_DEVICE i32 checked_index(i64 index, i64 extent, bool is_reported, i64 check, Status* status) {
