@@ -1,7 +1,6 @@
 """A device, with its lanes and its memory budget."""
 
 import os
-import re
 import threading
 from collections.abc import Mapping, Sequence
 from importlib.machinery import PathFinder
@@ -12,12 +11,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from laneway import _core
-from laneway._errors import InvalidArgumentError
 from laneway._memory import DEVICE, PINNED, Allocator
 from laneway._model import Model
 from laneway._tensor import Tensor, as_shape, dtype_code
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+Size = int | float | str
 Precision = Literal["default", "fp32", "fp16", "bf16"]
 Priority = Literal["low", "normal", "high"]
 
@@ -29,21 +28,23 @@ class Runtime:
 
     `device` is "auto", "cuda", "cuda:N", "cuda:0,1", "cuda:all", "cpu", "ort:PROVIDER" or "reference"; by default
     LANEWAY_DEVICE, else "auto". A size is a number of bytes, or a string such as "2GiB". `trace` names a file that
-    gets a timeline for Perfetto, once the runtime and its models are gone or the process exits.
+    gets a timeline for Perfetto, once the runtime and its models are gone or the process exits. `tf32` makes
+    "reference" round where a GPU does.
     """
 
     def __init__(
         self,
         device: str | None = None,
         *,
-        memory_budget: int | str | None = None,
-        pinned_budget: int | str | None = None,
+        memory_budget: Size | None = None,
+        pinned_budget: Size | None = None,
         max_lanes: int | None = None,
         max_queue: int | None = None,
         graphs: Literal["on", "load", "off"] | None = None,
         ort_library: str | os.PathLike[str] | None = None,
         provider_options: Mapping[str, object] | None = None,
         trace: str | os.PathLike[str] | None = None,
+        tf32: bool | None = None,
     ) -> None:
         device = _chosen(device)
         options = _options(
@@ -55,6 +56,7 @@ class Runtime:
             graphs=graphs,
             ort_library=_importable_ort() if ort_library is None else os.fspath(ort_library),
             trace=None if trace is None else os.fspath(trace),
+            tf32=tf32,
             **{f"provider.{key}": value for key, value in (provider_options or {}).items()},
         )
         self._native = _core.Runtime(options)
@@ -75,11 +77,27 @@ class Runtime:
         max_batch: int | None = None,
         deterministic: bool | None = None,
         fallback: bool | None = None,
+        seed: int | None = None,
+        external_data_folder: str | os.PathLike[str] | None = None,
     ) -> Model:
-        """Loads a file, or the bytes of one. A model that is loaded already, at this precision, shares its weights."""
-        options = _options(precision=precision, priority=priority, max_batch=max_batch, deterministic=deterministic)
-        if fallback is not None:
-            options["fallback"] = "on" if fallback else "off"
+        """Loads a file, or the bytes of one. A model that is loaded already, at this precision, shares its weights.
+
+        `seed` fixes the numbers of the random nodes. Bytes find their external data in `external_data_folder`.
+        """
+        return self._load(
+            model,
+            precision=precision,
+            priority=priority,
+            max_batch=max_batch,
+            deterministic=deterministic,
+            fallback=None if fallback is None else "on" if fallback else "off",
+            seed=seed,
+            external_data_folder=None if external_data_folder is None else os.fspath(external_data_folder),
+        )
+
+    def _load(self, model: Source, **given: object) -> Model:
+        """Takes the options as the C API spells them."""
+        options = _options(**given)
         self._allocator.collect()
         if isinstance(model, bytes | bytearray | memoryview):
             native = self._native.load_bytes(bytes(model), options)
@@ -96,7 +114,7 @@ class Runtime:
         buffer = self._allocator.allocate(DEVICE, dtype_code(dtype), as_shape(shape))
         return Tensor(buffer, self._allocator.gpu)
 
-    def set_memory_budget(self, size: int | str | None) -> None:
+    def set_memory_budget(self, size: Size | None) -> None:
         """Replaces the budget; None lifts it. Raises OutOfMemoryError if what is loaded and held would not fit."""
         self._allocator.collect()
         self._native.set_memory_budget(0 if size is None else _bytes_of(size))
@@ -145,6 +163,8 @@ def load(
     max_batch: int | None = None,
     deterministic: bool | None = None,
     fallback: bool | None = None,
+    seed: int | None = None,
+    external_data_folder: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Loads a file, or the bytes of one, on the device's default runtime."""
     return default_runtime(device).load(
@@ -154,6 +174,8 @@ def load(
         max_batch=max_batch,
         deterministic=deterministic,
         fallback=fallback,
+        seed=seed,
+        external_data_folder=external_data_folder,
     )
 
 
@@ -187,10 +209,6 @@ def _importable_ort() -> Path | None:
     return max(Path(spec.origin).parent.glob("capi/libonnxruntime.so*"), default=None)
 
 
-def _bytes_of(size: int | str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([KMGT]?)(iB|B|)", str(size).strip(), re.IGNORECASE)
-    if match is None:
-        raise InvalidArgumentError(f'expected a size such as "2GiB" or a number of bytes, got {size!r}')
-    number, prefix, unit = match.groups()
-    power = " KMGT".index((prefix or " ").upper())
-    return int(float(number) * (1000 if unit.upper() == "B" else 1024) ** power)
+def _bytes_of(size: Size) -> int:
+    """A reference runtime opens no device, and reads a size as every other does."""
+    return int(_core.Runtime(_options(device="reference", memory_budget=size)).stats()["memory_budget"])
