@@ -169,27 +169,47 @@ std::string Emitter::finish_reduction(int id) const {
   return for_lanes(per_lane_[id], text("{0} = team.reduce({0}, {1})", name(id), combiner(in)));
 }
 
+std::string Emitter::inspection(int id) {
+  const ir::Instruction& in = kernel_.body[id];
+  const bool may_hide_overflow = in.op == Op::Load ? plan_.buffers[kernel_.reads[in.target]].may_hide_overflow
+                                                   : in.op == Op::Accumulator && inspects_accumulator_;
+  has_watch_ = has_watch_ || may_hide_overflow;
+  return may_hide_overflow ? for_lanes(per_lane_[id], text("watch.inspect({})", name(id))) : std::string();
+}
+
+std::string Emitter::watch() const { return has_watch_ ? "OverflowWatch watch(a.status, u32(a.output_id));\n" : ""; }
+
+std::string Emitter::watched_result() {
+  const plan::Buffer& output = plan_.buffers[kernel_.output];
+  const bool may_be_void = plan_.may_overflow && output.kind == plan::BufferKind::Output && is_float(output.dtype);
+  if (!output.may_overflow() && !may_be_void) return result();
+  has_watch_ = true;
+  return text("watch.{}({})", may_be_void ? "unless_overflowed" : "narrowing", result());
+}
+
 std::string Emitter::store_result() {
   const plan::Buffer& output = plan_.buffers[kernel_.output];
   const bool has_lanes = kernel_.position.uses_variable(kLane);
   if (const std::optional<Expr> start = has_lanes ? vector_start(kernel_.position) : std::nullopt) {
     return text("{{\n{} results[{}];\n{}lw::store<{}>(a.output + {}, results);\n}}\n",
-                register_type(kernel_.body.result().type), lanes_.count, for_lanes(true, "results[l] = " + result()),
-                output.narrowed, indices_.position(*start));
+                register_type(kernel_.body.result().type), lanes_.count,
+                for_lanes(true, "results[l] = " + watched_result()), output.narrowed, indices_.position(*start));
   }
   return for_lanes(has_lanes, text("a.output[{}] = narrow<{}, {}>({})", indices_.position(kernel_.position),
-                                   stored_type(output.dtype), output.narrowed, result()));
+                                   stored_type(output.dtype), output.narrowed, watched_result()));
 }
 
 Source Emitter::finish(const std::string& code, std::string_view header) const {
-  Source source{text("#include \"{}\"\nusing namespace lw;\n\nstruct Args {{\n", header),
-                {kernel_.reads, indices_.arguments()}};
+  Source source{text("#include \"{}\"\n{}using namespace lw;\n\nstruct Args {{\n", header,
+                     has_watch_ ? "#include \"overflow.cuh\"\n" : ""),
+                {kernel_.reads, indices_.arguments(), has_watch_}};
   for (size_t i = 0; i < kernel_.reads.size(); ++i) {
     source.text += text("const {}* p{};\n", stored_type(plan_.buffers[kernel_.reads[i]].dtype), i);
   }
   source.arguments.buffers.push_back(kernel_.output);
   source.text += text("{}* output;\nlw::Status* status;\n", stored_type(plan_.buffers[kernel_.output].dtype));
   for (size_t i = 0; i < indices_.arguments().size(); ++i) source.text += text("i64 s{};\n", i);
+  if (has_watch_) source.text += "i64 output_id;\n";
   source.text += "};\n\n" + code;
   return source;
 }

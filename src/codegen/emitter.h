@@ -31,6 +31,12 @@ class Emitter {
   std::string store_result();
   std::string result() const { return name(kernel_.body.size() - 1); }
 
+  // See kernels/overflow.cuh. An inspection follows its statement, and is empty unless the value may hide an overflow.
+  // The watch must be in scope of those and of the store, and is empty if they need none.
+  void inspect_accumulator() { inspects_accumulator_ = true; }
+  std::string inspection(int id);
+  std::string watch() const;
+
   // For a Reduce or a Scan: before the first column, and after the last. statement() is for each column.
   std::string start_reduction(int id) const;
   std::string finish_reduction(int id) const;
@@ -44,6 +50,7 @@ class Emitter {
   std::string slot(int id) const;
   std::string name(int id) const;
   std::string for_lanes(bool has_lanes, const std::string& statement) const;
+  std::string watched_result();
   std::string expression(const ir::Instruction& in);
   std::optional<ir::Expr> vector_start(const ir::Expr& position) const;
 
@@ -53,6 +60,8 @@ class Emitter {
   std::vector<bool> per_column_;
   std::vector<bool> per_lane_;
   int kept_columns_ = 0;
+  bool inspects_accumulator_ = false;
+  bool has_watch_ = false;
   IndexPrinter indices_;
   std::vector<std::string> constants_;  // by instruction
 };

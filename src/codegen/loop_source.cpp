@@ -86,9 +86,10 @@ LoopSource generate_map(const plan::Plan& plan, const plan::Kernel& kernel, Loop
   std::string early;
   std::string late;
   for (int id = 0; id < emitter.kernel().body.size(); ++id) {
-    (stages[id] == 0 ? early : late) += emitter.declaration(id) + emitter.statement(id);
+    (stages[id] == 0 ? early : late) += emitter.declaration(id) + emitter.statement(id) + emitter.inspection(id);
   }
-  const std::string work = early + "wait_for_inputs();\n" + late + emitter.store_result();
+  late += emitter.store_result();
+  const std::string work = emitter.watch() + early + "wait_for_inputs();\n" + late;
   const std::string runs = emitter.indices().argument(emitter.kernel().columns);
   const std::string code =
       form == LoopForm::Host
@@ -121,6 +122,7 @@ class RowWriter {
     for (int id = 0; id < body_.size(); ++id) work += emitter_.declaration(id);
     for (int stage = 0; stage <= last_stage_; ++stage) work += write_stage(stage);
     if (stores_once_) work += "if (team.member == 0) {\n" + emitter_.store_result() + "}\n";
+    work.insert(0, emitter_.watch());
 
     const std::string rows = emitter_.indices().argument(emitter_.kernel().rows);
     const int threads = division_.threads * division_.rows;
@@ -163,13 +165,13 @@ class RowWriter {
     for (int id = 0; id < body_.size(); ++id) {
       const Op op = body_[id].op;
       if (in_loop[id]) {
-        inside += emitter_.statement(id);
+        inside += emitter_.statement(id) + emitter_.inspection(id);
         if (op != Op::Reduce && op != Op::Scan) continue;
         scans = scans || op == Op::Scan;
         before += emitter_.start_reduction(id);
         after += emitter_.finish_reduction(id);
       } else if (stages_[id] == stage && op != Op::Reduce && !emitter_.is_per_column(id)) {
-        before += emitter_.statement(id);
+        before += emitter_.statement(id) + emitter_.inspection(id);
       }
     }
     if (stage == last_stage_ && !stores_once_)

@@ -7,18 +7,27 @@ namespace {
 
 std::string_view name_of(Math math) {
   if (math == Math::Fma) return "Fma";
+  if (math == Math::Split) return "Split";
   return math == Math::Warp ? "Warp" : "Warpgroup";
 }
 
 DType type_of(const plan::Plan& plan, const plan::View& view) { return plan.buffers[view.buffer].dtype; }
 
-Math warp_math(DType type, Precision precision, const Target& target) {
+Math warp_math(DType type, bool allows_tf32, const Target& target) {
   if (type == DType::Float16 || ir::is_byte(type)) return Math::Warp;
-  return target.has_tf32() && (type != DType::Float32 || precision != Precision::Fp32) ? Math::Warp : Math::Fma;
+  return target.has_tf32() && (type != DType::Float32 || allows_tf32) ? Math::Warp : Math::Fma;
 }
 
 bool is_aligned(const plan::Plan& plan, const plan::Product& product) {
   return plan::is_aligned(plan, product.left) && plan::is_aligned(plan, product.right);
+}
+
+// How many of a step's four slices of 32 bytes hold anything.
+int64_t slices_of(const plan::Plan& plan, const plan::Product& product) {
+  const std::array<ir::Expr, 4>& right = product.right.shape;
+  const std::optional<int64_t> k = (product.conv ? right[1] * right[2] * right[3] : right[3]).constant();
+  const auto element = static_cast<int64_t>(size_of(type_of(plan, product.right)));
+  return k ? std::clamp<int64_t>((*k * element + 31) / 32, 1, 4) : 4;
 }
 
 // Registers are limited so that `blocks` fit on a multiprocessor.
@@ -45,16 +54,18 @@ bool has_tf32_weights(const plan::Plan& plan, const plan::Product& product, cons
   const plan::BufferId weights = product.right.buffer;
   if (plan.buffers[weights].kind != plan::BufferKind::Constant || plan.buffers[weights].dtype != DType::Float32)
     return false;
-  return warp_math(DType::Float32, plan.precision, target) == Math::Warp && plan.buffers[weights].only_multiplied;
+  return warp_math(DType::Float32, product.allows_tf32, target) == Math::Warp && plan.buffers[weights].only_multiplied;
 }
 
 std::vector<ProductConfig> product_configs(const plan::Plan& plan, const plan::Product& product, const Target& target) {
   const DType type = type_of(plan, product.left);
-  const Math math = warp_math(type, plan.precision, target);
+  const Math math = warp_math(type, product.allows_tf32, target);
   std::vector<ProductConfig> configs;
   if (!product.conv && is_float(type) && is_aligned(plan, product)) {
     configs = {{true, Math::Fma, 1, 4, 1, 4, 4}, {true, Math::Fma, 4, 4, 1, 4, 4}};
   }
+  if (type == DType::Float32 && math == Math::Warp && !product.conv)
+    configs.insert(configs.end(), {{false, Math::Split, 16, 64, 1, 4, 6}, {false, Math::Split, 64, 16, 4, 1, 6}});
   configs.insert(configs.end(), {{false, math, 16, 64, 1, 4, 6}, {false, math, 32, 32, 2, 2, 8}});
   // wgmma cannot round its right operand.
   if (target.has_warpgroups() && math == Math::Warp &&
@@ -86,22 +97,27 @@ Source generate_product(const plan::Plan& plan, const plan::Product& product, co
   const DType type = type_of(plan, product.left);
   const ir::Expr columns = floor_div(product.shape[3], product.conv ? product.conv->groups : 1);
   Source source =
-      generate_fused(plan, product.epilogue, FusedRole::Epilogue, !config.is_thin && exact_div(columns, 4) ? 4 : 1);
+      generate_fused(plan, product.epilogue, FusedRole::Epilogue, !config.is_thin && exact_div(columns, 4) ? 4 : 1,
+                     {product.left.buffer, product.right.buffer});
+  const bool has_tf32 = has_tf32_weights(plan, product, target);
   source.text += text(
       "#include \"{}_product.cuh\"\nstruct Config {{\nusing Element = {};\nusing Sum = {};\n"
       "static constexpr Math kMath = Math::{};\n"
-      "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {};\n"
-      "static constexpr bool kConvolves = {}, kAligned = {}, kRoundsRight = {};\n}};\n",
+      "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {}, kSlices = {};\n"
+      "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n}};\n",
       config.is_thin ? "thin" : "tiled", stored_type(type), is_float(type) ? "float" : "i32", name_of(config.math),
-      config.rows, config.columns, config.warps_m, config.warps_n, config.stages, product.conv.has_value(),
-      is_aligned(plan, product), !has_tf32_weights(plan, product, target));
+      config.rows, config.columns, config.warps_m, config.warps_n, config.stages,
+      config.math == Math::Warpgroup ? 4 : slices_of(plan, product), product.conv.has_value(),
+      is_aligned(plan, product), has_tf32);
   source.text += entry_point(
       config.threads(), config.math == Math::Warpgroup ? 2 : 1, "ProductParameters",
       config.is_thin ? "thin_product<Config, Fused>(p, a)" : "TiledProduct<Config, Fused, Args>(p, a).run()");
   return source;
 }
 
-std::string AttentionConfig::name() const { return text("Attention-{}x{}-{}", query_warps, key_warps, warp_keys); }
+std::string AttentionConfig::name() const {
+  return text("{}Attention-{}x{}-{}", math == Math::Split ? "Split" : "", query_warps, key_warps, warp_keys);
+}
 
 std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const plan::Attention& attention,
                                                const Target& target) {
@@ -109,7 +125,13 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
   const auto row_bytes = [&](const plan::View& view) {
     return (view.shape[3].constant_term() * element + 31) / 32 * 32;
   };
+  const DType type = type_of(plan, attention.queries);
+  const Math math = warp_math(type, attention.allows_tf32, target);
   std::vector<AttentionConfig> configs{{1, 4, 32}, {1, 8, 16}, {1, 2, 16}, {2, 2, 32}, {4, 1, 32}, {4, 1, 64}};
+  for (AttentionConfig& config : configs) config.math = math;
+  if (type == DType::Float32 && math == Math::Warp && !attention.bounds)
+    configs.insert(configs.begin(),
+                   {{1, 4, 32, 0, Math::Split}, {1, 8, 16, 0, Math::Split}, {1, 2, 16, 0, Math::Split}});
   for (AttentionConfig& config : configs) {
     const size_t keys = static_cast<size_t>(config.key_warps) * config.warp_keys;
     const size_t tiles =
@@ -121,17 +143,17 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
   return configs;
 }
 
-Source generate_attention(const plan::Plan& plan, const plan::Attention& attention, const AttentionConfig& config,
-                          const Target& target) {
+Source generate_attention(const plan::Plan& plan, const plan::Attention& attention, const AttentionConfig& config) {
   const DType type = type_of(plan, attention.queries);
-  Source source = generate_fused(plan, attention.score, FusedRole::Score, 1);
+  Source source =
+      generate_fused(plan, attention.score, FusedRole::Score, 1, {attention.queries.buffer, attention.keys.buffer});
   source.text += text(
       "#include \"attention.cuh\"\nstruct Config {{\nusing Element = {};\nstatic constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kFeatures = {}, kValueFeatures = {};\n"
       "static constexpr bool kZeroNanRows = {}, kIsPacked = {};\n}};\n",
-      stored_type(type), name_of(warp_math(type, plan.precision, target)), config.query_warps, config.key_warps,
-      config.warp_keys, attention.keys.shape[3].constant_term(), attention.values.shape[3].constant_term(),
-      attention.zero_nan_rows, attention.bounds.has_value());
+      stored_type(type), name_of(config.math), config.query_warps, config.key_warps, config.warp_keys,
+      attention.keys.shape[3].constant_term(), attention.values.shape[3].constant_term(), attention.zero_nan_rows,
+      attention.bounds.has_value());
   source.text += entry_point(config.threads(), 1, "AttentionParameters", "Attention<Config, Fused, Args>(p, a).run()");
   return source;
 }

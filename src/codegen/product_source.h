@@ -6,7 +6,9 @@
 namespace lw::codegen {
 
 // As in kernels/hardware.cuh.
-enum class Math : uint8_t { Fma, Warp, Warpgroup };
+enum class Math : uint8_t { Fma, Split, Warp, Warpgroup };
+
+constexpr bool rounds_float32(Math math) { return math == Math::Warp || math == Math::Warpgroup; }
 
 struct ProductConfig {
   bool is_thin = false;  // kernels/thin_product.cuh rather than kernels/tiled_product.cuh
@@ -23,10 +25,11 @@ struct ProductConfig {
   size_t shared_bytes(int64_t steps) const;
 };
 
-// Whether the product's weights go through TF32 tensor cores. They are then rounded once, when they are loaded.
+// Whether the product's weights go through TF32 tensor cores. They are then rounded once, when they are loaded: a
+// convolution's by round_to_tf32, and a matmul's by pack_tf32, since it also serves sizes that are not rounded.
 bool has_tf32_weights(const plan::Plan& plan, const plan::Product& product, const Target& target);
 
-// Every form that can compute the product: thin ones first, then by the size of the tile.
+// Every form that can compute the product: thin ones first, then those of Math::Split, then by the size of the tile.
 std::vector<ProductConfig> product_configs(const plan::Plan& plan, const plan::Product& product, const Target& target);
 
 // Its parameters are a kernels::ProductParameters and the Args.
@@ -38,19 +41,19 @@ struct AttentionConfig {
   int key_warps = 1;
   int warp_keys = 32;
   size_t shared_bytes = 0;
+  Math math = Math::Fma;
 
   std::string name() const;
   int threads() const { return 32 * query_warps * key_warps; }
   int queries() const { return 16 * query_warps; }
 };
 
-// By the number of queries in a block.
+// Those of Math::Split first, then by the number of queries in a block.
 std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const plan::Attention& attention,
                                                const Target& target);
 
 // Its parameters are a kernels::AttentionParameters and the Args.
-Source generate_attention(const plan::Plan& plan, const plan::Attention& attention, const AttentionConfig& config,
-                          const Target& target);
+Source generate_attention(const plan::Plan& plan, const plan::Attention& attention, const AttentionConfig& config);
 
 // Its parameter is a TuningArgs of kernels/tuning.cuh, and `type` a float of 16 or 32 bits.
 std::string generate_tuning_tasks(DType type);

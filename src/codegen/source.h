@@ -26,6 +26,7 @@ struct Target {
 struct Arguments {
   std::vector<plan::BufferId> buffers;
   std::vector<ir::Expr> sizes;
+  bool names_output = false;  // the output's id comes last, for the report of an overflow
 
   // With the sizes filled in, and room for the rest.
   std::vector<int64_t> pack_sizes(std::span<const int64_t> values) const;
@@ -63,7 +64,9 @@ LoopSource generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, Loo
 // column width * run:
 //   load(args, row, run)                 all that does not need the accumulators
 //   finish(args, row, run, accumulators) stores the results or, for a score, puts them in the accumulators' place
+// The accumulators are the products of `factors`.
 enum class FusedRole : uint8_t { Epilogue, Score };
-Source generate_fused(const plan::Plan& plan, const plan::Kernel& kernel, FusedRole role, int width);
+Source generate_fused(const plan::Plan& plan, const plan::Kernel& kernel, FusedRole role, int width,
+                      std::initializer_list<plan::BufferId> factors = {});
 
 }  // namespace lw::codegen

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "codegen/product_source.h"
 #include "cuda/operands.h"
 #include "cuda/step.h"
@@ -12,21 +14,24 @@ class AttentionStep final : public Step {
         attention_(attention),
         configs_(attention_configs(environment.plan, attention, environment.target)) {
     for (const codegen::AttentionConfig& config : configs_) {
-      add_form(
-          [this, &config] {
-            return generate_attention(this->environment().plan, attention_, config, this->environment().target);
-          },
-          config.shared_bytes);
+      add_form([this, &config] { return generate_attention(this->environment().plan, attention_, config); },
+               config.shared_bytes);
     }
   }
 
-  std::vector<size_t> first_tier() const override { return {0, configs_.size() - 1}; }
+  std::vector<size_t> first_tier() const override {
+    if (!must_spare_digits(Sizes(environment().plan.size_names.size(), 1)))
+      return {first_usual_form(), configs_.size() - 1};
+    if (attention_.queries.shape[2].constant()) return {0};
+    return {0, first_usual_form(), configs_.size() - 1};
+  }
 
   Launcher first_choice(const Sizes& sizes) const override {
+    if (must_spare_digits(sizes)) return build(0, sizes);
     const Shape shape = evaluate(attention_.queries.shape, sizes);
     const bool fills_gpu =
         shape[0] * shape[1] * shape[2] >= int64_t{configs_.back().queries()} * environment().gpu.multiprocessors;
-    return build(fills_gpu ? configs_.size() - 1 : 0, sizes);
+    return build(fills_gpu ? configs_.size() - 1 : first_usual_form(), sizes);
   }
 
   std::string tuning_key(const Sizes& sizes) const override {
@@ -41,12 +46,22 @@ class AttentionStep final : public Step {
     std::vector<Candidate> candidates;
     candidates.reserve(configs_.size());
     for (size_t form = 0; form < configs_.size(); ++form) {
+      if (must_spare_digits(sizes) != (form < first_usual_form())) continue;
       candidates.push_back({configs_[form].name(), [this, form, sizes] { return build(form, sizes); }, form});
     }
     return candidates;
   }
 
  private:
+  size_t first_usual_form() const {
+    return std::ranges::count(configs_, codegen::Math::Split, &codegen::AttentionConfig::math);
+  }
+
+  // Whether the usual forms round to TF32, and may not at these sizes.
+  bool must_spare_digits(const Sizes& sizes) const {
+    return first_usual_form() > 0 && !attention_.rounds_to_tf32(sizes);
+  }
+
   std::array<BoundView, 4> bind_views(const Sizes& sizes) const {
     const auto bind = [&](const plan::View& view) { return BoundView(environment().plan, view, sizes); };
     return {bind(attention_.queries), bind(attention_.keys), bind(attention_.values), bind(attention_.output)};

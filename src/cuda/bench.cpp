@@ -77,8 +77,22 @@ void Bench::expect(size_t step, const Launcher& trusted, std::span<const Tensor>
     }
   }
   output_ = plan.steps[step].output();
+  keep_result_of(trusted);
+}
+
+void Bench::expect_with_nan(const plan::View& operand, const Launcher& trusted) {
+  const plan::Buffer& buffer = program_.plan().buffers[operand.buffer];
+  if (buffer.kind == plan::BufferKind::Constant) return;
+  const size_t offset = evaluate(operand.offset, schedule_.binding().sizes) * size_of(buffer.dtype);
+  fill_async(static_cast<std::byte*>(placement_->buffers[operand.buffer]) + offset, 0xFF, size_of(buffer.dtype),
+             stream_.get());
+  keep_result_of(trusted);
+}
+
+void Bench::keep_result_of(const Launcher& trusted) {
   trusted.launch(schedule_.launch_in(*placement_, stream_.get()));
-  copy_async(expected_, placement_->buffers[output_], plan.bytes_of(output_, sizes), stream_.get());
+  copy_async(expected_, placement_->buffers[output_], program_.plan().bytes_of(output_, schedule_.binding().sizes),
+             stream_.get());
 }
 
 double Bench::error_of(const Launcher& launcher) {

@@ -19,6 +19,9 @@ class Bench {
   // plan's last inputs, if they are known.
   void expect(size_t step, const Launcher& trusted, std::span<const Tensor> tables = {});
 
+  // The same, after the first element of one of those operands has become NaN.
+  void expect_with_nan(const plan::View& operand, const Launcher& trusted);
+
   // The largest difference from the kept result over its largest magnitude. It leaves the operands as they were.
   double error_of(const Launcher& launcher);
 
@@ -29,6 +32,7 @@ class Bench {
  private:
   enum class Task : uint64_t { Fill, Compare, Delay };  // NOLINT(performance-enum-size): as in kernels/tuning.cuh
   void run_task(Task task, DType type, void* data, int64_t count);
+  void keep_result_of(const Launcher& trusted);
   int64_t count_of(plan::BufferId buffer) const;
 
   const Program& program_;

@@ -91,7 +91,7 @@ Owner<cublasLtMatmulDesc_t> make_operation(const LibraryProduct& problem) {
   return operation;
 }
 
-Owner<cublasLtMatmulPreference_t> make_preference() {
+Owner<cublasLtMatmulPreference_t> make_preference(const LibraryProduct& problem) {
   const Cublas& api = cublas();
   cublasLtMatmulPreference_t created = nullptr;
   check_cublas(api.cublasLtMatmulPreferenceCreate(&created));
@@ -102,6 +102,9 @@ Owner<cublasLtMatmulPreference_t> make_preference() {
   set(setter, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   set(setter, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{16});
   set(setter, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t{16});
+  // Only tensor cores ignore the low bits of packed weights.
+  if (problem.allows_tf32)
+    set(setter, preference, CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_FMA});
   return preference;
 }
 
@@ -139,11 +142,11 @@ std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& p
   const auto operation = make_operation(problem);
   const auto right = make_layout(p.right.dtype, p.k, p.n, p.right.strides[2], p.matrices, *right_stride);
   const auto left = make_layout(p.left.dtype, p.k, p.m, p.left.strides[2], p.matrices, *left_stride);
-  const auto result = make_layout(p.left.dtype, p.n, p.m, p.n, p.matrices, p.m * p.n);
+  const auto result = make_layout(problem.output_type, p.n, p.m, p.n, p.matrices, p.m * p.n);
   std::array<cublasLtMatmulHeuristicResult_t, 6> found{};
   int count = 0;
   if (api.cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), right.get(), left.get(), result.get(), result.get(),
-                                         make_preference().get(), found.size(), found.data(),
+                                         make_preference(problem).get(), found.size(), found.data(),
                                          &count) != CUBLAS_STATUS_SUCCESS) {
     return {};
   }

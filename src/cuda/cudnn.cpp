@@ -176,13 +176,13 @@ Descriptor make_pointwise(const Descriptor& x, const std::optional<Descriptor>& 
 Descriptor make_graph(cudnnHandle_t handle, const LibraryProduct& problem) {
   const BoundProduct& p = problem.product;
   std::vector<std::optional<Descriptor>> addends;
-  if (problem.residual) addends.emplace_back(make_tensor(kResidual, p.left.dtype, p.shape));
-  if (problem.bias != nullptr) addends.emplace_back(make_tensor(kBias, p.left.dtype, {1, 1, 1, p.shape[3]}));
+  if (problem.residual) addends.emplace_back(make_tensor(kResidual, problem.output_type, p.shape));
+  if (problem.bias != nullptr) addends.emplace_back(make_tensor(kBias, problem.output_type, {1, 1, 1, p.shape[3]}));
   if (problem.relu) addends.emplace_back();
 
   const auto result_of = [&](size_t operation) {
     return make_tensor(operation == addends.size() ? int64_t{kOutput} : kFirstVirtual + static_cast<int64_t>(operation),
-                       p.left.dtype, p.shape);
+                       problem.output_type, p.shape);
   };
   Descriptor value = result_of(0);
   std::vector<Descriptor> operations{make_convolution(p, value)};

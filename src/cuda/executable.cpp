@@ -5,7 +5,7 @@
 #include "cuda/run_lane.h"
 #include "cuda/schedule_cache.h"
 #include "cuda/step_times.h"
-#include "device/planned_executable.h"
+#include "device/widening.h"
 
 namespace lw::cuda {
 namespace {
@@ -17,8 +17,12 @@ constexpr size_t kLeastOwnBlockBytes = size_t{128} * 1024;
 class StreamTicket final : public Ticket {
  public:
   StreamTicket(const Gpu& gpu, std::shared_ptr<Receipt> receipt,
-               std::shared_ptr<const std::vector<ir::IndexCheck>> checks, Sizes sizes)
-      : gpu_(gpu), receipt_(std::move(receipt)), checks_(std::move(checks)), sizes_(std::move(sizes)) {}
+               std::shared_ptr<const std::vector<ir::IndexCheck>> checks, Sizes sizes, bool calls_library)
+      : gpu_(gpu),
+        receipt_(std::move(receipt)),
+        checks_(std::move(checks)),
+        sizes_(std::move(sizes)),
+        calls_library_(calls_library) {}
 
   bool ready() const override {
     const Gpu::Scope scope(gpu_);
@@ -28,7 +32,7 @@ class StreamTicket final : public Ticket {
   void wait() const override {
     const Gpu::Scope scope(gpu_);
     check(driver().cuEventSynchronize(receipt_->done.get()), "finish work on the GPU");
-    plan::throw_if_failed(*checks_, sizes_, *receipt_->status);
+    throw_if_failed(*checks_, sizes_, *receipt_->status, calls_library_);
   }
 
  private:
@@ -36,6 +40,7 @@ class StreamTicket final : public Ticket {
   std::shared_ptr<Receipt> receipt_;
   std::shared_ptr<const std::vector<ir::IndexCheck>> checks_;
   Sizes sizes_;
+  bool calls_library_;
 };
 
 class CudaExecutable final : public PlannedExecutable {
@@ -54,6 +59,14 @@ class CudaExecutable final : public PlannedExecutable {
   ~CudaExecutable() override {
     const Gpu::Scope scope(gpu_);
     if (has_enqueued_) commons_->stream_lanes->drain();
+  }
+
+  const plan::Plan& plan() const override { return plan_; }
+
+  std::shared_ptr<const PlannedExecutable> with_plan(plan::Plan plan) const override {
+    const Gpu::Scope scope(gpu_);
+    const DriverMemory::Watch watch(*commons_->driver_memory);
+    return std::make_shared<CudaExecutable>(std::make_shared<const Program>(*program_, std::move(plan)), commons_);
   }
 
   Demand admit(Request& request) const override {
@@ -128,7 +141,13 @@ class CudaExecutable final : public PlannedExecutable {
     const std::shared_ptr<Receipt> receipt = commons_->stream_lanes->take_receipt();
     const auto describe = [&] { return describe_run(program_->name(), request); };
 
+    bool calls_library = false;
     if (CUgraph graph = graph_under_capture(stream)) {
+      if (plan_.random_key) {
+        fail(ErrorKind::Unsupported,
+             "{} draws random numbers, which a captured graph would repeat; enqueue it outside the capture",
+             program_->name());
+      }
       free_what_graphs_released();
       const std::shared_ptr<const Schedule> schedule = schedules_.use(*binding, !request.deterministic).schedule;
       const auto kept = std::make_shared<Captured>(
@@ -136,17 +155,19 @@ class CudaExecutable final : public PlannedExecutable {
                    allocate_charged(gpu_, *commons_->budget, Use::Tensors, schedule->arena_bytes(), describe)});
       kept->placement = schedule->place(kept->arena.get());
       keep_alive_with(graph, kept);
+      calls_library = schedule->calls_library();
       put_on(stream, *schedule, *kept->placement, request, *receipt, &Schedule::add_to_capture);
     } else {
       has_enqueued_ = true;
       commons_->stream_lanes->with_arena(
           stream, binding->arena_bytes, describe, [&](const std::shared_ptr<Arena>& arena) {
             const ScheduleCache::Use use = use_in(schedules_, *arena, *binding, request);
+            calls_library = use.schedule->calls_library();
             put_on(stream, *use.schedule, schedules_.place(use, arena, true), request, *receipt, &Schedule::run);
             check(driver().cuEventRecord(receipt->done.get(), stream), "record an event");
           });
     }
-    return std::make_shared<StreamTicket>(gpu_, receipt, checks_, binding->sizes);
+    return std::make_shared<StreamTicket>(gpu_, receipt, checks_, binding->sizes, calls_library);
   }
 
  private:
@@ -158,8 +179,6 @@ class CudaExecutable final : public PlannedExecutable {
     std::shared_ptr<std::byte> arena;
     std::unique_ptr<Placement> placement;
   };
-
-  const plan::Plan& plan() const override { return plan_; }
 
   trace::Span span_of(trace::Kind kind) const {
     return {kind, [&] { return trace::Subject{text("cuda:{}", gpu_.ordinal), program_->name()}; }};
@@ -204,11 +223,14 @@ class CudaExecutable final : public PlannedExecutable {
     const plan::Binding& binding = schedule.binding();
     const auto in_arena = [&](const plan::Port& port) { return placement.arena + binding.offsets[port.buffer]; };
     std::byte* const status = placement.arena + binding.status_offset;
-    const size_t status_bytes = plan_.checks.empty() ? 0 : sizeof(plan::Status);
+    const size_t status_bytes = plan_.has_status() ? sizeof(plan::Status) : 0;
 
     for (size_t i = 0; i < plan_.inputs.size(); ++i) {
       copy_async(in_arena(plan_.inputs[i]), request.inputs[i].data, request.inputs[i].bytes(), stream);
     }
+    // A copy from pageable memory has read its source by the time the call returns.
+    if (plan_.random_key)
+      copy_async(placement.arena + binding.offsets[*plan_.random_key], &request.random_key, sizeof(RandomKey), stream);
     fill_async(status, 0, status_bytes, stream);
     (schedule.*run_steps)(placement, stream);
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
@@ -254,7 +276,7 @@ void check_not_pageable(const Gpu& gpu, const Tensor& tensor, std::string_view r
 
 std::shared_ptr<const Executable> make_executable(std::shared_ptr<const Program> program,
                                                   std::shared_ptr<Commons> commons) {
-  return std::make_shared<CudaExecutable>(std::move(program), std::move(commons));
+  return widen_on_overflow(std::make_shared<CudaExecutable>(std::move(program), std::move(commons)));
 }
 
 }  // namespace lw::cuda

@@ -6,11 +6,12 @@
 
 namespace lw::cuda {
 
-// The output, the residual and the bias have the operands' type.
+// The residual and the bias have the output's type, which is the operands' or float32.
 struct LibraryProduct {
   BoundProduct product;
   bool allows_tf32 = false;
   plan::BufferId output = 0;
+  DType output_type = DType::Float32;
   const void* bias = nullptr;
   std::optional<plan::BufferId> residual;
   bool relu = false;

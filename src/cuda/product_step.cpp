@@ -10,6 +10,7 @@
 namespace lw::cuda {
 namespace {
 
+using codegen::Math;
 using codegen::ProductConfig;
 
 constexpr int64_t kMostThinRows = 4;
@@ -19,6 +20,14 @@ int64_t tiles_of(const BoundProduct& p, const ProductConfig& config) {
 }
 
 int64_t steps_of(const BoundProduct& p) { return divide_up(p.k * static_cast<int64_t>(size_of(p.left.dtype)), 128); }
+
+// Whether generated kernels read the buffer, and so look for an overflow in it, rather than a routine or the caller.
+bool is_inspected(const plan::Plan& plan, plan::BufferId buffer) {
+  const auto is_reading_routine = [&](const plan::Step& step) {
+    return step.routine() != nullptr && std::ranges::count(step.routine()->operands, buffer) > 0;
+  };
+  return plan.buffers[buffer].kind != plan::BufferKind::Output && std::ranges::none_of(plan.steps, is_reading_routine);
+}
 
 kernels::ProductParameters parameters_of(const BoundProduct& p, const ProductConfig& config, int64_t splits) {
   kernels::ProductParameters parameters{.m = static_cast<unsigned>(p.m),
@@ -56,9 +65,11 @@ class ProductStep final : public Step {
   }
 
   std::vector<size_t> first_tier() const override {
-    if (constant_shape(product_.shape)) return {first_form(bind(Sizes(plan().size_names.size(), 1)))};
+    if (constant_shape(product_.shape) && constant_shape(product_.left.shape))
+      return {first_form(Sizes(plan().size_names.size(), 1))};
     std::vector<size_t> forms{medium_form(), large_form()};
     if (has_thin_first_form()) forms.push_back(thin_form());
+    if (must_spare_digits(Sizes(plan().size_names.size(), 1))) forms.push_back(split_form());
     return forms;
   }
 
@@ -66,7 +77,7 @@ class ProductStep final : public Step {
     constexpr int64_t kLeastStepsInASplit = 4;
     const BoundProduct p = bind(sizes);
     if (p.matrices * p.m * p.n == 0) return {};
-    const size_t form = first_form(p);
+    const size_t form = first_form(sizes);
     const int64_t spare = environment().gpu.multiprocessors / tiles_of(p, configs_[form]);
     const int64_t splits =
         std::clamp<int64_t>(std::min(spare, steps_of(p) / kLeastStepsInASplit), 1, most_splits(form));
@@ -84,7 +95,7 @@ class ProductStep final : public Step {
                      {p.conv->strides[0], p.conv->strides[1], p.conv->dilations[0], p.conv->dilations[1]});
       numbers.insert(numbers.end(), {p.pads_before[0], p.pads_before[1], p.pads_after[0], p.pads_after[1]});
     }
-    numbers.push_back(static_cast<int64_t>(plan().precision));
+    numbers.insert(numbers.end(), {product_.allows_tf32 ? 1 : 0, plan().may_overflow ? 1 : 0});
     return key_of(sizes, numbers);
   }
 
@@ -95,10 +106,12 @@ class ProductStep final : public Step {
     for (size_t form = 0; form < configs_.size(); ++form) {
       const ProductConfig& config = configs_[form];
       const int64_t tiles = tiles_of(p, config);
+      if (must_spare_digits(sizes) ? rounds_float32(config.math) : config.math == Math::Split) continue;
       const bool is_too_large =
-          !config.is_thin && config.rows > 32 && (config.rows >= 2 * p.m || config.columns >= 4 * p.n);
-      const bool is_too_small =
-          config.is_thin ? p.m > 4 * config.rows : config.rows < 64 && tiles > 4 * multiprocessors;
+          config.math != Math::Split && config.rows > 32 && (config.rows >= 2 * p.m || config.columns >= 4 * p.n);
+      const bool is_too_small = config.is_thin
+                                    ? p.m > 4 * config.rows
+                                    : config.math != Math::Split && config.rows < 64 && tiles > 4 * multiprocessors;
       if (is_too_large || is_too_small) continue;
       for (const int64_t splits : {1, 2, 3, 4, 6, 8}) {
         if (splits > 1 &&
@@ -113,14 +126,18 @@ class ProductStep final : public Step {
 
   std::vector<Candidate> library_candidates(const Sizes& sizes) const override {
     const BoundProduct p = bind(sizes);
-    // Libraries store the product in the operands' type before any epilogue that they lack.
-    if (plan().buffers[product_.epilogue.output].dtype != p.left.dtype || !is_float(p.left.dtype)) return {};
+    // Libraries store the product in its output before any epilogue that they lack.
+    const plan::Buffer& output = plan().buffers[product_.epilogue.output];
+    const bool is_widened = plan().buffers[p.left.buffer].narrowed && output.dtype == DType::Float32;
+    if ((output.dtype != p.left.dtype && !is_widened) || !is_float(p.left.dtype)) return {};
+    if (plan().may_overflow && !is_inspected(plan(), product_.epilogue.output)) return {};
+    if (must_spare_digits(sizes) && has_tf32_weights(plan(), product_, environment().target)) return {};
     if (!is_aligned(plan(), product_.left) || !is_aligned(plan(), product_.right)) return {};
     const std::optional<plan::LibraryEpilogue> epilogue = as_library_epilogue(plan(), product_);
-    const bool allows_tf32 = plan().precision != Precision::Fp32 && environment().target.has_tf32();
-    LibraryProduct problem{p, allows_tf32, product_.epilogue.output};
+    const bool allows_tf32 = product_.rounds_to_tf32(sizes) && environment().target.has_tf32();
+    LibraryProduct problem{p, allows_tf32, product_.epilogue.output, output.dtype};
     if (epilogue) {
-      problem.bias = epilogue->bias ? environment().weights.in_type(*epilogue->bias, p.left.dtype) : nullptr;
+      problem.bias = epilogue->bias ? environment().weights.in_type(plan(), *epilogue->bias, output.dtype) : nullptr;
       if (epilogue->bias && problem.bias == nullptr) return {};
       problem.residual = epilogue->residual;
       problem.relu = epilogue->relu;
@@ -158,6 +175,10 @@ class ProductStep final : public Step {
     return form;
   }
   size_t thin_form() const { return form_within(kMostThinRows, 64); }
+  size_t split_form() const {
+    const size_t wide = std::ranges::find(configs_, Math::Split, &ProductConfig::math) - configs_.begin();
+    return product_.shape[3].constant().value_or(INT64_MAX) <= configs_[wide + 1].columns ? wide + 1 : wide;
+  }
   size_t medium_form() const { return form_within(64, 64); }
   size_t large_form() const {
     return form_within(128, std::max<int64_t>(product_.shape[3].constant().value_or(128), 64));
@@ -167,8 +188,15 @@ class ProductStep final : public Step {
     return configs_[0].is_thin && evaluate(product_.shape[2], Sizes(plan().size_names.size(), 1)) <= kMostThinRows;
   }
 
-  size_t first_form(const BoundProduct& p) const {
+  // Whether some forms round to TF32, and may not at these sizes.
+  bool must_spare_digits(const Sizes& sizes) const {
+    return std::ranges::count(configs_, Math::Split, &ProductConfig::math) > 0 && !product_.rounds_to_tf32(sizes);
+  }
+
+  size_t first_form(const Sizes& sizes) const {
+    const BoundProduct p = bind(sizes);
     if (p.m <= kMostThinRows && has_thin_first_form()) return thin_form();
+    if (must_spare_digits(sizes)) return split_form();
     const bool fills_gpu = p.m > 64 && tiles_of(p, configs_[large_form()]) >= environment().gpu.multiprocessors;
     return fills_gpu ? large_form() : medium_form();
   }

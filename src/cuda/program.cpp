@@ -15,10 +15,28 @@ Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budge
       name_(std::move(name)),
       plan_(std::move(plan)),
       checks_memory_(check_memory),
-      weights_(gpu, target, plan_, budget, name_, check_memory, lender != nullptr ? &lender->weights_ : nullptr) {
+      weights_(std::make_shared<Weights>(gpu, target, plan_, budget, name_, check_memory,
+                                         lender != nullptr ? lender->weights_.get() : nullptr)) {
   if (plan_.packed) packed_ = std::make_unique<Program>(gpu, target, *plan_.packed, budget, name_, check_memory, this);
   plan_.forget_constants();
-  const Environment environment{gpu_, target_, plan_, weights_};
+  make_steps();
+  if (lender == nullptr) load_first_tier();
+}
+
+Program::Program(const Program& original, plan::Plan plan, bool is_packed)
+    : gpu_(original.gpu_),
+      target_(original.target_),
+      name_(original.name_),
+      plan_(std::move(plan)),
+      checks_memory_(original.checks_memory_),
+      weights_(original.weights_) {
+  if (plan_.packed) packed_ = std::make_unique<Program>(*original.packed_, *plan_.packed, true);
+  make_steps();
+  if (!is_packed) load_first_tier();
+}
+
+void Program::make_steps() {
+  const Environment environment{gpu_, target_, plan_, *weights_};
   for (const plan::Step& step : plan_.steps) {
     if (const auto* product = std::get_if<plan::Product>(&step.work)) {
       steps_.push_back(make_product_step(environment, *product));
@@ -30,10 +48,12 @@ Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budge
       steps_.push_back(make_loop_step(environment, step.kernel()));
     }
   }
-  if (lender != nullptr) return;  // which compiles the kernels of both side by side
+}
 
+// Also the packed plan's, side by side with its own.
+void Program::load_first_tier() const {
   std::vector<StepForm> forms;
-  for (const Program* program : {static_cast<const Program*>(this), packed()}) {
+  for (const Program* program : {this, packed()}) {
     if (program == nullptr) continue;
     for (const std::unique_ptr<Step>& step : program->steps_) {
       for (const size_t form : step->first_tier()) forms.emplace_back(step.get(), form);

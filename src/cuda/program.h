@@ -10,6 +10,8 @@ class Program {
  public:
   Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budget& budget, std::string name, bool check_memory,
           const Program* lender = nullptr);
+  // Another plan over the same weights.
+  Program(const Program& original, plan::Plan plan, bool is_packed = false);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
@@ -17,7 +19,7 @@ class Program {
   const codegen::Target& target() const { return target_; }
   const std::string& name() const { return name_; }
   const plan::Plan& plan() const { return plan_; }
-  const Weights& weights() const { return weights_; }
+  const Weights& weights() const { return *weights_; }
   bool checks_memory() const { return checks_memory_; }
   const std::vector<std::unique_ptr<Step>>& steps() const { return steps_; }
 
@@ -27,12 +29,15 @@ class Program {
   std::vector<Launcher> first_choices(const Sizes& sizes) const;
 
  private:
+  void make_steps();
+  void load_first_tier() const;
+
   Gpu& gpu_;
   codegen::Target target_;
   std::string name_;
   plan::Plan plan_;
   bool checks_memory_;
-  Weights weights_;
+  std::shared_ptr<const Weights> weights_;
   std::vector<std::unique_ptr<Step>> steps_;
   std::unique_ptr<const Program> packed_;
 };

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "cuda/callers_graph.h"
+#include "cuda/libraries.h"
 
 namespace lw::cuda {
 
@@ -12,6 +13,7 @@ Schedule::Schedule(const Program& program, plan::Binding binding, std::vector<La
   for (const Launcher& launcher : launchers_) {
     if (!launcher.launch) continue;
     ++launches_;
+    calls_library_ = calls_library_ || is_library_candidate(launcher.name);
     workspace_bytes_ = std::max(workspace_bytes_, launcher.workspace_bytes);
     if (launcher.handle_mutex != nullptr) handle_mutex_ = launcher.handle_mutex;
   }
@@ -22,6 +24,7 @@ std::unique_ptr<Placement> Schedule::place(std::byte* arena) const {
   auto placement = std::make_unique<Placement>();
   placement->arena = arena;
   placement->buffers = program_.weights().addresses();
+  placement->buffers.resize(plan.buffers.size());
   if (program_.checks_memory()) placement->separate.resize(plan.buffers.size());
   for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
     if (plan.buffers[id].kind == plan::BufferKind::Constant) continue;
@@ -115,6 +118,12 @@ bool Schedule::capture(Placement& placement, std::shared_ptr<const void> permit)
   placement.graph_owner = {instance, {&program_.gpu()}};
   placement.graph = instance;
   return true;
+}
+
+void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, plan::Status status,
+                     bool calls_library) {
+  if (!calls_library) status.saw_non_finite = 0;
+  plan::throw_if_failed(checks, sizes, status);
 }
 
 }  // namespace lw::cuda

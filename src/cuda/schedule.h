@@ -28,6 +28,7 @@ class Schedule {
   // By step. Those of steps without elements launch nothing, and do not count.
   const std::vector<Launcher>& launchers() const { return launchers_; }
   size_t launches() const { return launches_; }
+  bool calls_library() const { return calls_library_; }
 
   std::unique_ptr<Placement> place(std::byte* arena) const;
 
@@ -53,11 +54,16 @@ class Schedule {
   plan::Binding binding_;
   std::vector<Launcher> launchers_;
   size_t launches_ = 0;
+  bool calls_library_ = false;
   size_t workspace_bytes_ = 0;
   std::recursive_mutex* handle_mutex_ = nullptr;
 
   mutable std::mutex mutex_;  // guards placements_
   mutable std::map<const std::byte*, std::unique_ptr<Placement>> placements_;
 };
+
+// As plan::throw_if_failed. Without a library, what is not finite comes from the request, and is no overflow.
+void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, plan::Status status,
+                     bool calls_library);
 
 }  // namespace lw::cuda

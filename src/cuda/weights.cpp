@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "base/tf32.h"
 #include "codegen/product_source.h"
 #include "cuda/step.h"
 #include "ir/arithmetic.h"
@@ -13,22 +14,20 @@
 namespace lw::cuda {
 namespace {
 
-// To nearest even, as the kernels round the other operand.
-Tensor rounded_to_tf32(const Tensor& weights) {
+template <float (*kConvert)(float)>
+Tensor in_tf32(const Tensor& weights) {
   constexpr int64_t kShare = 1 << 18;
-  Tensor rounded = Tensor::allocate(weights.dtype, weights.shape);
+  Tensor result = Tensor::allocate(weights.dtype, weights.shape);
   const int64_t count = weights.count();
   parallel_for(divide_up(count, kShare), [&](size_t part) {
     const auto first = static_cast<int64_t>(part) * kShare;
     for (int64_t i = first; i < std::min(first + kShare, count); ++i) {
-      uint32_t bits = 0;
-      std::memcpy(&bits, static_cast<const std::byte*>(weights.data) + 4 * i, 4);
-      const uint32_t nearest = (bits + 0xFFFU + (bits >> 13U & 1U)) & ~0x1FFFU;
-      const auto is_finite = [](uint32_t word) { return (word & 0x7F800000U) != 0x7F800000U; };
-      static_cast<uint32_t*>(rounded.data)[i] = is_finite(bits) && is_finite(nearest) ? nearest : bits;
+      float weight = 0;
+      std::memcpy(&weight, static_cast<const std::byte*>(weights.data) + 4 * i, 4);
+      static_cast<float*>(result.data)[i] = kConvert(weight);
     }
   });
-  return rounded;
+  return result;
 }
 
 Tensor converted(const Tensor& tensor, DType type) {
@@ -44,10 +43,11 @@ Tensor converted(const Tensor& tensor, DType type) {
 Weights::Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan& plan, Budget& budget,
                  const std::string& model_name, bool check_memory, const Weights* lender)
     : addresses_(plan.buffers.size()) {
-  std::vector<bool> is_tf32(plan.buffers.size());
+  std::vector<Tensor (*)(const Tensor&)> conversions(plan.buffers.size());
   for (const plan::Step& step : plan.steps) {
     const auto* product = std::get_if<plan::Product>(&step.work);
-    if (product != nullptr) is_tf32[product->right.buffer] = has_tf32_weights(plan, *product, target);
+    if (product != nullptr && has_tf32_weights(plan, *product, target))
+      conversions[product->right.buffer] = product->conv ? in_tf32<round_to_tf32> : in_tf32<pack_tf32>;
   }
   for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
     if (const std::optional<plan::BufferId> lent = plan.buffers[id].borrowed)
@@ -86,8 +86,8 @@ Weights::Weights(const Gpu& gpu, const codegen::Target& target, const plan::Plan
   const Stream stream = create_stream(gpu);
   const auto upload = [&](void* to, const Tensor& from) { copy_async(to, from.data, from.bytes(), stream.get()); };
   plan::prepare_weights(plan, [&](plan::BufferId id, const Tensor& tensor) {
-    upload(addresses_[id], is_tf32[id] ? rounded_to_tf32(tensor) : tensor);
-    for (const DType type : {DType::Float32, DType::Float16, DType::BFloat16}) {
+    upload(addresses_[id], conversions[id] != nullptr ? conversions[id](tensor) : tensor);
+    for (const DType type : {DType::Float16, DType::BFloat16}) {
       const auto bias = biases_.find({id, type});
       if (bias != biases_.end()) upload(bias->second, converted(tensor, type));
     }

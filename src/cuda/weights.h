@@ -16,10 +16,11 @@ class Weights {
   // By buffer; null for the others.
   const std::vector<void*>& addresses() const { return addresses_; }
 
-  // A library's bias, in the type of its product. Null for a borrowed one that the lender has not converted.
-  const void* in_type(plan::BufferId bias, DType type) const {
+  // A library's bias, in the type of its product's result. Null where it is not held so.
+  const void* in_type(const plan::Plan& plan, plan::BufferId bias, DType type) const {
+    if (plan.buffers[bias].dtype == type) return addresses_[bias];
     const auto converted = biases_.find({bias, type});
-    return converted == biases_.end() ? addresses_[bias] : converted->second;
+    return converted == biases_.end() ? nullptr : converted->second;
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/precision.h"
+#include "base/random_key.h"
 #include "base/tensor.h"
 #include "device/budget.h"
 #include "onnx/model.h"
@@ -30,6 +31,7 @@ struct Request {
   std::vector<std::optional<Tensor>> outputs;  // where to write; the device checks their types and shapes
   bool deterministic = false;                  // use nothing that tuning chose
   std::vector<Memory> places;                  // the device's note of where each input, then each output, lies
+  RandomKey random_key;
 };
 
 // What the scheduler needs to know of a request that a device has accepted.
@@ -63,6 +65,9 @@ class Lane {
   virtual void trim() {}
 };
 
+// From Executable::run: the model has come to need more than the batch was admitted with, and the lane cannot grow now.
+struct LaneTooSmall : std::exception {};
+
 // A request that is ordered on a caller's stream. Safe from any thread.
 class Ticket {
  public:
@@ -76,6 +81,9 @@ class Ticket {
 class Executable {
  public:
   virtual ~Executable() = default;
+
+  // Whether it is one plan of the engine's. Only then are its outputs' shapes known without running it.
+  virtual bool is_planned() const { return false; }
 
   // Throws whatever is wrong with the request that can be seen without running it. Called on the caller's thread.
   virtual Demand admit(Request& request) const = 0;

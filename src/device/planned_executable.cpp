@@ -91,6 +91,11 @@ void for_each_stretch(const plan::Plan& plan, const plan::Binding& binding, cons
       offset += bytes;
     }
   }
+  if (plan.random_key) {
+    for (size_t i = 0; i < plan.bytes_of(*plan.random_key, binding.sizes) / sizeof(RandomKey); ++i)
+      visit({*plan.random_key, i * sizeof(RandomKey), sizeof(RandomKey),
+             &batch.requests[i % batch.requests.size()]->random_key});
+  }
   for (size_t i = 0; i < tables.size(); ++i)
     visit({plan.inputs[own_inputs + i].buffer, 0, tables[i].bytes(), tables[i].data});
 }

@@ -9,10 +9,19 @@ namespace lw {
 // rows lie in it. In every input and output buffer, the requests' tensors follow each other without gaps.
 class PlannedExecutable : public Executable {
  public:
+  bool is_planned() const override { return true; }
   Demand admit(Request& request) const override;
   size_t lane_bytes(const Batch& batch) const override { return bind(batch, lengths_to_pack(batch))->arena_bytes; }
   std::vector<bool> inputs_with_rows() const override { return plan().batching.rows.inputs_with_rows; }
   std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override;
+
+  virtual const plan::Plan& plan() const = 0;
+
+  // Another plan over the same weights, which has this one's constants under the same ids.
+  virtual std::shared_ptr<const PlannedExecutable> with_plan(plan::Plan plan) const = 0;
+
+  // Whether the batch runs on the packed plan.
+  bool packs(const Batch& batch) const { return !lengths_to_pack(batch).empty(); }
 
  protected:
   // Requests of equal lengths run on the model's own plan, and others on its packed plan, which has further inputs.
@@ -22,8 +31,6 @@ class PlannedExecutable : public Executable {
 
     bool is_packed() const { return !tables.empty(); }
   };
-
-  virtual const plan::Plan& plan() const = 0;
 
   // For the request alone, and for a batch of such requests.
   std::shared_ptr<const plan::Binding> bind(const Request& request) const;
@@ -56,7 +63,7 @@ struct Stretch {
 };
 
 // In the arena's order. An input has the requests' tensors, then as much of them again as fills the padding: real rows
-// keep every index in range.
+// keep every index in range. Random keys come after the inputs.
 void for_each_stretch(const plan::Plan& plan, const plan::Binding& binding, const Batch& batch,
                       std::span<const Tensor> tables, const std::function<void(const Stretch&)>& visit);
 

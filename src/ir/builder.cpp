@@ -103,6 +103,7 @@ Builder Builder::successor_of(const Graph& graph) {
   for (size_t i = 0; i < graph.requirements.size(); ++i)
     builder.requirements_by_hash_.emplace(graph.requirements[i].condition.hash(), i);
   builder.graph_.checks = graph.checks;
+  builder.graph_.random_key = graph.random_key;
   return builder;
 }
 
@@ -120,6 +121,12 @@ Value Builder::constant(Tensor tensor) {
   const DType dtype = tensor.dtype;
   Dims shape = to_dims(tensor.shape);
   return add(Constant{std::move(tensor)}, {}, dtype, std::move(shape));
+}
+
+Value Builder::random_key() {
+  if (graph_.random_key) return graph_.inputs[*graph_.random_key];
+  graph_.random_key = graph_.inputs.size();
+  return input(DType::UInt64, {2});
 }
 
 Value Builder::map(const Dims& shape, const ElementFunction& element) {
@@ -195,12 +202,15 @@ void Builder::require(const Expr& condition, std::string message, Dims values) {
 }
 
 int Builder::add_check(std::string source, const Expr& extent) {
-  graph_.checks.push_back({origin_, std::move(source), extent});
-  return static_cast<int>(graph_.checks.size()) - 1;
+  return add_check(IndexCheck{origin_, std::move(source), extent});
 }
 
 int Builder::add_check(std::string message) {
-  graph_.checks.push_back({.origin = origin_, .message = std::move(message)});
+  return add_check(IndexCheck{.origin = origin_, .message = std::move(message)});
+}
+
+int Builder::add_check(IndexCheck check) {
+  graph_.checks.push_back(std::move(check));
   return static_cast<int>(graph_.checks.size()) - 1;
 }
 

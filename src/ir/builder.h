@@ -40,6 +40,11 @@ class Builder {
   Expr add_size(std::string name);
   Value input(DType dtype, Dims shape);
   Value constant(Tensor tensor);
+
+  // The run's RandomKey, as uint64 [2], and a number that no other random node of this graph has.
+  Value random_key();
+  uint64_t count_random_node() { return random_nodes_++; }
+
   Value map(const Dims& shape, const ElementFunction& element);
 
   // Any primitive, as it is. ops.h has the convenient forms.
@@ -52,6 +57,8 @@ class Builder {
   int add_check(std::string source, const Expr& extent);
   // For BodyBuilder::checked. A {} in `message` stands for the offending number.
   int add_check(std::string message);
+  // For a pass that carries one over.
+  int add_check(IndexCheck check);
 
   // References into the graph last until the next node is added.
   const Node& operator[](Value value) const { return graph_.nodes[value]; }
@@ -74,6 +81,7 @@ class Builder {
 
   Graph graph_;
   std::string origin_;
+  uint64_t random_nodes_ = 0;
   std::unordered_multimap<uint64_t, Value> by_hash_;
   std::unordered_multimap<uint64_t, size_t> requirements_by_hash_;
 };

@@ -123,6 +123,16 @@ int Node::main_operand_count() const {
   return as<MatMul>() != nullptr || as<Conv>() != nullptr ? 2 : 0;
 }
 
+LeastPrecision Node::least_precision() const {
+  if (const auto* matmul = as<MatMul>()) return matmul->least_precision;
+  if (const auto* conv = as<Conv>()) return conv->least_precision;
+  return as<Attention>() != nullptr ? as<Attention>()->least_precision : LeastPrecision::Float32;
+}
+
+DType operand_type(const Node& product, DType type, Precision precision) {
+  return product.least_precision() == LeastPrecision::Half ? product_type(type, precision) : type;
+}
+
 std::string Requirement::explain(const std::function<std::string(const Expr&)>& show) const {
   std::string explanation = message;
   size_t position = 0;

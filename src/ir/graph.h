@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/precision.h"
 #include "base/tensor.h"
 #include "ir/body.h"
 
@@ -48,8 +49,15 @@ struct Scan {
 
 // A matmul or a convolution has operands of its own float type, or gives int32 from int8 or uint8 by int8.
 
+// How far the float32 operands of a product may be rounded, whatever precision the model is loaded with.
+enum class LeastPrecision : uint8_t { Half, Tf32, Float32 };
+
+// Up to this length of the inner axis, float32 arithmetic takes less time than storing its result.
+constexpr int64_t kLongestShortK = 16;
+
 // [batch, heads, m, k] by [batch, heads, n, k] gives [batch, heads, m, n].
 struct MatMul {
+  LeastPrecision least_precision = LeastPrecision::Half;
   bool operator==(const MatMul&) const = default;
 };
 
@@ -61,6 +69,7 @@ struct Conv {
   std::array<Expr, 2> pads_after;
   int64_t groups = 1;
   int64_t padding = 0;  // the element outside an image of 8-bit integers
+  LeastPrecision least_precision = LeastPrecision::Half;
   bool operator==(const Conv&) const = default;
 };
 
@@ -72,6 +81,7 @@ struct Attention {
   // Its tokens are several sequences, and each attends to itself alone. The last operand is then
   // int32 [sequences + 1]: where each starts, and where the last ends. Later tokens get no result.
   bool is_packed = false;
+  LeastPrecision least_precision = LeastPrecision::Half;
   bool operator==(const Attention&) const = default;
 };
 
@@ -118,6 +128,7 @@ struct Node {
   bool is_routine() const { return as<Sort>() != nullptr || as<Scatter>() != nullptr || as<Suppress>() != nullptr; }
   // Matmul, convolution and attention read their main operands from memory rather than computing them in place.
   int main_operand_count() const;
+  LeastPrecision least_precision() const;
   int rank() const { return static_cast<int>(shape.size()); }
 };
 
@@ -143,6 +154,7 @@ struct Graph {
   std::vector<Node> nodes;  // operands come before their users
   std::vector<Value> inputs;
   std::vector<Value> outputs;
+  std::optional<size_t> random_key;     // which of the inputs is no tensor of the model's, but the run's RandomKey
   std::vector<std::string> size_names;  // printable
   std::vector<Requirement> requirements;
   std::vector<IndexCheck> checks;
@@ -150,6 +162,9 @@ struct Graph {
   const Node& operator[](Value value) const { return nodes[value]; }
   int size() const { return static_cast<int>(nodes.size()); }
 };
+
+// How a product's main operands of `type` are stored.
+DType operand_type(const Node& product, DType type, Precision precision);
 
 // For each value, the nodes that read it, once each.
 std::vector<std::vector<Value>> users_of(const Graph& graph);

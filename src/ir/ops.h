@@ -54,8 +54,9 @@ Value softmax(Builder& b, Value x, const std::vector<int>& axes);
 
 // Products and windows
 
-// The type of a product's result. Int32 is for int8 or uint8 by int8.
-enum class Sums : uint8_t { OwnType, Int32 };
+// The type of a product's result. Int32 is for int8 or uint8 by int8. Unrounded is its own type, from operands that no
+// precision rounds.
+enum class Sums : uint8_t { OwnType, Int32, Unrounded };
 
 // NumPy's matmul, for any element type.
 Value matmul(Builder& b, Value x, Value y, Sums sums = Sums::OwnType);

@@ -11,7 +11,7 @@ ir::Graph align_channels(const ir::Graph& graph, Precision precision) {
     const auto* conv = node.as<ir::Conv>();
     if (conv == nullptr || conv->groups != 1) return std::nullopt;
     const DType dtype = graph[node.operands[0]].dtype;
-    const auto unit = static_cast<int64_t>(16 / size_of(product_type(dtype, precision)));
+    const auto unit = static_cast<int64_t>(16 / size_of(ir::operand_type(node, dtype, precision)));
     const ir::Expr missing = mod(-graph[node.operands[1]].shape[3], unit);
     if (missing == 0) return std::nullopt;
 

@@ -31,8 +31,7 @@ class SequenceIsolator {
 
   OneSequence run() && {
     for (const ir::IndexCheck& check : graph_.checks) {
-      b_.set_origin(check.origin);
-      b_.add_check(check.source, rewrite(check.extent));
+      b_.add_check(ir::IndexCheck{check.origin, check.source, rewrite(check.extent), check.message});
     }
     for (const ir::Node& node : graph_.nodes) {
       b_.set_origin(node.origin);

@@ -66,7 +66,8 @@ class Packer {
         packed_(graph.size()) {}
 
   ir::Graph run() && {
-    for (const ir::IndexCheck& check : graph_.checks) b_.add_check(check.source, longest_);
+    for (const ir::IndexCheck& check : graph_.checks)
+      b_.add_check(ir::IndexCheck{check.origin, check.source, longest_, check.message});
     for (const Value input : graph_.inputs) {
       packed_[input] = classify(graph_[input]);
       need(is_contiguous(input));
@@ -209,11 +210,11 @@ class Packer {
     const Node& node = graph_[value];
     std::vector<Value> operands = values_of(node.operands);
     need(packed_[node.operands[1]].each == Each::Batch);
-    if (has_rows_of_tokens(node.operands[0])) return b_.add(ir::MatMul{}, operands, node.dtype, shape_of(value));
+    if (has_rows_of_tokens(node.operands[0])) return b_.add(node.primitive, operands, node.dtype, shape_of(value));
     need(packed_[value].each == Each::Sequence && node.shape[0] * node.shape[1] == 1);
     const Expr rows = sequences_ * node.shape[2];
     operands[0] = ir::reshape(b_, operands[0], {1, 1, rows, graph_[node.operands[0]].shape[3]});
-    return ir::reshape(b_, b_.add(ir::MatMul{}, operands, node.dtype, {1, 1, rows, node.shape[3]}), shape_of(value));
+    return ir::reshape(b_, b_.add(node.primitive, operands, node.dtype, {1, 1, rows, node.shape[3]}), shape_of(value));
   }
 
   Value pack_attention(Value value) {

@@ -216,6 +216,7 @@ RowIndependence try_with(const ir::Graph& graph, std::vector<int> sizes) {
 }  // namespace
 
 RowIndependence prove_rows_independent(const ir::Graph& graph) {
+  if (graph.random_key) return {.obstacle = "it draws random numbers"};
   std::vector<int> leading;
   std::unordered_set<int> seen;
   for (const Value input : graph.inputs) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/values.h"
-#include "device/planned_executable.h"
 #include "scheduler/ladder.h"
 
 namespace lw::pipeline {
@@ -27,8 +26,6 @@ bool may_be(DType dtype, const Shape& shape, const TensorInfo& declared) {
   const TensorInfo& type = dtype == DType::Optional ? declared : when_present(declared);
   return dtype == type.dtype && (!type.has_shape || std::ranges::equal(shape, type.shape, agree));
 }
-
-bool Callee::is_planned() const { return dynamic_cast<const PlannedExecutable*>(&executable()) != nullptr; }
 
 bool Callee::takes_one_row() const {
   return std::ranges::any_of(signature().inputs,
@@ -67,7 +64,7 @@ std::vector<Shape> Callee::output_shapes(std::vector<Tensor> inputs) const {
 
 // Each size of batch needs its own tuning and graphs. Parts on the scheduler's ladder add none and waste no row, and
 // the small ones merge with those of other frames.
-std::vector<Request> Callee::parts_of(const Request& whole) const {
+std::vector<Request> Callee::split(const Request& whole) const {
   if (!takes_lists) return {whole};
   const int64_t rows = whole.inputs[0].shape[0];
   int64_t most = 1;
@@ -82,6 +79,12 @@ std::vector<Request> Callee::parts_of(const Request& whole) const {
   std::vector<Request> parts;
   for (int64_t first = 0; first < rows; first += parts.back().inputs[0].shape[0])
     parts.push_back(part_of(whole, first, rung_at_or_below(std::min(rows - first, most))));
+  return parts;
+}
+
+std::vector<Request> Callee::parts_of(const Request& whole) const {
+  std::vector<Request> parts = split(whole);
+  for (Request& part : parts) part.random_key = random_keys ? random_keys->next() : RandomKey();
   return parts;
 }
 

@@ -93,6 +93,7 @@ Binding bind(const Plan& plan, Sizes sizes) {
   size_t end = 0;
   const auto append = [&](size_t bytes) { return std::exchange(end, end + aligned_size(bytes)); };
   for (const Port& port : plan.inputs) binding.offsets[port.buffer] = append(plan.bytes_of(port.buffer, binding.sizes));
+  if (plan.random_key) binding.offsets[*plan.random_key] = append(plan.bytes_of(*plan.random_key, binding.sizes));
   binding.status_offset = append(sizeof(Status));
   for (const Port& port : plan.outputs) {
     binding.output_shapes.push_back(evaluate(port.shape, binding.sizes));
@@ -103,7 +104,15 @@ Binding bind(const Plan& plan, Sizes sizes) {
   return binding;
 }
 
+Overflow::Overflow(const Status& found)
+    : Error(ErrorKind::InvalidInput,
+            "a value overflowed float16, or was not finite, and a request on a stream cannot run again by itself; "
+            "the model now keeps such values in float32, so send the request again"),
+      status(found) {}
+
 void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, const Status& status) {
+  // First, since it may be what put an index out of range.
+  if (status.has_overflowed != 0 || status.saw_non_finite != 0) throw Overflow(status);
   if (status.failed_check == 0) return;
   const ir::IndexCheck& check = checks[status.failed_check - 1];
   if (!check.message.empty()) {

@@ -4,16 +4,32 @@
 #include <span>
 #include <vector>
 
+#include "base/error.h"
 #include "plan/plan.h"
 
 namespace lw::plan {
 
 using Sizes = std::vector<int64_t>;
 
-// Where a kernel reports the first index that it finds out of range.
+// What kernels report of a run.
 struct Status {
-  int64_t failed_check = 0;  // the check's number plus one
-  int64_t index = 0;
+  int64_t failed_check = 0;  // the first, by its number plus one
+  int64_t index = 0;         // that it found out of range
+  uint32_t has_overflowed = 0;
+  uint32_t saw_non_finite = 0;            // in a buffer that may hide an overflow
+  std::array<uint32_t, 32> overflowed{};  // a bit for each buffer; far apart ones share theirs
+
+  bool has_overflowed_in(BufferId buffer) const { return (overflowed[buffer / 32 % 32] >> (buffer % 32U) & 1U) != 0; }
+  void note_overflow(BufferId buffer) {
+    has_overflowed = 1;
+    overflowed[buffer / 32 % 32] |= 1U << (buffer % 32U);
+  }
+};
+
+// A run's results are void, since a value did not fit in float16.
+struct Overflow : Error {
+  explicit Overflow(const Status& found);
+  Status status;
 };
 
 // The room that a buffer takes: each starts on a 256-byte boundary, as libraries want.
@@ -36,7 +52,7 @@ Sizes sizes_of(const Plan& plan, std::span<const Tensor> inputs);
 // Throws InvalidInput where the sizes break a requirement, and Unsupported where a tensor is too large.
 Binding bind(const Plan& plan, Sizes sizes);
 
-// Throws InvalidInput if the status holds a failure.
+// Throws Overflow or InvalidInput if the status holds one.
 void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, const Status& status);
 
 }  // namespace lw::plan

@@ -41,6 +41,12 @@ std::string describe_batching(const Plan& plan) {
   return text("{}\nRequests are not split, or batched on ONNX Runtime: {}.\n", merging, batching.rows.obstacle);
 }
 
+bool is_kept_from_tf32(const Plan& plan, const Step& step) {
+  const auto* product = std::get_if<Product>(&step.work);
+  return product != nullptr && !product->allows_tf32 && plan.precision != Precision::Fp32 &&
+         plan.buffers[product->left.buffer].dtype == DType::Float32;
+}
+
 std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
   const auto show_all = [&](std::span<const ir::Expr> shape) { return text("[{}]", join(shape, ", ", show)); };
   const auto type_of = [&](BufferId buffer) { return name_of(plan.buffers[buffer].dtype); };
@@ -66,6 +72,7 @@ std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
     work = text("{}{} [{}]", operations.empty() ? "copy      " : "map       ", type_of(kernel.output),
                 show(kernel.columns));
   }
+  if (is_kept_from_tf32(plan, step)) work += " unrounded";
   return operations.empty() ? work : text("{} {{{}}}", work, operations);
 }
 

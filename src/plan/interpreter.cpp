@@ -2,9 +2,11 @@
 #include "plan/interpreter.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 #include <utility>
 
+#include "base/half.h"
 #include "base/parallel.h"
 #include "ir/arithmetic.h"
 
@@ -16,6 +18,11 @@ using ir::Op;
 using Values = std::vector<Number>;
 
 constexpr int64_t kBlockElements = 2048;
+
+void note_overflow(const Values& values, BufferId buffer, Status& status) {
+  const auto is_too_large = [](Number value) { return std::abs(value.real) > Half::kLargest; };
+  if (std::ranges::any_of(values, is_too_large)) status.note_overflow(buffer);
+}
 
 class Interpreter {
  public:
@@ -58,6 +65,7 @@ class Interpreter {
 
   void store() {
     const Buffer& output = plan_.buffers[kernel_.output];
+    if (output.may_overflow()) note_overflow(values_.back(), kernel_.output, *frame_.status);
     Values positions;
     evaluate_index(kernel_.position, positions);
     const int64_t step = kernel_.stores_once_a_row() ? width_ : 1;

@@ -51,8 +51,8 @@ std::vector<std::pair<BufferId, DType>> converted_biases(const Plan& plan) {
     const std::optional<LibraryEpilogue> epilogue =
         product != nullptr ? as_library_epilogue(plan, *product) : std::nullopt;
     if (!epilogue || !epilogue->bias) continue;
-    const DType type = plan.buffers[product->left.buffer].dtype;
-    if (plan.buffers[*epilogue->bias].dtype != type) biases.emplace(*epilogue->bias, type);
+    const DType type = plan.buffers[step.output()].dtype;
+    if (is_half(type) && plan.buffers[*epilogue->bias].dtype != type) biases.emplace(*epilogue->bias, type);
   }
   return {biases.begin(), biases.end()};
 }

@@ -88,7 +88,8 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph) {
   std::vector<int> row_sizes = find_row_sizes(plan);
   if (row_sizes.size() == graph.size_names.size() && plan.batching.kind == Batching::Kind::Stacked) row_sizes.clear();
   const auto is_obstacle = [](const ir::Node& node) { return node.as<ir::Conv>() != nullptr || node.is_routine(); };
-  if (row_sizes.size() == graph.size_names.size() || std::ranges::any_of(graph.nodes, is_obstacle)) return;
+  if (row_sizes.size() == graph.size_names.size() || graph.random_key || std::ranges::any_of(graph.nodes, is_obstacle))
+    return;
 
   // Without products, the tables would cost more than a batch saves.
   if (std::ranges::all_of(graph.nodes, [](const ir::Node& node) { return node.main_operand_count() == 0; })) return;

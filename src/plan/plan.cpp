@@ -5,6 +5,23 @@
 #include "ir/body_builder.h"
 
 namespace lw::plan {
+namespace {
+
+// Up to these, a product waits for memory, and has the time for all of float32's digits.
+constexpr int64_t kMostFewRows = 16;
+constexpr int64_t kMostFewColumns = 8;
+
+}  // namespace
+
+bool Product::rounds_to_tf32(std::span<const int64_t> sizes) const {
+  return allows_tf32 &&
+         (conv || (evaluate(shape[2], sizes) > kMostFewRows && evaluate(shape[3], sizes) > kMostFewColumns &&
+                   evaluate(left.shape[3], sizes) > ir::kLongestShortK));
+}
+
+bool Attention::rounds_to_tf32(std::span<const int64_t> sizes) const {
+  return allows_tf32 && evaluate(queries.shape[2], sizes) > kMostFewRows;
+}
 
 bool Kernel::has(ir::Op op) const { return std::ranges::count(body.instructions, op, &ir::Instruction::op) > 0; }
 

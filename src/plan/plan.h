@@ -24,10 +24,15 @@ struct Buffer {
   BufferKind kind = BufferKind::Intermediate;
   DType dtype = DType::Float32;  // as stored
   ir::Expr count;
-  bool narrowed = false;             // holds float32 values in 16 bits, saturating
-  bool only_multiplied = false;      // steps read it only as the right operand of products
+  bool narrowed = false;           // holds float32 values in 16 bits, saturating
+  bool may_hide_overflow = false;  // a library may have left infinity or NaN here for an overflow, so its readers look
+  bool only_multiplied =
+      false;  // steps read it only as the right operand of matmuls, or of convolutions, that allow TF32
   std::optional<Tensor> contents;    // of a constant that the model file holds as it is needed
   std::optional<BufferId> borrowed;  // a packed plan's constant that the model's own plan holds, under this id
+
+  // Weights that would overflow are not narrowed.
+  bool may_overflow() const { return narrowed && dtype == DType::Float16 && kind != BufferKind::Constant; }
 };
 
 // A strided view of a buffer, in elements. The last stride is 1.
@@ -66,6 +71,10 @@ struct Product {
   std::optional<ir::Conv> conv;
   std::array<ir::Expr, 4> shape;
   Kernel epilogue;
+  bool allows_tf32 = false;
+
+  // Whether float32 operands are rounded at these sizes, on a GPU that has TF32. A small matmul gains nothing by it.
+  bool rounds_to_tf32(std::span<const int64_t> sizes) const;
 };
 
 struct Attention {
@@ -76,6 +85,10 @@ struct Attention {
   Kernel score;  // a row for each batch entry, head and query; a column for each key
   bool zero_nan_rows = false;
   std::optional<BufferId> bounds;  // of packed sequences; an input
+  bool allows_tf32 = false;
+
+  // As for a product, with queries for rows.
+  bool rounds_to_tf32(std::span<const int64_t> sizes) const;
 };
 
 // A sort, a scatter or a suppression, as the IR defines them, over row-major buffers.
@@ -125,18 +138,23 @@ struct Plan {
   Precision precision = Precision::Default;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  std::optional<BufferId> random_key;  // a further input, which holds each request's RandomKey
   std::vector<Buffer> buffers;
   std::vector<Kernel> setup;  // computes constants from constants, once, on the host
   std::vector<Step> steps;
   std::vector<std::string> size_names;
   std::vector<ir::Requirement> requirements;
   std::vector<ir::IndexCheck> checks;
+  bool may_overflow = false;  // in any of its buffers
   Batching batching;
   std::shared_ptr<const Plan> packed;  // for batches of different lengths; see packing.h
 
   // The constants that steps read, but for borrowed ones.
   std::vector<BufferId> weights() const;
   size_t bytes_of(BufferId buffer, std::span<const int64_t> sizes = {}) const;
+
+  // Whether a run may leave something in its Status.
+  bool has_status() const { return !checks.empty() || may_overflow; }
 
   // Lets go of the model file, once a device holds the weights.
   void forget_constants();

@@ -5,6 +5,7 @@
 
 #include "plan/composer.h"
 #include "plan/fusion.h"
+#include "plan/narrowing.h"
 #include "plan/routine.h"
 
 namespace lw::plan {
@@ -51,11 +52,14 @@ class Planner {
     groups_ = fuse(graph_, is_constant_);
     users_ = users_of(graph_);
     storage_.resize(graph_.size());
-    feeds_product_.resize(graph_.size());
+    feeds_half_product_.resize(graph_.size());
+    may_narrow_ = choose_narrowed(graph_, precision);
     for (const Node& node : graph_.nodes) {
+      if (!multiplies_in_half(node, precision)) continue;
       for (int i = 0; i < node.main_operand_count(); ++i) {
         const Value operand = node.operands[i];
-        feeds_product_[graph_[operand].is_view() && !groups_[operand] ? graph_[operand].operands[0] : operand] = true;
+        feeds_half_product_[graph_[operand].is_view() && !groups_[operand] ? graph_[operand].operands[0] : operand] =
+            true;
       }
     }
     plan_.precision = precision;
@@ -69,9 +73,9 @@ class Planner {
       } else if (node.is_routine()) {
         add_routine(value);
       } else if (const std::optional<Group>& group = groups_[value]) {
-        // Integer sums pass the range of float16 until they are scaled.
-        const bool is_float_product = group->product && is_float(graph_[*group->product].dtype);
-        storage_[value] = add_group(value, *group, feeds_product_[value] || is_float_product, kind_of(value));
+        const bool is_half_result = group->product && multiplies_in_half(graph_[*group->product], plan_.precision);
+        const bool narrows = may_narrow_[value] && (feeds_half_product_[value] || is_half_result);
+        storage_[value] = add_group(value, *group, narrows, kind_of(value));
       } else if (node.as<ir::Input>() != nullptr) {
         storage_[value] = add_buffer(node, row_major(node.rank()), false, BufferKind::Input);
       } else if (const auto* constant = node.as<ir::Constant>()) {
@@ -81,6 +85,12 @@ class Planner {
       }
     }
     mark_only_multiplied();
+    mark_overflows(plan_);
+    if (graph_.random_key) {
+      const auto key = graph_.inputs.begin() + static_cast<ptrdiff_t>(*graph_.random_key);
+      plan_.random_key = storage_[*key].value_or(Storage{}).buffer;
+      graph_.inputs.erase(key);
+    }
     plan_.inputs = ports(graph_.inputs, signature.inputs);
     plan_.outputs = ports(graph_.outputs, signature.outputs);
     plan_.size_names = std::move(graph_.size_names);
@@ -101,12 +111,17 @@ class Planner {
   }
 
   void mark_only_multiplied() {
-    std::vector<int> other_reads(plan_.buffers.size());
+    std::vector<int> reads(plan_.buffers.size());
+    std::vector<int> by_matmuls(plan_.buffers.size());
+    std::vector<int> by_convolutions(plan_.buffers.size());
     for (const Step& step : plan_.steps) {
-      for (const BufferId read : step.reads()) ++other_reads[read];
-      if (const auto* product = std::get_if<Product>(&step.work)) --other_reads[product->right.buffer];
+      for (const BufferId read : step.reads()) ++reads[read];
+      const auto* product = std::get_if<Product>(&step.work);
+      if (product != nullptr && product->allows_tf32)
+        ++(product->conv ? by_convolutions : by_matmuls)[product->right.buffer];
     }
-    for (size_t id = 0; id < other_reads.size(); ++id) plan_.buffers[id].only_multiplied = other_reads[id] == 0;
+    for (size_t id = 0; id < reads.size(); ++id)
+      plan_.buffers[id].only_multiplied = reads[id] == std::max(by_matmuls[id], by_convolutions[id]);
   }
 
   BufferKind kind_of(Value value) const {
@@ -215,20 +230,25 @@ class Planner {
     return stored;
   }
 
+  bool allows_tf32(const Node& product) const {
+    return plan_.precision != Precision::Fp32 && product.least_precision() != ir::LeastPrecision::Float32;
+  }
+
   void add_product(const Node& node, Kernel epilogue) {
-    Product step{view_of(node.operands[0]), view_of(node.operands[1]), std::nullopt, to_array(node.shape),
-                 std::move(epilogue)};
-    if (const auto* conv = node.as<ir::Conv>()) {
-      step.conv = *conv;
-      step.right = view_of(node.operands[1], Need::Dense);
-    }
+    const auto* conv = node.as<ir::Conv>();
+    Product step{view_of(node, node.operands[0]),
+                 view_of(node, node.operands[1], conv != nullptr ? Need::Dense : Need::Strided),
+                 conv != nullptr ? std::optional(*conv) : std::nullopt,
+                 to_array(node.shape),
+                 std::move(epilogue),
+                 allows_tf32(node)};
     plan_.steps.push_back({std::move(step), node.origin});
   }
 
   void add_attention(Value value) {
     const Node& node = graph_[value];
     const ir::Attention& attention = *node.as<ir::Attention>();
-    const auto operand = [&](int i) { return view_of(node.operands[i], Need::Aligned); };
+    const auto operand = [&](int i) { return view_of(node, node.operands[i], Need::Aligned); };
     Attention step{operand(0), operand(1), operand(2), {}, {}, attention.zero_nan_rows};
 
     const Dims scores{node.shape[0], node.shape[1], node.shape[2], step.keys.shape[2]};
@@ -242,9 +262,10 @@ class Planner {
     scatter_index(kernel.index()[kRow], {0, 1, 2}, scores, index);
     step.score = flatten(body, reads, kernel, index);
 
-    storage_[value] =
-        add_buffer(node, groups_[value].value_or(Group{}).order.value_or(row_major(4)), true, BufferKind::Intermediate);
-    step.output = view_of(value);
+    storage_[value] = add_buffer(node, groups_[value].value_or(Group{}).order.value_or(row_major(4)),
+                                 multiplies_in_half(node, plan_.precision), BufferKind::Intermediate);
+    step.output = view_of(node, value);
+    step.allows_tf32 = allows_tf32(node);
     if (attention.is_packed) step.bounds = dense_buffer(node.operands.back());
     plan_.steps.push_back({std::move(step), node.origin});
   }
@@ -278,13 +299,14 @@ class Planner {
   enum class Need : uint8_t { Strided, Aligned, Dense };
 
   // The operand where it lies or, if a product cannot read it there, a copy.
-  View view_of(Value value, Need need = Need::Strided) {
+  View view_of(const Node& product, Value value, Need need = Need::Strided) {
     const Node& node = graph_[value];
+    const DType stored = ir::operand_type(product, node.dtype, plan_.precision);
     const Dims index = ir::loop_index(node.shape);
     Composer composer(graph_, storage_);
     std::vector<BufferId> reads;
     const ir::Body body = composer.finish(composer.element(value, index), reads);
-    if (body.is_view() && plan_.buffers[reads[0]].dtype == product_type(node.dtype, plan_.precision)) {
+    if (body.is_view() && plan_.buffers[reads[0]].dtype == stored) {
       const Expr& position = body.result().index[0];
       const std::optional<View> view = strided_view(reads[0], position, node.shape);
       if (view && (need != Need::Aligned || is_aligned(plan_, *view)) &&
@@ -292,11 +314,12 @@ class Planner {
         return *view;
       }
     }
-    if (!copies_.contains(value)) {
+    const std::pair copy(value, stored);
+    if (!copies_.contains(copy)) {
       const BufferKind kind = is_constant_[value] ? BufferKind::Constant : BufferKind::Intermediate;
-      copies_[value] = add_group(value, Group{.order = row_major(4)}, true, kind).buffer;
+      copies_[copy] = add_group(value, Group{.order = row_major(4)}, stored != node.dtype, kind).buffer;
     }
-    return strided_view(copies_[value], flatten_index(index, node.shape), node.shape).value_or(View{});
+    return strided_view(copies_[copy], flatten_index(index, node.shape), node.shape).value_or(View{});
   }
 
   static std::optional<View> strided_view(BufferId buffer, const Expr& position, const Dims& shape) {
@@ -312,10 +335,11 @@ class Planner {
   std::vector<bool> is_constant_;
   std::unordered_set<Value> outputs_;
   std::vector<std::optional<Group>> groups_;
-  std::vector<bool> feeds_product_;
+  std::vector<bool> feeds_half_product_;
+  std::vector<bool> may_narrow_;
   std::vector<std::optional<Storage>> storage_;
   std::vector<std::vector<Value>> users_;
-  std::map<Value, BufferId> copies_;
+  std::map<std::pair<Value, DType>, BufferId> copies_;
   std::map<BufferId, Value> unread_constants_;
   Plan plan_;
 };

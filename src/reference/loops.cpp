@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/tf32.h"
 #include "ir/arithmetic.h"
 
 namespace lw::reference {
@@ -38,7 +39,7 @@ void for_each_row(const plan::View& view, const plan::Frame& frame, Visit visit)
   }
 }
 
-Dense read(const plan::Plan& plan, const plan::View& view, const plan::Frame& frame) {
+Dense read(const plan::Plan& plan, const plan::View& view, const plan::Frame& frame, bool in_tf32) {
   Dense dense{evaluate(view.shape, frame.sizes), !is_float(plan.buffers[view.buffer].dtype)};
   dense.elements.resize(element_count(dense.shape));
   visit_storage(plan.buffers[view.buffer].dtype, [&]<typename T>(T) {
@@ -47,6 +48,8 @@ Dense read(const plan::Plan& plan, const plan::View& view, const plan::Frame& fr
       for (int64_t i = 0; i < dense.shape[3]; ++i) dense.elements[to + i] = static_cast<float>(data[from + i]);
     });
   });
+  // Narrower types fit in TF32 as they are.
+  if (in_tf32) std::ranges::transform(dense.elements, dense.elements.begin(), round_to_tf32);
   return dense;
 }
 
@@ -137,9 +140,11 @@ std::vector<std::pair<int64_t, int64_t>> key_ranges(const plan::Plan& plan, cons
 
 }  // namespace
 
-std::vector<Sum> multiply(const plan::Plan& plan, const plan::Product& product, const plan::Frame& frame) {
-  const Dense left = read(plan, product.left, frame);
-  const Dense right = read(plan, product.right, frame);
+std::vector<Sum> multiply(const plan::Plan& plan, const plan::Product& product, const plan::Frame& frame,
+                          bool emulates_tf32) {
+  const bool in_tf32 = emulates_tf32 && product.rounds_to_tf32(frame.sizes);
+  const Dense left = read(plan, product.left, frame, in_tf32);
+  const Dense right = read(plan, product.right, frame, in_tf32);
   const Shape shape = evaluate(product.shape, frame.sizes);
   std::vector<Sum> result(element_count(shape));
   if (product.conv) {
@@ -153,11 +158,12 @@ std::vector<Sum> multiply(const plan::Plan& plan, const plan::Product& product, 
   return result;
 }
 
-void attend(const plan::Plan& plan, const plan::Attention& attention, const plan::Frame& frame,
+void attend(const plan::Plan& plan, const plan::Attention& attention, const plan::Frame& frame, bool emulates_tf32,
             const ScoreFunction& score) {
-  const Dense q = read(plan, attention.queries, frame);
-  const Dense k = read(plan, attention.keys, frame);
-  const Dense v = read(plan, attention.values, frame);
+  const bool in_tf32 = emulates_tf32 && attention.rounds_to_tf32(frame.sizes);
+  const Dense q = read(plan, attention.queries, frame, in_tf32);
+  const Dense k = read(plan, attention.keys, frame, in_tf32);
+  const Dense v = read(plan, attention.values, frame, in_tf32);
   const int64_t queries = q.shape[2];
   const int64_t keys = k.shape[2];
   const int64_t features = v.shape[3];
@@ -178,7 +184,8 @@ void attend(const plan::Plan& plan, const plan::Attention& attention, const plan
       ir::Number* mixed = &result[(head * queries + query) * features];
       for (int64_t key = first; key < end; ++key) {
         const float* value = v.row(0, head, key);
-        for (int64_t i = 0; i < features; ++i) mixed[i].real += weights[key - first].real * value[i];
+        const float weight = in_tf32 ? round_to_tf32(weights[key - first].real) : weights[key - first].real;
+        for (int64_t i = 0; i < features; ++i) mixed[i].real += weight * value[i];
       }
     }
   }

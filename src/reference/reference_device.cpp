@@ -5,6 +5,7 @@
 #include "base/os.h"
 #include "device/planned_executable.h"
 #include "device/profile.h"
+#include "device/widening.h"
 #include "plan/footprint.h"
 #include "plan/weights.h"
 #include "reference/loops.h"
@@ -57,14 +58,35 @@ void copy_bytes(void* to, const void* from, size_t bytes) {
 
 class ReferenceExecutable final : public PlannedExecutable {
  public:
-  ReferenceExecutable(plan::Plan plan, bool check_memory, KernelRunner kernels, Charge charge = {})
-      : charge_(std::move(charge)),
-        plan_(std::move(plan)),
-        check_memory_(check_memory),
-        kernels_(std::move(kernels)),
-        weights_(take_weights(plan_, {})) {
-    if (plan_.packed) packed_weights_ = take_weights(*plan_.packed, weights_);
+  struct Options {
+    bool check_memory = false;
+    bool emulates_tf32 = false;
+    KernelRunner kernels;
+  };
+
+  // By buffer.
+  struct Weights {
+    Charge charge;
+    std::vector<Tensor> own;
+    std::vector<Tensor> packed;
+  };
+
+  ReferenceExecutable(plan::Plan plan, std::shared_ptr<const Weights> weights, Options options)
+      : plan_(std::move(plan)), weights_(std::move(weights)), options_(std::move(options)) {
     plan_.forget_constants();
+  }
+
+  static std::shared_ptr<const Executable> load(plan::Plan plan, Options options, Charge charge = {}) {
+    auto weights = std::make_shared<Weights>(Weights{std::move(charge), take_weights(plan, {})});
+    if (plan.packed) weights->packed = take_weights(*plan.packed, weights->own);
+    return widen_on_overflow(
+        std::make_shared<ReferenceExecutable>(std::move(plan), std::move(weights), std::move(options)));
+  }
+
+  const plan::Plan& plan() const override { return plan_; }
+
+  std::shared_ptr<const PlannedExecutable> with_plan(plan::Plan plan) const override {
+    return std::make_shared<ReferenceExecutable>(std::move(plan), weights_, options_);
   }
 
   void run(Lane& lane, const Batch& batch) const override {
@@ -72,12 +94,13 @@ class ReferenceExecutable final : public PlannedExecutable {
     const plan::Plan& plan = layout.is_packed() ? *plan_.packed : plan_;
     const plan::Binding& binding = *layout.binding;
     std::vector<std::vector<std::byte>> separate;
-    std::byte* const arena = check_memory_ ? nullptr : dynamic_cast<ReferenceLane&>(lane).arena(binding.arena_bytes);
+    std::byte* const arena =
+        options_.check_memory ? nullptr : dynamic_cast<ReferenceLane&>(lane).arena(binding.arena_bytes);
     std::vector<void*> buffers;
     for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
       if (plan.buffers[id].kind == plan::BufferKind::Constant) {
-        buffers.push_back((layout.is_packed() ? packed_weights_ : weights_)[id].data);
-      } else if (check_memory_) {
+        buffers.push_back((layout.is_packed() ? weights_->packed : weights_->own)[id].data);
+      } else if (options_.check_memory) {
         buffers.push_back(separate.emplace_back(plan.bytes_of(id, binding.sizes), kPoison).data());
       } else {
         buffers.push_back(arena + binding.offsets[id]);
@@ -106,8 +129,6 @@ class ReferenceExecutable final : public PlannedExecutable {
   }
 
  private:
-  const plan::Plan& plan() const override { return plan_; }
-
   void execute_all(const plan::Plan& plan, const plan::Frame& frame, const Batch& batch,
                    std::span<const Tensor> tables) const {
     using Clock = std::chrono::steady_clock;
@@ -139,29 +160,28 @@ class ReferenceExecutable final : public PlannedExecutable {
 
   void execute(const plan::Plan& plan, const plan::Step& step, const plan::Frame& frame) const {
     if (const auto* product = std::get_if<plan::Product>(&step.work)) {
-      kernels_.run(plan, product->epilogue, frame, multiply(plan, *product, frame).data());
+      options_.kernels.run(plan, product->epilogue, frame,
+                           multiply(plan, *product, frame, options_.emulates_tf32).data());
     } else if (const auto* attention = std::get_if<plan::Attention>(&step.work)) {
-      attend(plan, *attention, frame, [&](int64_t first_row, int64_t rows, plan::Sum* scores) {
-        kernels_.score(plan, attention->score, frame, first_row, rows, scores);
+      attend(plan, *attention, frame, options_.emulates_tf32, [&](int64_t first_row, int64_t rows, plan::Sum* scores) {
+        options_.kernels.score(plan, attention->score, frame, first_row, rows, scores);
       });
     } else if (const plan::Routine* routine = step.routine()) {
-      kernels_.routine(plan, *routine, frame);
+      options_.kernels.routine(plan, *routine, frame);
     } else {
-      kernels_.run(plan, step.kernel(), frame, nullptr);
+      options_.kernels.run(plan, step.kernel(), frame, nullptr);
     }
   }
 
-  Charge charge_;
   plan::Plan plan_;
-  bool check_memory_;
-  KernelRunner kernels_;
-  std::vector<Tensor> weights_;  // by buffer
-  std::vector<Tensor> packed_weights_;
+  std::shared_ptr<const Weights> weights_;
+  Options options_;
 };
 
 class ReferenceDevice final : public Device {
  public:
-  explicit ReferenceDevice(size_t memory_budget) : Device(std::make_shared<Budget>(memory_budget)) {}
+  ReferenceDevice(size_t memory_budget, bool emulates_tf32)
+      : Device(std::make_shared<Budget>(memory_budget)), emulates_tf32_(emulates_tf32) {}
 
   std::string name() const override { return "reference"; }
 
@@ -178,8 +198,7 @@ class ReferenceDevice final : public Device {
 
   std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {
     Charge charge = budget()->charge(Use::Weights, plan::weight_bytes(plan), [&] { return "loading " + name; });
-    return std::make_shared<ReferenceExecutable>(std::move(plan), memory_checking_requested(), KernelRunner(),
-                                                 std::move(charge));
+    return ReferenceExecutable::load(std::move(plan), {memory_checking_requested(), emulates_tf32_}, std::move(charge));
   }
 
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) override {
@@ -191,14 +210,19 @@ class ReferenceDevice final : public Device {
     tensor.owner = std::make_shared<std::pair<Charge, std::shared_ptr<const void>>>(std::move(charge), tensor.owner);
     return tensor;
   }
+
+ private:
+  bool emulates_tf32_;
 };
 
 }  // namespace
 
-std::shared_ptr<Device> open_device(size_t memory_budget) { return std::make_shared<ReferenceDevice>(memory_budget); }
+std::shared_ptr<Device> open_device(size_t memory_budget, bool emulates_tf32) {
+  return std::make_shared<ReferenceDevice>(memory_budget, emulates_tf32);
+}
 
 std::shared_ptr<const Executable> prepare(plan::Plan plan, bool check_memory, KernelRunner kernels) {
-  return std::make_shared<ReferenceExecutable>(std::move(plan), check_memory, std::move(kernels));
+  return ReferenceExecutable::load(std::move(plan), {.check_memory = check_memory, .kernels = std::move(kernels)});
 }
 
 }  // namespace lw::reference

@@ -8,8 +8,8 @@
 
 namespace lw::reference {
 
-// Runs the engine's plans with plain loops on the host.
-std::shared_ptr<Device> open_device(size_t memory_budget = 0);
+// Runs the engine's plans with plain loops on the host. With `emulates_tf32`, it rounds operands where a GPU would.
+std::shared_ptr<Device> open_device(size_t memory_budget = 0, bool emulates_tf32 = false);
 
 // What runs a plan's fused kernels. Tests put the generated source, compiled for the host, in the interpreter's place.
 struct KernelRunner {

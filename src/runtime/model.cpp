@@ -4,24 +4,32 @@
 
 namespace lw {
 
-Model::Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler, std::shared_ptr<ModelQueue> queue)
+Model::Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler, std::shared_ptr<ModelQueue> queue,
+             std::shared_ptr<RandomKeys> random_keys)
     : device_(std::move(device)),
       scheduler_(std::move(scheduler)),
       queue_(std::move(queue)),
+      random_keys_(std::move(random_keys)),
       binder_(queue_->model->signature) {}
 
+Request Model::request_of(const NamedRequest& named) const {
+  Request request = binder_.bind(named);
+  request.random_key = random_keys_->next();
+  return request;
+}
+
 Request Model::run(const NamedRequest& named) const {
-  return scheduler_->run(queue_, binder_.bind(named), named.patience);
+  return scheduler_->run(queue_, request_of(named), named.patience);
 }
 
 std::unique_ptr<Future> Model::submit(const NamedRequest& named) const {
-  Request request = binder_.bind(named);
+  Request request = request_of(named);
   executable().catch_up();
   return scheduler_->submit(queue_, std::move(request), named.patience);
 }
 
 std::shared_ptr<Ticket> Model::enqueue(void* stream, const NamedRequest& named) const {
-  Request request = binder_.bind(named);
+  Request request = request_of(named);
   request.deterministic = queue_->options.deterministic;
   std::shared_ptr<Ticket> ticket = executable().enqueue(stream, request);
   if (!ticket) scheduler_->run(queue_, std::move(request));

@@ -12,7 +12,8 @@ namespace lw {
 // A loaded model, safe from any thread. It keeps alive what it needs of its runtime.
 class Model {
  public:
-  Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler, std::shared_ptr<ModelQueue> queue);
+  Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler, std::shared_ptr<ModelQueue> queue,
+        std::shared_ptr<RandomKeys> random_keys = std::make_shared<RandomKeys>());
 
   const Signature& signature() const { return binder_.signature(); }
 
@@ -26,14 +27,16 @@ class Model {
   void warm(std::span<const NamedShape> shapes, size_t callers) const;
   std::vector<Tensor> allocate_outputs(const NamedRequest& named, Memory memory) const;
 
-  pipeline::Callee as_callee() const { return {device_, scheduler_, queue_}; }
+  pipeline::Callee as_callee() const { return {device_, scheduler_, queue_, random_keys_}; }
 
  private:
+  Request request_of(const NamedRequest& named) const;
   const Executable& executable() const { return *queue_->model->executable; }
 
   std::shared_ptr<Device> device_;
   std::shared_ptr<Scheduler> scheduler_;
   std::shared_ptr<ModelQueue> queue_;
+  std::shared_ptr<RandomKeys> random_keys_;
   RequestBinder binder_;
 };
 

@@ -170,14 +170,13 @@ Values Walk::run_segment(const Program& program, const Program::Choice& choice, 
   return values;
 }
 
-Request Walk::run_plan(const Program& program, const Program::Choice& choice, const Values& live,
-                       Targets targets) const {
+Request Walk::run_plan(const Program& program, const Program::Choice& choice, const Values& live, Targets targets) {
   const auto& segment = std::get<Segment>(choice.stage->work);
   const onnx::Part& part = segment.part;
   Scheduler& scheduler = *context_.engine.scheduler;
   Device& device = *context_.engine.device;
   const std::shared_ptr<ModelQueue> queue = segment.loaded->queue(scheduler, options_.queue);
-  Request request;
+  Request request{.random_key = options_.random_key.for_stage(plans_run_++)};
   for (const onnx::Part::Source& source : part.sources)
     request.inputs.push_back(source.is_size ? Tensor::allocate(DType::Float32, {0, choice.sizes[source.index]})
                                             : live[source.index].tensor);

@@ -16,6 +16,7 @@ class Walk {
     QueueOptions queue;
     bool caller_waits = true;
     size_t callers = 1;  // to warm for
+    RandomKey random_key;
   };
 
   using Targets = std::span<const std::optional<Tensor>>;
@@ -43,13 +44,14 @@ class Walk {
   Program::Choice choose(Program& program, Position& position, const Pattern& pattern, Values& live);
   Values run_segment(const Program& program, const Program::Choice& choice, Pattern& pattern, const Values& live,
                      Targets targets);
-  Request run_plan(const Program& program, const Program::Choice& choice, const Values& live, Targets targets) const;
+  Request run_plan(const Program& program, const Program::Choice& choice, const Values& live, Targets targets);
   Values run_region(const Fallback& fallback, Values& live);
 
   Context& context_;
   Options options_;
   Symbols symbols_;
   Position::Stages stages_;
+  uint64_t plans_run_ = 0;
 };
 
 // The value of a live name or an initializer.

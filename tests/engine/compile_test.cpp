@@ -29,7 +29,7 @@ void add_forms(const std::string& name, size_t turn, const codegen::Target& targ
     } else {
       const auto& attention = std::get<plan::Attention>(step->work);
       add(attention_configs(plan, attention, target),
-          [&](const auto& config) { return generate_attention(plan, attention, config, target); });
+          [&](const auto& config) { return generate_attention(plan, attention, config); });
     }
   }
 }
@@ -64,8 +64,7 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   ASSERT_TRUE(packed);
   const auto& attention = std::get<plan::Attention>(
       std::ranges::find_if(packed->steps, [](const plan::Step& s) { return s.work.index() == 2; })->work);
-  sources.insert(
-      generate_attention(*packed, attention, attention_configs(*packed, attention, GetParam())[0], GetParam()).text);
+  sources.insert(generate_attention(*packed, attention, attention_configs(*packed, attention, GetParam())[0]).text);
   add_forms("AttentionMaskedByInfinity", 0, GetParam(), sources);
   ASSERT_GT(sources.size(), 35U);
 

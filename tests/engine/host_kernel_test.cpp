@@ -66,7 +66,8 @@ class HostKernels {
     for (const codegen::Header& header : codegen::embedded_headers())
       write_file_atomically(folder / header.name, header.text);
     std::string program;
-    for (const char* header : {"team", "sort", "scatter", "suppress"}) program += text("#include \"{}.cuh\"\n", header);
+    for (const char* header : {"overflow", "team", "sort", "scatter", "suppress"})
+      program += text("#include \"{}.cuh\"\n", header);
     for (const plan::Step& step : plan.steps) {
       const codegen::Source source = host_source(plan, step);
       program += text(

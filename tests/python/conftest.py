@@ -40,6 +40,12 @@ def runtime(device: str) -> binding.Runtime:
 
 
 @pytest.fixture(scope="session")
+def tf32_runtime(device: str) -> binding.Runtime:
+    """Rounds to TF32 where a GPU does, also on `reference`."""
+    return binding.Runtime(device, max_lanes=1, tf32="true") if device == "reference" else _shared_runtime(device)
+
+
+@pytest.fixture(scope="session")
 def build_dir() -> Path:
     return binding.BUILD_DIR
 

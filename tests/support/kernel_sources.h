@@ -13,8 +13,7 @@ inline std::vector<std::string> generate_kernels(const plan::Plan& plan) {
     if (const auto* product = std::get_if<plan::Product>(&step.work)) {
       sources.push_back(generate_product(plan, *product, product_configs(plan, *product, target).back(), target).text);
     } else if (const auto* attention = std::get_if<plan::Attention>(&step.work)) {
-      sources.push_back(
-          generate_attention(plan, *attention, attention_configs(plan, *attention, target).back(), target).text);
+      sources.push_back(generate_attention(plan, *attention, attention_configs(plan, *attention, target).back()).text);
     } else if (step.routine() != nullptr) {
       sources.push_back(codegen::generate_routine(plan, *step.routine()).text);
     } else {

@@ -10,6 +10,7 @@ using kernels::Divisor;
 
 enum class Math {
   Fma,        // ordinary float32 arithmetic
+  Split,      // float32's digits from three TF32 products, of each operand's nearest TF32 and of what that leaves
   Warp,       // mma.sync: TF32 for float, or the 16-bit or 8-bit type
   Warpgroup,  // wgmma, on sm_90a
 };
@@ -76,6 +77,9 @@ LW_DEVICE u32 rounded(u32 bits) {
   return bits;
 }
 
+// Undoes pack_tf32 of base/tf32.h.
+LW_DEVICE u32 unpacked(u32 bits) { return (bits & ~0x1FFFu) + u32(i32(bits << 20) >> 19); }
+
 // A 16 by 8 tile, over 32 bytes of depth.
 template <typename T>
 LW_DEVICE void warp_multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
@@ -96,6 +100,20 @@ LW_DEVICE void warp_multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   }
 #endif
 #undef LW_MMA
+}
+
+// The same for float32 that is not rounded. Tensor cores truncate their sums, so these are added outside them.
+template <typename T>
+LW_DEVICE void split_multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  const auto rest = [](u32 x) { return bits_as<u32>(bits_as<float>(x) - bits_as<float>(rounded<T>(x))); };
+  u32 high[4], low[4];
+  LW_FOR(i, 4) high[i] = rounded<T>(a[i]), low[i] = rest(a[i]);
+  float large[4] = {}, small[4] = {};
+  warp_multiply<T>(large, high, rounded<T>(b0), rounded<T>(b1));
+  warp_multiply<T>(small, low, rounded<T>(b0), rounded<T>(b1));
+  warp_multiply<T>(small, high, rest(b0), rest(b1));
+  // What an infinity leaves is NaN.
+  LW_FOR(i, 4) c[i] += large[i] + (small[i] - small[i] == 0 ? small[i] : 0);
 }
 
 // The same for 8-bit integers. T is the left operand's type, and the right one is signed.
@@ -125,8 +143,9 @@ LW_DEVICE void warp_multiply(i32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 
 // Adds left times right transposed to a warp's accumulators, over 32 bytes of depth. Both paths keep mma.sync's
 // layout: lane i holds rows i / 4 and i / 4 + 8, and columns 2 * (i % 4) and the next, of each 16 by 8 tile.
-// left(row, half) and right(column, half) give the address of 16 bytes in shared memory.
-template <typename T, Math kMath, bool kRoundsRight, typename Sum, int kM, int kN, typename Left, typename Right>
+// left(row, half) and right(column, half) give the address of 16 bytes in shared memory. With kIsRightTf32, the right
+// operand is weights that were rounded or packed when they were loaded.
+template <typename T, Math kMath, bool kIsRightTf32, typename Sum, int kM, int kN, typename Left, typename Right>
 LW_DEVICE void multiply_step(Sum (&c)[kM][kN][4], Left left, Right right) {
   const u32 lane = threadIdx.x % 32;
   if constexpr (kMath == Math::Fma) {
@@ -144,13 +163,18 @@ LW_DEVICE void multiply_step(Sum (&c)[kM][kN][4], Left left, Right right) {
     u32 a[kM][4];
     LW_FOR(m, kM) {
       load_matrices(a[m], left(16 * m + lane % 16, lane / 16));
-      LW_FOR(i, 4) a[m][i] = rounded<T>(a[m][i]);
+      if constexpr (kMath != Math::Split) LW_FOR(i, 4) a[m][i] = rounded<T>(a[m][i]);
     }
     LW_FOR(pair, kN / 2) {
       u32 b[4];
       load_matrices(b, right(16 * pair + lane / 16 * 8 + lane % 8, lane / 8 % 2));
-      if constexpr (kRoundsRight) LW_FOR(i, 4) b[i] = rounded<T>(b[i]);
-      LW_FOR(m, kM) LW_FOR(n, 2) warp_multiply<T>(c[m][2 * pair + n], a[m], b[2 * n], b[2 * n + 1]);
+      if constexpr (kMath == Math::Split) {
+        if constexpr (kIsRightTf32) LW_FOR(i, 4) b[i] = unpacked(b[i]);
+        LW_FOR(m, kM) LW_FOR(n, 2) split_multiply<T>(c[m][2 * pair + n], a[m], b[2 * n], b[2 * n + 1]);
+      } else {
+        if constexpr (!kIsRightTf32) LW_FOR(i, 4) b[i] = rounded<T>(b[i]);
+        LW_FOR(m, kM) LW_FOR(n, 2) warp_multiply<T>(c[m][2 * pair + n], a[m], b[2 * n], b[2 * n + 1]);
+      }
     }
   }
 }

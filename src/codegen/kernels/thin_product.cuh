@@ -46,7 +46,10 @@ LW_DEVICE void thin_product(const kernels::ProductParameters& p, const Args& arg
       const u32 k = start + (32 * i + lane) * kChunk;
       float x[kChunk];
       load(x, row_of(p.left, min(tile_m * kRows + row, p.m - 1)) + k, k < p.k);
-      LW_FOR(j, kChunk) sums[row] += x[j] * widen(weights[i].elements[j]);
+      LW_FOR(j, kChunk) {
+        const float weight = widen(weights[i].elements[j]);
+        sums[row] += x[j] * (Config::kIsRightTf32 ? bits_as<float>(unpacked(bits_as<u32>(weight))) : weight);
+      }
     }
   }
 

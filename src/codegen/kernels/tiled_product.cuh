@@ -104,8 +104,8 @@ class TiledProduct {
     if constexpr (Config::kMath != Math::Warpgroup) {
       __syncthreads();
       load_ahead();
-      LW_FOR(k, 4) {
-        multiply_step<T, Config::kMath, Config::kRoundsRight>(
+      LW_FOR(k, Config::kSlices) {
+        multiply_step<T, Config::kMath, Config::kIsRightTf32>(
             sums_, [&](u32 row, u32 half) { return left + swizzled(row, 2 * k + half); },
             [&](u32 column, u32 half) { return right + swizzled(column, 2 * k + half); });
       }

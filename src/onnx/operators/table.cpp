@@ -1,9 +1,16 @@
 #include "onnx/operators/table.h"
 
+#include <algorithm>
+
 namespace lw::onnx {
 
+bool is_random(std::string_view domain, std::string_view name) {
+  return domain.empty() && std::ranges::count(random_operators(), name, &Operator::name) > 0;
+}
+
 Lowering find_lowering(std::string_view domain, std::string_view name) {
-  for (const Family family : {activation_operators(),
+  for (const Family family : {random_operators(),
+                              activation_operators(),
                               arithmetic_operators(),
                               attention_operators(),
                               fused_transformer_operators(),

@@ -36,6 +36,7 @@ Family pooling_operators();
 Family product_operators();
 Family quantization_operators();
 Family quantized_product_operators();
+Family random_operators();
 Family recurrent_operators();
 Family reduction_operators();
 Family resize_operators();
@@ -46,6 +47,9 @@ Family shape_operators();
 Family signal_operators();
 Family slice_operators();
 Family stateful_operators();
+
+// Whether the operator may give other results in each run, so that no result may be computed twice.
+bool is_random(std::string_view domain, std::string_view name);
 
 // Null for an operator that the engine lacks.
 Lowering find_lowering(std::string_view domain, std::string_view name);
