@@ -150,9 +150,10 @@ Source generate_attention(const plan::Plan& plan, const plan::Attention& attenti
   source.text += text(
       "#include \"attention.cuh\"\nstruct Config {{\nusing Element = {};\nstatic constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kFeatures = {}, kValueFeatures = {};\n"
-      "static constexpr bool kZeroNanRows = {}, kIsPacked = {};\n}};\n",
+      "static constexpr bool kZeroMaskedRows = {}, kZeroNanRows = {}, kIsPacked = {};\n}};\n",
       stored_type(type), name_of(config.math), config.query_warps, config.key_warps, config.warp_keys,
-      attention.keys.shape[3].constant_term(), attention.values.shape[3].constant_term(), attention.zero_nan_rows,
+      attention.keys.shape[3].constant_term(), attention.values.shape[3].constant_term(),
+      attention.zeroed_rows == ir::ZeroedRows::Masked, attention.zeroed_rows == ir::ZeroedRows::Nan,
       attention.bounds.has_value());
   source.text += entry_point(config.threads(), 1, "AttentionParameters", "Attention<Config, Fused, Args>(p, a).run()");
   return source;

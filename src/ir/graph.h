@@ -73,11 +73,15 @@ struct Conv {
   bool operator==(const Conv&) const = default;
 };
 
+// The rows of attention whose weights are zeros rather than NaN: those with no score above -inf, or all whose softmax
+// is NaN. The weights still multiply the values, so a NaN there shows.
+enum class ZeroedRows : uint8_t { None, Masked, Nan };
+
 // softmax(score(q k^T)) v, on q, k and v of [batch, heads, tokens, features]. Further operands belong to `score`,
 // which is indexed by [batch, head, query, key], numbers its operands from 0, and reads q k^T as its Accumulator.
 struct Attention {
   Body score;
-  bool zero_nan_rows = false;  // a row whose softmax is NaN, as when all of it is masked by -inf, gives zeros
+  ZeroedRows zeroed_rows = ZeroedRows::None;
   // Its tokens are several sequences, and each attends to itself alone. The last operand is then
   // int32 [sequences + 1]: where each starts, and where the last ends. Later tokens get no result.
   bool is_packed = false;

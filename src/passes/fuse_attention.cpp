@@ -1,6 +1,7 @@
 // Composes what feeds a matmul into one scalar formula and matches that, so the order of an exporter's reshapes,
 // casts, scales and masks does not matter.
 #include <algorithm>
+#include <limits>
 
 #include "ir/ops.h"
 #include "passes/passes.h"
@@ -47,7 +48,7 @@ struct Match {
   Value scores = 0;  // the matmul of queries and keys
   ir::Body score;    // what softmax is applied to
   std::vector<Value> score_operands;
-  bool zero_nan_rows = false;
+  ir::ZeroedRows zeroed_rows = ir::ZeroedRows::None;
 };
 
 // Matches the left operand of one matmul.
@@ -63,9 +64,9 @@ class Matcher {
   std::optional<Match> match() {
     Match found;
     Scalar x = without_casts(compose(probabilities_, index_, {}));
-    if (is(x, Op::Select) && is(arg(x, 0), Op::IsNan) && is(arg(x, 1), Op::Constant) &&
-        body_[arg(x, 1)].constant.real == 0 && arg(arg(x, 0), 0).id == arg(x, 2).id) {
-      found.zero_nan_rows = true;
+    std::optional<Scalar> is_zeroed;
+    if (is(x, Op::Select) && is_zero(arg(x, 1))) {
+      is_zeroed = arg(x, 0);
       x = arg(x, 2);
     }
     if (!is(x, Op::Div) || !is(arg(x, 0), Op::Exp) || !reduces_keys(arg(x, 1), Op::Add, arg(x, 0))) return std::nullopt;
@@ -74,7 +75,13 @@ class Matcher {
     if (!reduces_keys(arg(shifted, 1), Op::Max, arg(shifted, 0))) return std::nullopt;
 
     // With its casts: one that rounds a mask to infinity matters.
-    found.score = body_.finish({&body_, body_[shifted].args[0]}, found.score_operands);
+    const Scalar score{&body_, body_[shifted].args[0]};
+    if (is_zeroed) {
+      const bool is_nan_test = is(*is_zeroed, Op::IsNan) && arg(*is_zeroed, 0).id == x.id;
+      if (!is_nan_test && !tests_for_masked_row(*is_zeroed, score)) return std::nullopt;
+      found.zeroed_rows = is_nan_test ? ir::ZeroedRows::Nan : ir::ZeroedRows::Masked;
+    }
+    found.score = body_.finish(score, found.score_operands);
     int score_loads = 0;
     for (const ir::Instruction& in : found.score.instructions) {
       if (in.op != Op::Load || !in_chain_[found.score_operands[in.target]]) continue;
@@ -114,7 +121,14 @@ class Matcher {
     return without_casts(compose(node.operands[0], index, {})).id == element.id;
   }
 
+  // Whether `condition` says that no key has a score above -inf, as the Attention operator writes it.
+  bool tests_for_masked_row(Scalar condition, Scalar score) {
+    const Scalar is_seen = cast(apply(Op::Less, -std::numeric_limits<double>::infinity(), score), score.type());
+    return is(condition, Op::Equal) && is_zero(arg(condition, 1)) && reduces_keys(arg(condition, 0), Op::Max, is_seen);
+  }
+
   bool is(Scalar x, Op op) const { return body_[x].op == op; }
+  bool is_zero(Scalar x) const { return is(x, Op::Constant) && is_float(x.type()) && body_[x].constant.real == 0; }
   Scalar arg(Scalar x, int position) { return without_casts({&body_, body_[x].args[position]}); }
 
   Scalar without_casts(Scalar x) {
@@ -177,8 +191,7 @@ Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node
     return value == match.scores ? m.accumulator(output.dtype) * scale : m.load(rewriter[value], at, mask);
   };
   std::vector<Value> extra;
-  ir::Attention attention{m.finish(m.inline_body(match.score, ir::loop_index(scores), load), extra),
-                          match.zero_nan_rows};
+  ir::Attention attention{m.finish(m.inline_body(match.score, ir::loop_index(scores), load), extra), match.zeroed_rows};
   operands.insert(operands.end(), extra.begin(), extra.end());
   return ir::slice(b, b.add(std::move(attention), std::move(operands), output.dtype, shape), 3, 0, output.shape[3]);
 }

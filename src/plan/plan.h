@@ -83,7 +83,7 @@ struct Attention {
   View values;
   View output;
   Kernel score;  // a row for each batch entry, head and query; a column for each key
-  bool zero_nan_rows = false;
+  ir::ZeroedRows zeroed_rows = ir::ZeroedRows::None;
   std::optional<BufferId> bounds;  // of packed sequences; an input
   bool allows_tf32 = false;
 

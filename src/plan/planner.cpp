@@ -249,7 +249,7 @@ class Planner {
     const Node& node = graph_[value];
     const ir::Attention& attention = *node.as<ir::Attention>();
     const auto operand = [&](int i) { return view_of(node, node.operands[i], Need::Aligned); };
-    Attention step{operand(0), operand(1), operand(2), {}, {}, attention.zero_nan_rows};
+    Attention step{operand(0), operand(1), operand(2), {}, {}, attention.zeroed_rows};
 
     const Dims scores{node.shape[0], node.shape[1], node.shape[2], step.keys.shape[2]};
     Composer composer(graph_, storage_);

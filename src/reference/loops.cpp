@@ -118,12 +118,15 @@ void convolve(const ir::Conv& conv, const Dense& images, const Dense& filters, c
   }
 }
 
-void softmax(std::span<Sum> row, bool zero_if_nan) {
+void softmax(std::span<Sum> row, ir::ZeroedRows zeroed) {
   float largest = -std::numeric_limits<float>::infinity();
   for (const Sum score : row) largest = std::max(largest, score.real);
   double total = 0;
   for (Sum& score : row) total += score.real = std::exp(score.real - largest);
-  for (Sum& score : row) score.real = zero_if_nan && std::isnan(total) ? 0 : static_cast<float>(score.real / total);
+  const bool is_masked = largest == -std::numeric_limits<float>::infinity();
+  const bool is_zero =
+      zeroed == ir::ZeroedRows::Nan ? std::isnan(total) : zeroed == ir::ZeroedRows::Masked && is_masked;
+  for (Sum& score : row) score.real = is_zero ? 0 : static_cast<float>(score.real / total);
 }
 
 // For each query, the first key that it attends to and the one after the last.
@@ -180,7 +183,7 @@ void attend(const plan::Plan& plan, const plan::Attention& attention, const plan
     for (int64_t query = 0; query < queries; ++query) {
       const auto [first, end] = ranges[query];
       const std::span<Sum> weights = std::span(scores).subspan(query * keys + first, end - first);
-      softmax(weights, attention.zero_nan_rows);
+      softmax(weights, attention.zeroed_rows);
       ir::Number* mixed = &result[(head * queries + query) * features];
       for (int64_t key = first; key < end; ++key) {
         const float* value = v.row(0, head, key);

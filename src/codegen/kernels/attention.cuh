@@ -197,6 +197,17 @@ class Attention {
     }
   }
 
+  // For a row whose weights were NaN and count as zeros: zero, unless a value is not finite. A row that is only masked
+  // has had weights of zero all along, and does not come here.
+  LW_DEVICE void mix_by_zeros(float (&result)[4], u32 feature) const {
+    LW_FOR(i, 4) result[i] = 0;
+    _Pragma("unroll 1") for (u32 key = first_key_; key < key_end_; ++key) {
+      float values[4];
+      load(values, row_of(p_.values, key) + feature);
+      LW_FOR(i, 4) result[i] += 0 * values[i];
+    }
+  }
+
   // Joins the warps' shares through shared memory.
   LW_DEVICE void finish() {
     float* const staged = reinterpret_cast<float*>(queries_);
@@ -224,8 +235,10 @@ class Attention {
         total += weight * share(warp)[8 * kValueTiles + 1];
         LW_FOR(i, 4) result[i] += weight * part[i];
       }
-      const bool is_zero = !(total > 0) && (Config::kZeroNanRows || p_.key_count == 0);
-      LW_FOR(i, 4) result[i] = is_zero ? 0 : __fdividef(result[i], total);
+      const bool is_zeroed = (Config::kZeroMaskedRows && largest == lowest()) ||
+                             (Config::kZeroNanRows && !(total > 0)) || p_.key_count == 0;
+      if ((Config::kZeroMaskedRows || Config::kZeroNanRows) && is_zeroed && total != 0) mix_by_zeros(result, feature);
+      LW_FOR(i, 4) result[i] = is_zeroed ? result[i] : __fdividef(result[i], total);
       store<false>(row_of(p_.output, first_query_ + query) + feature, result);
     }
   }
