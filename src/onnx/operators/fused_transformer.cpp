@@ -1,5 +1,6 @@
 // The layers that ONNX Runtime's transformer optimiser fuses, taken apart again.
 #include "onnx/operators/heads.h"
+#include "onnx/operators/lengths.h"
 #include "onnx/operators/quantization.h"
 #include "onnx/operators/table.h"
 
@@ -35,7 +36,8 @@ Value lower_embed_layer_normalization(Builder& b, Call& call) {
   const Dims ids = shape_of_rank(b, call.input(kIds), "input_ids", 2, 2);
   const auto embed = [&](Input table, Input indices) {
     shape_of_rank(b, call.input(table), "an embedding", 2, 2);
-    return gather(b, call.input(table), stretch(b, call.input(indices), ids, "the ids"), 0, call.input_name(indices));
+    const Value rows = stretch(b, bounded_input(b, call, indices), ids, "the ids");
+    return gather(b, call.input(table), rows, 0, call.input_name(indices));
   };
   const auto first_positions = [&] {
     const Expr known = shape_of_rank(b, call.input(kPositions), "an embedding", 2, 2)[0];
@@ -58,22 +60,44 @@ Value lower_embed_layer_normalization(Builder& b, Call& call) {
   return normalize_rows(b, call, sum, call.input(kScale), call.input(kBias));
 }
 
-// `mask` holds each row's number of keys, or a flag for each key, or one for each query and key.
+// The mask holds where each row's keys end. Where they start follows in one of 2 * batch numbers. In one of
+// 3 * batch + 2, what follows serves only kernels that pack the rows.
+Value keys_between_bounds(Builder& b, Value mask, const Dims& scores) {
+  const Expr& rows = scores[0];
+  const Expr length = b.shape(mask)[0];
+  const Expr has_starts = length == rows ? 0 : equal(length, rows * 2);
+  b.require(either(equal(length, rows), either(has_starts, equal(length, rows * 3 + 2))),
+            "the mask has {} elements; expected {}, {} or {}", {length, rows, rows * 2, rows * 3 + 2});
+  return b.map({rows, 1, 1, scores[3]}, [&](MapBuilder& m, const Dims& i) {
+    const Scalar key = m.index(i[3]);
+    const Scalar is_before_end = apply(Op::Less, key, cast(m.load(mask, {i[0]}), DType::Int64));
+    if (has_starts == 0) return is_before_end;
+    const Scalar start = cast(m.load(mask, {rows + i[0]}, m.condition(has_starts)), DType::Int64);
+    return apply(Op::And, is_before_end, apply(Op::LessEqual, start, key));
+  });
+}
+
+// `given` holds the bounds of each row's keys, or a flag for each key, or one for each query and key.
 Value add_padding_mask(Builder& b, Value scores, Value given, double penalty) {
   const Dims shape = b.shape(scores);
   const int rank = b.rank(given);
   if (rank < 1 || rank > 3) fail(ErrorKind::Unsupported, "a mask of rank {} is not supported", rank);
-  const Dims expected = rank == 1   ? Dims{shape[0]}
-                        : rank == 2 ? Dims{shape[0], shape[3]}
-                                    : Dims{shape[0], shape[2], shape[3]};
-  const Value mask = stretch(b, given, expected, "the mask");
+  const Value mask = rank == 1   ? keys_between_bounds(b, given, shape)
+                     : rank == 2 ? stretch(b, given, {shape[0], shape[3]}, "the mask")
+                                 : stretch(b, given, {shape[0], shape[2], shape[3]}, "the mask");
   return b.map(shape, [&](MapBuilder& m, const Dims& i) {
     const Scalar is_kept =
-        rank == 1 ? apply(Op::Less, m.index(i[3]), cast(m.load(mask, {i[0]}), DType::Int64))
+        rank == 1 ? m.load(mask, {i[0], 0, 0, i[3]})
                   : apply(Op::Less, 0.0, m.load(mask, rank == 2 ? Dims{i[0], i[3]} : Dims{i[0], i[2], i[3]}));
     const Scalar score = m.load(scores, i);
     return score + select(is_kept, constant_like(score, 0), constant_like(score, penalty));
   });
+}
+
+// The mask of Attention or QAttention. A bound past the last key means the end, and a negative one is an error.
+std::optional<Value> packed_mask_input(Builder& b, Call& call, size_t position) {
+  if (!call.has_input(position)) return std::nullopt;
+  return b.rank(call.input(position)) == 1 ? bounded_input(b, call, position) : call.input(position);
 }
 
 // On queries, keys and values of [batch, heads, tokens, features]. The first `past` keys come before the first query.
@@ -86,11 +110,12 @@ Value attend(Builder& b, Call& call, const std::array<Value, 3>& qkv, const Expr
   if (bias) scores = ir::binary(b, Op::Add, scores, stretch(b, widen(b, *bias), shape, "the attention bias"));
   if (mask) scores = add_padding_mask(b, scores, *mask, penalty);
   if (call.flag("unidirectional")) {
-    require_equal(b, "the number of keys", shape[3], shape[2] + past);
     const Value unmasked = scores;
     scores = b.map(shape, [&](MapBuilder& m, const Dims& i) {
-      return select(m.condition(less_equal(i[3], i[2] + past)), m.load(unmasked, i),
-                    m.constant(-kInfinity, b.dtype(unmasked)));
+      // A lone query sees every key.
+      const Scalar is_visible = m.condition(either(less_equal(i[3], i[2] + past), less(shape[2], 2)));
+      const Scalar score = m.load(unmasked, i);
+      return select(is_visible, score, score - kInfinity);
     });
   }
   return merge_heads(b, weigh_values(b, ir::cast(b, ir::softmax(b, scores, {3}), b.dtype(qkv[2])), qkv[2]));
@@ -99,6 +124,10 @@ Value attend(Builder& b, Call& call, const std::array<Value, 3>& qkv, const Expr
 // `packed` is the projection to queries, keys and values, without its bias. `past` stacks the keys and the values.
 Value attend_packed(Builder& b, Call& call, Value packed, std::optional<Value> mask, std::optional<Value> past,
                     std::optional<Value> bias) {
+  for (const std::string_view name : {"do_rotary", "past_present_share_buffer"}) {
+    if (call.flag(name)) fail(ErrorKind::Unsupported, "{} is not supported", name);
+  }
+  call.ignore("rotary_embedding_dim");
   const Expr width = shape_of_rank(b, packed, "the projected input", 3, 3)[2];
   if (call.has_input(2)) packed = ir::binary(b, Op::Add, packed, stretch(b, call.input(2), {width}, "the bias"));
   const Dims sizes = call.has("qkv_hidden_sizes") ? ir::to_dims(call.integers("qkv_hidden_sizes"))
@@ -125,7 +154,7 @@ Value attend_packed(Builder& b, Call& call, Value packed, std::optional<Value> m
 }
 
 Value lower_packed_attention(Builder& b, Call& call) {
-  return attend_packed(b, call, ir::matmul(b, call.input(0), call.input(1)), call.optional_input(3),
+  return attend_packed(b, call, ir::matmul(b, call.input(0), call.input(1)), packed_mask_input(b, call, 3),
                        call.optional_input(4), call.optional_input(5));
 }
 
@@ -133,7 +162,7 @@ Value lower_quantized_attention(Builder& b, Call& call) {
   const Shifted x = shifted_input(b, call, 0, 6);
   const Value sums = integer_product(b, x, shifted_input(b, call, 1, 7, -1));
   const Value packed = ir::cast(b, scale_sums(b, sums, call.input(3), call.input(4)), b.dtype(call.input(2)));
-  return attend_packed(b, call, packed, call.optional_input(5), call.optional_input(8), {});
+  return attend_packed(b, call, packed, packed_mask_input(b, call, 5), call.optional_input(8), {});
 }
 
 Value lower_multi_head_attention(Builder& b, Call& call) {

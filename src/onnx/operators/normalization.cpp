@@ -33,11 +33,13 @@ Value lower_rms_normalization(Builder& b, Call& call) {
 
 Value lower_batch_normalization(Builder& b, Call& call) {
   // Before opset 14, further outputs are what selects training.
-  if (call.flag("training_mode") || call.wants_output(1))
+  if (call.flag("training_mode") || (call.opset() < 14 && call.output_count() > 1))
     fail(ErrorKind::Unsupported, "training mode is not supported");
   call.ignore("momentum");
-  const Value x = widen(b, call.input(0));
-  const Dims shape = shape_of_rank(b, x, "the input", 2);
+  const Dims given_shape = shape_of_rank(b, call.input(0), "the input", 1);
+  // A vector has one channel.
+  const Dims shape = given_shape.size() == 1 ? Dims{given_shape[0], 1} : given_shape;
+  const Value x = ir::reshape(b, widen(b, call.input(0)), shape);
   const bool is_per_channel = call.flag("spatial", true);
   const auto parameter = [&](size_t position, std::string_view what) {
     const Value given = ir::cast(b, call.input(position), b.dtype(x));
@@ -49,7 +51,7 @@ Value lower_batch_normalization(Builder& b, Call& call) {
                                        [&](Scalars in) { return in[0] / apply(Op::Sqrt, in[1] + epsilon); });
   const Value shift = ir::elementwise(b, {parameter(2, "the bias"), parameter(3, "the mean"), factor},
                                       [](Scalars in) { return in[0] - in[1] * in[2]; });
-  return scale_and_shift(b, x, factor, shift, b.dtype(call.input(0)));
+  return ir::reshape(b, scale_and_shift(b, x, factor, shift, b.dtype(call.input(0))), given_shape);
 }
 
 Value scale_and_shift_channels(Builder& b, Call& call, Value x) {
@@ -79,7 +81,9 @@ Value lower_group_normalization(Builder& b, Call& call) {
 
 Value lower_mean_variance_normalization(Builder& b, Call& call) {
   const Value x = widen(b, call.input(0));
-  std::vector<int> axes = to_axes(call.integers("axes", Shape{0, 2, 3}), b.rank(x));
+  Shape usual{0, 2, 3};
+  std::erase_if(usual, [&](int64_t axis) { return axis >= b.rank(x); });
+  std::vector<int> axes = to_axes(call.integers("axes", usual), b.rank(x));
   if (axes.empty()) axes = axis_range(0, b.rank(x));
   std::sort(axes.begin(), axes.end());
   const Value centred = ir::binary(b, Op::Sub, x, ir::mean(b, x, axes));

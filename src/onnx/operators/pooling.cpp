@@ -1,7 +1,8 @@
 #include <algorithm>
 
 #include "ir/ordering.h"
-#include "onnx/operators/indices.h"
+#include "onnx/operators/lengths.h"
+#include "onnx/operators/table.h"
 #include "onnx/operators/window.h"
 
 namespace lw::onnx {
@@ -12,21 +13,34 @@ struct Pooling {
   Dims counts;
 };
 
+// How many windows start on `axis` of x. One that does not fit still counts if it lacks less than a stride, since
+// ONNX's shape inference and ONNX Runtime both round that quotient towards zero.
+Expr pooled_size(Builder& b, const ir::Window& window, size_t axis, const Expr& extent, bool rounds_up) {
+  const int64_t stride = window.strides[axis];
+  const Expr padded = extent + window.pads_before[axis] + window.pads_after[axis];
+  const Expr slack = padded - reach_of(window, axis);
+  const auto require_slack = [&](int64_t strides) {
+    b.require(less(-strides * stride, slack), "a window of {} does not fit in a size of {}, padding included",
+              {reach_of(window, axis), padded});
+  };
+  require_slack(2);
+  // A last window may then hang over the padding's end, but must start before the input's.
+  if (rounds_up) return min(max(ceil_div(slack, stride) + 1, 0), ceil_div(extent + window.pads_before[axis], stride));
+  const Expr whole = floor_div(slack, stride) + 1;
+  if (stride == 1 || provably_non_negative(slack - extent + 1)) return max(whole, 0);
+  // Allowing for an empty result doubles the length of the expression, which a deep network cannot afford each time.
+  constexpr int64_t kLongestDoubled = 16;
+  if (slack.length() <= kLongestDoubled) return max(whole, less(-stride, slack));
+  require_slack(1);
+  return max(whole, 1);
+}
+
 Pooling read_pooling(Builder& b, Call& call, Value x) {
   const Dims shape = shape_of_rank(b, x, "the input", 3);
-  const ir::Window window = read_padded_window(call, call.integers("kernel_shape"), shape);
-  if (!call.flag("ceil_mode")) return {window, ir::window_counts(b, shape, window)};
-
-  // A last window may hang over the padding's end, but must start before the input's.
-  ir::Window overhanging = window;
-  for (size_t axis = 0; axis < window.sizes.size(); ++axis) {
-    overhanging.pads_after[axis] = window.pads_after[axis] + (window.strides[axis] - 1);
-  }
-  Dims counts = ir::window_counts(b, shape, overhanging);
-  for (size_t axis = 0; axis < counts.size(); ++axis) {
-    counts[axis] = min(counts[axis], ceil_div(shape[axis + 2] + window.pads_before[axis], window.strides[axis]));
-  }
-  return {window, counts};
+  Pooling pooling{read_padded_window(call, call.integers("kernel_shape"), shape), {}};
+  for (size_t axis = 0; axis < pooling.window.sizes.size(); ++axis)
+    pooling.counts.push_back(pooled_size(b, pooling.window, axis, shape[axis + 2], call.flag("ceil_mode")));
+  return pooling;
 }
 
 Value pool(Builder& b, Op combine, Value x, const Pooling& pooling) {
@@ -55,10 +69,12 @@ Value positions_of(Builder& b, Value maxima, Value x, const Pooling& pooling, bo
     for (size_t axis = 2; axis < shape.size(); ++axis)
       is_inside = is_inside * less_equal(0, source[axis]) * less(source[axis], shape[axis]);
     const Scalar mask = m.condition(is_inside);
-    const Scalar is_less = apply(Op::Less, m.load(x, source, mask), m.load(maxima, place));
-    return cast(select(apply(Op::And, mask, apply(Op::Not, is_less)), m.index(ir::flatten_index(tap, taps)),
-                       m.index(ir::product(taps))),
-                DType::Int32);
+    const Scalar element = m.load(x, source, mask);
+    Scalar is_maximum = apply(Op::Equal, element, m.load(maxima, place));
+    if (is_float(element.type())) is_maximum = apply(Op::Or, is_maximum, apply(Op::IsNan, element));
+    return cast(
+        select(apply(Op::And, mask, is_maximum), m.index(ir::flatten_index(tap, taps)), m.index(ir::product(taps))),
+        DType::Int32);
   });
   const Value first = ir::reduce(b, Op::Min, candidates, axis_range(b.rank(x), b.rank(candidates)));
   return b.map(b.shape(maxima), [&](MapBuilder& m, const Dims& index) {
@@ -100,7 +116,7 @@ Value lower_max_unpool(Builder& b, Call& call) {
   const Expr count = ir::product(in);
   const Expr places = ir::product(shape);
   require_readable(b, places, in);
-  const Value indices = ir::reshape(b, stretch(b, indices_input(b, call), in, "the indices"), {1, count});
+  const Value indices = ir::reshape(b, stretch(b, bounded_input(b, call, 1), in, "the indices"), {1, count});
   const int check = b.add_check(call.input_name(1), places);
   const Value targets = b.map({1, count}, [&](MapBuilder& m, const Dims& index) {
     return cast(m.index(m.checked_index(m.load(indices, index), places, check)), DType::Int32);

@@ -1,5 +1,6 @@
 // Recurrent layers, unrolled. One matmul projects the inputs of all steps, and each step adds that of the state.
 #include "onnx/operators/activation.h"
+#include "onnx/operators/lengths.h"
 #include "onnx/operators/table.h"
 #include "onnx/operators/unrolling.h"
 
@@ -128,12 +129,10 @@ std::vector<std::string_view> activations_of(Call& call, const Layer& layer, int
 }
 
 // `within` for the rows whose sequence has this step, and `beyond` for the others.
-Value by_length(Builder& b, Call& call, int64_t step, Value within, Value beyond) {
-  if (!call.has_input(kLengths) || within == beyond) return within;
-  const Value lengths = call.input(kLengths);
-  require_equal(b, "the number of lengths", shape_of_rank(b, lengths, "sequence_lens", 1, 1)[0], b.shape(within)[0]);
+Value by_length(Builder& b, std::optional<Value> lengths, int64_t step, Value within, Value beyond) {
+  if (!lengths || within == beyond) return within;
   return b.map(b.shape(within), [&](MapBuilder& m, const Dims& i) {
-    return select(apply(Op::Less, static_cast<double>(step), m.load(lengths, {i[0]})), m.load(within, i),
+    return select(apply(Op::Less, static_cast<double>(step), m.load(*lengths, {i[0]})), m.load(within, i),
                   m.load(beyond, i));
   });
 }
@@ -154,6 +153,11 @@ Value unroll(Builder& b, Call& call, const Layer& layer) {
   const int64_t steps = unrolled_steps(b.shape(x)[0]);
   const std::string_view order = call.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = order == "bidirectional" ? 2 : 1;
+  std::optional<Value> lengths;
+  if (call.has_input(kLengths)) {
+    lengths = bounded_input(b, call, kLengths, steps);
+    require_equal(b, "the number of lengths", shape_of_rank(b, *lengths, "sequence_lens", 1, 1)[0], b.shape(x)[1]);
+  }
 
   std::vector<Value> sequences;
   std::vector<Value> last_hidden;
@@ -171,13 +175,14 @@ Value unroll(Builder& b, Call& call, const Layer& layer) {
     for (int64_t done = 0; done < steps; ++done) {
       const int64_t step = direction == 1 || order == "reverse" ? steps - 1 - done : done;
       const State next = (cell.*layer.step)(drop_axes(b, ir::slice(b, inputs, 0, step, 1), {0}), state);
-      outputs[step] = by_length(b, call, step, next.hidden, zeros);
-      state = {by_length(b, call, step, next.hidden, state.hidden), by_length(b, call, step, next.cell, state.cell)};
+      outputs[step] = by_length(b, lengths, step, next.hidden, zeros);
+      state = {by_length(b, lengths, step, next.hidden, state.hidden),
+               by_length(b, lengths, step, next.cell, state.cell)};
     }
     sequences.push_back(stacked(b, outputs));
     // As in ONNX Runtime, an empty sequence ends in zeros rather than in its initial state.
-    last_hidden.push_back(by_length(b, call, 0, state.hidden, zeros));
-    last_cells.push_back(by_length(b, call, 0, state.cell, zeros));
+    last_hidden.push_back(by_length(b, lengths, 0, state.hidden, zeros));
+    last_cells.push_back(by_length(b, lengths, 0, state.cell, zeros));
   }
   call.set_output(1, swapped(stacked(b, last_hidden)));
   call.set_output(2, swapped(stacked(b, last_cells)));

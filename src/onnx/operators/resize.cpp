@@ -1,5 +1,6 @@
-// Resize and Upsample, one axis at a time. Coordinates are computed in float32, as ONNX Runtime does, since the
-// rounding decides which element is the nearest.
+// Resize and Upsample, one axis at a time. Given sizes, the nearest element is found in integers, so that a tie is one.
+// Other coordinates are computed in float32, as ONNX Runtime does: that a scale of 1.2 is not quite 6 / 5 then rounds
+// away alike.
 #include <algorithm>
 #include <cmath>
 
@@ -19,16 +20,23 @@ struct Method {
   double extrapolated = 0;
 };
 
+struct Fraction {
+  Expr numerator;
+  Expr denominator;
+};
+
 struct AxisChange {
   int axis = 0;
   Expr size;
-  std::optional<float> scale;  // empty where it is the ratio of the sizes
+  std::optional<float> scale;  // as given, or else
+  Fraction ratio;              // of two sizes
   std::optional<Value> crop;   // for tf_crop_and_resize: the start and the end, as fractions of the axis
 };
 
 // floor(extent * scale), as float32 gives it.
 Expr scaled_size(const Expr& extent, float scale) {
-  if (!(scale > 0 && scale < 0x1p20F)) fail(ErrorKind::InvalidModel, "a scale is {}", scale);
+  if (!(scale > 0 && std::isfinite(scale))) fail(ErrorKind::InvalidModel, "a scale is {}", scale);
+  if (scale >= 0x1p20F) fail(ErrorKind::Unsupported, "the scale {} is too large", scale);
   if (const auto fixed = extent.constant(); fixed && *fixed < (int64_t{1} << 40)) {
     return static_cast<int64_t>(static_cast<float>(*fixed) * scale);
   }
@@ -42,40 +50,70 @@ Expr scaled_size(const Expr& extent, float scale) {
   fail(ErrorKind::Unsupported, "the scale {} is not supported on an axis of free size; give sizes instead", scale);
 }
 
-Scalar scale_of(MapBuilder& m, const AxisChange& change, const Expr& extent) {
-  return change.scale ? m.constant(*change.scale, DType::Float32) : real_of(m, change.size) / real_of(m, extent);
+Scalar scale_of(MapBuilder& m, const AxisChange& change) {
+  if (change.scale) return m.constant(*change.scale, DType::Float32);
+  return real_of(m, change.ratio.numerator) / real_of(m, change.ratio.denominator);
 }
 
 Scalar source_coordinate(MapBuilder& m, const Method& method, const AxisChange& change, const Expr& extent,
                          const Expr& position) {
   const Scalar x = real_of(m, position);
-  const Scalar scale = scale_of(m, change, extent);
+  const Scalar scale = scale_of(m, change);
   if (change.crop) {
     const Scalar start = m.load(*change.crop, {0});
     const Scalar end = m.load(*change.crop, {1});
     const Scalar last = real_of(m, extent - 1);
     return select(m.condition(less(1, change.size)),
-                  start * last + x * (end - start) * last / real_of(m, max(change.size - 1, 1)),
-                  (start + end) * 0.5 * last);
+                  unfused(start * last) + x * (end - start) * last / real_of(m, max(change.size - 1, 1)),
+                  unfused((start + end) * 0.5 * last));
   }
   if (method.coordinates == "asymmetric") return x / scale;
   if (method.coordinates == "align_corners") return x * real_of(m, extent - 1) / real_of(m, max(change.size - 1, 1));
-  if (method.coordinates == "tf_half_pixel_for_nn") return (x + 0.5) / scale;
+  if (method.coordinates == "tf_half_pixel_for_nn") return select(apply(Op::Equal, scale, 1.0), x, (x + 0.5) / scale);
   const Scalar centred = (x + 0.5) / scale - 0.5;
   if (method.coordinates == "half_pixel") return centred;
   if (method.coordinates == "pytorch_half_pixel") {
     return select(m.condition(less(1, change.size)), centred, constant_like(x, 0));
   }
+  if (!change.scale && change.ratio.denominator == extent && change.ratio.numerator == change.size) return centred;
   const Scalar length = real_of(m, extent);
-  return length * 0.5 * (1.0 - real_of(m, change.size) / (scale * length)) + centred;
+  const Scalar offset = length * 0.5 * (1.0 - real_of(m, change.size) / (scale * length));
+  const auto wide = [](Scalar v) { return cast(v, DType::Float64); };
+  return cast(wide(offset) + wide(x + 0.5) / wide(scale) - 0.5, DType::Float32);
 }
 
 Scalar round_coordinate(Scalar x, std::string_view rounding, Scalar scale) {
-  if (rounding == "floor") return apply(Op::Floor, x);
-  if (rounding == "ceil") return apply(Op::Ceil, x);
-  if (rounding == "round_prefer_floor") return apply(Op::Ceil, x - 0.5);
-  if (rounding == "round_prefer_ceil") return apply(Op::Floor, x + 0.5);
-  return select(apply(Op::Less, scale, 1.0), apply(Op::Ceil, x), apply(Op::Floor, x));
+  constexpr double kTieWidth = 1e-6;  // ONNX Runtime's allowance for the rounding of x
+  const Scalar down = apply(Op::Floor, x);
+  const Scalar up = apply(Op::Ceil, x);
+  if (rounding == "floor") return down;
+  if (rounding == "ceil") return up;
+  if (rounding == "round_prefer_floor") return select(apply(Op::LessEqual, x - down - 0.5, kTieWidth), down, up);
+  if (rounding == "round_prefer_ceil") return select(apply(Op::LessEqual, -kTieWidth, x - down - 0.5), up, down);
+  return select(apply(Op::Less, scale, 1.0), up, down);
+}
+
+// source_coordinate, exactly, where the scale is a ratio.
+Fraction exact_coordinate(std::string_view coordinates, const AxisChange& change, const Expr& extent,
+                          const Expr& position) {
+  const auto& [to, from] = change.ratio;
+  if (coordinates == "asymmetric") return {position * from, to};
+  if (coordinates == "align_corners") return {position * (extent - 1), max(change.size - 1, 1)};
+  const Expr centre = (position * 2 + 1) * from;
+  // An axis that keeps its size, such as the batch, is not shifted.
+  if (coordinates == "tf_half_pixel_for_nn") return {centre - equal(to, from) * from, to * 2};
+  if (coordinates == "half_pixel_symmetric") return {centre - change.size * from + (extent - 1) * to, to * 2};
+  return {(centre - to) * (coordinates == "pytorch_half_pixel" ? less(1, change.size) : 1), to * 2};
+}
+
+Expr nearest_position(const Method& method, const AxisChange& change, const Expr& extent, const Expr& position) {
+  const auto [numerator, denominator] = exact_coordinate(method.coordinates, change, extent, position);
+  const Expr rounded = method.rounding == "floor"  ? floor_div(numerator, denominator)
+                       : method.rounding == "ceil" ? ceil_div(numerator, denominator)
+                       : method.rounding == "round_prefer_ceil"
+                           ? floor_div(numerator * 2 + denominator, denominator * 2)
+                           : ceil_div(numerator * 2 - denominator, denominator * 2);
+  return max(min(rounded, extent - 1), 0);
 }
 
 // The factor, where the change only repeats each element, and so is a view.
@@ -83,7 +121,9 @@ std::optional<int64_t> repetition(const Method& method, const AxisChange& change
   if (change.crop) return {};
   const std::optional<Expr> ratio = extent == 0 ? std::nullopt : exact_div(change.size, extent);
   const int64_t factor = ratio ? ratio->constant().value_or(0) : 0;
-  if (factor < 1 || change.scale.value_or(static_cast<float>(factor)) != static_cast<float>(factor)) return {};
+  const bool is_scale = change.scale ? *change.scale == static_cast<float>(factor)
+                                     : change.ratio.numerator == change.ratio.denominator * factor;
+  if (factor < 1 || !is_scale) return {};
   if (factor == 1) return factor;
   const bool rounds_down = method.rounding == "floor" || method.rounding == "legacy";
   const bool from_corner = method.coordinates == "asymmetric" || method.coordinates == "tf_half_pixel_for_nn";
@@ -98,7 +138,7 @@ Value antialias_axis(Builder& b, Value x, const Method& method, const AxisChange
   const Dims shape = with(b.shape(x), change.axis, change.size);
   const bool is_cubic = method.mode == "cubic";
   const Expr widening = change.scale ? static_cast<int64_t>(std::min(std::ceil(1 / *change.scale), 0x1p31F))
-                                     : ceil_div(extent, max(change.size, 1));
+                                     : ceil_div(change.ratio.denominator, max(change.ratio.numerator, 1));
   const Expr reach = widening * (is_cubic ? 2 : 1);
   const auto tap_position = [&](MapBuilder& m, const Expr& position, const Expr& tap) {
     return apply(Op::Floor, source_coordinate(m, method, change, extent, position)) + real_of(m, tap + 1 - reach);
@@ -106,7 +146,7 @@ Value antialias_axis(Builder& b, Value x, const Method& method, const AxisChange
   Value weights = b.map({change.size, reach * 2}, [&](MapBuilder& m, const Dims& i) {
     const Scalar position = tap_position(m, i[0], i[1]);
     const Scalar distance = apply(Op::Abs, position - source_coordinate(m, method, change, extent, i[0])) *
-                            apply(Op::Min, scale_of(m, change, extent), 1.0);
+                            apply(Op::Min, scale_of(m, change), 1.0);
     const Scalar weight = is_cubic ? select(apply(Op::Less, distance, 1.0), cubic_near(distance, method.cubic_slope),
                                             cubic_far(apply(Op::Min, distance, 2.0), method.cubic_slope))
                                    : apply(Op::Max, 1.0 - distance, 0.0);
@@ -142,11 +182,16 @@ Value resize_axis(Builder& b, Value x, const Method& method, const AxisChange& c
                  [&](MapBuilder& m, const Dims& i) { return m.load(x, with(i, axis, floor_div(i[axis], *factor))); });
   }
   require_readable(b, extent, shape);
+  if (method.mode == "nearest" && !change.scale && !change.crop && ir::product(shape) != 0) {
+    return b.map(shape, [&](MapBuilder& m, const Dims& i) {
+      return m.load(x, with(i, axis, nearest_position(method, change, extent, i[axis])));
+    });
+  }
   if (method.antialiases && method.mode != "nearest") return antialias_axis(b, x, method, change);
   return b.map(shape, [&](MapBuilder& m, const Dims& index) {
     const auto read = [&](Scalar position) { return m.load(x, with(index, axis, clamped_index(m, position, extent))); };
     const Scalar source = source_coordinate(m, method, change, extent, index[axis]);
-    if (method.mode == "nearest") return read(round_coordinate(source, method.rounding, scale_of(m, change, extent)));
+    if (method.mode == "nearest") return read(round_coordinate(source, method.rounding, scale_of(m, change)));
 
     const bool is_cubic = method.mode == "cubic";
     const bool renormalises = is_cubic && method.excludes_outside;
@@ -195,19 +240,21 @@ std::vector<AxisChange> by_sizes(const Dims& shape, const std::vector<int>& axes
   check_count("sizes", sizes.size(), axes.size());
   std::vector<AxisChange> changes;
   changes.reserve(axes.size());
-  for (size_t i = 0; i < axes.size(); ++i) changes.push_back({axes[i], sizes[i], {}});
+  for (size_t i = 0; i < axes.size(); ++i) changes.push_back({axes[i], sizes[i], {}, {sizes[i], shape[axes[i]]}});
   if (policy == "stretch" || changes.empty()) return changes;
 
-  const auto length = [](const Expr& size) {
-    if (size.constant() < 1) fail(ErrorKind::Unsupported, "keeping the aspect ratio needs fixed, positive sizes");
-    return static_cast<float>(size.constant_term());
-  };
-  std::vector<float> ratios;
-  ratios.reserve(changes.size());
-  for (const AxisChange& change : changes) ratios.push_back(length(change.size) / length(shape[change.axis]));
-  const auto [least, most] = std::minmax_element(ratios.begin(), ratios.end());
-  const float scale = policy == "not_larger" ? *least : *most;
-  for (AxisChange& change : changes) change = {change.axis, std::llround(scale * length(shape[change.axis])), scale};
+  for (const AxisChange& change : changes) {
+    if (change.size.constant() < 1 || change.ratio.denominator.constant() < 1)
+      fail(ErrorKind::Unsupported, "keeping the aspect ratio needs fixed, positive sizes");
+  }
+  const auto [least, most] = std::ranges::minmax(changes, [](const AxisChange& x, const AxisChange& y) {
+    return less(x.ratio.numerator * y.ratio.denominator, y.ratio.numerator * x.ratio.denominator) == 1;
+  });
+  const Fraction ratio = policy == "not_larger" ? least.ratio : most.ratio;
+  for (AxisChange& change : changes) {
+    const Expr size = floor_div(shape[change.axis] * ratio.numerator * 2 + ratio.denominator, ratio.denominator * 2);
+    change = {change.axis, size, {}, ratio};
+  }
   return changes;
 }
 

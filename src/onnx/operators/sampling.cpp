@@ -1,5 +1,6 @@
 // Reading an image at coordinates from a tensor.
 #include "onnx/operators/interpolation.h"
+#include "onnx/operators/lengths.h"
 #include "onnx/operators/table.h"
 #include "onnx/operators/window.h"
 
@@ -20,8 +21,8 @@ struct Sampler {
 
   // `grid` is -1 at one end of the axis and 1 at the other.
   std::vector<Tap> taps(MapBuilder& m, Scalar grid, const Expr& extent) const {
-    Scalar x =
-        aligns_corners ? (grid + 1.0) * 0.5 * real_of(m, extent - 1) : ((grid + 1.0) * real_of(m, extent) - 1.0) * 0.5;
+    Scalar x = aligns_corners ? unfused((grid + 1.0) * 0.5 * real_of(m, extent - 1))
+                              : (unfused((grid + 1.0) * real_of(m, extent)) - 1.0) * 0.5;
     if (mode == "nearest") {
       if (padding == "reflection") x = reflect(m, x, extent);
       return {{apply(Op::Round, x), constant_like(x, 1)}};
@@ -115,7 +116,7 @@ Scalar bilinear(MapBuilder& m, Value x, const Dims& shape, const Dims& plane, co
 Value lower_roi_align(Builder& b, Call& call) {
   const Value x = call.input(0);
   const Value regions = call.input(1);
-  const Value images = call.input(2);
+  const Value images = bounded_input(b, call, 2);
   const Dims in = shape_of_rank(b, x, "the input", 4, 4);
   const Dims boxes = shape_of_rank(b, regions, "the tensor of regions", 2, 2);
   require_equal(b, "a region's number of coordinates", boxes[1], 4);
@@ -138,12 +139,13 @@ Value lower_roi_align(Builder& b, Call& call) {
     Scalar is_near = m.condition(1);
     for (int axis = 0; axis < 2; ++axis) {
       const auto edge = [&](int side) {
-        return cast(m.load(regions, {index[0], 1 - axis + 2 * side}), DType::Float32) * scale - (is_shifted ? 0.5 : 0);
+        const Scalar given = cast(m.load(regions, {index[0], 1 - axis + 2 * side}), DType::Float32);
+        return unfused(given * scale) - (is_shifted ? 0.5 : 0);
       };
       const Scalar length = is_shifted ? edge(1) - edge(0) : apply(Op::Max, edge(1) - edge(0), 1.0);
       const Scalar bin = length / real_of(m, bins[axis]);
-      const Scalar at =
-          edge(0) + real_of(m, index[axis + 2]) * bin + (real_of(m, index[axis + 4]) + 0.5) * bin / real_of(m, samples);
+      const Scalar at = edge(0) + unfused(real_of(m, index[axis + 2]) * bin) +
+                        (real_of(m, index[axis + 4]) + 0.5) * bin / real_of(m, samples);
       is_near =
           apply(Op::And, is_near,
                 apply(Op::And, apply(Op::LessEqual, -1.0, at), apply(Op::LessEqual, at, real_of(m, in[axis + 2]))));

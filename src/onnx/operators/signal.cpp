@@ -1,4 +1,5 @@
-// Fourier transforms, as products with a matrix of sines and cosines, and their windows.
+// Fourier transforms, as products with matrices of sines and cosines, and their windows.
+#include <algorithm>
 #include <numbers>
 
 #include "onnx/operators/table.h"
@@ -6,8 +7,10 @@
 namespace lw::onnx {
 namespace {
 
-// The matrix grows with the square of this.
-constexpr int64_t kLongestTransform = 4096;
+// A matrix grows with the square of its transform's length, so a longer transform is made of two, if its length has
+// factors.
+constexpr int64_t kLongestUnfactored = 1024;
+constexpr int64_t kLongestMatrix = 4096;
 constexpr double kTurn = 2 * std::numbers::pi;
 
 Expr size_input(Call& call, size_t position, std::string_view role) {
@@ -40,36 +43,97 @@ struct Transform {
   bool is_one_sided = false;  // the spectrum, on whichever side it is, is that of a real signal
 };
 
+// What part `from` of a complex number gives to part `to` when it turns by steps / length; part 1 is the imaginary one.
+// At multiples of a quarter turn this is exact, so that bins which are real have an imaginary part of +0.
+Scalar twiddle(MapBuilder& m, const Expr& steps, int64_t length, bool is_inverse, const Expr& from, const Expr& to) {
+  // The imaginary unit is a quarter turn, and taking the imaginary part turns a quarter back.
+  const Expr angle = mod(steps * 4 + (is_inverse ? from - to + 4 : to - from + 4) * length, 4 * length);
+  const Scalar cosine = apply(Op::Cos, double_of(m, angle) * (kTurn / static_cast<double>(4 * length)));
+  return select(m.condition(equal(mod(angle, 2 * length), length)), constant_like(cosine, 0), cosine);
+}
+
+// The first `bins` sums of x [..., samples, 1 or 2], each with `parts` parts. Missing samples are zeros.
+Value sums_by_matrix(Builder& b, Value x, int64_t length, bool is_inverse, const Expr& bins, int64_t parts) {
+  const Dims batch = part(b.shape(x), 0, b.rank(x) - 2);
+  const Dims from = part(b.shape(x), batch.size());
+  const Dims to{bins, parts};
+  const Value matrix = b.map(joined({from, to}), [&](MapBuilder& m, const Dims& i) {
+    return cast(twiddle(m, i[0] * i[2], length, is_inverse, i[1], i[3]), b.dtype(x));
+  });
+  const Value rows = ir::reshape(b, x, joined({batch, {ir::product(from)}}));
+  const Value product = ir::matmul(b, rows, ir::reshape(b, matrix, {ir::product(from), ir::product(to)}));
+  return ir::reshape(b, product, joined({batch, to}));
+}
+
+// The same by one step of Cooley and Tukey's: sample n * second + j and bin k + l * first meet in a transform of
+// length `first` from n to k, a turn by j * k, and a transform of length `second` from j to l.
+Value sums_by_factors(Builder& b, Value x, int64_t first, int64_t second, bool is_inverse, int64_t bins,
+                      int64_t parts) {
+  const Dims shape = b.shape(x);
+  const size_t axis = shape.size() - 2;
+  const Dims batch = part(shape, 0, axis);
+  const auto at = [&](const Dims& index, const Dims& rest) { return joined({part(index, 0, axis), rest}); };
+  const Value strided = b.map(joined({batch, {second, first, shape.back()}}), [&](MapBuilder& m, const Dims& i) {
+    const Expr sample = i[axis + 1] * second + i[axis];
+    return m.load(x, at(i, {sample, i.back()}), m.condition(less(sample, shape[axis])));
+  });
+  const Value inner = sums_by_matrix(b, strided, first, is_inverse, first, 2);
+  const Value turns = b.map({first, second, 2, 2}, [&](MapBuilder& m, const Dims& i) {
+    return cast(twiddle(m, i[0] * i[1], first * second, is_inverse, i[2], i[3]), b.dtype(x));
+  });
+  const Value turned = b.map(joined({batch, {first, second, 2}}), [&](MapBuilder& m, const Dims& i) {
+    const auto term = [&](int from) {
+      return m.load(inner, at(i, {i[axis + 1], i[axis], from})) * m.load(turns, {i[axis], i[axis + 1], from, i.back()});
+    };
+    return term(0) + term(1);
+  });
+  const Value outer = sums_by_matrix(b, turned, second, is_inverse, ceil_div(Expr(bins), first), parts);
+  return b.map(joined({batch, {bins, parts}}), [&](MapBuilder& m, const Dims& i) {
+    return m.load(outer, at(i, {mod(i[axis], first), floor_div(i[axis], first), i.back()}));
+  });
+}
+
+// The length of the second of two transforms; 1 where one will do. It is even if `length` is, which keeps the middle
+// bin exact.
+int64_t second_factor(int64_t length) {
+  if (length <= kLongestUnfactored) return 1;
+  int64_t best = 1;
+  const auto longer = [&](int64_t factor) { return std::max(factor, length / factor); };
+  for (int64_t factor = 2 + length % 2; factor <= kLongestMatrix; factor += 2) {
+    if (length % factor == 0 && longer(factor) < longer(best)) best = factor;
+  }
+  return best;
+}
+
 // Along the middle axis of [..., samples, 1 or 2], which is cut or filled with zeros to the transform's length.
 Value fourier(Builder& b, Value x, const Transform& transform) {
   const Dims shape = b.shape(x);
   const int axis = b.rank(x) - 2;
   const int64_t length = transform.length.constant().value_or(0);
-  if (length < 1 || length > kLongestTransform || !is_float(b.dtype(x))) {
-    fail(ErrorKind::Unsupported, "only transforms of floats, of a fixed length of 1 to {}, are supported",
-         kLongestTransform);
+  const int64_t second = second_factor(length);
+  if (length < 1 || length / second > kLongestMatrix || !is_float(b.dtype(x))) {
+    fail(ErrorKind::Unsupported,
+         "only transforms of floats are supported, whose length is fixed and the product of two numbers from 1 to {}",
+         kLongestMatrix);
   }
-  const Expr& parts = shape.back();
-  b.require(less(0, parts) * less(parts, 3), "the last axis has size {}; expected 1 or 2", {parts});
+  b.require(less(0, shape.back()) * less(shape.back(), 3), "the last axis has size {}; expected 1 or 2",
+            {shape.back()});
   const bool gives_real = transform.is_inverse && transform.is_one_sided;
   const int64_t half = length / 2 + 1;
-  const Dims from{min(shape[axis], gives_real ? half : length), parts};
-  const Dims to{transform.is_one_sided && !gives_real ? half : length, gives_real ? 1 : 2};
+  const int64_t bins = transform.is_one_sided && !gives_real ? half : length;
+  const int64_t parts = gives_real ? 1 : 2;
 
-  const Value matrix = b.map(joined({from, to}), [&](MapBuilder& m, const Dims& i) {
-    // The imaginary unit is a quarter turn, and taking the imaginary part turns a quarter back.
-    const Scalar phase =
-        double_of(m, mod(i[0] * i[2], length)) * ((transform.is_inverse ? 1.0 : -1.0) / static_cast<double>(length));
-    Scalar factor = apply(Op::Cos, (phase + double_of(m, i[1] - i[3]) * 0.25) * kTurn);
-    if (transform.is_inverse) factor = factor / static_cast<double>(length);
-    // A frequency also stands for its mirror image, unless it is its own.
-    if (gives_real) factor = factor * double_of(m, 1 + less(0, i[0]) * less(i[0] * 2, length));
-    return cast(factor, b.dtype(x));
-  });
-  const Dims batch = part(shape, 0, axis);
-  const Value rows = ir::reshape(b, ir::slice(b, x, axis, 0, from[0]), joined({batch, {ir::product(from)}}));
-  const Value product = ir::matmul(b, rows, ir::reshape(b, matrix, {ir::product(from), ir::product(to)}));
-  return ir::reshape(b, product, joined({batch, to}));
+  const Value samples =
+      b.map(with(shape, axis, min(shape[axis], gives_real ? half : length)), [&](MapBuilder& m, const Dims& i) {
+        const Scalar sample = widen(m.load(x, i));
+        // A frequency also stands for its mirror image, unless it is its own.
+        return gives_real ? sample * cast(m.index(1 + less(0, i[axis]) * less(i[axis] * 2, length)), sample.type())
+                          : sample;
+      });
+  const Value sums = second == 1
+                         ? sums_by_matrix(b, samples, length, transform.is_inverse, bins, parts)
+                         : sums_by_factors(b, samples, length / second, second, transform.is_inverse, bins, parts);
+  return ir::cast(b, transform.is_inverse ? scale_by(b, sums, 1 / static_cast<double>(length)) : sums, b.dtype(x));
 }
 
 Value lower_dft(Builder& b, Call& call) {
@@ -103,9 +167,9 @@ Value lower_stft(Builder& b, Call& call) {
   const Value frames =
       b.map({shape[0], count, length, shape.size() == 3 ? shape[2] : 1}, [&](MapBuilder& m, const Dims& i) {
         const Scalar sample = m.load(signal, part({i[0], i[1] * step + i[2], i[3]}, 0, shape.size()));
-        return window ? sample * m.load(*window, {i[2]}) : sample;
+        return window ? widen(sample) * widen(m.load(*window, {i[2]})) : sample;
       });
-  return fourier(b, frames, {length, false, call.flag("onesided", true)});
+  return ir::cast(b, fourier(b, frames, {length, false, call.flag("onesided", true)}), b.dtype(signal));
 }
 
 constexpr Operator kSignalOperators[] = {

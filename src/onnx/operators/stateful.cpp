@@ -1,5 +1,6 @@
 // Layers of decoders that take a state from the call before, and give the next.
 #include "onnx/operators/heads.h"
+#include "onnx/operators/lengths.h"
 #include "onnx/operators/table.h"
 #include "onnx/operators/unrolling.h"
 
@@ -84,9 +85,8 @@ Value lower_tensor_scatter(Builder& b, Call& call) {
     if (other != axis) require_equal(b, "a size of the update", added[other], shape[other]);
   }
   b.require(less_equal(added[axis], shape[axis]), "{} entries do not fit in a cache of {}", {added[axis], shape[axis]});
-  require_readable(b, added[axis], shape);
   const bool is_circular = call.choice("mode", {"linear", "circular"}) == "circular";
-  const Value starts = call.has_input(2) ? stretch(b, call.input(2), {shape[0]}, "write_indices")
+  const Value starts = call.has_input(2) ? stretch(b, bounded_input(b, call, 2), {shape[0]}, "write_indices")
                                          : ir::fill(b, {shape[0]}, 0, DType::Int64);
   const Expr places = shape[axis] - added[axis] + 1;
   const int check = call.has_input(2) ? b.add_check(call.input_name(2), places) : MapBuilder::kUnreported;
@@ -99,7 +99,7 @@ Value lower_tensor_scatter(Builder& b, Call& call) {
     const Scalar is_new =
         apply(Op::And, apply(Op::LessEqual, 0.0, entry), apply(Op::Less, entry, m.index(added[axis])));
     const Expr source = m.checked_index(entry, added[axis], MapBuilder::kUnreported);
-    return select(is_new, m.load(update, with(index, axis, source)), m.load(cache, index));
+    return select(is_new, m.load(update, with(index, axis, source), is_new), m.load(cache, index));
   });
 }
 
