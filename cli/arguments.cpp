@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/decimal.h"
 #include "base/os.h"
 #include "base/paths.h"
 #include "base/values.h"
@@ -36,7 +37,9 @@ Assignment parse_assignment(const std::string& argument, const std::vector<std::
     fail(ErrorKind::InvalidArgument, "expected {}, got {}", usage, quote(argument));
   }
   for (size_t end = argument.rfind('='); end != std::string::npos && end > 0; end = argument.rfind('=', end - 1)) {
-    const auto name = std::ranges::find(names, argument.substr(0, end));
+    const std::string written = argument.substr(0, end);
+    auto name = std::ranges::find(names, written);
+    if (name == names.end()) name = std::ranges::find(names, trim_spaces(written));
     if (name != names.end()) return {static_cast<size_t>(name - names.begin()), argument.substr(end + 1)};
   }
   fail(ErrorKind::InvalidInput, "the model has no {} {}; it has {}", noun, quote(argument.substr(0, first)),

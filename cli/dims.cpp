@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 
+#include "base/decimal.h"
 #include "cli/arguments.h"
 
 namespace lw::cli {
@@ -24,11 +24,8 @@ std::vector<std::string> free_names(std::span<const Signature> models) {
 }
 
 int64_t parse_size(std::string_view digits, const std::string& argument) {
-  int64_t size = 0;
-  const char* const end = digits.data() + digits.size();
-  if (std::from_chars(std::to_address(digits.begin()), end, size).ptr != end || size < 1) {
-    fail(ErrorKind::InvalidArgument, "--dim {}: expected a whole number above 0", printable(argument));
-  }
+  const int64_t size = parse_integer<int64_t>(trim_spaces(digits)).value_or(0);
+  if (size < 1) fail(ErrorKind::InvalidArgument, "--dim {}: expected a whole number above 0", printable(argument));
   return size;
 }
 

@@ -5,6 +5,7 @@
 #include <CLI/Formatter.hpp>
 #include <new>
 
+#include "base/decimal.h"
 #include "base/format.h"
 #include "base/process.h"
 #include "cli/commands.h"
@@ -191,6 +192,21 @@ CLI::App* add_serve(CLI::App& app, ServeOptions& options) {
   return command;
 }
 
+// Values come from scripts with Windows' line ends and from arithmetic in floats, and CLI11 would read 010 as octal.
+void normalise_values(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    const std::string type = option->get_type_name();
+    if (type == "N" || type == "N,N") {
+      option->transform([](const std::string& value) {
+        const std::optional<int64_t> number = parse_integer<int64_t>(trim_spaces(value));
+        return number ? std::to_string(*number) : std::string(trim_spaces(value));
+      });
+    } else if (type == "S" || type == "E" || type == "P" || type == "D" || type == "HOW" || type == "NAME,NAME") {
+      option->transform([](const std::string& value) { return std::string(trim_spaces(value)); });
+    }
+  }
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Runs ONNX models on a GPU for many callers at once.", "laneway");
   app.allow_windows_style_options(false);  // a path may start with a slash
@@ -212,6 +228,7 @@ int dispatch(int argc, char** argv) {
   CLI::App* doctor_command = app.add_subcommand("doctor", "Show the driver and the libraries, and what is missing");
   add_ort_library(*doctor_command, ort_library);
   const CLI::App* side_command = app.add_subcommand(kBenchSideCommand)->group("");
+  for (CLI::App* command : app.get_subcommands({})) normalise_values(*command);
 
   try {
     app.parse(words_to_parse(program_arguments(argc, argv)));

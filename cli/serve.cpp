@@ -1,5 +1,4 @@
-#include <charconv>
-
+#include "base/decimal.h"
 #include "base/error.h"
 #include "base/os.h"
 #include "base/platform.h"
@@ -12,17 +11,10 @@ namespace {
 constexpr int kDefaultHttpPort = 8000;
 constexpr int kDefaultGrpcPort = 8001;
 
-std::optional<int64_t> parse_up_to(std::string_view digits, int64_t most) {
-  int64_t number = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  const bool is_valid = error == std::errc() && end == digits.data() + digits.size() && number >= 0 && number <= most;
-  return is_valid ? std::optional(number) : std::nullopt;
-}
-
 std::optional<int> parse_port(const std::string& port, int fallback, const char* option) {
   if (port.empty()) return fallback;
   if (port == "off") return std::nullopt;
-  if (const std::optional<int64_t> number = parse_up_to(port, UINT16_MAX)) return *number;
+  if (const std::optional<uint16_t> number = parse_integer<uint16_t>(port)) return *number;
   fail(ErrorKind::InvalidArgument, "{} is {}; expected a port, 0 for any that is free, or off", option, quote(port));
 }
 
@@ -74,11 +66,11 @@ server::Options options_of(const ServeOptions& given) {
   if (!options.http_port && !options.grpc_port) fail(ErrorKind::InvalidArgument, "both ports are off");
   for (const std::string& argument : given.dims) {
     const size_t equals = argument.rfind('=');
-    const std::optional<int64_t> size = parse_up_to(argument.substr(equals + 1), INT32_MAX);
+    const std::optional<int32_t> size = parse_integer<int32_t>(trim_spaces(argument.substr(equals + 1)));
     if (equals == std::string::npos || size < 1) {
       fail(ErrorKind::InvalidArgument, "expected --dim NAME=SIZE, with a size above 0, got {}", quote(argument));
     }
-    options.dims[argument.substr(0, equals)] = *size;
+    options.dims[std::string(trim_spaces(argument.substr(0, equals)))] = *size;
   }
   return options;
 }
@@ -100,7 +92,7 @@ SharedLibrary open_server() {
     if (name != kFile) fail(ErrorKind::Unsupported, "the server lacks a library: {}", error.what());
     fail(ErrorKind::Unsupported,
          "this build has no server; build it again with these Debian packages, or their like: libboost-dev libssl-dev "
-         "libsimdjson-dev prometheus-cpp-dev libgrpc++-dev pkgconf");
+         "libsimdjson-dev prometheus-cpp-dev libprotobuf-dev protobuf-compiler pkgconf libgrpc++-dev");
   }
 }
 

@@ -33,7 +33,7 @@ laneway::ModelOptions Settings::for_model() const {
 }
 
 uint64_t parse_budget(const std::string& size, const char* option) {
-  const uint64_t bytes = parse_byte_size(size).value_or(0);
+  const uint64_t bytes = parse_byte_size(size, option);
   if (bytes > 0) return bytes;
   fail(ErrorKind::InvalidArgument, "{} is {}; expected a size above 0, such as 512MiB or 2.5GiB", option, quote(size));
 }

@@ -103,6 +103,12 @@ def test_a_budget_is_judged(laneway):
     assert f"the minimum is {minimum // MIB}MiB" in laneway.error_of("plan", "scale.onnx", *LARGEST, "--budget", "1M")
 
 
+def test_sizes_are_read_as_they_are_typed(laneway):
+    plan = laneway.json_of("plan", "scale.onnx", "--dim", "batch = 6.0", "length=1e2\r", "--budget", " 2 Gi\n")
+    assert plan["models"][0]["inputs"][0]["shape"] == [6, 100, WIDTH]
+    assert plan["budget"]["bytes"] == 2**31
+
+
 def test_an_axis_without_a_name_is_named_by_its_place(laneway):
     plan = laneway.json_of("plan", "unnamed.onnx", "--dim", "x.shape[0]=2", "x.shape[1]=5")
     assert plan["models"][0]["inputs"][0]["shape"] == [2, 5, WIDTH]

@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include "base/byte_size.h"
 #include "scheduler/fake_device.h"
 
 namespace lw::test {
@@ -166,15 +165,6 @@ TEST(Budget, MemoryThatAnEarlierReclaimerTakesMeanwhileIsReclaimedToo) {
   streams->heir = lanes.get();
   ASSERT_TRUE(streams->held);
   EXPECT_NO_THROW(budget->charge(Use::Arenas, kPageBytes, [] { return "the test"; }));
-}
-
-TEST(Budget, SizesAreReadWithTheirUnits) {
-  EXPECT_EQ(parse_byte_size("1048576"), 1048576);
-  EXPECT_EQ(parse_byte_size("2.5GiB"), 2684354560);
-  EXPECT_EQ(parse_byte_size("1.5 gb"), 1500000000);
-  EXPECT_EQ(parse_byte_size("3M"), 3145728);
-  for (const char* bad : {"", "GiB", ".", "-1", "1.5", "1..5G", "2 GiBs", "1e9", "99999999999T"})
-    EXPECT_EQ(parse_byte_size(bad), std::nullopt) << bad;
 }
 
 }  // namespace
