@@ -31,6 +31,8 @@ missing_packages() {
   has_header openssl/opensslv.h || echo libssl-dev
   has_header prometheus/metric_type.h || echo prometheus-cpp-dev
   pkg-config --exists simdjson 2>/dev/null || echo libsimdjson-dev
+  pkg-config --exists protobuf 2>/dev/null || echo libprotobuf-dev
+  command -v protoc >/dev/null || echo protobuf-compiler
   pkg-config --exists grpc++ 2>/dev/null || echo libgrpc++-dev
 }
 

@@ -9,8 +9,14 @@ find_package(simdjson QUIET)
 find_package(PkgConfig QUIET)
 find_path(LANEWAY_INCLUDE_beast boost/beast/version.hpp)
 find_library(LANEWAY_PROMETHEUS prometheus-cpp-core)
-if(NOT (OpenSSL_FOUND AND simdjson_FOUND AND LANEWAY_INCLUDE_beast AND LANEWAY_PROMETHEUS))
-  message(NOTICE "`laneway serve` is left out. It needs: libboost-dev libssl-dev libsimdjson-dev prometheus-cpp-dev")
+find_program(LANEWAY_PROTOC protoc)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(protobuf QUIET IMPORTED_TARGET protobuf)
+endif()
+if(NOT (OpenSSL_FOUND AND simdjson_FOUND AND LANEWAY_INCLUDE_beast AND LANEWAY_PROMETHEUS AND protobuf_FOUND
+        AND LANEWAY_PROTOC))
+  message(NOTICE "`laneway serve` is left out. It needs: libboost-dev libssl-dev libsimdjson-dev prometheus-cpp-dev "
+                 "libprotobuf-dev protobuf-compiler pkgconf")
   return()
 endif()
 
@@ -26,9 +32,19 @@ if(LANEWAY_SANITIZER MATCHES thread)
 endif()
 target_link_libraries(laneway_protocol PUBLIC laneway_base PRIVATE simdjson::simdjson)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp models/*.cpp http/*.cpp)
-add_library(laneway_server MODULE ${sources})
-target_link_libraries(laneway_server PRIVATE laneway_protocol laneway::laneway OpenSSL::SSL ${LANEWAY_PROMETHEUS})
+set(schema ${CMAKE_CURRENT_BINARY_DIR}/model_config.pb.cc ${CMAKE_CURRENT_BINARY_DIR}/model_config.pb.h)
+add_custom_command(OUTPUT ${schema}
+  COMMAND ${LANEWAY_PROTOC} --cpp_out=${CMAKE_CURRENT_BINARY_DIR} model_config.proto
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/config
+  DEPENDS config/model_config.proto)
+# It is generated, and runs once for each model.
+set_source_files_properties(${schema} PROPERTIES COMPILE_OPTIONS "-O0;-w")
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp config/*.cpp models/*.cpp http/*.cpp)
+add_library(laneway_server MODULE ${sources} ${schema})
+target_include_directories(laneway_server SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(laneway_server PRIVATE
+  laneway_protocol laneway::laneway OpenSSL::SSL ${LANEWAY_PROMETHEUS} PkgConfig::protobuf)
 target_link_options(laneway_server PRIVATE LINKER:--as-needed LINKER:--version-script=${PROJECT_SOURCE_DIR}/library/exports.map)
 set_target_properties(laneway_server PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
@@ -36,7 +52,7 @@ set_target_properties(laneway_server PROPERTIES
   INSTALL_RPATH "$ORIGIN")
 
 # gRPC's CMake package insists on its code generators, which are not used.
-if(PKG_CONFIG_FOUND AND LANEWAY_BUILD_GRPC)
+if(LANEWAY_BUILD_GRPC)
   pkg_check_modules(grpc QUIET IMPORTED_TARGET grpc++)
 endif()
 if(grpc_FOUND AND LANEWAY_BUILD_GRPC)
@@ -44,7 +60,7 @@ if(grpc_FOUND AND LANEWAY_BUILD_GRPC)
   target_compile_definitions(laneway_server PRIVATE LANEWAY_WITH_GRPC)
   target_link_libraries(laneway_server PRIVATE PkgConfig::grpc)
 elseif(LANEWAY_BUILD_GRPC)
-  message(NOTICE "`laneway serve` will serve no gRPC, which needs: libgrpc++-dev pkgconf")
+  message(NOTICE "`laneway serve` will serve no gRPC, which needs: libgrpc++-dev")
 endif()
 
 install(TARGETS laneway_server LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -1,5 +1,8 @@
 #include "server/inference.h"
 
+#include "server/models/signature.h"
+#include "server/protocol/classification.h"
+
 namespace lw::server {
 namespace {
 
@@ -31,18 +34,19 @@ std::chrono::nanoseconds from_seconds(double seconds) {
 Inference::~Inference() {
   outcome_.total = Clock::now() - arrival_;
   (served_ ? *served_->usage : service_.unplaced).record(outcome_);
+  if (served_) served_->version_usage->record(outcome_);
   if (outcome_.status == Status::Internal) service_.suspects_device = true;
 }
 
 void Inference::refuse_overload() const {
   refuse(Status::Overloaded, "{} is overloaded, with {} requests in flight; try again later",
-         quote(served_->facts.name), service_.limits().queue);
+         quote(served_->facts.name), served_->max_queue);
 }
 
 void Inference::choose_model(const Call& call) {
   served_ = service_.repository().find(call.model, call.version);
   if (service_.health == Service::Health::Broken) refuse(Status::Unavailable, "the device has failed");
-  if (served_->usage->in_flight >= service_.limits().queue) refuse_overload();
+  if (served_->usage->in_flight >= served_->max_queue) refuse_overload();
 }
 
 void Inference::select_outputs() {
@@ -61,7 +65,7 @@ void Inference::select_outputs() {
     if (std::ranges::count(selected_, index, &Selected::index) > 0) {
       refuse(Status::Invalid, "output {} is asked for twice", quote(wanted.name));
     }
-    selected_.push_back({index, wanted.is_binary.value_or(request_.wants_binary)});
+    selected_.push_back({index, wanted.is_binary.value_or(request_.wants_binary), wanted.classes});
   }
 }
 
@@ -69,18 +73,22 @@ void Inference::start(InferRequest request, const Bytes& body, std::function<voi
   request_ = std::move(request);
   select_outputs();
   laneway::Tensors inputs;
-  for (const WireTensor& input : request_.inputs) {
+  for (WireTensor& input : request_.inputs) {
     // The C API would see only what comes before it.
     if (input.name.find('\0') != std::string::npos) refuse(Status::Invalid, "unknown input {}", quote(input.name));
+    const auto declared = std::ranges::find(served_->facts.inputs, input.name, &TensorFacts::name);
+    if (declared != served_->facts.inputs.end()) input.shape = shape_for_model(*declared, input.shape);
     inputs.add(input.name, lend(input));
     if (input.data.owner != body.owner) copies_.add(input.data.view.size());
     if (served_->facts.max_batch_size > 0 && !input.shape.empty()) outcome_.rows = input.shape[0];
   }
-  if (!place_.emplace(served_->usage->in_flight).try_add(1, service_.limits().queue)) refuse_overload();
+  if (!place_.emplace(served_->usage->in_flight).try_add(1, served_->max_queue)) refuse_overload();
 
   laneway::RequestOptions options;
-  if (request_.timeout_microseconds > 0)
-    options.timeout = Seconds(1e-6 * static_cast<double>(request_.timeout_microseconds));
+  for (const uint64_t microseconds : {request_.timeout_microseconds, served_->timeout_microseconds}) {
+    const Seconds timeout(1e-6 * static_cast<double>(microseconds));
+    if (microseconds > 0) options.timeout = std::min(timeout, options.timeout.value_or(timeout));
+  }
   laneway_future* future = nullptr;
   check(laneway_model_submit(served_->model.handle(), laneway::detail::Request(inputs, {}, options).get(), &future));
   future_.reset(future);
@@ -101,11 +109,14 @@ InferResponse Inference::finish() {
   outcome_.batch_size = timing.batch_size;
 
   InferResponse response{served_->facts.name, served_->facts.version, std::move(request_.id)};
-  for (const auto& [index, is_binary] : selected_) {
-    const laneway::Tensor& result = results[served_->output_positions[index]];
+  for (const auto& [index, is_binary, classes] : selected_) {
+    const TensorFacts& declared = served_->facts.outputs[index];
+    const laneway::Tensor& result = results[declared.position];
     if (result.dtype() == laneway::DType::Optional) continue;  // it is absent
-    response.outputs.push_back({served_->facts.outputs[index].name, static_cast<DType>(result.dtype()), result.shape(),
-                                wire_data_of(result), is_binary});
+    WireTensor output{declared.name, static_cast<DType>(result.dtype()), shape_for_client(declared, result.shape()),
+                      wire_data_of(result), is_binary};
+    if (classes > 0) output = classify(output, served_->facts.max_batch_size > 0, classes, declared.extras.labels);
+    response.outputs.push_back(std::move(output));
   }
   return response;
 }

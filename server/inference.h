@@ -18,6 +18,9 @@ class Inference {
   // Before the body is read, so that an overloaded server spends little on it.
   void choose_model(const Call& call);
 
+  // After `choose_model`.
+  const ModelFacts& model() const { return served_->facts; }
+
   // Unless this throws, `on_end` is called once, on any thread. It must be brief, and only wake this object's thread.
   void start(InferRequest request, const Bytes& body, std::function<void()> on_end);
 
@@ -33,6 +36,7 @@ class Inference {
   struct Selected {
     size_t index;  // among the outputs that are served
     bool is_binary;
+    uint64_t classes = 0;
   };
 
   [[noreturn]] void refuse_overload() const;

@@ -66,7 +66,15 @@ void add_model(Scrape& scrape, const ServedModel& served) {
   add_times("compute_seconds", "The time of a request's batch, with its copies", figures.computed,
             figures.facts.computed);
   scrape.gauge("requests_in_flight", "Requests that wait or run", served.usage->in_flight, labels);
-  scrape.gauge("model_version", "The version that is served", std::stod(served.facts.version), labels);
+  scrape.gauge("model_version", "The version that answers by default", std::stod(served.facts.version), labels);
+}
+
+void add_version(Scrape& scrape, const ServedModel& served) {
+  const UsageFacts facts = served.version_usage->figures().facts;
+  const Labels labels{{"model", served.facts.name}, {"version", served.facts.version}};
+  scrape.counter("version_requests_total", "Inference requests for a version that have ended",
+                 facts.succeeded.count + facts.failed.count, labels);
+  scrape.counter("version_errors_total", "Inference requests for a version that failed", facts.failed.count, labels);
 }
 
 void add_runtime(Scrape& scrape, const laneway::Stats& stats) {
@@ -87,7 +95,12 @@ void add_runtime(Scrape& scrape, const laneway::Stats& stats) {
 std::string describe_metrics(Service& service) {
   Scrape scrape;
   add_counts(scrape, service.unplaced.figures(), "");
-  for (const auto& served : service.repository().served()) add_model(scrape, *served);
+  const ServedModels models = service.repository().served();
+  for (size_t i = 0; i < models.size(); ++i) {
+    const bool is_highest = i + 1 == models.size() || models[i + 1]->facts.name != models[i]->facts.name;
+    if (is_highest) add_model(scrape, *models[i]);
+    add_version(scrape, *models[i]);
+  }
   add_runtime(scrape, service.runtime().stats());
   scrape.gauge("buffered_bytes", "Requests and responses in host memory", service.buffered_bytes);
   scrape.gauge("http_connections", "Open HTTP connections", service.http_connections);

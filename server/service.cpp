@@ -1,6 +1,7 @@
 #include "server/service.h"
 
-#include "base/os.h"
+#include "base/decimal.h"
+#include "server/text_file.h"
 
 namespace lw::server {
 namespace {
@@ -24,8 +25,7 @@ Status status_for(laneway_status status) {
 
 std::string read_token(const std::string& path) {
   if (path.empty()) return "";
-  std::string token = read_text_file(path);
-  token.erase(token.find_last_not_of(" \t\r\n") + 1);
+  std::string token(trim_spaces(read_text_file(path)));
   if (token.empty() || std::ranges::any_of(token, [](unsigned char letter) { return letter <= ' ' || letter > '~'; })) {
     fail(ErrorKind::InvalidArgument, "{} must hold one word of printable ASCII, the token", quote(path));
   }
@@ -70,11 +70,6 @@ Failure current_failure() {
   }
 }
 
-std::string read_text_file(const std::string& path) {
-  const FileBytes file = map_file(path);
-  return {reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()};
-}
-
 Service::Service(const Options& options)
     : options_(options),
       token_(read_token(options.token_file)),
@@ -107,11 +102,21 @@ bool Service::is_ready(const Call& call) const {
   }
 }
 
+std::string Service::metadata_of(const Call& call, Format format) const {
+  const ServedModels found = repository_.find_all(call.model, call.version);
+  std::vector<std::string> versions;
+  versions.reserve(found.size());
+  for (const auto& served : found) versions.push_back(served->facts.version);
+  return describe_metadata(found.back()->facts, versions, format);
+}
+
 std::vector<UsageFacts> Service::usage_of(const Call& call) const {
   std::vector<UsageFacts> all;
   for (const auto& served :
-       call.model.empty() ? repository_.served() : std::vector{repository_.find(call.model, call.version)}) {
-    UsageFacts& facts = all.emplace_back(served->usage->figures().facts);
+       call.model.empty() ? repository_.served() : repository_.find_all(call.model, call.version)) {
+    // Where each version replaces the last, its figures go on from the last one's.
+    const bool is_successor = served->facts.version_policy == VersionPolicy{};
+    UsageFacts& facts = all.emplace_back((is_successor ? served->usage : served->version_usage)->figures().facts);
     facts.name = served->facts.name;
     facts.version = served->facts.version;
   }
@@ -130,7 +135,7 @@ Service::Answer Service::answer(const Call& call, Format format) {
               describe_health(call.verb == Verb::Live ? "live" : "ready", is_well, format)};
     }
     case Verb::ServerMetadata: return ok(describe_server(laneway::version(), format));
-    case Verb::ModelMetadata: return ok(describe_metadata(repository_.find(call.model, call.version)->facts, format));
+    case Verb::ModelMetadata: return ok(metadata_of(call, format));
     case Verb::ModelConfig: return ok(describe_config(repository_.find(call.model, call.version)->facts, format));
     case Verb::ModelStatistics: return ok(describe_usage(usage_of(call), format));
     case Verb::Index: return ok(describe_index(repository_.index(call.only_ready), format));

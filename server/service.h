@@ -71,6 +71,7 @@ class Service {
 
  private:
   bool is_ready(const Call& call) const;
+  std::string metadata_of(const Call& call, Format format) const;
   std::vector<UsageFacts> usage_of(const Call& call) const;
 
   const Options& options_;
@@ -81,8 +82,5 @@ class Service {
 
 // In Prometheus's text format.
 std::string describe_metrics(Service& service);
-
-// All of a small file.
-std::string read_text_file(const std::string& path);
 
 }  // namespace lw::server

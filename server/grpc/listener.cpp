@@ -5,6 +5,7 @@
 #include <grpcpp/server_builder.h>
 
 #include "server/grpc/call.h"
+#include "server/text_file.h"
 
 namespace lw::server {
 

@@ -1,6 +1,7 @@
 #include "server/http/connection.h"
 
 #include "server/protocol/json.h"
+#include "server/protocol/raw_request.h"
 
 namespace lw::server {
 namespace {
@@ -144,8 +145,10 @@ void Connection::dispatch() {
   const Bytes& body = exchange.body.bytes;
   try {
     if (exchange.inference) {
-      exchange.inference->start(decode_json_request(body, exchange.head.json_bytes.value_or(body.view.size())), body,
-                                [this] { channel_.post([this] { answer_inference(); }); });
+      const std::optional<uint64_t> json_bytes = exchange.head.json_bytes;
+      exchange.inference->start(json_bytes == 0U ? decode_raw_request(body, exchange.inference->model())
+                                                 : decode_json_request(body, json_bytes.value_or(body.view.size())),
+                                body, [this] { channel_.post([this] { answer_inference(); }); });
     } else if (touches_files(exchange.call.verb)) {
       decode_json_arguments(body.view, exchange.call);
       errands_.add([this, call = exchange.call] {

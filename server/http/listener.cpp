@@ -8,6 +8,7 @@
 #include <list>
 
 #include "server/http/connection.h"
+#include "server/text_file.h"
 
 namespace lw::server {
 namespace {

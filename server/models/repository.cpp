@@ -1,69 +1,59 @@
 #include "server/models/repository.h"
 
 #include "base/log.h"
+#include "server/models/signature.h"
+#include "server/protocol/json.h"
 
 namespace lw::server {
 namespace {
 
 constexpr int kDefaultMaxBatch = 64;
+constexpr int kMostBatchRows = 1 << 16;  // that the runtime takes
 
-// Empty for a value that the protocol cannot carry.
-std::optional<TensorFacts> facts_of(const laneway::TensorInfo& declared) {
-  const bool is_optional = declared.dtype == laneway::DType::Optional;
-  const laneway::TensorInfo& tensor = is_optional ? *declared.element : declared;
-  const auto dtype = static_cast<DType>(tensor.dtype);
-  if (datatype_of(dtype) == nullptr) return std::nullopt;
-  return TensorFacts{declared.name, dtype, tensor.shape.value_or(Shape{-1}), is_optional};
+// The command line comes first. ONNX Runtime's providers have no 16-bit mode, and only CUDA's has TF32 to turn off.
+std::string choose_precision(const std::string& commanded, const std::string& configured, const std::string& device) {
+  const bool is_engine = device.starts_with("cuda") || device == "reference";
+  const bool can_honour = is_engine || (configured == "fp32" && (device == "cpu" || device == "ort:CUDA"));
+  return commanded == "default" && !configured.empty() && can_honour ? configured : commanded;
 }
 
-void describe_tensors(ServedModel& served) {
-  ModelFacts& facts = served.facts;
-  for (const laneway::TensorInfo& input : served.model.inputs()) {
-    const std::optional<TensorFacts> tensor = facts_of(input);
-    if (!tensor) {
-      fail(ErrorKind::Unsupported, "input {} is a {}, which the protocol cannot carry", quote(input.name),
-           laneway::name_of(input.dtype));
-    }
-    facts.inputs.push_back(*tensor);
+void log_config(const Source& source, const std::string& precision) {
+  const ModelConfig& config = source.config;
+  const std::string name = quote(source.name);
+  if (!config.precision.empty()) {
+    log(LogLevel::Notice, text("{}: config.pbtxt chooses the precision {}{}", name, config.precision,
+                               precision == config.precision ? "" : ", which --precision or --device overrides"));
   }
-  const std::vector<laneway::TensorInfo>& outputs = served.model.outputs();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (const std::optional<TensorFacts> tensor = facts_of(outputs[i])) {
-      facts.outputs.push_back(*tensor);
-      served.output_positions.push_back(i);
-    } else {
-      log(LogLevel::Warning, text("{}: output {} is left out, since the protocol cannot carry a {}", quote(facts.name),
-                                  quote(outputs[i].name), laneway::name_of(outputs[i].dtype)));
+  if (!config.ignored.empty()) {
+    log(LogLevel::Notice, text("{}: these settings of config.pbtxt are ignored{}: {}", name,
+                               config.precision.empty() ? "" : " otherwise", join(config.ignored)));
+  }
+  if (const auto* specific = std::get_if<SpecificVersions>(&config.version_policy)) {
+    for (const int64_t version : specific->versions) {
+      if (source.versions.contains(version)) continue;
+      log(LogLevel::Warning, text("{}: version_policy asks for version {}, which has no ONNX file", name, version));
     }
   }
-  if (facts.outputs.empty()) fail(ErrorKind::Unsupported, "the protocol can carry none of its outputs");
-}
-
-// To Triton's clients that means a free first axis everywhere, and a further axis in each input.
-bool has_batch_axis(const ModelFacts& facts) {
-  const auto starts_free = [](const TensorFacts& tensor) { return !tensor.shape.empty() && tensor.shape[0] < 0; };
-  const auto has_rows = [&](const TensorFacts& tensor) { return starts_free(tensor) && tensor.shape.size() > 1; };
-  return std::ranges::all_of(facts.inputs, has_rows) && std::ranges::all_of(facts.outputs, starts_free);
 }
 
 }  // namespace
 
-std::shared_ptr<const ServedModel> Repository::open(const Source& source, std::shared_ptr<Usage> usage) const {
-  if (!source.problem.empty()) fail(ErrorKind::InvalidModel, "{}", source.problem);
-  if (!source.config.ignored.empty()) {
-    log(LogLevel::Notice, text("{}: these settings of config.pbtxt are ignored: {}", quote(source.name),
-                               join(source.config.ignored, ", ", printable)));
-  }
+ServedModel Repository::open(const Source& source, int64_t version) const {
+  if (!is_utf8(source.name)) fail(ErrorKind::InvalidModel, "its name is not UTF-8");
+  const ModelConfig& config = source.config;
   laneway::ModelOptions options = options_.model;
-  const std::optional<int> configured = source.config.max_batch_size;
-  if (configured > 0) options.max_batch = *configured;
-  ServedModel served{runtime_.load(source.file, options), {source.name, source.version}, {}, std::move(usage)};
-  describe_tensors(served);
-  if (configured != 0 && has_batch_axis(served.facts)) {
-    served.facts.max_batch_size = options.max_batch > 0 ? options.max_batch : kDefaultMaxBatch;
-  }
+  if (config.max_batch_size > 0) options.max_batch = std::min(*config.max_batch_size, kMostBatchRows);
+  options.precision = choose_precision(options.precision, config.precision, runtime_.device());
+  const int max_batch = options.max_batch > 0 ? options.max_batch : kDefaultMaxBatch;
+  ServedModel served{.model = runtime_.load(source.versions.at(version).path, options),
+                     .facts = {source.name, std::to_string(version), config.version_policy, config.parameters},
+                     .max_queue = options_.limits.queue,
+                     .timeout_microseconds = config.timeout_microseconds};
+  // Triton counts only the requests that wait, so those of a running batch come on top.
+  if (config.max_queue_size > 0) served.max_queue = std::min(served.max_queue, config.max_queue_size + max_batch);
+  describe_tensors(served.model, config, max_batch, served.facts);
   if (options_.warms) warm(served);
-  return std::make_shared<const ServedModel>(std::move(served));
+  return served;
 }
 
 void Repository::warm(const ServedModel& served) const {
@@ -89,36 +79,62 @@ void Repository::warm(const ServedModel& served) const {
   served.model.warm(shapes);
 }
 
-void Repository::load_source(const Source& source) {
+Repository::LoadResult Repository::load_source(const Source& source, bool keeps_unchanged) {
   std::unique_lock lock(mutex_);
   Entry& entry = entries_[source.name];
   entry.tried = source;
   lock.unlock();
-  std::shared_ptr<const ServedModel> served;
-  try {
-    served = open(source, entry.usage);
-  } catch (const std::exception& error) {
-    lock.lock();
-    entry.reason = text("cannot load version {} of {}: {}", source.version, quote(source.name), error.what());
-    refuse(Status::Invalid, "{}", entry.reason);
+
+  const std::string name = quote(source.name);
+  std::vector<std::string> failures;
+  bool has_bad_file = false;
+  if (source.refusal.empty()) {
+    log_config(source, choose_precision(options_.model.precision, source.config.precision, runtime_.device()));
+  } else {
+    failures.push_back(text("cannot load {}: {}", name, source.refusal));
   }
+  std::map<int64_t, Version> versions;
+  std::vector<int64_t> loaded;
+  for (const auto& [number, file] : source.versions) {
+    const auto old = entry.versions.find(number);
+    const bool is_same = old != entry.versions.end() && old->second.file == file && old->second.config == source.config;
+    if (is_same && keeps_unchanged) {
+      versions.insert(*old);
+      continue;
+    }
+    try {
+      ServedModel served = open(source, number);
+      served.usage = entry.usage;
+      served.version_usage = entry.version_usage.try_emplace(number, std::make_shared<Usage>()).first->second;
+      versions[number] = {std::make_shared<const ServedModel>(std::move(served)), file, source.config};
+      loaded.push_back(number);
+    } catch (const ConfigError& error) {
+      failures.push_back(text("cannot load version {} of {}: {}", number, name, error.what()));
+    } catch (const std::exception& error) {
+      failures.push_back(text("cannot load version {} of {}: {}", number, name, error.what()));
+      has_bad_file = true;
+    }
+  }
+  if (!failures.empty()) versions.insert(entry.versions.begin(), entry.versions.end());
+
   lock.lock();
-  entry.served.swap(served);
-  entry.reason.clear();
-  entry.is_withdrawn = false;
+  entry.versions.swap(versions);
+  entry.reason = join(failures, "; ");
+  entry.is_withdrawn = entry.is_withdrawn && entry.versions.empty();
   lock.unlock();
-  log(LogLevel::Notice, text("serving version {} of {}", source.version, quote(source.name)));
+  for (const int64_t number : loaded) log(LogLevel::Notice, text("serving version {} of {}", number, name));
+  return {entry.reason, has_bad_file};
 }
 
 void Repository::withdraw(const std::string& name, bool by_client) {
   std::unique_lock lock(mutex_);
   Entry& entry = entries_.at(name);
-  const std::shared_ptr<const ServedModel> served = std::move(entry.served);
+  const std::map<int64_t, Version> versions = std::exchange(entry.versions, {});
   entry.reason = by_client ? "it was unloaded" : "its files are gone";
   entry.is_withdrawn = by_client;
   entry.tried = {};
   lock.unlock();
-  if (served) log(LogLevel::Notice, text("no longer serving {}", quote(name)));
+  if (!versions.empty()) log(LogLevel::Notice, text("no longer serving {}", quote(name)));
 }
 
 void Repository::load_all(bool (*should_stop)()) {
@@ -127,12 +143,17 @@ void Repository::load_all(bool (*should_stop)()) {
   for (const std::filesystem::path& folder : listing.skipped) {
     log(LogLevel::Warning, text("{} is left out, since no version has an ONNX file", quote(folder.string())));
   }
-  if (listing.sources.empty() && !options_.allows_loading && options_.poll_time == Seconds::zero()) {
+  const bool is_fixed = !options_.allows_loading && options_.poll_time == Seconds::zero();
+  if (listing.sources.empty() && is_fixed) {
     fail(ErrorKind::File, "found no model in {}; expected NAME.onnx or NAME/1/model.onnx",
          join(options_.paths, ", ", quote));
   }
   for (const Source& source : listing.sources) {
-    if (!should_stop()) load_source(source);
+    if (should_stop()) break;
+    const auto [reason, has_bad_file] = load_source(source, false);
+    const bool leaves_nothing = is_fixed && &source == &listing.sources.back() && served().empty();
+    if (has_bad_file || leaves_nothing) fail(ErrorKind::InvalidModel, "{}", reason);
+    if (!reason.empty()) log(LogLevel::Warning, reason);
   }
   last_poll_ = listing.sources;
   is_starting_ = false;
@@ -143,7 +164,8 @@ void Repository::load(const std::string& name) {
   const std::vector<Source> sources = list_sources(options_.paths).sources;
   const auto source = std::ranges::find(sources, name, &Source::name);
   if (source == sources.end()) refuse(Status::NotFound, "the repository has no model {}", quote(name));
-  load_source(*source);
+  const std::string reason = load_source(*source, false).reason;
+  if (!reason.empty()) refuse(Status::Invalid, "{}", reason);
 }
 
 void Repository::unload(const std::string& name) {
@@ -166,29 +188,21 @@ void Repository::poll() {
     const auto is_gone = [&name = name](const auto& list) {
       return std::ranges::count(list, name, &Source::name) == 0;
     };
-    if (entry.served && is_gone(sources) && is_gone(last_poll_)) withdraw(name, false);
+    if (!entry.versions.empty() && is_gone(sources) && is_gone(last_poll_)) withdraw(name, false);
   }
   for (const Source& source : sources) {
     const auto entry = entries_.find(source.name);
     const bool is_settled = entry != entries_.end() && (entry->second.is_withdrawn || entry->second.tried == source);
     if (is_settled || std::ranges::count(last_poll_, source) == 0) continue;
-    try {
-      load_source(source);
-    } catch (const Failure& failure) {
-      log(LogLevel::Warning, failure.what());
-    }
+    const std::string reason = load_source(source, true).reason;
+    if (!reason.empty()) log(LogLevel::Warning, reason);
   }
   last_poll_ = std::move(sources);
 }
 
-std::shared_ptr<const ServedModel> Repository::find(const std::string& name, const std::string& version) const {
-  const std::shared_lock lock(mutex_);
+const Repository::Entry& Repository::served_entry(const std::string& name) const {
   const auto entry = entries_.find(name);
-  const std::shared_ptr<const ServedModel> served = entry == entries_.end() ? nullptr : entry->second.served;
-  if (served && (version.empty() || version == served->facts.version)) return served;
-  if (served) {
-    refuse(Status::NotFound, "version {} of {} is served, not {}", served->facts.version, quote(name), quote(version));
-  }
+  if (entry != entries_.end() && !entry->second.versions.empty()) return entry->second;
   if (is_starting_) refuse(Status::Unavailable, "the server is still loading its models");
   if (entry != entries_.end()) {
     const std::string& reason = entry->second.reason;
@@ -196,36 +210,66 @@ std::shared_ptr<const ServedModel> Repository::find(const std::string& name, con
   }
   std::vector<std::string> names;
   for (const auto& [other, known] : entries_) {
-    if (known.served) names.push_back(other);
+    if (!known.versions.empty()) names.push_back(other);
   }
   refuse(Status::NotFound, "there is no model {}{}", quote(name),
          names.empty() ? "" : text("; did you mean {}?", quote(nearest(name, names))));
 }
 
-std::vector<std::shared_ptr<const ServedModel>> Repository::served() const {
+std::shared_ptr<const ServedModel> Repository::find(const std::string& name, const std::string& version) const {
   const std::shared_lock lock(mutex_);
-  std::vector<std::shared_ptr<const ServedModel>> models;
+  const std::map<int64_t, Version>& versions = served_entry(name).versions;
+  if (version.empty()) return versions.rbegin()->second.served;
+  for (const auto& [number, known] : versions) {
+    if (known.served->facts.version == version) return known.served;
+  }
+  const bool is_one = versions.size() == 1;
+  refuse(Status::NotFound, "{} {} of {} {} served, not {}", is_one ? "version" : "versions",
+         join(versions, ", ", [](const auto& known) { return std::to_string(known.first); }), quote(name),
+         is_one ? "is" : "are", quote(version));
+}
+
+ServedModels Repository::find_all(const std::string& name, const std::string& version) const {
+  if (!version.empty()) return {find(name, version)};
+  const std::shared_lock lock(mutex_);
+  ServedModels models;
+  for (const auto& [number, known] : served_entry(name).versions) models.push_back(known.served);
+  return models;
+}
+
+ServedModels Repository::served() const {
+  const std::shared_lock lock(mutex_);
+  ServedModels models;
   for (const auto& [name, entry] : entries_) {
-    if (entry.served) models.push_back(entry.served);
+    for (const auto& [number, known] : entry.versions) models.push_back(known.served);
   }
   return models;
 }
 
 std::vector<IndexEntry> Repository::index(bool only_ready) const {
-  std::map<std::string, IndexEntry> found;
-  if (!only_ready) {
-    for (const Source& source : list_sources(options_.paths).sources) {
-      found[source.name] = {source.name, source.version, false, "it has not been loaded"};
-    }
-  }
+  const std::vector<Source> sources = only_ready ? std::vector<Source>{} : list_sources(options_.paths).sources;
+  std::map<std::pair<std::string, int64_t>, IndexEntry> found;
   const std::shared_lock lock(mutex_);
   for (const auto& [name, entry] : entries_) {
-    if (entry.served) found[name] = {name, entry.served->facts.version, true, entry.reason};
-    if (found.contains(name) && !entry.reason.empty()) found[name].reason = entry.reason;
+    for (const auto& [number, known] : entry.versions) {
+      found[{name, number}] = {name, std::to_string(number), true, entry.reason};
+    }
+  }
+  for (const Source& source : sources) {
+    const auto entry = entries_.find(source.name);
+    const bool is_known = entry != entries_.end();
+    // A model of one version has one row, also while its successor waits or has failed.
+    if (is_known && !entry->second.versions.empty() && source.versions.size() <= 1) continue;
+    std::string reason = is_known ? entry->second.reason : source.refusal;
+    if (reason.empty()) reason = "it has not been loaded";
+    if (source.versions.empty()) found[{source.name, 0}] = {source.name, "", false, reason};
+    for (const auto& [number, file] : source.versions) {
+      found.try_emplace({source.name, number}, IndexEntry{source.name, std::to_string(number), false, reason});
+    }
   }
   std::vector<IndexEntry> entries;
   entries.reserve(found.size());
-  for (auto& [name, entry] : found) entries.push_back(std::move(entry));
+  for (auto& [key, entry] : found) entries.push_back(std::move(entry));
   return entries;
 }
 

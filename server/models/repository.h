@@ -12,46 +12,69 @@ namespace lw::server {
 struct ServedModel {
   laneway::Model model;
   ModelFacts facts;
-  std::vector<size_t> output_positions;  // among the model's, of each output that the protocol can carry
-  std::shared_ptr<Usage> usage;
+  std::shared_ptr<Usage> usage;  // of all the versions of its name
+  std::shared_ptr<Usage> version_usage;
+  size_t max_queue = 0;
+  uint64_t timeout_microseconds = 0;  // 0 for none
 };
+
+// By name, and then from the lowest version to the highest.
+using ServedModels = std::vector<std::shared_ptr<const ServedModel>>;
 
 // The models that are served. Safe from any thread; a load holds up only other loads.
 class Repository {
  public:
   Repository(laneway::Runtime runtime, const Options& options) : runtime_(std::move(runtime)), options_(options) {}
 
-  // Throws at the first that fails. It stops early once `should_stop` says so.
+  // Throws at the first file that fails, but leaves out a model whose config.pbtxt is refused. It stops early once
+  // `should_stop` says so.
   void load_all(bool (*should_stop)());
 
-  // A name is only ever compared with those that the paths list: it never becomes part of a path. If the load fails,
-  // the version that is served stays.
+  // A name is only ever compared with those that the paths list: it never becomes part of a path. If a version fails
+  // to load, those that are served stay.
   void load(const std::string& name);
   void unload(const std::string& name);
 
   // Follows the changes that have stood still since the last call.
   void poll();
 
-  // Throws NotFound, or Unavailable while the model has yet to be loaded.
+  // Without a version, the first gives the highest and the second all. They throw NotFound, or Unavailable while the
+  // model has yet to be loaded.
   std::shared_ptr<const ServedModel> find(const std::string& name, const std::string& version) const;
+  ServedModels find_all(const std::string& name, const std::string& version) const;
 
-  std::vector<std::shared_ptr<const ServedModel>> served() const;
+  ServedModels served() const;
   std::vector<IndexEntry> index(bool only_ready) const;
 
  private:
-  struct Entry {
+  struct Version {
     std::shared_ptr<const ServedModel> served;
+    VersionFile file;
+    ModelConfig config;
+  };
+
+  struct Entry {
+    std::map<int64_t, Version> versions;  // that are served
     std::shared_ptr<Usage> usage = std::make_shared<Usage>();
-    std::string reason;  // why nothing, or not the latest, is served
+    std::map<int64_t, std::shared_ptr<Usage>> version_usage;
+    std::string reason;  // why nothing, or not all that the files ask for, is served
     Source tried;
     bool is_withdrawn = false;  // by a client, so polling leaves it alone
   };
 
+  struct LoadResult {
+    std::string reason;  // empty if all went well
+    bool has_bad_file = false;
+  };
+
   // These need `loading_`.
-  void load_source(const Source& source);
+  LoadResult load_source(const Source& source, bool keeps_unchanged);
   void withdraw(const std::string& name, bool by_client);
 
-  std::shared_ptr<const ServedModel> open(const Source& source, std::shared_ptr<Usage> usage) const;
+  // Needs `mutex_`. It has a version.
+  const Entry& served_entry(const std::string& name) const;
+
+  ServedModel open(const Source& source, int64_t version) const;
   void warm(const ServedModel& served) const;
 
   const laneway::Runtime runtime_;

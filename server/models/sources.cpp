@@ -5,69 +5,17 @@
 
 #include "base/os.h"
 #include "base/paths.h"
-#include "server/protocol/json.h"
 
 namespace lw::server {
 namespace {
 
 namespace fs = std::filesystem;
 
-template <typename T>
-std::optional<T> parse_count(std::string_view digits) {
-  T number = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  return error == std::errc() && end == digits.data() + digits.size() && number >= 0 ? std::optional(number)
-                                                                                     : std::nullopt;
-}
-
-// Of protobuf's text format: a word, a string in its quotes, or a mark. Empty at the end.
-std::string_view take_token(std::string_view& rest) {
-  constexpr std::string_view kSpace = " \t\r\n";
-  const auto drop = [&](size_t count) { rest.remove_prefix(std::min(count, rest.size())); };
-  for (drop(rest.find_first_not_of(kSpace)); rest.starts_with('#'); drop(rest.find_first_not_of(kSpace))) {
-    drop(rest.find('\n'));
-  }
-  size_t length = std::max<size_t>(rest.find_first_of(" \t\r\n#\"'{}[]<>:,;"), 1);
-  if (rest.starts_with('"') || rest.starts_with('\'')) {
-    for (length = 1; length < rest.size() && rest[length] != rest[0];) length += rest[length] == '\\' ? 2 : 1;
-    if (length++ >= rest.size()) fail(ErrorKind::InvalidArgument, "a string is not closed");
-  }
-  const std::string_view token = rest.substr(0, length);
-  drop(length);
-  return token;
-}
-
-// A scalar without its quotes. A message or a list is passed over.
-std::string_view take_value(std::string_view& rest, std::string_view setting) {
-  std::string_view token = take_token(rest);
-  if (token == ":") token = take_token(rest);
-  for (int depth = 0;; token = take_token(rest)) {
-    if (token == "{" || token == "[" || token == "<") ++depth;
-    if (token == "}" || token == "]" || token == ">") --depth;
-    if (token.empty() || depth < 0) fail(ErrorKind::InvalidArgument, "the value of {} is not whole", quote(setting));
-    if (depth == 0) return token[0] == '"' || token[0] == '\'' ? token.substr(1, token.size() - 2) : token;
-  }
-}
-
-ModelConfig parse_config(std::string_view rest, std::string_view name) {
-  ModelConfig config;
-  for (std::string_view setting = take_token(rest); !setting.empty(); setting = take_token(rest)) {
-    // A string may go on in further strings.
-    if (setting == "," || setting == ";" || setting[0] == '"' || setting[0] == '\'') continue;
-    const std::string_view value = take_value(rest, setting);
-    if (setting == "max_batch_size") {
-      config.max_batch_size = parse_count<int>(value);
-      if (!config.max_batch_size) fail(ErrorKind::InvalidArgument, "max_batch_size is {}", quote(value));
-    } else if (setting == "default_model_filename") {
-      if (fs::path(value).has_parent_path() || value == "..") {
-        fail(ErrorKind::InvalidArgument, "default_model_filename is {}, which leaves its folder", quote(value));
-      }
-      if (!value.empty()) config.filename = value;
-    } else if (!(setting == "name" && value == name) && std::ranges::count(config.ignored, setting) == 0) {
-      config.ignored.emplace_back(setting);
-    }
-  }
-  return config;
+std::optional<int64_t> version_of(const fs::path& folder) {
+  const std::string digits = folder.filename().string();
+  int64_t number = -1;
+  const char* const end = std::from_chars(digits.data(), digits.data() + digits.size(), number).ptr;
+  return end == digits.data() + digits.size() && number >= 0 ? std::optional(number) : std::nullopt;
 }
 
 std::vector<fs::path> children_of(const fs::path& folder) {
@@ -89,39 +37,46 @@ std::string stamp_of(const fs::path& file) {
 }
 
 Source source_of_file(const fs::path& file) {
-  return {.name = file.stem().string(), .version = "1", .file = file, .stamp = stamp_of(file)};
+  return {.name = file.stem().string(), .path = file, .versions = {{1, {file, stamp_of(file)}}}};
+}
+
+void apply_policy(const VersionPolicy& policy, std::map<int64_t, VersionFile>& versions) {
+  if (const auto* latest = std::get_if<LatestVersions>(&policy)) {
+    while (versions.size() > latest->count) versions.erase(versions.begin());
+  } else if (const auto* specific = std::get_if<SpecificVersions>(&policy)) {
+    std::erase_if(versions, [&](const auto& version) { return !specific->versions.contains(version.first); });
+    if (versions.empty()) {
+      refuse_config("version_policy asks for {}, and no such version has an ONNX file", join(specific->versions));
+    }
+  }
 }
 
 // False if the folder is not a model's.
 bool add_model_folder(const fs::path& folder, Listing& listing) {
-  Source source{.name = folder.filename().string()};
-  if (const fs::path path = folder / "config.pbtxt"; is_file(path)) {
-    try {
-      const FileBytes file = map_file(path);
-      source.config = parse_config({reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()}, source.name);
-    } catch (const Error& error) {
-      source.problem = text("config.pbtxt: {}", error.what());
-    }
-  }
-  bool has_versions = false;
-  int64_t highest = -1;
-  for (const fs::path& child : children_of(folder)) {
-    const std::optional<int64_t> version = parse_count<int64_t>(child.filename().string());
-    if (!version) continue;
-    has_versions = true;
-    // Triton keeps a model with external data in a folder of the file's name.
-    for (const fs::path& file : {child / source.config.filename, child / source.config.filename / "model.onnx"}) {
-      if (*version <= highest || !is_file(file)) continue;
-      highest = *version;
-      source.file = file;
-    }
-  }
-  if (highest < 0) {
-    if (has_versions) listing.skipped.push_back(folder);
+  std::vector<fs::path> children = children_of(folder);
+  std::erase_if(children, [](const fs::path& child) { return !version_of(child); });
+  if (children.empty()) {
+    if (is_file(folder / "config.pbtxt")) listing.skipped.push_back(folder);
     return false;
   }
-  source.version = std::to_string(highest);
-  source.stamp = join(children_of(source.file.parent_path()), " ", stamp_of);
+  Source source{.name = folder.filename().string(), .path = folder};
+  try {
+    source.config = read_model_config(folder);
+    for (const fs::path& child : children) {
+      // Triton keeps a model with external data in a folder of the file's name.
+      for (const fs::path& file : {child / source.config.filename, child / source.config.filename / "model.onnx"}) {
+        if (is_file(file)) source.versions.emplace(*version_of(child), VersionFile{file});
+      }
+    }
+    if (source.versions.empty()) {
+      listing.skipped.push_back(folder);
+      return false;
+    }
+    apply_policy(source.config.version_policy, source.versions);
+  } catch (const ConfigError& error) {
+    source.refusal = error.what();
+  }
+  for (auto& [version, file] : source.versions) file.stamp = join(children_of(file.path.parent_path()), " ", stamp_of);
   listing.sources.push_back(std::move(source));
   return true;
 }
@@ -153,10 +108,7 @@ Listing list_sources(const std::vector<std::string>& paths) {
   std::ranges::sort(sources, {}, &Source::name);
   if (const auto twin = std::ranges::adjacent_find(sources, {}, &Source::name); twin != sources.end()) {
     fail(ErrorKind::InvalidArgument, "{} and {} would both be served as {}; give each a name of its own",
-         quote(twin[0].file.string()), quote(twin[1].file.string()), quote(twin->name));
-  }
-  for (Source& source : sources) {
-    if (!is_utf8(source.name)) source.problem = "its name is not UTF-8";
+         quote(twin[0].path.string()), quote(twin[1].path.string()), quote(twin->name));
   }
   return listing;
 }

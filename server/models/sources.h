@@ -2,35 +2,34 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "server/config/model_config.h"
+
 namespace lw::server {
 
-// What is used of a Triton config.pbtxt.
-struct ModelConfig {
-  std::string filename = "model.onnx";
-  std::optional<int> max_batch_size;
-  std::vector<std::string> ignored;  // the other settings
+struct VersionFile {
+  std::filesystem::path path;
+  std::string stamp;  // changes with the files
 
-  bool operator==(const ModelConfig&) const = default;
+  bool operator==(const VersionFile&) const = default;
 };
 
 struct Source {
   std::string name;
-  std::string version;
-  std::filesystem::path file;
+  std::filesystem::path path;               // a file, or a folder of versions
+  std::map<int64_t, VersionFile> versions;  // those that its version_policy chooses
   ModelConfig config;
-  std::string problem;  // why it cannot be loaded, if that shows already
-  std::string stamp;    // changes with the files
+  std::string refusal;  // why its config.pbtxt keeps it from being served; otherwise it has a version
 
   bool operator==(const Source&) const = default;
 };
 
 struct Listing {
-  std::vector<Source> sources;                 // the highest version of each, by name
-  std::vector<std::filesystem::path> skipped;  // folders with versions, but none in ONNX
+  std::vector<Source> sources;                 // by name
+  std::vector<std::filesystem::path> skipped;  // folders with versions or a configuration, but no ONNX file
 };
 
 // Each path is a file, a model's folder of versions, or a folder of either. Throws where one is missing, or two models

@@ -29,7 +29,7 @@ struct Outcome {
   uint64_t rows = 1;
 };
 
-// The inference requests for one name, through all its versions. Safe from any thread.
+// The inference requests for one name, or for one of its versions. Safe from any thread.
 class Usage {
  public:
   struct Figures {

@@ -20,8 +20,8 @@ class Document {
     return add(field, value);
   }
 
-  Document& strings(const char* name, uint32_t field, std::initializer_list<std::string_view> values) {
-    for (const std::string_view value : values) add(field, value).json_[name].push_back(value);
+  Document& strings(const char* name, uint32_t field, const std::vector<std::string>& values) {
+    for (const std::string& value : values) add(field, value).json_[name].push_back(value);
     return *this;
   }
 
@@ -54,6 +54,12 @@ class Document {
     return *this;
   }
 
+  // An entry of a map from strings to messages.
+  Document& entry(const char* name, uint32_t field, const std::string& key, const Document& value) {
+    json_[name][key] = value.json_;
+    return add(field, Document().add(1, key).add(2, value.wire_).wire_);
+  }
+
   std::string as(Format format) const { return format == Format::Json ? dump(json_) : wire_; }
 
   // For the answers that HTTP gives without the object around them.
@@ -69,9 +75,14 @@ class Document {
   std::string wire_;
 };
 
-// The protocol names a platform by the format of its files.
-constexpr std::string_view kPlatform = "onnx_onnxv1";
-constexpr std::string_view kBackend = "laneway";
+Document describe_version_policy(const VersionPolicy& policy) {
+  if (const auto* latest = std::get_if<LatestVersions>(&policy)) {
+    return Document().message("latest", 1, Document().number("num_versions", 1, latest->count));
+  }
+  if (std::holds_alternative<AllVersions>(policy)) return Document().message("all", 2, {});
+  const std::set<int64_t>& versions = std::get<SpecificVersions>(policy).versions;
+  return Document().message("specific", 3, Document().sizes("versions", 1, {versions.begin(), versions.end()}));
+}
 
 Document describe_times(const Times& times) {
   return Document().number("count", 1, times.count).number("ns", 2, static_cast<uint64_t>(times.time.count()));
@@ -123,11 +134,12 @@ std::string describe_server(std::string_view version, Format format) {
   return Document()
       .string("name", 1, "laneway")
       .string("version", 2, version)
-      .strings("extensions", 3, {"binary_tensor_data", "model_configuration", "model_repository", "statistics"})
+      .strings("extensions", 3,
+               {"binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics"})
       .as(format);
 }
 
-std::string describe_metadata(const ModelFacts& model, Format format) {
+std::string describe_metadata(const ModelFacts& model, const std::vector<std::string>& versions, Format format) {
   const auto describe = [](const TensorFacts& tensor) {
     return Document()
         .string("name", 1, tensor.name)
@@ -136,7 +148,7 @@ std::string describe_metadata(const ModelFacts& model, Format format) {
   };
   return Document()
       .string("name", 1, model.name)
-      .strings("versions", 2, {model.version})
+      .strings("versions", 2, versions)
       .string("platform", 3, kPlatform)
       .messages("inputs", 4, model.inputs, describe)
       .messages("outputs", 5, model.outputs, describe)
@@ -146,23 +158,31 @@ std::string describe_metadata(const ModelFacts& model, Format format) {
 std::string describe_config(const ModelFacts& model, Format format) {
   const auto describe = [&](const TensorFacts& tensor, uint32_t dims_field) {
     const Datatype& type = *datatype_of(tensor.dtype);
-    return Document()
-        .string("name", 1, tensor.name)
+    Document document;
+    if (tensor.extras.reshape) document.message("reshape", 5, Document().sizes("shape", 1, *tensor.extras.reshape));
+    return document.string("name", 1, tensor.name)
         .choice("data_type", 2, type.config_name, type.config_number)
         .sizes("dims", dims_field, {tensor.shape.begin() + (model.max_batch_size > 0 ? 1 : 0), tensor.shape.end()});
   };
   const auto describe_input = [&](const TensorFacts& tensor) {
     return describe(tensor, 4)
-        .choice("format", 3, "FORMAT_NONE", 0)
+        .choice("format", 3, tensor.extras.format_name, tensor.extras.format_number)
         .choice("optional", 8, tensor.is_optional, tensor.is_optional ? 1 : 0);
+  };
+  const auto describe_output = [&](const TensorFacts& tensor) {
+    return describe(tensor, 3).string("label_filename", 4, tensor.extras.label_filename);
   };
   Document config;
   config.string("name", 1, model.name)
       .string("platform", 2, kPlatform)
       .string("backend", 17, kBackend)
+      .message("version_policy", 3, describe_version_policy(model.version_policy))
       .number("max_batch_size", 4, model.max_batch_size)
       .messages("input", 5, model.inputs, describe_input)
-      .messages("output", 6, model.outputs, [&](const TensorFacts& tensor) { return describe(tensor, 3); });
+      .messages("output", 6, model.outputs, describe_output);
+  for (const auto& [key, value] : model.parameters) {
+    config.entry("parameters", 14, key, Document().string("string_value", 1, value));
+  }
   if (model.max_batch_size > 0) config.message("dynamic_batching", 11, {});
   return Document().message("config", 1, config).as_bare(format);
 }

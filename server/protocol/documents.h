@@ -3,6 +3,8 @@
 
 #include <chrono>
 #include <map>
+#include <set>
+#include <variant>
 
 #include "server/protocol/messages.h"
 
@@ -10,16 +12,49 @@ namespace lw::server {
 
 enum class Format : uint8_t { Json, Protobuf };
 
+// The protocol names a platform by the format of its files.
+constexpr std::string_view kPlatform = "onnx_onnxv1";
+constexpr std::string_view kBackend = "laneway";
+
+// What only a config.pbtxt says of a tensor.
+struct TensorExtras {
+  std::optional<Shape> reshape;  // the shape in the model, without a batch axis
+  std::string format_name = "FORMAT_NONE";
+  int format_number = 0;
+  std::string label_filename;
+  std::vector<std::string> labels;
+
+  bool operator==(const TensorExtras&) const = default;
+};
+
 struct TensorFacts {
   std::string name;
   DType dtype = DType::Float32;
-  Shape shape;  // -1 for a free dimension
+  Shape shape;  // as clients see it; -1 for a free dimension
   bool is_optional = false;
+  size_t position = 0;  // among the model's inputs or outputs
+  Shape dims;           // the end of `shape` that config.pbtxt gives
+  TensorExtras extras;
 };
+
+struct LatestVersions {
+  uint32_t count = 1;
+  bool operator==(const LatestVersions&) const = default;
+};
+struct AllVersions {
+  bool operator==(const AllVersions&) const = default;
+};
+struct SpecificVersions {
+  std::set<int64_t> versions;
+  bool operator==(const SpecificVersions&) const = default;
+};
+using VersionPolicy = std::variant<LatestVersions, AllVersions, SpecificVersions>;
 
 struct ModelFacts {
   std::string name;
   std::string version;
+  VersionPolicy version_policy;
+  std::map<std::string, std::string> parameters;
   std::vector<TensorFacts> inputs;
   std::vector<TensorFacts> outputs;
   int max_batch_size = 0;  // above 0, the first axis of every tensor counts rows
@@ -56,7 +91,7 @@ struct IndexEntry {
 
 std::string describe_health(const char* quality, bool is_well, Format format);
 std::string describe_server(std::string_view version, Format format);
-std::string describe_metadata(const ModelFacts& model, Format format);
+std::string describe_metadata(const ModelFacts& model, const std::vector<std::string>& versions, Format format);
 std::string describe_config(const ModelFacts& model, Format format);
 std::string describe_usage(const std::vector<UsageFacts>& models, Format format);
 std::string describe_index(const std::vector<IndexEntry>& entries, Format format);

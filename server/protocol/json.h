@@ -15,6 +15,7 @@ void decode_json_arguments(std::string_view body, Call& call);
 std::optional<size_t> encode_json_response(const InferResponse& response, Pieces& body);
 
 bool is_utf8(std::string_view text);
+std::string_view without_byte_order_mark(std::string_view text);
 
 // In quotes. Bytes that are not UTF-8 become U+FFFD.
 std::string json_string(std::string_view text);

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/decimal.h"
 #include "server/protocol/json.h"
 
 namespace lw::server {
@@ -26,11 +27,24 @@ T expect(JsonValue value, std::string_view key, const char* expected) {
   return result;
 }
 
+// A scalar as it is written, or the bracket that opens any other value.
+std::string_view token_of(JsonValue value) { return trim_spaces(value.raw_json_token()); }
+
+template <typename T>
+T expect_integer(JsonValue value, std::string_view key, const char* expected) {
+  const std::optional<T> number = parse_integer<T>(token_of(value));
+  if (!number) refuse(Status::Invalid, "expected {} for {}, got {}", expected, quote(key), printable(token_of(value)));
+  return *number;
+}
+
+// Serialisers write null for a member that is not set.
+bool is_unset(JsonValue value) { return token_of(value) == "null"; }
+
 template <typename Visit>
 void for_each_member(JsonObject& object, const Visit& visit) {
   for (simdjson::ondemand::field member : object) {
     const std::string_view key = member.unescaped_key();
-    visit(key, member.value());
+    if (!is_unset(member.value())) visit(key, member.value());
   }
 }
 
@@ -59,7 +73,6 @@ void pass_over(JsonValue value, int depth) {  // NOLINT(misc-no-recursion)
 // `visit` says whether it has read the parameter.
 template <typename Visit>
 void read_parameters(JsonValue value, int depth, const Visit& visit) {
-  if (value.is_null()) return;
   auto parameters = expect<JsonObject>(value, "parameters", "an object");
   for_each_member(parameters, [&](std::string_view key, JsonValue item) {
     check_parameter(key);
@@ -71,7 +84,7 @@ template <typename Visit>
 void read_document(std::string_view json, const Visit& visit) {
   thread_local simdjson::ondemand::parser kept;
   simdjson::ondemand::parser fresh;
-  const simdjson::padded_string padded(json);
+  const simdjson::padded_string padded(without_byte_order_mark(json));
   try {
     simdjson::ondemand::document document = (json.size() <= kLargestTextForKeptParser ? kept : fresh).iterate(padded);
     if (document.type() != simdjson::ondemand::json_type::object) refuse(Status::Invalid, "expected a JSON object");
@@ -83,38 +96,50 @@ void read_document(std::string_view json, const Visit& visit) {
   }
 }
 
+template <typename T>
+bool parse_float(std::string_view token, T& number) {
+  // Jackson and protobuf put the numbers that JSON lacks in quotes.
+  if (token == R"("NaN")" || token == R"("Infinity")" || token == R"("-Infinity")") {
+    token = token.substr(1, token.size() - 2);
+  }
+  const auto [end, error] = std::from_chars(token.data(), token.data() + token.size(), number);
+  if (end != token.data() + token.size()) return false;
+  if (error != std::errc::result_out_of_range) return error == std::errc();
+  // A number that is too small rounds to 0.
+  long double wide = 1;
+  std::from_chars(token.data(), end, wide);
+  if (std::abs(wide) >= 1) return false;
+  number = static_cast<T>(wide);
+  return true;
+}
+
 // From the text itself, so that 64-bit integers stay exact, floats are rounded once, and NaN and Infinity are read.
 template <typename T>
 bool parse_number(std::string_view token, T& number) {
   if constexpr (std::is_class_v<T>) {
     float wide = 0;
-    if (!parse_number(token, wide)) return false;
+    if (!parse_float(token, wide)) return false;
     number = T(wide);
     return std::isfinite(static_cast<float>(number)) == std::isfinite(wide);
-  } else {
+  } else if constexpr (std::is_integral_v<T>) {
+    // Nearly all are plain digits, which this reads faster.
     const auto [end, error] = std::from_chars(token.data(), token.data() + token.size(), number);
-    if constexpr (std::is_same_v<T, float>) {
-      double wide = 0;  // a number too small for a float rounds to 0
-      if (error == std::errc::result_out_of_range && parse_number(token, wide) && std::abs(wide) < 1) {
-        number = static_cast<float>(wide);
-        return true;
-      }
-    }
-    return error == std::errc() && end == token.data() + token.size();
+    if (error == std::errc() && end == token.data() + token.size()) return true;
+    const std::optional<T> whole = parse_integer<T>(token);
+    number = whole.value_or(0);
+    return whole.has_value();
+  } else {
+    return parse_float(token, number);
   }
 }
 
+// Data of rank 0 may come without brackets.
 template <typename Add>
-void for_each_element(JsonValue array, int depth, const Add& add) {  // NOLINT(misc-no-recursion)
+void for_each_element(JsonValue value, int depth, const Add& add) {  // NOLINT(misc-no-recursion)
+  const std::string_view token = token_of(value);
+  if (!token.starts_with('[')) return add(value, token);
   check_depth(depth);
-  for (JsonValue item : expect<JsonArray>(array, "data", "an array")) {
-    const std::string_view token = item.raw_json_token();
-    if (token.starts_with('[')) {
-      for_each_element(item, depth + 1, add);
-    } else {
-      add(item, token.substr(0, token.find_last_not_of(" \t\r\n") + 1));
-    }
-  }
+  for (const JsonValue item : value.get_array()) for_each_element(item, depth + 1, add);
 }
 
 Bytes read_elements(JsonValue array, const WireTensor& input) {
@@ -137,8 +162,9 @@ Bytes read_elements(JsonValue array, const WireTensor& input) {
     });
   } else if (input.dtype == DType::Bool) {
     read([&](JsonValue /*item*/, std::string_view token) {
-      data += static_cast<char>(token == "true" || token == "1");
-      return data.back() == 1 || token == "false" || token == "0";
+      const int number = token == "true" ? 1 : (token == "false" ? 0 : parse_integer<int>(token).value_or(-1));
+      data += static_cast<char>(number);
+      return number == 0 || number == 1;
     });
   } else {
     visit_storage(input.dtype, [&](auto number) {
@@ -160,7 +186,7 @@ Shape read_sizes(JsonValue value) {
   Shape shape;
   for (const JsonValue size : expect<JsonArray>(value, "shape", "an array")) {
     check_count(shape.size(), kHighestRank, "dimensions in a shape");
-    shape.push_back(expect<int64_t>(size, "shape", "whole numbers"));
+    shape.push_back(expect_integer<int64_t>(size, "shape", "whole numbers"));
   }
   return shape;
 }
@@ -171,10 +197,8 @@ WireTensor read_input(JsonObject object, Bytes& binary) {
   std::optional<std::string_view> datatype;
   std::optional<Shape> shape;
   std::optional<uint64_t> binary_size;
-  size_t position = 0;
-  size_t data_position = 0;  // from 1
+  bool has_data = false;
   for_each_member(object, [&](std::string_view key, JsonValue value) {
-    ++position;
     if (key == "name") {
       name = expect<std::string_view>(value, key, "a string");
     } else if (key == "datatype") {
@@ -182,10 +206,11 @@ WireTensor read_input(JsonObject object, Bytes& binary) {
     } else if (key == "shape") {
       shape = read_sizes(value);
     } else if (key == "data") {
-      if (std::exchange(data_position, position) != 0) refuse(Status::Invalid, "an input has \"data\" twice");
+      if (std::exchange(has_data, true)) refuse(Status::Invalid, "an input has \"data\" twice");
     } else if (key == "parameters") {
       read_parameters(value, 4, [&](std::string_view parameter, JsonValue item) {
-        if (parameter == "binary_data_size") binary_size = expect<uint64_t>(item, parameter, "a number of bytes");
+        if (parameter == "binary_data_size")
+          binary_size = expect_integer<uint64_t>(item, parameter, "a number of bytes");
         return parameter == "binary_data_size";
       });
     } else {
@@ -195,7 +220,7 @@ WireTensor read_input(JsonObject object, Bytes& binary) {
   if (!name) refuse(Status::Invalid, "an input has no \"name\"");
   if (!datatype || !shape)
     refuse(Status::Invalid, "input {} has no \"{}\"", quote(*name), shape ? "datatype" : "shape");
-  if (binary_size.has_value() == (data_position != 0)) {
+  if (binary_size.has_value() == has_data) {
     refuse(Status::Invalid, R"(input {} needs either "data" or the parameter "binary_data_size")", quote(*name));
   }
 
@@ -211,7 +236,7 @@ WireTensor read_input(JsonObject object, Bytes& binary) {
     // The data may come ahead of its type, so it is read in a second pass.
     object.reset().value();
     for (simdjson::ondemand::field member : object) {
-      if (--data_position == 0) input.data = read_elements(member.value(), input);
+      if (member.key() == "data" && !is_unset(member.value())) input.data = read_elements(member.value(), input);
     }
   }
   settle(input);
@@ -221,20 +246,22 @@ WireTensor read_input(JsonObject object, Bytes& binary) {
 WantedOutput read_wanted_output(JsonObject object) {
   std::optional<std::string_view> name;
   std::optional<bool> is_binary;
+  uint64_t classes = 0;
   for_each_member(object, [&](std::string_view key, JsonValue value) {
     if (key == "name") {
       name = expect<std::string_view>(value, key, "a string");
     } else if (key == "parameters") {
       read_parameters(value, 4, [&](std::string_view parameter, JsonValue item) {
         if (parameter == "binary_data") is_binary = expect<bool>(item, parameter, "true or false");
-        return parameter == "binary_data";
+        if (parameter == "classification") classes = expect_integer<uint64_t>(item, parameter, "a number of classes");
+        return parameter == "binary_data" || parameter == "classification";
       });
     } else {
       pass_over(value, 4);
     }
   });
   if (!name) refuse(Status::Invalid, "an output has no \"name\"");
-  return {std::string(*name), is_binary};
+  return {std::string(*name), is_binary, classes};
 }
 
 }  // namespace
@@ -247,7 +274,6 @@ InferRequest decode_json_request(const Bytes& body, size_t json_bytes) {
   InferRequest request;
   Bytes binary{body.view.substr(json_bytes), body.owner};
   read_document(body.view.substr(0, json_bytes), [&](std::string_view key, JsonValue value) {
-    if (value.is_null()) return;
     if (key == "id") {
       request.id = expect<std::string_view>(value, key, "a string");
     } else if (key == "inputs") {
@@ -263,7 +289,8 @@ InferRequest decode_json_request(const Bytes& body, size_t json_bytes) {
     } else if (key == "parameters") {
       read_parameters(value, 2, [&](std::string_view name, JsonValue item) {
         if (name == "binary_data_output") request.wants_binary = expect<bool>(item, name, "true or false");
-        if (name == "timeout") request.timeout_microseconds = expect<uint64_t>(item, name, "a number of microseconds");
+        if (name == "timeout")
+          request.timeout_microseconds = expect_integer<uint64_t>(item, name, "a number of microseconds");
         return name == "binary_data_output" || name == "timeout";
       });
     } else {
@@ -275,7 +302,7 @@ InferRequest decode_json_request(const Bytes& body, size_t json_bytes) {
 }
 
 void decode_json_arguments(std::string_view body, Call& call) {
-  if (body.empty()) return;
+  if (trim_spaces(without_byte_order_mark(body)).empty()) return;
   read_document(body, [&](std::string_view key, JsonValue value) {
     if (key == "ready") {
       call.only_ready = expect<bool>(value, key, "true or false");
@@ -288,5 +315,10 @@ void decode_json_arguments(std::string_view body, Call& call) {
 }
 
 bool is_utf8(std::string_view text) { return simdjson::validate_utf8(text.data(), text.size()); }
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+}
 
 }  // namespace lw::server

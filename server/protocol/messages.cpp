@@ -83,6 +83,11 @@ const Datatype* datatype_of(DType dtype) {
   return found == kDatatypes.end() ? nullptr : &*found;
 }
 
+std::optional<DType> dtype_of_config_number(int number) {
+  const auto found = std::ranges::find(kDatatypes, number, &Datatype::config_number);
+  return found == kDatatypes.end() ? std::nullopt : std::optional(found->dtype);
+}
+
 DType parse_datatype(std::string_view name, std::string_view input) {
   const auto found = std::ranges::find(kDatatypes, name, &Datatype::name);
   if (found != kDatatypes.end()) return found->dtype;
@@ -121,7 +126,7 @@ void settle(WireTensor& input) {
 }
 
 void check_parameter(std::string_view name) {
-  if (name == "classification" || name == "shared_memory_region") {
+  if (name == "shared_memory_region") {
     refuse(Status::Invalid, "the parameter {} belongs to an extension that Laneway does not serve", quote(name));
   }
 }

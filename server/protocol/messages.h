@@ -61,7 +61,7 @@ constexpr bool touches_files(Verb verb) { return verb == Verb::Index || verb == 
 struct Call {
   Verb verb = Verb::Live;
   std::string model;
-  std::string version;      // empty for the latest
+  std::string version;      // empty for the highest that is served
   bool only_ready = false;  // of an index
 };
 
@@ -77,6 +77,7 @@ struct WireTensor {
 struct WantedOutput {
   std::string name;
   std::optional<bool> is_binary;
+  uint64_t classes = 0;  // above 0, the highest scores are wanted in place of the tensor
 };
 
 struct InferRequest {
@@ -103,6 +104,7 @@ struct Datatype {
 
 // Null for a type that the protocol lacks.
 const Datatype* datatype_of(DType dtype);
+std::optional<DType> dtype_of_config_number(int number);
 DType parse_datatype(std::string_view name, std::string_view input);
 
 // How many elements the input's shape calls for.

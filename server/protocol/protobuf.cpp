@@ -83,15 +83,14 @@ Parameter read_parameter(Reader& entry) {
   return parameter;
 }
 
-uint64_t read_timeout(std::string_view value) {
-  std::optional<uint64_t> microseconds;
-  for_each_field(value, [&](uint32_t tag, Reader& field) {
-    if (tag == kInt64Parameter || tag == kUint64Parameter) microseconds = as(field, WireType::varint).get_uint64();
+uint64_t read_count(const Parameter& parameter, const char* items) {
+  std::optional<uint64_t> count;
+  for_each_field(parameter.value, [&](uint32_t tag, Reader& field) {
+    if (tag == kInt64Parameter || tag == kUint64Parameter) count = as(field, WireType::varint).get_uint64();
   });
-  if (!microseconds || *microseconds > INT64_MAX) {
-    refuse(Status::Invalid, "expected a number of microseconds for \"timeout\"");
-  }
-  return *microseconds;
+  if (!count || *count > INT64_MAX)
+    refuse(Status::Invalid, "expected a number of {} for {}", items, quote(parameter.name));
+  return *count;
 }
 
 // 0 for the 16-bit floats, which travel only raw.
@@ -160,7 +159,9 @@ WantedOutput read_wanted(std::string_view message) {
   WantedOutput output;
   for_each_field(message, [&](uint32_t tag, Reader& field) {
     if (tag == kWantedName) output.name = bytes_of(field);
-    if (tag == kWantedParameters) read_parameter(field);
+    if (tag != kWantedParameters) return;
+    const Parameter parameter = read_parameter(field);
+    if (parameter.name == "classification") output.classes = read_count(parameter, "classes");
   });
   return output;
 }
@@ -198,7 +199,7 @@ InferRequest decode_protobuf_request(const Bytes& message) {
       request.id = bytes_of(field);
     } else if (tag == kParameters) {
       const Parameter parameter = read_parameter(field);
-      if (parameter.name == "timeout") request.timeout_microseconds = read_timeout(parameter.value);
+      if (parameter.name == "timeout") request.timeout_microseconds = read_count(parameter, "microseconds");
     } else if (tag == kInputs) {
       check_count(request.inputs.size(), kMostTensors, "inputs");
       request.inputs.push_back(read_tensor(bytes_of(field)));

@@ -1,4 +1,5 @@
 // Any bytes from a client give requests whose tensors are whole, or a refusal. The first byte chooses the transport.
+#include "server/protocol/classification.h"
 #include "server/protocol/http.h"
 #include "server/protocol/json.h"
 #include "server/protocol/protobuf.h"
@@ -25,6 +26,9 @@ void echo(InferRequest request) {
   Pieces sent;
   encode_protobuf_response(response, sent);
   encode_json_response(response, sent);
+  for (const WireTensor& tensor : response.outputs) {
+    if (lw::is_float(tensor.dtype)) classify(tensor, true, 2, {});
+  }
   for (WireTensor& tensor : response.outputs) tensor.is_binary = false;
   encode_json_response(response, sent);
 }

@@ -86,7 +86,7 @@ def request_seeds(brief):
     """The first byte chooses the transport, as request.cpp says."""
     samples = [
         ("BOOL", [True, False], b"\1\0", field(1, b"\1\0")),
-        ("INT8", [-3, 4], b"\xfd\4", field(2, b"\3\4")),
+        ("INT8", [-3, 4.0], b"\xfd\4", field(2, b"\3\4")),
         ("UINT64", [2**63, 0], bytes(16), b"\x28\1\x28\2"),
         ("FP16", [0.5, float("nan")], bytes(4), b""),
         ("BF16", [1e30, -1], bytes(4), b""),

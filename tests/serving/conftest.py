@@ -33,6 +33,11 @@ def server(models, tmp_path_factory):
     running.stop()
 
 
+@pytest.fixture(params=["http", "grpc"])
+def protocol(request):
+    return request.param
+
+
 @pytest.fixture
 def start(tmp_path_factory):
     """Starts servers, each of which must end with its expected status."""

@@ -10,47 +10,11 @@ import grpc
 import numpy as np
 import pytest
 import served
-import tritonclient.grpc
 import tritonclient.http
+from triton_client import INVALID, NOT_FOUND, Client
 from tritonclient.grpc import service_pb2, service_pb2_grpc
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 ROW = np.array([[1, 3]], np.float32)
-
-
-class Client:
-    """Either of the two, with the answers of gRPC as dictionaries too."""
-
-    def __init__(self, server, protocol, **options):
-        self.is_http = protocol == "http"
-        self.module = getattr(tritonclient, protocol)
-        self.triton = self.module.InferenceServerClient(server.urls[protocol], **options)
-
-    def get(self, what, *arguments):
-        return getattr(self.triton, f"get_{what}")(*arguments, **({} if self.is_http else {"as_json": True}))
-
-    def inputs(self, arrays):
-        inputs = [self.module.InferInput(name, a.shape, np_to_triton_dtype(a.dtype)) for name, a in arrays.items()]
-        for given, array in zip(inputs, arrays.values(), strict=True):
-            given.set_data_from_numpy(array)
-        return inputs
-
-    def infer(self, model, arrays, **options):
-        return self.triton.infer(model, self.inputs(arrays), **options)
-
-    def refuses(self, statuses, message):
-        """`statuses` are HTTP's and gRPC's."""
-        status = str(statuses[0]) if self.is_http else f"StatusCode.{statuses[1]}"
-        return pytest.raises(InferenceServerException, match=message, check=lambda error: error.status() == status)
-
-
-INVALID = (400, "INVALID_ARGUMENT")
-NOT_FOUND = (404, "NOT_FOUND")
-
-
-@pytest.fixture(params=["http", "grpc"])
-def protocol(request):
-    return request.param
 
 
 @pytest.fixture
@@ -164,8 +128,6 @@ def test_errors_name_their_cause(client):
         client.infer("scale", {"x": ROW.astype(float)})
     with client.refuses(INVALID, 'unknown output "z"'):
         client.infer("scale", {"x": ROW}, outputs=[client.module.InferRequestedOutput("z")])
-    with client.refuses(INVALID, '"classification" belongs to an extension'):
-        client.infer("scale", {"x": ROW}, outputs=[client.module.InferRequestedOutput("y", class_count=1)])
     with client.refuses(INVALID, "out of range"):
         client.infer("lookup", {"i": np.array([[3]])})
     with client.refuses((403, "PERMISSION_DENIED"), "--allow-loading"):
@@ -324,7 +286,7 @@ def test_tls_and_a_token(start, models, tmp_path, protocol):
         check=True,
         capture_output=True,
     )
-    token.write_text("sesame\n")
+    token.write_text("\ufeff sesame\r\n")
     server = start(models / "scale.onnx", "--tls-certificate", certificate, "--tls-key", key, "--token-file", token)
     if protocol == "http":
         trust = {"ssl_context_factory": lambda **_: gevent.ssl.create_default_context(cafile=certificate)}

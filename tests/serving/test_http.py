@@ -35,6 +35,39 @@ def test_numbers_that_json_lacks(server):
     assert json.dumps(body["outputs"][0]["data"]) == "[NaN, -Infinity, 0.0, -0.0]"
 
 
+def test_json_as_other_programs_write_it(server):
+    given = one(shape=[1.0, 2e0], parameters={"binary_data_size": None})
+    body = given | {"id": None, "outputs": [{"name": "y", "parameters": None}], "parameters": {"timeout": 6e7}}
+    saved = ("\ufeff" + json.dumps(body, indent="\t") + "\n").replace("\n", "\r\n").encode()
+    assert doubles(server.infer("scale", saved))
+    assert server.ask("/v2/repository/index", '\ufeff{"ready": null}'.encode())[0] == 200
+    assert server.infer("counter", {"inputs": [tensor("n", "INT64", [], 3)]})[1]["outputs"][0]["data"] == [3]
+    _, answer = server.infer("scale", one(data=["NaN", "-Infinity"]))
+    assert json.dumps(answer["outputs"][0]["data"]) == "[NaN, -Infinity]"
+
+
+def test_integers_that_are_written_as_floats_stay_exact(server):
+    written = dict.fromkeys(served.TYPES, ("1.0, -0.0, 1e2, 12.0E+0", [1, 0, 100, 12])) | {
+        "BOOL": ("1.0, 0.0, true, 0", [True, False, True, False]),
+        "INT64": ("9007199254740993.0, -9.223372036854775808e18, 1e18, 10e-1", [2**53 + 1, -(2**63), 10**18, 1]),
+        "UINT64": ("18446744073709551615.0, 1e19, 0e9, 7", [2**64 - 1, 10**19, 0, 7]),
+        "FP64": ("1e-400, 1, 2, 3", [0, 1, 2, 3]),
+    }
+    inputs = [json.dumps(tensor(name, name, [4], ["?"])).replace('"?"', text) for name, (text, _) in written.items()]
+    _, answer = server.infer("echo", f'{{"inputs": [{",".join(inputs)}]}}'.encode())
+    assert [output["data"] for output in answer["outputs"]] == [values for _, values in written.values()]
+
+
+def test_a_body_that_is_one_raw_tensor(server):
+    raw = "Inference-Header-Content-Length: 0"
+    with server.connect(raw_post(INFER, np.float32([1, 2, 3]).tobytes(), raw, "Connection: close")) as client:
+        answer = client.makefile("rb").read()
+    assert b'"shape":[1,3]' in answer
+    assert answer.endswith(np.float32([2, 4, 6]).tobytes())
+    assert "the data has 5 bytes" in server.infer("scale", bytes(5), raw)[1]["error"]
+    assert "the model has 12 inputs" in server.infer("echo", bytes(4), raw)[1]["error"]
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -66,6 +99,11 @@ def test_numbers_that_json_lacks(server):
         (one(data=[1, 1e39]), "which is no FP32"),
         (one(datatype="INT8", data=[1, 128]), "128, which is no INT8"),
         (one(datatype="INT64", data=[1, 1.5]), "1.5, which is no INT64"),
+        (one(datatype="INT64", data=[1, 1e19]), r"1e\+19, which is no INT64"),
+        (one(datatype="UINT8", data=[1, -1.0]), "-1.0, which is no UINT8"),
+        (one(datatype="BOOL", data=[1, 2.0]), "2.0, which is no BOOL"),
+        (one(data=[1, None]), "null, which is no FP32"),
+        (one(data={"a": 1}), "which is no FP32"),
         (one(parameters={"shared_memory_region": "a"}), "extension"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -16,7 +16,7 @@ name: "scale"  # a comment with a } in it
 backend: "onnxruntime"
 max_batch_size: 8
 default_model_filename: 'other.onnx'
-input [ { name: "x]" data_type: TYPE_FP32 dims: [ -1 ] } ]
+input [ { name: "x" data_type: TYPE_FP32 dims: [ -1 ] } ]
 dynamic_batching { max_queue_delay_microseconds: 100 }
 instance_group: [{ count: 2 }], parameters < key: "a" >
 """
@@ -49,7 +49,7 @@ def test_a_repository_of_tritons(start, tmp_path):
     assert server.infer("scale/versions/10", ONE_ROW)[1]["outputs"][0]["data"] == [10, 30]
     assert server.ask("/v2/models/scale/config")[1]["max_batch_size"] == 8
     log = server.log.read_text()
-    assert "config.pbtxt are ignored: backend, input, dynamic_batching, instance_group, parameters\n" in log
+    assert "config.pbtxt are ignored: dynamic_batching, instance_group, parameters\n" in log
     assert 'engine" is left out' in log
     assert "not warmed" not in log
 
@@ -88,9 +88,8 @@ def test_what_it_does_not_start_with(server, tmp_path):
         address = server.urls[protocol.lower()]
         taken = (f"--{protocol.lower()}-port", address.split(":")[1])
         assert f"cannot listen for {protocol} on {address}" in error_of(model, *taken)
-    for config, cause in (("input [ {", "not whole"), ('default_model_filename: "../x"', "leaves its folder")):
-        (tmp_path / "m/config.pbtxt").write_text(config)
-        assert cause in error_of(tmp_path)
+    (tmp_path / "m/config.pbtxt").write_text("input [ {")
+    assert 'cannot load "m": config.pbtxt: line 1' in error_of(tmp_path)
     model.write_text("not a model")
     assert 'cannot load version 1 of "model"' in error_of(model)
 
