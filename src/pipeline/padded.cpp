@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/values.h"
+#include "device/overlap.h"
 #include "plan/binding.h"
 #include "scheduler/ladder.h"
 
@@ -110,7 +111,7 @@ std::shared_ptr<Ticket> enqueue_padded(const Program& program, void* stream, con
     if (given && slot.output) {
       check_output(*given, program.signature.outputs[*slot.output].name, tensor.dtype, tensor.shape);
       tensor = *given;
-    } else if (number >= request.inputs.size() ||
+    } else if (number >= request.inputs.size() || is_overwritten(tensor, request) ||
                (slot.device_readers > 1 && device.is_on_host(tensor, "input", slot.port.type.name))) {
       offsets[number] = std::exchange(bytes, bytes + plan::aligned_size(tensor.bytes()));
     }

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "device/overlap.h"
+
 namespace lw {
 
 Model::Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> scheduler, std::shared_ptr<ModelQueue> queue,
@@ -19,11 +21,11 @@ Request Model::request_of(const NamedRequest& named) const {
 }
 
 Request Model::run(const NamedRequest& named) const {
-  return scheduler_->run(queue_, request_of(named), named.patience);
+  return scheduler_->run(queue_, with_inputs_apart(request_of(named), signature(), *device_), named.patience);
 }
 
 std::unique_ptr<Future> Model::submit(const NamedRequest& named) const {
-  Request request = request_of(named);
+  Request request = with_inputs_apart(request_of(named), signature(), *device_);
   executable().catch_up();
   return scheduler_->submit(queue_, std::move(request), named.patience);
 }
@@ -31,8 +33,9 @@ std::unique_ptr<Future> Model::submit(const NamedRequest& named) const {
 std::shared_ptr<Ticket> Model::enqueue(void* stream, const NamedRequest& named) const {
   Request request = request_of(named);
   request.deterministic = queue_->options.deterministic;
+  // On a stream, a plan has read all its inputs before it writes an output.
   std::shared_ptr<Ticket> ticket = executable().enqueue(stream, request);
-  if (!ticket) scheduler_->run(queue_, std::move(request));
+  if (!ticket) scheduler_->run(queue_, with_inputs_apart(std::move(request), signature(), *device_));
   return ticket;
 }
 

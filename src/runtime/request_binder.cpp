@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/values.h"
+#include "device/overlap.h"
 
 namespace lw {
 namespace {
@@ -45,16 +46,18 @@ void check_address(std::string_view role, const NamedTensor& given) {  // NOLINT
        quote(given.name), name_of(tensor.dtype), alignment, address_of(tensor));
 }
 
-// The tensor given for each declared one, or null.
+// The tensor given for each declared one, or null. A name that a model lists twice may be given twice.
 std::vector<const Tensor*> arrange(std::string_view role, const std::vector<NamedTensor>& given,
                                    const std::vector<TensorInfo>& declared, const Positions& positions) {
   std::vector<const Tensor*> arranged(declared.size());
   for (const NamedTensor& named : given) {
     const auto position = positions.find(named.name);
     if (position == positions.end()) refuse_name(role, named.name, declared);
-    if (std::exchange(arranged[position->second], named.tensor) != nullptr) {
-      fail(ErrorKind::InvalidInput, "{} {} is given twice", role, quote(named.name));
+    size_t place = position->second;
+    while (arranged[place] != nullptr || declared[place].name != named.name) {
+      if (++place == declared.size()) fail(ErrorKind::InvalidInput, "{} {} is given twice", role, quote(named.name));
     }
+    arranged[place] = named.tensor;
   }
   return arranged;
 }
@@ -86,16 +89,12 @@ void check_input(const Tensor* input, const TensorInfo& declared) {
   if (is_container(type.dtype)) check_held(*input, type, declared);
 }
 
-// A device may write an output while it still reads the inputs.
-void check_apart(const NamedTensor& output, std::string_view role, std::span<const NamedTensor> others) {
-  const uintptr_t begin = address_of(*output.tensor);
-  const uintptr_t end = begin + output.tensor->bytes();
+void check_apart(const NamedTensor& output, std::span<const NamedTensor> others) {
   for (const NamedTensor& other : others) {
-    const uintptr_t other_begin = address_of(*other.tensor);
-    if (other_begin < end && std::max(begin, other_begin) < std::min(end, other_begin + other.tensor->bytes())) {
-      fail(ErrorKind::InvalidInput, "output {} overlaps {} {}; give each output memory of its own", quote(output.name),
-           role, quote(other.name));
-    }
+    const bool is_repeated = other.name == output.name && other.tensor->data == output.tensor->data;
+    if (is_repeated || !overlap(*output.tensor, *other.tensor)) continue;
+    fail(ErrorKind::InvalidInput, "output {} overlaps output {}; give each output memory of its own",
+         quote(output.name), quote(other.name));
   }
 }
 
@@ -151,8 +150,7 @@ Request RequestBinder::bind(const NamedRequest& named) const {
   }
   for (size_t i = 0; i < named.outputs.size(); ++i) {
     check_address("output", named.outputs[i]);
-    check_apart(named.outputs[i], "input", named.inputs);
-    check_apart(named.outputs[i], "output", std::span(named.outputs).first(i));
+    check_apart(named.outputs[i], std::span(named.outputs).first(i));
   }
   return request;
 }

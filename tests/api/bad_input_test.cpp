@@ -99,7 +99,6 @@ TEST_P(BadInput, Outputs) {
   expect_refusal(good, {{"scores", pooled}}, R"(output "scores": expected float32 [3, 8])");
   expect_refusal(good, {{"scores", Tensor::allocate(DType::Int8, {3, 8})}}, "got int8 [3, 8]");
   expect_refusal(good, {{"scores", Tensor::wrap(nullptr, DType::Float32, {3, 8})}}, "null pointer");
-  expect_refusal(good, {{"pooled", features.tensor}}, R"(output "pooled" overlaps input "features")");
   expect_refusal(good, {{"pooled", pooled}, {"scores", Tensor::wrap(&pooled.values<float>()[24], {3, 8})}},
                  R"(output "scores" overlaps output "pooled")");
 }
