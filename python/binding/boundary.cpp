@@ -12,7 +12,8 @@
 namespace lw::python {
 namespace {
 
-std::atomic<bool> has_runtime = false;
+std::atomic<int> forks = 0;
+std::atomic<bool> has_used_gpu = false;
 std::atomic<bool> has_forked = false;
 std::atomic<bool> is_exiting = false;
 std::atomic<int> threads_in_library = 0;
@@ -23,16 +24,13 @@ struct LiveFutures {
   std::unordered_set<laneway_future*> all;
 };
 
-LiveFutures& live_futures() {
-  static auto& futures = *new LiveFutures;
-  return futures;
-}
+// Never destroyed, since daemon threads outlive it. A forked child starts with a new one.
+LiveFutures* live_futures = new LiveFutures;
 
 // Runs after the interpreter has gone, and before the static destructors that a running request might need.
 void let_work_end() {
-  if (has_forked) return;
   is_exiting = true;
-  LiveFutures& futures = live_futures();
+  LiveFutures& futures = *live_futures;
   const auto for_each_future = [&](auto action) {
     const std::lock_guard lock(futures.mutex);
     for (laneway_future* future : futures.all) action(future);
@@ -44,7 +42,10 @@ void let_work_end() {
 }
 
 void enter_child() {
-  has_forked = has_runtime.load();
+  ++forks;
+  has_forked = has_used_gpu.load();
+  threads_in_library = 0;
+  live_futures = new LiveFutures;
   main_thread = PyThread_get_thread_ident();
 }
 
@@ -56,15 +57,19 @@ void watch_process() {
   Py_AtExit(let_work_end);
 }
 
-void note_runtime_created() { has_runtime = true; }
+bool uses_gpu(std::string_view device) { return device != "cpu" && device != "reference"; }
+
+void note_gpu_in_use() { has_used_gpu = true; }
+
+int fork_depth() noexcept { return forks.load(std::memory_order_relaxed); }
 
 bool is_forked() noexcept { return has_forked.load(std::memory_order_relaxed); }
 
-void check_process() {
-  if (!is_forked()) return;
+void check_process(bool needs_gpu) {
+  if (!needs_gpu || !is_forked()) return;
   raise(LANEWAY_UNSUPPORTED,
-        "Laneway cannot be used in a process that was forked after a runtime was created, since neither threads nor "
-        "CUDA survive a fork; use multiprocessing's \"spawn\" or \"forkserver\" method, or load models after the fork");
+        "a GPU cannot be used in a process that was forked after a runtime for one was created, since CUDA does not "
+        "survive a fork; use multiprocessing's \"spawn\" or \"forkserver\" method, or load models after the fork");
 }
 
 void raise(laneway_status status, const std::string& message) {
@@ -105,14 +110,14 @@ int Interruption::has_come(void* self) noexcept {
 }
 
 void add_live_future(laneway_future* future) {
-  const std::lock_guard lock(live_futures().mutex);
-  live_futures().all.insert(future);
+  const std::lock_guard lock(live_futures->mutex);
+  live_futures->all.insert(future);
 }
 
 void release_live_future(laneway_future* future) {
   {
-    const std::lock_guard lock(live_futures().mutex);
-    live_futures().all.erase(future);
+    const std::lock_guard lock(live_futures->mutex);
+    live_futures->all.erase(future);
   }
   laneway_future_release(future);
 }

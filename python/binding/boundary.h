@@ -7,6 +7,7 @@
 #include <exception>
 #include <memory>
 #include <string>
+#include <string_view>
 
 namespace lw::python {
 
@@ -15,10 +16,16 @@ namespace nb = nanobind;
 // Called once, on import.
 void watch_process();
 
-// From here on, the child of a fork has a copy of the library's state and none of its threads.
-void note_runtime_created();
+// False for the devices that a forked child can use. CUDA, and ONNX Runtime's other providers, do not survive a fork.
+bool uses_gpu(std::string_view device);
+void note_gpu_in_use();
+
+// Whether this process is a fork of one that had used a GPU. If so, check_process refuses all that needs one.
 bool is_forked() noexcept;
-void check_process();
+void check_process(bool needs_gpu = true);
+
+// How many forks lie between this process and the one that imported the module.
+int fork_depth() noexcept;
 
 [[noreturn]] void raise(laneway_status status, const std::string& message);
 
@@ -44,8 +51,8 @@ class WithoutGil {
 
 // For a call to the C API that may take time.
 template <typename Call>
-void call(const Call& action) {
-  check_process();
+void call(const Call& action, bool needs_gpu = true) {
+  check_process(needs_gpu);
   check([&] {
     const WithoutGil unlocked;
     return action();
@@ -70,12 +77,12 @@ class Interruption {
 void add_live_future(laneway_future* future);
 void release_live_future(laneway_future* future);
 
-// Releasing a model or a runtime may wait for the GPU.
+// Releasing a model or a runtime may wait for the GPU. What a child inherits stays, since it may be the GPU's.
 template <auto release, bool kMayWait>
 struct Releaser {
   template <typename Object>
   void operator()(Object* object) const noexcept {
-    if (is_forked()) return;
+    if (fork_depth() != made_at_depth) return;
     if constexpr (kMayWait) {
       const WithoutGil unlocked;
       release(object);
@@ -83,6 +90,8 @@ struct Releaser {
       release(object);
     }
   }
+
+  int made_at_depth = fork_depth();
 };
 
 using RuntimeHandle = std::unique_ptr<laneway_runtime, Releaser<laneway_runtime_release, true>>;

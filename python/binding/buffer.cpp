@@ -169,9 +169,10 @@ TensorHandle borrow_array(nb::handle object, bool must_be_writable) {
 }
 
 nb::object into_array(TensorHandle tensor) {
-  nb::capsule owner(tensor.get(),
-                    [](void* owned) noexcept { TensorHandle::deleter_type()(static_cast<laneway_tensor*>(owned)); });
-  return array_over(tensor.release(), std::move(owner));
+  auto handle = std::make_unique<TensorHandle>(std::move(tensor));
+  nb::capsule owner(handle.get(), [](void* owned) noexcept { delete static_cast<TensorHandle*>(owned); });
+  const TensorHandle& owned = *handle.release();
+  return array_over(owned.get(), std::move(owner));
 }
 
 void bind_buffers(nb::module_& module) {

@@ -14,7 +14,14 @@ namespace {
 using Options = std::map<std::string, std::string>;
 
 struct Runtime {
+  // For a call to the C API, which gets the handle.
+  template <typename Call>
+  void use(const Call& action) const {
+    call([&] { return action(handle.get()); }, needs_gpu);
+  }
+
   RuntimeHandle handle;
+  bool needs_gpu;
 };
 
 const char* without_nulls(const std::string& text) {
@@ -32,17 +39,18 @@ std::vector<laneway_option> listed(const Options& options) {
 void create_runtime(Runtime* self, const Options& options) {
   const std::vector<laneway_option> list = listed(options);
   laneway_runtime* runtime = nullptr;
-  call([&] { return laneway_runtime_create(list.data(), list.size(), &runtime); });
-  note_runtime_created();
-  new (self) Runtime{RuntimeHandle(runtime)};
+  call([&] { return laneway_runtime_create(list.data(), list.size(), &runtime); }, uses_gpu(options.at("device")));
+  const bool needs_gpu = uses_gpu(laneway_runtime_device(runtime));
+  if (needs_gpu) note_gpu_in_use();
+  new (self) Runtime{RuntimeHandle(runtime), needs_gpu};
 }
 
-Model with_names(ModelHandle handle) {
+Model with_names(const Runtime& runtime, ModelHandle handle) {
   nb::list names;
   for (size_t i = 0; i < laneway_model_output_count(handle.get()); ++i) {
     names.append(decoded(laneway_model_output(handle.get(), i)->name));
   }
-  return {std::move(handle), nb::tuple(names)};
+  return {std::move(handle), nb::tuple(names), runtime.needs_gpu};
 }
 
 Model load_file(const Runtime& runtime, const nb::bytes& path, const Options& options) {
@@ -50,8 +58,8 @@ Model load_file(const Runtime& runtime, const nb::bytes& path, const Options& op
   const std::string letters(path.c_str(), path.size());
   const char* name = without_nulls(letters);
   laneway_model* model = nullptr;
-  call([&] { return laneway_model_load(runtime.handle.get(), name, list.data(), list.size(), &model); });
-  return with_names(ModelHandle(model));
+  runtime.use([&](auto* handle) { return laneway_model_load(handle, name, list.data(), list.size(), &model); });
+  return with_names(runtime, ModelHandle(model));
 }
 
 Model load_bytes(const Runtime& runtime, const nb::bytes& encoded, const Options& options) {
@@ -59,22 +67,23 @@ Model load_bytes(const Runtime& runtime, const nb::bytes& encoded, const Options
   const void* bytes = encoded.data();
   const size_t size = encoded.size();
   laneway_model* model = nullptr;
-  call([&] { return laneway_model_load_bytes(runtime.handle.get(), bytes, size, list.data(), list.size(), &model); });
-  return with_names(ModelHandle(model));
+  runtime.use(
+      [&](auto* handle) { return laneway_model_load_bytes(handle, bytes, size, list.data(), list.size(), &model); });
+  return with_names(runtime, ModelHandle(model));
 }
 
 Buffer allocate(const Runtime& runtime, int memory, int dtype, const std::vector<int64_t>& shape) {
   laneway_tensor* tensor = nullptr;
-  call([&] {
-    return laneway_tensor_create(runtime.handle.get(), static_cast<laneway_memory>(memory),
-                                 static_cast<laneway_dtype>(dtype), shape.data(), shape.size(), &tensor);
+  runtime.use([&](auto* handle) {
+    return laneway_tensor_create(handle, static_cast<laneway_memory>(memory), static_cast<laneway_dtype>(dtype),
+                                 shape.data(), shape.size(), &tensor);
   });
   return {nb::none(), TensorHandle(tensor)};
 }
 
 nb::dict stats_of(const Runtime& runtime) {
   laneway_stats stats{.struct_size = sizeof(laneway_stats)};
-  call([&] { return laneway_runtime_stats(runtime.handle.get(), &stats); });
+  runtime.use([&](auto* handle) { return laneway_runtime_stats(handle, &stats); });
   nb::dict figures;
   // clang-format off
 #define LW_FIGURE(name) figures[#name] = stats.name;
@@ -133,7 +142,7 @@ void warm(const Model& model, const std::map<std::string, std::vector<int64_t>>&
   std::vector<laneway_named_shape> inputs;
   inputs.reserve(shapes.size());
   for (const auto& [name, shape] : shapes) inputs.push_back({without_nulls(name), shape.data(), shape.size()});
-  call([&] { return laneway_model_warm(model.handle.get(), inputs.data(), inputs.size(), callers); });
+  call([&] { return laneway_model_warm(model.handle.get(), inputs.data(), inputs.size(), callers); }, model.needs_gpu);
 }
 
 void bind(nb::module_& module) {
@@ -141,7 +150,7 @@ void bind(nb::module_& module) {
   nb::set_leak_warnings(false);
   watch_process();
   module.attr("__version__") = laneway_version();
-  module.def("check_process", check_process);
+  module.def("check_process", [] { check_process(); });
   module.def("is_forked", is_forked);
   bind_buffers(module);
   bind_values(module);
@@ -159,15 +168,16 @@ void bind(nb::module_& module) {
       .def_prop_ro("device", [](const Runtime& self) { return laneway_runtime_device(self.handle.get()); })
       .def("load_file", load_file)
       .def("load_bytes", load_bytes)
-      .def("join", [](const Runtime& self,
-                      const nb::dict& outputs) { return with_names(create_pipeline(self.handle.get(), outputs)); })
+      .def("join",
+           [](const Runtime& self, const nb::dict& outputs) {
+             return with_names(self, create_pipeline(self.handle.get(), outputs));
+           })
       .def("allocate", allocate)
       .def("stats", stats_of)
-      .def("synchronize",
-           [](const Runtime& self) { call([&] { return laneway_runtime_synchronize(self.handle.get()); }); })
-      .def("trim", [](const Runtime& self) { call([&] { return laneway_runtime_trim(self.handle.get()); }); })
+      .def("synchronize", [](const Runtime& self) { self.use(laneway_runtime_synchronize); })
+      .def("trim", [](const Runtime& self) { self.use(laneway_runtime_trim); })
       .def("set_memory_budget", [](const Runtime& self, uint64_t bytes) {
-        call([&] { return laneway_runtime_set_memory_budget(self.handle.get(), bytes); });
+        self.use([&](auto* handle) { return laneway_runtime_set_memory_budget(handle, bytes); });
       });
 }
 

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "values.h"
 
 namespace lw::python {
@@ -97,14 +98,11 @@ std::vector<TensorHandle> results_of(size_t count, const Fill& fill, const Inter
 // The keys of jobs that have ended, on their way from Laneway's threads to one of Python's.
 class EndedJobs {
  public:
-  // Never destroyed: a daemon thread waits on it while the process exits.
-  static EndedJobs& get() {
-    static auto& jobs = *new EndedJobs;
-    return jobs;
-  }
+  // On import, and in each forked child. None is destroyed: a daemon thread waits on it while the process exits.
+  static void start() { current = new EndedJobs; }
 
   static void add(void* key) {
-    EndedJobs& jobs = get();
+    EndedJobs& jobs = *current;
     const std::lock_guard lock(jobs.mutex_);
     jobs.keys_.push_back(reinterpret_cast<uintptr_t>(key));
     jobs.added_.notify_one();
@@ -113,7 +111,7 @@ class EndedJobs {
   static nb::list wait() {
     std::vector<uintptr_t> taken;
     {
-      EndedJobs& jobs = get();
+      EndedJobs& jobs = *current;
       const WithoutGil unlocked(false);
       std::unique_lock lock(jobs.mutex_);
       jobs.added_.wait(lock, [&] { return !jobs.keys_.empty(); });
@@ -125,20 +123,22 @@ class EndedJobs {
   }
 
  private:
+  static inline EndedJobs* current = nullptr;
+
   std::mutex mutex_;  // guards keys_
   std::condition_variable added_;
   std::vector<uintptr_t> keys_;
 };
 
 struct Job {
-  Job(nb::tuple names, Operands given) : output_names(std::move(names)), operands(std::move(given)) {}
+  explicit Job(const Model& model) : output_names(model.output_names), needs_gpu(model.needs_gpu) {}
   Job(const Job&) = delete;
   Job(Job&&) noexcept = default;
 
   bool wait(std::optional<double> seconds) const {
     using Clock = std::chrono::steady_clock;
     constexpr double kBetweenSignalChecks = 0.02;
-    check_process();
+    check_process(needs_gpu);
     if (laneway_future_wait_for(future.get(), 0) != 0) return true;
     if (seconds && (std::isnan(*seconds) || *seconds <= 0)) return false;
     const Clock::time_point start = Clock::now();
@@ -162,6 +162,7 @@ struct Job {
   }
 
   nb::tuple output_names;
+  bool needs_gpu;
   Operands operands;
   FutureHandle future;  // last, since releasing it is what frees the operands' memory
 };
@@ -171,7 +172,7 @@ struct Ticket {
 };
 
 nb::object run(const Model& model, nb::handle inputs, nb::handle outputs, std::optional<double> timeout) {
-  check_process();
+  check_process(model.needs_gpu);
   Operands operands;
   if (!operands.take(inputs, outputs)) return nb::none();
   Interruption interruption;
@@ -184,8 +185,8 @@ nb::object run(const Model& model, nb::handle inputs, nb::handle outputs, std::o
 }
 
 std::optional<Job> submit(const Model& model, nb::handle inputs, nb::handle outputs, std::optional<double> timeout) {
-  check_process();
-  Job job(model.output_names, {});
+  check_process(model.needs_gpu);
+  Job job(model);
   if (!job.operands.take(inputs, outputs)) return std::nullopt;
   Interruption interruption;
   const laneway_request request = job.operands.request(timeout, &interruption);
@@ -211,7 +212,7 @@ Ticket enqueue(const Model& model, uintptr_t stream, nb::handle inputs, nb::hand
 }
 
 nb::list allocate_outputs(const Model& model, nb::handle inputs, int memory) {
-  check_process();
+  check_process(model.needs_gpu);
   const Operands operands = converted(inputs, nb::none());
   const laneway_request request = operands.request();
   const auto allocate = [&](laneway_tensor** results) {
@@ -229,6 +230,8 @@ nb::list allocate_outputs(const Model& model, nb::handle inputs, int memory) {
 
 void bind_requests(nb::module_& module, nb::class_<Model>& model) {
   using nb::arg;
+  EndedJobs::start();
+  after_fork(EndedJobs::start);
   model.def("run", run, arg("inputs").none(), arg("out").none(), arg("timeout").none())
       .def("submit", submit, arg("inputs").none(), arg("out").none(), arg("timeout").none())
       .def("enqueue", enqueue)
@@ -239,7 +242,7 @@ void bind_requests(nb::module_& module, nb::class_<Model>& model) {
       .def("result", &Job::result)
       .def("cancel",
            [](const Job& job) {
-             check_process();
+             check_process(job.needs_gpu);
              const WithoutGil unlocked;
              return laneway_future_cancel(job.future.get()) != 0;
            })

@@ -7,6 +7,7 @@ namespace lw::python {
 struct Model {
   ModelHandle handle;
   nb::tuple output_names;
+  bool needs_gpu = true;
 };
 
 // All that runs a model.

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <thread>
 
+#include "base/fork.h"
 #include "buffer.h"
 #include "requests.h"
 
@@ -29,8 +30,10 @@ class Admission {
 
   static bool is_open() { return !is_closed; }
 
+  // A forked child has none of the threads that were inside.
+  static void forget_threads() { inside = 0; }
+
   static void close() {
-    if (is_forked()) return;
     is_closed = true;
     const WithoutGil unlocked;
     while (inside > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
@@ -168,6 +171,7 @@ ModelHandle create_pipeline(const laneway_runtime* runtime, const nb::dict& outp
 }
 
 void bind_wires(nb::module_& module) {
+  after_fork(Admission::forget_threads);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(Admission::close));
   nb::class_<Wire>(module, "Wire")
       .def_static("input", wire_input)

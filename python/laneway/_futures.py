@@ -90,9 +90,11 @@ def _withdraw_all() -> None:
         future.cancel()
 
 
-def _disown_all() -> None:
-    """In the child of a fork, where no request will end, and waiting for one raises an error."""
+def _enter_child() -> None:
+    """The finisher does not survive a fork, and the parent's requests are not the child's to withdraw."""
+    global _finisher, _finisher_lock
+    _finisher, _finisher_lock = None, threading.Lock()
     atexit.unregister(_withdraw_all)
 
 
-os.register_at_fork(after_in_child=_disown_all)
+os.register_at_fork(after_in_child=_enter_child)
