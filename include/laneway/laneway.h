@@ -107,6 +107,7 @@ LANEWAY_API const char* laneway_last_error(void);
  *   graphs         when CUDA graphs are captured: on (default), load (only while loading and warming), off
  *   ort_library    the path of the ONNX Runtime library, for cpu and ort:PROVIDER
  *   trace          a file that gets a timeline for Perfetto; LANEWAY_TRACE by default
+ *   tf32           true makes reference round where a GPU does, for tests; false by default
  *   provider.KEY   the option KEY of ort:PROVIDER's provider */
 LANEWAY_API laneway_status laneway_runtime_create(const laneway_option* options, size_t option_count,
                                                   laneway_runtime** runtime);
@@ -213,7 +214,7 @@ LANEWAY_API const int64_t* laneway_tensor_shape(const laneway_tensor* tensor);
 
 /* Models */
 
-/* An input or output as the file declares it. It lives as long as its model handle. */
+/* An input or output as the file declares it, with what loading has inferred. It lives as long as its model handle. */
 typedef struct laneway_tensor_info {
   const char* name;
   laneway_dtype dtype;
@@ -232,12 +233,15 @@ typedef struct laneway_tensor_info {
  *   max_batch      the most rows that requests are merged into; 64 by default, and 1 turns batching off
  *   deterministic  false (default), or true: no batching, splitting or tuning, so that equal inputs give equal bits
  *   fallback       on: operators that the engine lacks run on ONNX Runtime's CPU provider; off: they are an error.
- *                  By default LANEWAY_FALLBACK, else on */
+ *                  By default LANEWAY_FALLBACK, else on
+ *   seed           a whole number below 2^64. Handles with one seed give the same random numbers, run for run. By
+ *                  default the system draws one
+ *   external_data_folder  where a model in memory finds its external data */
 LANEWAY_API laneway_status laneway_model_load(const laneway_runtime* runtime, const char* path,
                                               const laneway_option* options, size_t option_count,
                                               laneway_model** model);
 
-/* As laneway_model_load, for a model without external data. The bytes are not needed afterwards. */
+/* As laneway_model_load, for a model in memory. The bytes are not needed afterwards. */
 LANEWAY_API laneway_status laneway_model_load_bytes(const laneway_runtime* runtime, const void* bytes, size_t size,
                                                     const laneway_option* options, size_t option_count,
                                                     laneway_model** model);
@@ -279,7 +283,7 @@ typedef struct laneway_request {
   size_t struct_size;                 /* sizeof(laneway_request), so that later releases can add fields */
   const laneway_named_tensor* inputs; /* an optional one that is left out is absent */
   size_t input_count;
-  const laneway_named_tensor* outputs; /* tensors to write into; any other output is allocated in host memory */
+  const laneway_named_tensor* outputs; /* to write into, also over inputs; any other is allocated in host memory */
   size_t output_count;
 
   /* For run and submit. A request that has not started after this long fails with LANEWAY_DEADLINE_EXCEEDED. 0 sets

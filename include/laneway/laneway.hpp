@@ -302,7 +302,7 @@ struct NamedShape {
   Shape shape;
 };
 
-// The inputs or outputs of a request. A model gives its outputs in the order of its file.
+// The inputs or outputs of a request. A model gives its outputs in the order of its file, which may list a name twice.
 class Tensors {
  public:
   Tensors() = default;
@@ -348,7 +348,7 @@ class Tensors {
 
 // Models
 
-// An input or output as the model's file declares it.
+// An input or output as the model's file declares it, with what loading has inferred.
 struct TensorInfo {
   std::string name;
   DType dtype = DType::Float32;
@@ -589,7 +589,9 @@ struct ModelOptions {
   std::string priority = "normal";    // low, normal or high
   int max_batch = 0;                  // 1 turns batching off
   bool deterministic = false;
-  bool fallback = true;  // false, or LANEWAY_FALLBACK=off, makes an operator that the engine lacks an error
+  bool fallback = true;        // false, or LANEWAY_FALLBACK=off, makes an operator that the engine lacks an error
+  std::optional<uint64_t> seed = std::nullopt;      // of the random nodes; by default the system draws one
+  std::filesystem::path external_data_folder = {};  // NOLINT(readability-redundant-member-init): for a model in memory
 };
 
 using Stats = laneway_stats;
@@ -624,7 +626,7 @@ class Runtime {
     });
   }
 
-  // A model without external data. The bytes are not needed afterwards.
+  // The bytes are not needed afterwards. External data needs the option external_data_folder.
   Model load(std::span<const std::byte> bytes, const ModelOptions& options = {}) const {
     return load_with(options, [&](const std::vector<laneway_option>& given, laneway_model** model) {
       return laneway_model_load_bytes(handle(), bytes.data(), bytes.size(), given.data(), given.size(), model);
@@ -666,6 +668,9 @@ class Runtime {
     given.add_number("max_batch", options.max_batch);
     given.add("deterministic", options.deterministic ? "true" : "false");
     if (!options.fallback) given.add("fallback", "off");
+    if (options.seed) given.add("seed", std::to_string(*options.seed));
+    if (!options.external_data_folder.empty())
+      given.add("external_data_folder", detail::utf8_of(options.external_data_folder));
     laneway_model* model = nullptr;
     detail::check(load(given.views(), &model));
     return Model(model);

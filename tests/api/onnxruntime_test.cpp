@@ -1,6 +1,7 @@
 // What <laneway/onnxruntime.hpp> does beyond ONNX Runtime's behaviour, which tests/dropin compares.
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cstdlib>
 #include <laneway/onnxruntime.hpp>
 
@@ -108,6 +109,52 @@ TEST_P(OrtDropIn, AModelInPartsWaitsForItsStream) {
   binding.BindOutput("y", memory("CudaPinned"));
   session.Run(Ort::RunOptions().SetComputeStream(nullptr), binding);
   EXPECT_TRUE(is_close(outputs_of(binding)["y"], random_floats({3, 8}, 1), 0));
+}
+
+// y = x * scale
+Ort::Session scaling_session() {
+  ModelWriter writer;
+  const std::string x = writer.input("x", DType::Float32, {"n"});
+  const std::string y = writer.node("Mul", {x, writer.input("scale", DType::Float32, {})});
+  writer.output("y", DType::Float32, y);
+  const std::vector<std::byte> bytes = writer.bytes();
+  return {Ort::Env(), bytes.data(), bytes.size(), Ort::SessionOptions()};
+}
+
+std::vector<float> floats_of(const Ort::Value& value) {
+  const auto* first = value.GetTensorData<float>();
+  return {first, first + value.GetTensorTypeAndShapeInfo().GetElementCount()};
+}
+
+TEST_P(OrtDropIn, AnOutputMayLieOverAnInputAndBeAskedForAgain) {
+  const Ort::Session session = scaling_session();
+  const Tensor x = tensor_of<float>({2}, {1, 2});
+  const Tensor scale = tensor_of<float>({1}, {3});
+  const Tensor other = tensor_of<float>({2}, {0, 0});
+  const std::array input_names{"x", "scale"};
+  const std::array output_names{"y", "y", "y"};
+  const std::array inputs{wrap(x, "Cpu"), wrap(scale, "Cpu")};
+  std::array outputs{wrap(x, "Cpu"), Ort::Value(nullptr), wrap(other, "Cpu")};
+  session.Run(Ort::RunOptions(), input_names.data(), inputs.data(), 2, output_names.data(), outputs.data(), 3);
+  for (const Ort::Value& output : outputs) EXPECT_THAT(floats_of(output), testing::ElementsAre(3, 6));
+}
+
+TEST_P(OrtDropIn, AnOutputThatStaysBoundIsWrittenUntilItsShapeChanges) {
+  for (const char* where : {"Cpu", "CudaPinned"}) {
+    Ort::Session session = scaling_session();
+    Ort::IoBinding binding(session);
+    const Tensor scale = tensor_of<float>({}, {2});
+    binding.BindInput("scale", wrap(scale, "Cpu"));
+    binding.BindOutput("y", memory(where));
+    std::vector<Ort::Value> held;
+    for (const Tensor& x : {tensor_of<float>({1}, {1}), tensor_of<float>({1}, {2}), tensor_of<float>({2}, {3, 4})}) {
+      binding.BindInput("x", wrap(x, "Cpu"));
+      session.Run(Ort::RunOptions(), binding);
+      held.push_back(binding.GetOutputValues()[0]);
+    }
+    EXPECT_THAT(floats_of(held[0]), testing::ElementsAre(4));
+    EXPECT_THAT(floats_of(held[2]), testing::ElementsAre(6, 8));
+  }
 }
 
 TEST(OrtDropInOptions, AnUnknownKeyWarnsOnceAndNamesTheRightOne) {

@@ -11,12 +11,14 @@ namespace detail {
 struct Slot {
   std::string name;
   Value value;
-  std::optional<MemoryInfo> allocate_in = std::nullopt;  // for an output that each run allocates
+  std::optional<MemoryInfo> allocate_in =
+      std::nullopt;  // for an output that a run allocates, unless `value` has its shape
 };
 
 }  // namespace detail
 
-// Runs read the bound inputs as they are then. One thread may use a binding at a time.
+// Runs read the bound inputs as they are then, and write into the outputs of the run before where those fit. One thread
+// may use a binding at a time.
 class IoBinding {
  public:
   explicit IoBinding(std::nullptr_t) {}

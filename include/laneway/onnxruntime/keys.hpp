@@ -10,6 +10,8 @@ inline constexpr const char* kOrtRunOptionsConfigDisableSynchronizeExecutionProv
     "disable_synchronize_execution_providers";
 inline constexpr const char* kOrtRunOptionsConfigCudaGraphAnnotation = "gpu_graph_id";
 inline constexpr const char* kOrtSessionOptionsDisableCPUEPFallback = "session.disable_cpu_ep_fallback";
+inline constexpr const char* kOrtSessionOptionsModelExternalInitializersFileFolderPath =
+    "session.model_external_initializers_file_folder_path";
 inline constexpr const char* kOrtSessionOptionsConfigUseEnvAllocators = "session.use_env_allocators";
 inline constexpr const char* kOrtSessionOptionsConfigAllowInterOpSpinning = "session.inter_op.allow_spinning";
 inline constexpr const char* kOrtSessionOptionsConfigAllowIntraOpSpinning = "session.intra_op.allow_spinning";
@@ -24,10 +26,12 @@ inline constexpr std::string_view kRunKeys[] = {kOrtRunOptionsConfigEnableMemory
                                                 kOrtRunOptionsConfigDisableSynchronizeExecutionProviders,
                                                 kOrtRunOptionsConfigCudaGraphAnnotation};
 
-inline constexpr std::string_view kSessionKeys[] = {
-    kOrtSessionOptionsDisableCPUEPFallback, kOrtSessionOptionsConfigUseEnvAllocators,
-    kOrtSessionOptionsConfigAllowInterOpSpinning, kOrtSessionOptionsConfigAllowIntraOpSpinning,
-    kOrtSessionOptionsUseDeviceAllocatorForInitializers};
+inline constexpr std::string_view kSessionKeys[] = {kOrtSessionOptionsDisableCPUEPFallback,
+                                                    kOrtSessionOptionsConfigUseEnvAllocators,
+                                                    kOrtSessionOptionsConfigAllowInterOpSpinning,
+                                                    kOrtSessionOptionsConfigAllowIntraOpSpinning,
+                                                    kOrtSessionOptionsUseDeviceAllocatorForInitializers,
+                                                    kOrtSessionOptionsModelExternalInitializersFileFolderPath};
 
 // clang-format off
 inline constexpr std::string_view kCudaKeys[] = {

@@ -3,6 +3,7 @@
 #define LANEWAY_ONNXRUNTIME_OPTIONS_HPP
 
 #include <atomic>
+#include <cstring>
 #include <laneway/onnxruntime/keys.hpp>
 #include <unordered_map>
 
@@ -108,13 +109,16 @@ class SessionOptions {
   }
 
   SessionOptions& SetDeterministicCompute(bool value) {
-    deterministic_ = value;
+    model_.deterministic = value;
     return *this;
   }
 
   SessionOptions& AddConfigEntry(const char* key, const char* value) {
     detail::check_session_key(key);
     if (std::string_view(key) == kOrtSessionOptionsDisableCPUEPFallback) may_use_cpu_ = std::string_view(value) != "1";
+    if (std::string_view(key) == kOrtSessionOptionsModelExternalInitializersFileFolderPath) {
+      model_.external_data_folder = std::u8string(value, value + std::strlen(value));
+    }
     return *this;
   }
 
@@ -146,7 +150,7 @@ class SessionOptions {
   friend class Session;
 
   std::optional<OrtCUDAProviderOptionsV2> cuda_;
-  bool deterministic_ = false;
+  laneway::ModelOptions model_;
   bool may_use_cpu_ = true;
 };
 

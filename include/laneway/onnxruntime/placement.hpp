@@ -140,12 +140,12 @@ struct Placement {
 // failing that, the whole model does.
 template <typename Source>
 std::unique_ptr<Placement> place(const Source& source, const std::optional<OrtCUDAProviderOptionsV2>& cuda,
-                                 bool deterministic, bool may_use_cpu) {
+                                 laneway::ModelOptions options, bool may_use_cpu) {
   OrtCUDAProviderOptionsV2 provider = cuda.value_or(OrtCUDAProviderOptionsV2{});
   const std::string device = environment("LANEWAY_DEVICE").value_or(cuda ? "cuda" : "cpu");
   provider.device_id = gpu_ordinal(device).value_or(provider.device_id);
-  laneway::ModelOptions options{
-      .precision = provider.use_tf32 ? "default" : "fp32", .deterministic = deterministic, .fallback = false};
+  options.precision = provider.use_tf32 ? "default" : "fp32";
+  options.fallback = false;
   std::string refusal;
   try {
     return std::make_unique<Placement>(device, provider, source, options);

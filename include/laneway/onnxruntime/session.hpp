@@ -2,6 +2,7 @@
 #ifndef LANEWAY_ONNXRUNTIME_SESSION_HPP
 #define LANEWAY_ONNXRUNTIME_SESSION_HPP
 
+#include <algorithm>
 #include <cstring>
 #include <laneway/onnxruntime/io_binding.hpp>
 #include <laneway/onnxruntime/placement.hpp>
@@ -58,14 +59,30 @@ class Session {
   void Run(const RunOptions& options, const char* const* input_names, const Value* input_values, size_t input_count,
            const char* const* output_names, Value* output_values, size_t output_count) const {
     std::vector<detail::Slot> given(input_count);
-    std::vector<detail::Slot> wanted(output_count);
     for (size_t i = 0; i < input_count; ++i) given[i] = {input_names[i], input_values[i]};
+
+    // An output that is asked for again is computed once.
+    std::vector<detail::Slot> wanted;
+    std::vector<size_t> slots(output_count);
     for (size_t i = 0; i < output_count; ++i) {
-      wanted[i] = {output_names[i], output_values[i]};
-      if (!output_values[i]) wanted[i].allocate_in = MemoryInfo(nullptr);
+      const Value& value = output_values[i];
+      const auto serves = [&](const detail::Slot& slot) {
+        return slot.name == output_names[i] && (!value || (is_on_host(value) && is_on_host(slot.value)));
+      };
+      slots[i] = static_cast<size_t>(std::ranges::find_if(wanted, serves) - wanted.begin());
+      if (slots[i] < wanted.size()) continue;
+      wanted.push_back({output_names[i], value});
+      if (!value) wanted.back().allocate_in = MemoryInfo(nullptr);
     }
     detail::translated([&] { return run(options, given, wanted); });
-    for (size_t i = 0; i < output_count; ++i) output_values[i] = std::move(wanted[i].value);
+    for (size_t i = 0; i < output_count; ++i) {
+      const Value& result = wanted[slots[i]].value;
+      if (output_values[i]) {
+        copy(result.tensor(), output_values[i].tensor());
+      } else {
+        output_values[i] = result;
+      }
+    }
   }
 
   void Run(const RunOptions& options, const IoBinding& binding) const {
@@ -79,8 +96,8 @@ class Session {
 
   template <typename Source>
   void load(const Source& source, const SessionOptions& options) {
-    placed_ = detail::translated(
-        [&] { return detail::place(source, options.cuda_, options.deterministic_, options.may_use_cpu_); });
+    placed_ =
+        detail::translated([&] { return detail::place(source, options.cuda_, options.model_, options.may_use_cpu_); });
     for (const Declared* declared : {&inputs(), &outputs()}) {
       for (const laneway::TensorInfo& info : *declared) check_fits_a_value(info);
     }
@@ -130,8 +147,30 @@ class Session {
     return reachable(slot.allocate_in.value_or(slot.value.info_));
   }
 
+  static bool is_on_host(const Value& value) { return value.info_.memory() == laneway::Memory::Host; }
+
   static void copy(const laneway::Tensor& from, const laneway::Tensor& to) {
-    if (from.bytes() > 0) std::memcpy(to.data(), from.data(), from.bytes());
+    if (from.dtype() != to.dtype() || from.bytes() != to.bytes()) {
+      throw Exception("an output is given twice, with different types or sizes", ORT_INVALID_ARGUMENT);
+    }
+    if (from.bytes() > 0 && from.data() != to.data()) std::memcpy(to.data(), from.data(), from.bytes());
+  }
+
+  // ONNX Runtime takes shape [1] where the model declares a scalar.
+  static laneway::Tensor as_declared(const detail::Slot& slot, const Declared& declared) {
+    const laneway::Tensor& tensor = slot.value.tensor();
+    const auto is_scalar = [&](const laneway::TensorInfo& info) {
+      return info.shape && info.shape->empty() && info.name == slot.name;
+    };
+    if (std::ranges::none_of(declared, is_scalar)) return tensor;
+    const bool is_one = std::ranges::all_of(tensor.shape(), [](int64_t size) { return size == 1; });
+    return is_one ? laneway::Tensor::wrap(tensor.data(), tensor.dtype(), {}) : tensor;
+  }
+
+  // An output keeps the memory that an earlier run gave it, unless its shape has changed.
+  static void adopt(detail::Slot& output, const laneway::Tensor& fresh) {
+    if (!output.value || output.value.tensor().shape() != fresh.shape())
+      output.value = Value(fresh, *output.allocate_in);
   }
 
   // Gives the ticket of a run that it did not wait for.
@@ -149,8 +188,8 @@ class Session {
     // A stream reaches ordinary host memory through pinned copies.
     const auto is_staged = [&](const detail::Slot& slot) { return stream && memory_of(slot) == laneway::Memory::Host; };
     bool waits = options.waits_;
-    const auto request_tensor = [&](const detail::Slot& slot) {
-      const laneway::Tensor& tensor = slot.value.tensor();
+    const auto request_tensor = [&](const detail::Slot& slot, const Declared& declared) {
+      laneway::Tensor tensor = as_declared(slot, declared);
       if (!is_staged(slot)) return tensor;
       waits = true;
       return GetLanewayRuntime().allocate(laneway::Memory::Pinned, tensor.dtype(), tensor.shape());
@@ -158,7 +197,7 @@ class Session {
 
     laneway::Tensors sources;
     for (const detail::Slot& input : given) {
-      sources.add(input.name, request_tensor(input));
+      sources.add(input.name, request_tensor(input, inputs()));
       if (is_staged(input)) copy(input.value.tensor(), sources[sources.size() - 1]);
     }
     const auto left_to_run = [&](const detail::Slot& slot) {
@@ -171,16 +210,18 @@ class Session {
       if (output.allocate_in) {
         const auto [entry, is_new] = allocated.try_emplace(memory_of(output));
         if (is_new) entry->second = GetLanewayModel().allocate_outputs(sources, entry->first);
-        output.value = Value(entry->second[output.name], *output.allocate_in);
-        waits = true;  // the next run gives this memory back to its pool
+        adopt(output, entry->second[output.name]);
+        waits = true;  // the next run may give this memory back to its pool
       }
-      targets.add(output.name, request_tensor(output));
+      targets.add(output.name, request_tensor(output, outputs()));
     }
 
     if (!stream) {
       const laneway::Tensors results = GetLanewayModel().run(sources, targets);
       for (detail::Slot& output : wanted) {
-        if (left_to_run(output)) output.value = Value(results[output.name], *output.allocate_in);
+        if (!left_to_run(output)) continue;
+        adopt(output, results[output.name]);
+        copy(results[output.name], output.value.tensor());
       }
       return std::nullopt;
     }

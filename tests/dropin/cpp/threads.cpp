@@ -100,6 +100,11 @@ void run_in_other_ways(Ort::Session& session) {
     print("returned", value);
   }
 
+  const std::array twice{kOutputNames[0], kOutputNames[0]};
+  for (const Ort::Value& value : session.Run(options, kInputNames.data(), request.inputs.data(), 2, twice.data(), 2)) {
+    print("twice", value);
+  }
+
   const std::array<int64_t, 2> shape{2, 2};
   Ort::AllocatorWithDefaultOptions allocator;
   std::array<Ort::Value, 2> mixed{Ort::Value::CreateTensor<float>(allocator, shape.data(), 2), Ort::Value(nullptr)};
@@ -112,6 +117,8 @@ void run_in_other_ways(Ort::Session& session) {
   binding.BindInput("ids", request.inputs[1]);
   binding.BindOutput("product", host());
   binding.BindOutput("y", request.output);
+  session.Run(options, binding);
+  const std::vector<Ort::Value> held = binding.GetOutputValues();
   for (const float first : {1.0F, 2.0F}) {
     request.x[0] = first;
     binding.SynchronizeInputs();
@@ -119,6 +126,7 @@ void run_in_other_ways(Ort::Session& session) {
     binding.SynchronizeOutputs();
     const std::vector<Ort::Value> values = binding.GetOutputValues();
     for (size_t i = 0; i < values.size(); ++i) print("bound " + binding.GetOutputNames()[i], values[i]);
+    print("held", held[0]);
   }
 }
 
