@@ -1,5 +1,6 @@
 """Taking other libraries' tensors by DLPack."""
 
+import ctypes
 from typing import Any
 
 from laneway import _core, _cuda
@@ -12,6 +13,31 @@ _PINNED = 3
 _MANAGED = 13
 
 NO_ORDERING = -1
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+# Where DLTensor's `device` lies in each kind of capsule.
+_DEVICE_OFFSETS = {b"dltensor": 8, b"dltensor_versioned": 40}
+
+
+class Capsule:
+    """A bare capsule, as a producer. It has no stream, so its tensor must be complete."""
+
+    def __init__(self, capsule: object) -> None:
+        name = _capsule_name(capsule) if type(capsule).__name__ == "PyCapsule" else None
+        if name not in _DEVICE_OFFSETS:
+            raise InvalidInputError(f"expected a tensor with DLPack or an unused capsule, got {capsule!r}")
+        self._capsule = capsule
+        self._device = (ctypes.c_int32 * 2).from_address(_capsule_pointer(capsule, name) + _DEVICE_OFFSETS[name])[:]
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device[0], self._device[1]
+
+    def __dlpack__(self, **request: object) -> object:
+        return self._capsule
 
 
 def gpu_of(source: Any, what: str) -> _cuda.Gpu | None:

@@ -11,6 +11,7 @@ import pytest
 from sample_models import CPU, CUDA, SCORER, assert_same, expected, feed, parse
 
 import laneway.onnxruntime as ort
+from laneway.onnxruntime import _stand_ins
 
 real.set_default_logger_severity(4)
 
@@ -44,18 +45,19 @@ def test_methods_take_the_same_arguments(kind):
 
 @pytest.mark.parametrize("kind", ["SessionOptions", "RunOptions"])
 def test_options_have_the_same_attributes_and_defaults(kind):
-    ours, theirs = getattr(ort, kind)(), getattr(real, kind)()
+    ours, theirs = getattr(_stand_ins, kind)(), getattr(real, kind)()
     for name in public(theirs):
         if not callable(value := getattr(theirs, name)):
             assert getattr(ours, name) == getattr(value, "value", value), name
-    with pytest.raises(AttributeError):
-        ours.log_severity = 1
+    for options in (ours, getattr(ort, kind)()):
+        with pytest.raises(AttributeError):
+            options.log_severity = 1
 
 
 @pytest.mark.parametrize("kind", ["GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"])
 def test_enums_have_the_same_numbers(kind):
     theirs = {name: int(member) for name, member in getattr(real, kind).__members__.items()}
-    assert theirs.items() <= getattr(ort, kind).__members__.items()
+    assert theirs.items() <= getattr(_stand_ins, kind).__members__.items()
 
 
 def test_the_version_is_the_installed_one():
@@ -139,7 +141,9 @@ def test_an_error_is_caught_by_either_package_s_type_and_can_be_pickled(any_devi
 
 
 def test_the_real_package_s_options_are_accepted(any_device):
-    session = ort.InferenceSession(SCORER, real.SessionOptions())
+    ort._errors.warn_once.cache_clear()
+    with pytest.warns(RuntimeWarning, match="initializers"):
+        session = ort.InferenceSession(SCORER, real.SessionOptions())
     assert_same(session.run(None, feed(), real.RunOptions()), expected(feed()))
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 import laneway
-from laneway.onnxruntime._value import ElementType, OrtValue, borrow, device_named
+from laneway.onnxruntime import _real
+from laneway.onnxruntime._execution import Delivery, Targets
+from laneway.onnxruntime._value import ElementType, OrtValue, as_ortvalue, borrow, content_of, device_named
 
 if TYPE_CHECKING:
     from laneway.onnxruntime._session import Session
@@ -18,10 +20,12 @@ class IOBinding:
     """Runs read the bound inputs as they are then. One thread may use a binding at a time."""
 
     def __init__(self, session: Session) -> None:
+        self._session = session
         self._input_names = {port.name for port in session.get_inputs()}
-        self._inputs: dict[str, laneway.Tensor] = {}
+        self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, laneway.Tensor | str] = {}  # a device's name stands for memory that a run allocates
-        self._results: dict[str, Any] = {}
+        self._results: dict[str, OrtValue] = {}
+        self._latest_shapes: dict[str, object] = {}
         self._unfinished: laneway.StreamOutputs | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
@@ -39,9 +43,9 @@ class IOBinding:
         self.bind_ortvalue_input(name, borrow(buffer_ptr, shape, element_type, device_named(device_type, device_id)))
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
-        if name not in self._input_names:
+        if name not in self._input_names and not self._session._real.may_override(name):
             raise RuntimeError(f'unknown input "{name}"; the model has {sorted(self._input_names)}')
-        self._inputs[name] = ortvalue._tensor
+        self._inputs[name] = content_of(ortvalue)
 
     def bind_output(
         self,
@@ -62,11 +66,14 @@ class IOBinding:
             self.bind_ortvalue_output(name, borrow(buffer_ptr, shape, element_type, device))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._outputs[name] = self._results[name] = ortvalue._tensor
+        tensor = content_of(ortvalue)
+        if not isinstance(tensor, laneway.Tensor):
+            raise RuntimeError(f'output "{name}": a run cannot write into this value; bind the output by name alone')
+        self._outputs[name], self._results[name] = tensor, ortvalue
 
     def synchronize_inputs(self) -> None:
         """Waits for all the work of each GPU that holds an input, since any stream may be writing it."""
-        for device in {tensor.device for tensor in self._inputs.values()} - {"cpu"}:
+        for device in {tensor.device for tensor in _tensors(self._inputs).values()} - {"cpu"}:
             laneway.default_runtime(device).synchronize()
 
     def synchronize_outputs(self) -> None:
@@ -76,11 +83,17 @@ class IOBinding:
             unfinished.wait()
 
     def get_outputs(self) -> list[OrtValue]:
-        return [as_ortvalue(self._results[name]) for name in self._outputs if name in self._results]
+        return [self._results[name] if name in self._results else as_ortvalue(None, "") for name in self._outputs]
 
-    def copy_outputs_to_cpu(self) -> list[NDArray[Any]]:
+    def get_outputs_as_ortvaluevector(self) -> Any:
+        vector = _real.package.capi._pybind_state.OrtValueVector()
+        for value in self.get_outputs():
+            vector.push_back(value._get_c_value())
+        return vector
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
         self.synchronize_outputs()
-        return [value.numpy().copy() if value.device_name() == "cpu" else value.numpy() for value in self.get_outputs()]
+        return [_host_copy(value) for value in self.get_outputs()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -89,6 +102,42 @@ class IOBinding:
         self._outputs.clear()
         self._results.clear()
 
+    def _run(self, run: Callable[[Targets], Delivery]) -> None:
+        """A result stays bound, and later runs write into it. One that has changed its shape gets new memory."""
+        allocated = [name for name, target in self._outputs.items() if isinstance(target, str)]
+        held = _tensors({name: content_of(self._results.get(name)) for name in allocated})
+        shapes: dict[str, object] = {name: tensor.shape for name, tensor in _tensors(self._inputs).items()}
+        fits = held and shapes == self._latest_shapes
+        try:
+            results, self._unfinished = run(self._outputs | held if fits else self._outputs)
+        except laneway.InvalidInputError:
+            # A shape may depend on data. The run can be repeated unless it may have written over an input.
+            if not fits or _overlap(_tensors(self._outputs | held), _tensors(self._inputs)):
+                raise
+            results, self._unfinished = run(self._outputs)
+        self._latest_shapes = shapes
 
-def as_ortvalue(result: Any) -> OrtValue:
-    return OrtValue(result) if isinstance(result, laneway.Tensor) else OrtValue.ortvalue_from_numpy(result)
+        for name in allocated:
+            result, tensor = results[name], held.get(name)
+            if tensor is None or tensor.shape != getattr(result, "shape", None):
+                self._results[name] = as_ortvalue(result, self._session._output_types[name])
+            elif result is not tensor:
+                tensor.copy_from(result)
+
+
+def _tensors(values: dict[str, Any]) -> dict[str, laneway.Tensor]:
+    return {name: value for name, value in values.items() if isinstance(value, laneway.Tensor)}
+
+
+def _overlap(firsts: dict[str, laneway.Tensor], seconds: dict[str, laneway.Tensor]) -> bool:
+    return any(
+        first.data_ptr() < second.data_ptr() + second.nbytes and second.data_ptr() < first.data_ptr() + first.nbytes
+        for first in firsts.values()
+        for second in seconds.values()
+    )
+
+
+def _host_copy(value: OrtValue) -> Any:
+    if not value.is_tensor():
+        return content_of(value)
+    return value.numpy().copy() if value.device_name() == "cpu" else value.numpy()

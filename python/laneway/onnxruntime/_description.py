@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import laneway
 
@@ -73,6 +74,11 @@ def node_arg(info: laneway.TensorInfo, sizes: Mapping[str, int]) -> NodeArg:
     declared = info.element.shape if info.element and info.dtype_name == "optional" else info.shape
     shape = [sizes.get(size, size) if isinstance(size, str) else size for size in declared or ()]
     return NodeArg(info.name, _declared_type(info), shape)
+
+
+def copied(port: Any) -> NodeArg:
+    """Of one of ONNX Runtime's own, which would keep its session alive."""
+    return NodeArg(port.name, port.type, port.shape)
 
 
 def model_metadata(found: laneway.Metadata) -> ModelMetadata:

@@ -6,63 +6,69 @@ from typing import Any
 
 import laneway
 from laneway.onnxruntime import _ordering
-from laneway.onnxruntime._backends import Backend
-from laneway.onnxruntime._value import OrtValue
 
 # Where each output goes: into a tensor, or into new memory on the device of this name.
 Targets = Mapping[str, laneway.Tensor | str]
 
+# The targets' results and, if it has not been waited for, the run.
+Delivery = tuple[dict[str, Any], laneway.StreamOutputs | None]
+
 
 def execute(
-    backend: Backend, feed: Mapping[str, Any], targets: Targets, stream: int | None, *, waits: bool = True
-) -> tuple[dict[str, Any], laneway.StreamOutputs | None]:
-    """Gives the targets' results and, if it did not wait, the run."""
-    feed = {name: value._tensor if isinstance(value, OrtValue) else value for name, value in feed.items()}
+    model: laneway.Model,
+    feed: Mapping[str, Any],
+    targets: Targets,
+    stream: int | None,
+    *,
+    may_enqueue: bool,
+    waits: bool,
+) -> Delivery:
     out = {name: target for name, target in targets.items() if isinstance(target, laneway.Tensor)}
     gpus = _gpus_of([*feed.values(), *out.values()])
     new_on = {target for target in targets.values() if isinstance(target, str)}
-    model = backend.model
 
     # A run that is all in host memory needs no order, so it stays off the stream and can join a batch.
-    if model is not None and model.device.startswith("cuda") and stream is not None and (gpus or new_on - {"cpu"}):
+    if may_enqueue and stream is not None and (gpus or new_on - {"cpu"}):
         # A model in segments cannot be put on a stream, so it waits for the stream instead.
         with contextlib.suppress(laneway.UnsupportedError):
             pending = model.run(feed, out=out, stream=stream, output_memory="host" if new_on == {"cpu"} else "device")
             if waits:
                 pending.wait()
-            return _delivered(pending, targets), None if waits else pending
+            return delivered(pending, targets), None if waits else pending
 
-    for gpu in gpus:
-        _ordering.wait_for_producers(gpu, stream)
-    if model is not None and gpus <= {model.device}:
+    wait_for_producers([*feed.values(), *out.values()], stream)
+    if gpus <= {model.device}:
         on_gpu = model.device.startswith("cuda") and new_on != {"cpu"} and bool(gpus or new_on)
         results = model.run(feed, out=out, output_memory="device" if on_gpu else "host")
     else:
-        results = backend.run(on_host(feed))
-    return _delivered(results, targets), None
+        results = model.run(on_host(feed))
+    return delivered(results, targets), None
+
+
+def wait_for_producers(values: Iterable[Any], stream: int | None) -> None:
+    for gpu in _gpus_of(values):
+        _ordering.wait_for_producers(gpu, stream)
 
 
 def on_host(feed: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: value.numpy() if isinstance(value, OrtValue | laneway.Tensor) else value for name, value in feed.items()
-    }
+    return {name: value.numpy() if isinstance(value, laneway.Tensor) else value for name, value in feed.items()}
+
+
+def delivered(results: Mapping[str, Any], targets: Targets) -> dict[str, Any]:
+    return {name: _moved(results[name], target) for name, target in targets.items()}
 
 
 def _gpus_of(values: Iterable[Any]) -> set[str]:
     return {value.device for value in values if isinstance(value, laneway.Tensor)} - {"cpu"}
 
 
-def _delivered(results: Mapping[str, Any], targets: Targets) -> dict[str, Any]:
-    return {name: _moved(results[name], target) for name, target in targets.items()}
-
-
 def _moved(result: Any, target: laneway.Tensor | str) -> Any:
     is_tensor = isinstance(result, laneway.Tensor)
     if isinstance(target, str):
-        if target == "cpu":
-            return result.numpy() if is_tensor else result
-        if is_tensor and result.device == target:
+        if target == (result.device if is_tensor else "cpu"):
             return result
+        if target == "cpu":
+            return result.numpy()
         dtype = result.dtype_name if is_tensor else result.dtype
         target = laneway.default_runtime(target).device_empty(result.shape, dtype)
     if result is not target:

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from laneway.onnxruntime._errors import warn_once
 
 NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+WRITE_CONTEXT = "ep.context_enable"
 NO_SYNCHRONIZE = "disable_synchronize_execution_providers"
 
 

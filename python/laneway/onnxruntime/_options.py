@@ -1,103 +1,95 @@
-"""The options of sessions and runs. docs/from-ort.md says what each does."""
+"""The options of sessions and runs: ONNX Runtime's own, which also note what they cannot be asked for later.
 
-from dataclasses import dataclass, field
-from enum import IntEnum
+docs/from-ort.md says what each does.
+"""
+
+import functools
+import operator
+from typing import Any
 
 from laneway.onnxruntime import _keys
+from laneway.onnxruntime._real import state
+
+seed: int | None = None
 
 
-class GraphOptimizationLevel(IntEnum):
-    ORT_DISABLE_ALL = 0
-    ORT_ENABLE_BASIC = 1
-    ORT_ENABLE_EXTENDED = 2
-    ORT_ENABLE_LAYOUT = 3
-    ORT_ENABLE_ALL = 99
+def set_seed(value: int, /) -> None:
+    """Fixes the random numbers of the sessions that are made from now on."""
+    global seed
+    state.set_seed(value)
+    seed = operator.index(value) % 2**64
 
 
-class ExecutionMode(IntEnum):
-    ORT_SEQUENTIAL = 0
-    ORT_PARALLEL = 1
+class SessionOptions(state.SessionOptions):
+    __slots__ = ("_entries", "_has_denotations", "_ort_only", "_sizes")
 
-
-class ExecutionOrder(IntEnum):
-    DEFAULT = 0
-    PRIORITY_BASED = 1
-    MEMORY_EFFICIENT = 2
-
-
-# Slots make a misspelt attribute an error, as it is in ONNX Runtime.
-@dataclass(slots=True, eq=False, kw_only=True)
-class SessionOptions:
-    enable_cpu_mem_arena: bool = True
-    enable_mem_pattern: bool = True
-    enable_mem_reuse: bool = True
-    enable_profiling: bool = False
-    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
-    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
-    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
-    inter_op_num_threads: int = 0
-    intra_op_num_threads: int = 0
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-    optimized_model_filepath: str = ""
-    profile_file_prefix: str = "onnxruntime_profile_"
-    use_deterministic_compute: bool = False
-    use_per_session_threads: bool = True
-    _entries: dict[str, str] = field(default_factory=dict, init=False)
-    _sizes: dict[str, int] = field(default_factory=dict, init=False)
-    _operator_libraries: list[str] = field(default_factory=list, init=False)
+    def __init__(self) -> None:
+        super().__init__()
+        self._entries: dict[str, str] = {}
+        self._sizes: dict[str, int] = {}
+        self._has_denotations = False
+        self._ort_only: list[tuple[str, object]] = []
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
         _keys.check_session_key(key)
+        super().add_session_config_entry(key, value)
         self._entries[key] = value
-
-    def get_session_config_entry(self, key: str, /) -> str:
-        return _entry("SessionOptions", self._entries, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int, /) -> None:
         """Only what the session reports changes: every size is as fast as a fixed one."""
+        super().add_free_dimension_override_by_name(name, size)
         self._sizes[name] = size
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int, /) -> None:
-        """Does nothing: every size is as fast as a fixed one."""
-
-    def register_custom_ops_library(self, path: str, /) -> None:
-        """A model that needs the library runs on ONNX Runtime."""
-        self._operator_libraries.append(path)
-
-    def has_providers(self) -> bool:
-        return False
+        super().add_free_dimension_override_by_denotation(denotation, size)
+        self._has_denotations = True
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class RunOptions:
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-    only_execute_path_to_fetches: bool = False
-    terminate: bool = False
-    _entries: dict[str, str] = field(default_factory=dict, init=False)
+class RunOptions(state.RunOptions):
+    __slots__ = ("_ort_only",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._ort_only: list[tuple[str, object]] = []
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
         _keys.check_run_key(key)
-        self._entries[key] = value
+        super().add_run_config_entry(key, value)
 
-    def get_run_config_entry(self, key: str, /) -> str:
-        return _entry("RunOptions", self._entries, key)
+
+def _note_calls(options: type, name: str) -> None:
+    """Of a method that changes a model's weights. The note also keeps the arguments alive."""
+    if (method := getattr(options, name, None)) is None:
+        return
+
+    @functools.wraps(method, assigned=("__name__", "__doc__"), updated=())
+    def noted(self: SessionOptions | RunOptions, /, *arguments: Any, **keywords: Any) -> None:
+        method(self, *arguments, **keywords)
+        self._ort_only.append((name, (arguments, keywords)))
+
+    setattr(options, name, noted)
+
+
+_note_calls(SessionOptions, "add_initializer")
+_note_calls(SessionOptions, "add_external_initializers")
+_note_calls(SessionOptions, "add_external_initializers_from_files_in_memory")
+_note_calls(RunOptions, "add_active_adapter")
+
+
+def ort_only_call(options: SessionOptions | RunOptions | None) -> str | None:
+    """The name of a method that was called, and that only ONNX Runtime's own module can honour."""
+    calls = getattr(options, "_ort_only", None)
+    return calls[0][0] if calls else None
+
+
+def entry(options: SessionOptions | RunOptions, key: str) -> str | None:
+    try:
+        if isinstance(options, state.RunOptions):
+            return options.get_run_config_entry(key)
+        return options.get_session_config_entry(key)
+    except RuntimeError:
+        return None
 
 
 def is_set(options: SessionOptions | RunOptions, key: str) -> bool:
-    """Also for the real package's options, which another module of the program may have made."""
-    if isinstance(options, SessionOptions | RunOptions):
-        return options._entries.get(key) == "1"
-    try:
-        return (getattr(options, "get_run_config_entry", None) or options.get_session_config_entry)(key) == "1"
-    except RuntimeError:
-        return False
-
-
-def _entry(owner: str, entries: dict[str, str], key: str) -> str:
-    if key not in entries:
-        raise RuntimeError(f"{owner} does not have configuration with key: {key}")
-    return entries[key]
+    return entry(options, key) == "1"

@@ -1,12 +1,15 @@
 """Execution providers: which there are, and what a caller's list of them asks for."""
 
+import contextlib
 import ctypes
 import functools
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import laneway
 from laneway.onnxruntime import _errors, _keys
 
 SUFFIX = "ExecutionProvider"
@@ -48,11 +51,19 @@ def _has_driver() -> bool:
     return True
 
 
+def full_name(provider: str) -> str:
+    """Of the PROVIDER in a device's name."""
+    spelt_otherwise = {"DML": "Dml", "TensorRT": "Tensorrt", "WebGPU": "WebGpu", "XNNPACK": "Xnnpack", "AZURE": "Azure"}
+    return spelt_otherwise.get(provider, provider).removesuffix(SUFFIX) + SUFFIX
+
+
 def requested(providers: Providers | None, provider_options: ProviderOptions | None) -> Requested:
     """Each provider's options, in order of preference."""
     if providers is None:
         return {}
-    if isinstance(providers, str) or not isinstance(providers, Sequence):
+    if isinstance(providers, str):
+        providers = [providers]
+    if not isinstance(providers, Sequence):
         raise ValueError(f"providers: expected a list, got {providers!r}")
     entries: list[Any]
     if provider_options is None:
@@ -116,7 +127,11 @@ class CudaOptions:
 
 def _number(options: Mapping[str, str], key: str, default: int) -> int:
     text = options.get(key, str(default))
-    text = {"true": "1", "false": "0"}.get(text.lower(), text).removesuffix(".0")
-    if not text.isdecimal():
-        raise _errors.error(_errors.InvalidArgument, f'{key}: expected a whole number from 0 up, got "{text}"')
-    return int(text)
+    text = {"true": "1", "false": "0"}.get(text.lower(), text)
+    if text.isdecimal():
+        return int(text)
+    # A limit is often a fraction of the GPU's memory.
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(text)) < math.inf and (number.is_integer() or key == "gpu_mem_limit"):
+            return int(number)
+    raise _errors.translated(laneway.InvalidArgumentError(f'{key}: expected a whole number from 0 up, got "{text}"'))
