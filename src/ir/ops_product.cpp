@@ -43,10 +43,10 @@ Value sum_of_products(Builder& b, const Dims& shape, int first_summed, Value x, 
 }
 
 // [batch, heads, m, k] by [batch, heads, n, k].
-Value matmul_primitive(Builder& b, Value x, Value y, DType dtype) {
+Value matmul_primitive(Builder& b, Value x, Value y, DType dtype, const MatMul& primitive = {}) {
   const Dims left = b.shape(x);
   const Dims shape{left[0], left[1], left[2], b.shape(y)[2]};
-  if (has_product_kernels(b.dtype(x), dtype) && left[3] != 0) return b.add(MatMul{}, {x, y}, dtype, shape);
+  if (has_product_kernels(b.dtype(x), dtype) && left[3] != 0) return b.add(primitive, {x, y}, dtype, shape);
   return sum_of_products(b, joined(shape, std::span(left).last(1)), 4, x, y, dtype, [](const Dims& i) {
     return std::pair(Dims{i[0], i[1], i[2], i[4]}, Dims{i[0], i[1], i[3], i[4]});
   });
@@ -121,7 +121,8 @@ Value matmul(Builder& b, Value x, Value y, Sums sums) {
     x = reshape(b, broadcast_to(b, x, joined(batch, Dims{m, k})), {outer, heads, m, k});
     y = reshape(b, broadcast_to(b, y, joined(batch, Dims{n, k})), {outer, heads, n, k});
   }
-  return reshape(b, matmul_primitive(b, x, y, result_type(b, x, sums)), joined(batch, kept));
+  const MatMul primitive{sums == Sums::Unrounded ? LeastPrecision::Float32 : LeastPrecision::Half};
+  return reshape(b, matmul_primitive(b, x, y, result_type(b, x, sums), primitive), joined(batch, kept));
 }
 
 Dims window_counts(Builder& b, const Dims& shape, const Window& window) {

@@ -64,6 +64,11 @@ def _as_value(value):
     return None if value is None else np.asarray(value)
 
 
+def is_random(case):
+    drops_out = case.name.startswith("test_training_dropout") and "zero_ratio" not in case.name
+    return drops_out or any(node.op_type in RANDOM_OPERATORS for node in case.model.graph.node)
+
+
 def feeds_of(case):
     return {info.name: _as_value(v) for info, v in zip(case.model.graph.input, case.data_sets[0][0], strict=True)}
 
@@ -77,7 +82,7 @@ def _assert_value(case, got, wanted):
         return
     assert isinstance(got, np.ndarray)
     assert (got.dtype, got.shape) == (object if wanted.dtype.kind == "U" else wanted.dtype, wanted.shape)
-    if any(node.op_type in RANDOM_OPERATORS for node in case.model.graph.node):
+    if is_random(case):
         return
     if rounding := TOLERANCES.get(wanted.dtype.name):
         # The expected values are rounded at every step, in the case's own type.
@@ -145,7 +150,8 @@ def judge(runtime, case):
         prepared = backend.prepare(case.model, runtime, precision="fp32", fallback=False)
         assert_right(case, prepared.run(inputs))
         outcome.in_engine = True
-        check_in_a_batch(LikeBinding.of(runtime), LikeBinding(prepared.model), feeds, may_have_parts=True)
+        if not is_random(case):
+            check_in_a_batch(LikeBinding.of(runtime), LikeBinding(prepared.model), feeds, may_have_parts=True)
     except laneway.UnsupportedError:
         assert not outcome.in_engine
     except (AssertionError, laneway.Error) as error:

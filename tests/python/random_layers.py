@@ -18,6 +18,7 @@ class Draw:
         self.numbers = np.random.default_rng(self.random.getrandbits(64))
         self.style = self.pick("normal", "normal", "ties", "special")
         self.allows_empty = self.chance(0.15)
+        self.real = self.pick(*[np.float32] * 6, np.float16, np.float64)
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -45,7 +46,7 @@ class Draw:
 
     def finite(self, *shape):
         values = self.numbers.integers(-4, 5, shape) / 2 if self.style == "ties" else self.numbers.normal(size=shape)
-        return np.asarray(values, np.float32)
+        return np.asarray(values, self.real)
 
     def data(self, *shape):
         values = self.finite(*shape)
@@ -79,7 +80,7 @@ class Draw:
 
     def scale(self, *shape):
         scales = np.full(shape, 0.5) if self.style == "ties" else self.numbers.uniform(0.02, 0.2, shape)
-        return self.stored(np.asarray(scales, np.float32))
+        return self.stored(np.asarray(scales, self.real))
 
     def quantized(self, dtype, *shape):
         """A scale and a zero point."""
@@ -120,6 +121,8 @@ def pooling(d):
     operator = d.pick("MaxPool", "AveragePool", "LpPool")
     # ONNX Runtime's maximum skips a NaN or not, by where it lies.
     x = (d.finite if operator == "MaxPool" else d.data)(d.size(2), d.size(2), *d.sizes(spatial, 7))
+    if operator == "MaxPool" and d.chance(0.15):
+        x = d.bytes(d.byte_type(), *x.shape)
     attributes = d.some(p=d.between(1, 3)) if operator == "LpPool" else {}
     if d.chance(0.15):
         return Case(f"Global{operator}", x, opset=opset, **attributes)
@@ -218,6 +221,8 @@ def resize(d):
     outer = d.pick([], d.sizes(2, 2))
     # Implementations differ in which neighbours they weigh by 0, and so in where a NaN spreads to.
     x = (d.data if mode == "nearest" else d.finite)(*outer, *d.sizes(2, 14))
+    if d.chance(0.15):
+        x = d.integers(0, 127, *x.shape, dtype=d.pick(np.uint8, np.int8, np.int32))
     factors = [d.pick(0.3, 0.5, 0.6, 0.75, 1, 1.2, 1.5, 1.7, 2, 2.5, 3, 10 / 3) for _ in range(2)]
     scales = [1.0] * len(outer) + [float(factor) for factor in factors]
     if opset == 7:
@@ -269,7 +274,7 @@ def sampling(d):
             opset, count = d.pick(10, 16, 22), d.size(3)
             attributes = d.some(mode="max", output_height=2, output_width=3, spatial_scale=0.5)
             attributes |= d.some(coordinate_transformation_mode="output_half_pixel") if opset > 10 else {}
-            regions = d.finite(count, 4) * 2 + np.float32([1, 1, 4, 4]), d.integers(0, batch - 1, count)
+            regions = d.finite(count, 4) * 2 + d.real([1, 1, 4, 4]), d.integers(0, batch - 1, count)
             x = d.finite(batch, channels, *d.sizes(2, 7))
             return Case("RoiAlign", x, *regions, sampling_ratio=d.between(0, 3), opset=opset, **attributes)
     groups, fields, kernel, counts = d.between(1, 2), d.between(1, 2), d.list(2, 1, 3), d.list(2, 1, 3)
@@ -327,7 +332,7 @@ def attention(d):
         spoilt.flat[d.between(0, spoilt.size - 1)] = np.nan
     total = keys + (past or 0)
     flags = d.integers(0, 1, *d.broadcast(batch, heads, least_rank=0), queries, total, dtype=bool)
-    operands.append(d.pick(None, flags, np.where(flags, d.finite(*flags.shape), np.float32(-np.inf))))
+    operands.append(d.pick(None, flags, np.where(flags, d.finite(*flags.shape), d.real(-np.inf))))
     if past is not None:
         operands += [d.finite(batch, shared, past, features) for features in (width, value_width)]
     elif opset == 24 and d.chance():
@@ -338,7 +343,7 @@ def attention(d):
 
 
 def decoder_state(d):
-    batch, tokens, pairs = d.sizes(3, 3)
+    batch, tokens, pairs = d.size(3), d.size(3), d.between(1, 3)
     if d.chance():
         shape = [batch, *d.sizes(d.between(1, 3))]
         axis = d.between(1, len(shape) - 1)
@@ -369,6 +374,8 @@ def fused_attention(d):
     batch, queries, width, value_width = d.sizes(4, 3)
     heads, past = d.between(1, 2), d.maybe(d.size(3), 0.3)
     operator = d.pick("Attention", "MultiHeadAttention", "QAttention")
+    if operator == "QAttention":
+        batch, queries, width = d.list(3, 1, 3)  # ONNX Runtime would divide by zero
     keys = d.pick(queries, d.size()) if operator == "MultiHeadAttention" else queries
     value_width = width if past is not None or operator == "QAttention" else d.pick(width, value_width)
     widths, total = [heads * width, heads * width, heads * value_width], keys + (past or 0)
@@ -439,9 +446,14 @@ def quantization(d):
 
 
 def quantized_layer(d):
+    d.real = np.float32
     dtype, shape = d.byte_type(), d.sizes(d.between(1, 4))
 
+    kind = d.between(0, 6)
+
     def parameters():
+        if kind in (3, 4):  # ONNX Runtime crashes on these unless they are there, and constant
+            return floats(d.pick(0.1, 0.25)), fixed(d.between(0, 9), dtype)
         scale, zero = d.quantized(dtype, *d.pick([], [], [1]))
         return scale, d.maybe(zero, 0.9)
 
@@ -449,7 +461,7 @@ def quantized_layer(d):
         return d.bytes(dtype, *shape), *parameters()
 
     axis, spatial = d.between(-len(shape), len(shape) - 1), d.between(1, 3)
-    match d.between(0, 6):
+    match kind:
         case 0:
             operands = operand(*d.broadcast(*shape)) + operand(*d.broadcast(*shape))
             return Case(MS + d.pick("QLinearAdd", "QLinearMul"), *operands, *parameters())
@@ -457,7 +469,7 @@ def quantized_layer(d):
             operator, attributes = d.pick(("QLinearSigmoid", {}), ("QLinearLeakyRelu", d.some(alpha=0.3)))
             return Case(MS + operator, *operand(*shape), *parameters(), **attributes)
         case 2:
-            result = floats(1 / 256), fixed(np.iinfo(dtype).min, dtype)
+            result = floats(1 / 250), fixed(np.iinfo(dtype).min, dtype)
             case = Case(MS + "QLinearSoftmax", *operand(*shape), *result, **d.some(axis=axis))
             return case.with_attribute("opset", d.pick(11, 13))
         case 3:
@@ -474,13 +486,14 @@ def quantized_layer(d):
 
 
 def quantized_product(d):
+    d.real = np.float32
     left, right = d.pick((np.uint8, np.uint8), (np.uint8, np.int8), (np.int8, np.int8))
-    rows, depth, columns = d.sizes(3)
+    rows, depth, columns = d.size(), d.between(1, 5), d.size()  # ONNX Runtime sums no terms to anything
     batch = d.sizes(d.between(0, 2), 2)
     x = d.bytes(left, *d.pick([*batch, rows, depth], [*batch, rows, depth], [depth]))
     matrix = d.pick([depth, columns], [depth, columns], [*batch, depth, columns], [depth])
-    each = d.pick([], [1], [columns], [*matrix[:-2], 1, columns])
-    weights, bias = d.stored(d.bytes(right, *matrix)), d.maybe(d.weights(columns))
+    each = d.pick([], [1], *([[columns], [*matrix[:-2], 1, columns]] if len(matrix) > 1 else []))
+    weights, bias = d.stored(d.bytes(right, *matrix)), d.maybe(d.weights(columns)) if len(matrix) > 1 else None
     (x_scale, x_zero), (scale, zero) = d.quantized(left, *d.pick([], [1])), d.quantized(right, *each)
     result = floats(d.pick(0.5, 3)), d.stored(d.bytes(left))
     match d.between(0, 6):
@@ -489,7 +502,9 @@ def quantized_product(d):
         case 1:
             return Case("QLinearMatMul", x, x_scale, x_zero, weights, scale, zero, *result, opset=d.pick(10, 21))
         case 2:
-            x_scale = d.pick(x_scale, x_scale, d.scale(rows, 1), d.scale(columns))
+            if min(x.ndim, len(matrix)) > 1 and each == [] and d.chance():
+                # Without a bias, which ONNX Runtime would scale by rows too.
+                x_scale, bias = d.pick(d.scale(rows, 1), d.scale(columns)), None
             return Case(MS + "MatMulIntegerToFloat", x, weights, x_scale, scale, d.maybe(x_zero), d.maybe(zero), bias)
         case 3:
             return Case(MS + "DynamicQuantizeMatMul", d.finite(*x.shape), weights, scale, d.maybe(zero), bias)

@@ -82,6 +82,7 @@ def test_a_mask_of_one_key_is_broadcast_until_opset_24_pads_it(runtime):
 
 
 IMAGE = normal(1, 2, 4, 5)
+BYTES = integers(0, 99, 3, 4, dtype=np.uint8)
 
 
 @each_case(
@@ -96,6 +97,9 @@ IMAGE = normal(1, 2, 4, 5)
         Case(MS + "Attention", TOKENS, *PROJECTION, np.int32(bounds), num_heads=2, do_rotary=0)
         for bounds in ([5, 4, 1, 2], [3, 9], [3, 5, 0, 3, 8, 0, 3, 8])
     ),
+    Case(MS + "MultiHeadAttention", TOKENS[:, :3], TOKENS, TOKENS, num_heads=2, unidirectional=1),
+    Case(MS + "MatMulIntegerToFloat", BYTES, fixed(BYTES.T), floats([0.1, 0.2, 0.3]), floats(0.5)),
+    Case("GridSample", IMAGE.astype(np.float64), normal(1, 3, 3, 2, dtype=np.float64)),
 )
 def test_rare_forms_agree_with_onnx_runtime(runtime, case, free):
     case.check(runtime, free)
@@ -183,7 +187,7 @@ def test_real_bins_of_each_frame_have_an_imaginary_part_of_plus_zero(runtime):
     assert not y[0, :, [0, 10], 1].view(np.uint32).any()
 
 
-@pytest.mark.parametrize("length", [1500, 2049])
+@pytest.mark.parametrize("length", [1500, 2025])
 def test_long_transforms_cut_fill_and_invert(runtime, length):
     x = normal(2, 1800, 1)
     spectrum = run(runtime, Case("DFT", x, fixed(length), onesided=1))

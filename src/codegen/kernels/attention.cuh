@@ -56,7 +56,7 @@ class Attention {
       __syncthreads();
       float scores[1][kKeyTiles][4] = {};
       LW_FOR(k, kSteps) {
-        multiply_step<T, Config::kMath, true>(
+        multiply_step<T, Config::kMath, false>(
             scores, [&](u32 row, u32 half) { return queries_ + (warp_query_ + row) * kPitch + 32 * k + 16 * half; },
             [&](u32 key, u32 half) { return keys_ + (warp_key_ + key) * kPitch + 32 * k + 16 * half; });
       }
@@ -171,13 +171,19 @@ class Attention {
     } else if constexpr (kSame<T, float>) {
       // A lane holds keys 2i and 2i + 1 where the instruction expects i and i + 4; reading the values in the same
       // order makes up for it.
-      const auto to_tf32 = [](float x) { return rounded<float>(bits_as<u32>(x)); };
+      const auto operand = [](float x) {
+        return Config::kMath == Math::Split ? bits_as<u32>(x) : rounded<T>(bits_as<u32>(x));
+      };
       LW_FOR(k, kKeyTiles) {
-        const u32 a[4] = {to_tf32(weights[k][0]), to_tf32(weights[k][2]), to_tf32(weights[k][1]),
-                          to_tf32(weights[k][3])};
+        const u32 a[4] = {operand(weights[k][0]), operand(weights[k][2]), operand(weights[k][1]),
+                          operand(weights[k][3])};
         LW_FOR(n, kValueTiles) {
-          const auto value = [&](u32 i) { return to_tf32(value_row(8 * k + lane % 4 * 2 + i)[8 * n + lane / 4]); };
-          warp_multiply<T>(results_[n], a, value(0), value(1));
+          const auto value = [&](u32 i) { return operand(value_row(8 * k + lane % 4 * 2 + i)[8 * n + lane / 4]); };
+          if constexpr (Config::kMath == Math::Split) {
+            split_multiply<T>(results_[n], a, value(0), value(1));
+          } else {
+            warp_multiply<T>(results_[n], a, value(0), value(1));
+          }
         }
       }
     } else {

@@ -28,7 +28,7 @@ Value lower_fused_conv(Builder& b, Call& call) {
 // The spatial sizes of a transposed convolution's result. Sets the pads where attributes imply them.
 Dims transposed_sizes(Builder& b, Call& call, ir::Window& window) {
   const Dims in = part(b.shape(call.input(0)), 2);
-  const Shape extra = call.integers("output_padding", Shape(in.size()));
+  const Shape extra = integers_or(call, "output_padding", Shape(in.size()));
   check_count("output_padding", extra.size(), in.size());
   Dims wanted = ir::to_dims(call.integers("output_shape", Shape()));
   if (wanted.size() == in.size() + 2) wanted = part(wanted, 2);

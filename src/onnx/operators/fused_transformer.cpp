@@ -49,13 +49,12 @@ Value lower_embed_layer_normalization(Builder& b, Call& call) {
   Value sum = ir::binary(b, Op::Add, embed(kWords, kIds), positions);
   if (call.has_input(kSegmentIds)) sum = ir::binary(b, Op::Add, sum, embed(kSegments, kSegmentIds));
 
-  if (call.integer("mask_index_type", 1) == 1 || call.has_input(kMask)) {
-    const Value mask =
-        call.has_input(kMask) ? stretch(b, call.input(kMask), ids, "the mask") : ir::fill(b, ids, 0, DType::Int32);
-    const Value is_token =
-        ir::elementwise(b, {mask}, [](Scalars in) { return cast(apply(Op::Equal, in[0], 1.0), DType::Int32); });
-    call.set_output(1, drop_axes(b, ir::reduce(b, Op::Add, is_token, {1}), {1}));
-  }
+  call.ignore("mask_index_type");  // says only whether a later node reads the lengths
+  const Value mask =
+      call.has_input(kMask) ? stretch(b, call.input(kMask), ids, "the mask") : ir::fill(b, ids, 0, DType::Int32);
+  const Value is_token =
+      ir::elementwise(b, {mask}, [](Scalars in) { return cast(apply(Op::Equal, in[0], 1.0), DType::Int32); });
+  call.set_output(1, drop_axes(b, ir::reduce(b, Op::Add, is_token, {1}), {1}));
   call.set_output(2, sum);
   return normalize_rows(b, call, sum, call.input(kScale), call.input(kBias));
 }
@@ -112,8 +111,9 @@ Value attend(Builder& b, Call& call, const std::array<Value, 3>& qkv, const Expr
   if (call.flag("unidirectional")) {
     const Value unmasked = scores;
     scores = b.map(shape, [&](MapBuilder& m, const Dims& i) {
-      // A lone query sees every key.
-      const Scalar is_visible = m.condition(either(less_equal(i[3], i[2] + past), less(shape[2], 2)));
+      // Where there are more keys than queries, ONNX Runtime's last query still sees them all.
+      const Expr sees_all = shape[3] == shape[2] + past ? 0 : equal(i[2] + 1, shape[2]);
+      const Scalar is_visible = m.condition(either(less_equal(i[3], i[2] + past), sees_all));
       const Scalar score = m.load(unmasked, i);
       return select(is_visible, score, score - kInfinity);
     });

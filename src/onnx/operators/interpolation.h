@@ -31,14 +31,17 @@ inline std::vector<Tap> cubic_taps(Scalar x, double a) {
           {below + 2.0, cubic_far(2.0 - t, a)}};
 }
 
-inline Scalar real_of(MapBuilder& m, const Expr& value) { return cast(m.index(value), DType::Float32); }
+inline Scalar real_of(MapBuilder& m, const Expr& value, DType type = DType::Float32) {
+  return cast(m.index(value), type);
+}
 
 // A product that is rounded before anything is added to it. The GPU would otherwise make one FMA of the two, and a
 // coordinate near a tie would then choose another element than it does on the host.
 inline Scalar unfused(Scalar product) { return apply(Op::Max, product, std::numeric_limits<float>::lowest()); }
 
 inline Scalar lies_inside(MapBuilder& m, Scalar position, const Expr& extent) {
-  return apply(Op::And, apply(Op::LessEqual, 0.0, position), apply(Op::Less, position, real_of(m, extent)));
+  return apply(Op::And, apply(Op::LessEqual, 0.0, position),
+               apply(Op::Less, position, real_of(m, extent, position.type())));
 }
 
 // The index in [0, extent) that is nearest to a whole float.

@@ -33,7 +33,7 @@ Value lower_rms_normalization(Builder& b, Call& call) {
 
 Value lower_batch_normalization(Builder& b, Call& call) {
   // Before opset 14, further outputs are what selects training.
-  if (call.flag("training_mode") || (call.opset() < 14 && call.output_count() > 1))
+  if (call.flag("training_mode") || call.wants_output(1))
     fail(ErrorKind::Unsupported, "training mode is not supported");
   call.ignore("momentum");
   const Dims given_shape = shape_of_rank(b, call.input(0), "the input", 1);

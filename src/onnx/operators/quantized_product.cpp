@@ -21,7 +21,12 @@ Quantized weights_input(Builder& b, Call& call, size_t scale_position, size_t ze
 }
 
 Value scaled_product(Builder& b, const Quantized& x, const Quantized& weights) {
-  return scale_sums(b, integer_product(b, x.steps, weights.steps), x.scale, weights.scale);
+  const Value sums = integer_product(b, x.steps, weights.steps);
+  // The product of a vector has no axis of rows, and a scale for each column of each matrix has one.
+  const int rows = b.rank(weights.scale) - 2;
+  if (b.rank(x.steps.values) > 1 || rows < 0) return scale_sums(b, sums, x.scale, weights.scale);
+  require_equal(b, "the number of rows of scales", b.shape(weights.scale)[rows], 1);
+  return scale_sums(b, sums, x.scale, drop_axes(b, weights.scale, {rows}));
 }
 
 Value add_bias(Builder& b, Call& call, Value y, size_t position) {
@@ -37,11 +42,12 @@ Value lower_matmul_integer(Builder& b, Call& call) {
 Value lower_linear_matmul(Builder& b, Call& call) {
   const Quantized x = quantized_input(b, call, 0, kRows);
   const Value y = scaled_product(b, x, quantized_input(b, call, 3, columns_of(b, call.input(3))));
-  return quantize_output(b, call, y, 6, b.dtype(x.steps.values));
+  return quantize(b, y, along_axis(b, call.input(6), b.rank(y), kRows), along_axis(b, call.input(7), b.rank(y), kRows));
 }
 
 Value lower_matmul_integer_to_float(Builder& b, Call& call) {
-  const Quantized x{shifted_input(b, call, 0, 4), along_axis(b, call.input(2), b.rank(call.input(0)), kRows)};
+  // ONNX Runtime's optimiser cannot tell the two scales apart, so a vector in either place is for the columns.
+  const Quantized x{shifted_input(b, call, 0, 4), along_axis(b, call.input(2), b.rank(call.input(0)), -1)};
   return ir::cast(b, add_bias(b, call, scaled_product(b, x, weights_input(b, call, 3, 5)), 6), b.dtype(x.scale));
 }
 

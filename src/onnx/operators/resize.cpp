@@ -284,7 +284,8 @@ Value lower_resize(Builder& b, Call& call) {
                       call.real("extrapolation_value", 0)};
   call.ignore_input(1);  // unless it crops
 
-  const std::vector<int> axes = call.has("axes") ? to_axes(call.integers("axes"), b.rank(x)) : axis_range(0, b.rank(x));
+  std::vector<int> axes = to_axes(call.integers("axes", Shape()), b.rank(x));
+  if (axes.empty()) axes = axis_range(0, b.rank(x));
   const std::string_view policy = call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   const std::vector<double> scales = call.has_input(2) ? call.reals_input(2, "scales") : std::vector<double>();
   const Dims sizes = call.has_input(3) ? call.sizes_input(3, "sizes") : Dims();

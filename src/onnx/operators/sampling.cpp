@@ -14,15 +14,15 @@ struct Sampler {
 
   Scalar reflect(MapBuilder& m, Scalar x, const Expr& extent) const {
     const double low = aligns_corners ? 0 : -0.5;
-    const Scalar span = real_of(m, aligns_corners ? max(extent - 1, 1) : extent);
+    const Scalar span = real_of(m, aligns_corners ? max(extent - 1, 1) : extent, x.type());
     const Scalar phase = apply(Op::Rem, apply(Op::Abs, x - low), span * 2.0);
     return apply(Op::Min, phase, span * 2.0 - phase) + low;
   }
 
   // `grid` is -1 at one end of the axis and 1 at the other.
   std::vector<Tap> taps(MapBuilder& m, Scalar grid, const Expr& extent) const {
-    Scalar x = aligns_corners ? unfused((grid + 1.0) * 0.5 * real_of(m, extent - 1))
-                              : (unfused((grid + 1.0) * real_of(m, extent)) - 1.0) * 0.5;
+    Scalar x = aligns_corners ? unfused((grid + 1.0) * 0.5 * real_of(m, extent - 1, grid.type()))
+                              : (unfused((grid + 1.0) * real_of(m, extent, grid.type())) - 1.0) * 0.5;
     if (mode == "nearest") {
       if (padding == "reflection") x = reflect(m, x, extent);
       return {{apply(Op::Round, x), constant_like(x, 1)}};
@@ -59,7 +59,7 @@ Value lower_grid_sample(Builder& b, Call& call) {
       // The grid lists the last axis first.
       const Scalar coordinate = m.load(grid, joined({{index[0]}, part(index, 2), {b.rank(x) - 1 - axis}}));
       Scalar sum = m.constant(0.0, widened(b.dtype(x)));
-      for (const Tap& tap : sampler.taps(m, cast(coordinate, DType::Float32), in[axis])) {
+      for (const Tap& tap : sampler.taps(m, widen(coordinate), in[axis])) {
         Scalar term =
             sample(joined({source, {clamped_index(m, tap.position, in[axis])}})) * cast(tap.weight, sum.type());
         if (sampler.padding == "zeros")

@@ -61,7 +61,8 @@ Value sums_by_matrix(Builder& b, Value x, int64_t length, bool is_inverse, const
     return cast(twiddle(m, i[0] * i[2], length, is_inverse, i[1], i[3]), b.dtype(x));
   });
   const Value rows = ir::reshape(b, x, joined({batch, {ir::product(from)}}));
-  const Value product = ir::matmul(b, rows, ir::reshape(b, matrix, {ir::product(from), ir::product(to)}));
+  const Value product =
+      ir::matmul(b, rows, ir::reshape(b, matrix, {ir::product(from), ir::product(to)}), ir::Sums::Unrounded);
   return ir::reshape(b, product, joined({batch, to}));
 }
 

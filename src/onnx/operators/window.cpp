@@ -10,6 +10,11 @@ AutoPad read_auto_pad(Call& call) {
   return mode == "SAME_UPPER" ? AutoPad::SameUpper : AutoPad::SameLower;
 }
 
+Shape integers_or(Call& call, std::string_view name, Shape fallback) {
+  Shape given = call.integers(name, Shape());
+  return given.empty() ? std::move(fallback) : std::move(given);
+}
+
 Shape kernel_sizes(Builder& b, Call& call, Value x, Value weights) {
   const int rank = static_cast<int>(shape_of_rank(b, x, "the input", 3).size());
   const Dims spatial = part(shape_of_rank(b, weights, "the tensor of weights", rank, rank), 2);
@@ -28,14 +33,16 @@ ir::Window read_window(Call& call, const std::vector<int64_t>& sizes) {
     for (const int64_t value : values) check_positive(text("an element of {}", name), value);
     return values;
   };
-  Dims pads = ir::to_dims(call.integers("pads", Shape(2 * count)));
+  Dims pads = ir::to_dims(integers_or(call, "pads", Shape(2 * count)));
   check_count("pads", pads.size(), 2 * count);
   for (const Expr& pad : pads) {
+    if (pad.constant_term() < 0) fail(ErrorKind::Unsupported, "negative pads are not supported");
     if (pad != 0) check_positive("a pad", pad.constant_term());
   }
   if (read_auto_pad(call) != AutoPad::Explicit) pads.assign(2 * count, 0);
-  return {positive("kernel_shape", sizes), positive("strides", call.integers("strides", Shape(count, 1))),
-          positive("dilations", call.integers("dilations", Shape(count, 1))), part(pads, 0, count), part(pads, count)};
+  return {positive("kernel_shape", sizes), positive("strides", integers_or(call, "strides", Shape(count, 1))),
+          positive("dilations", integers_or(call, "dilations", Shape(count, 1))), part(pads, 0, count),
+          part(pads, count)};
 }
 
 ir::Window read_padded_window(Call& call, const std::vector<int64_t>& sizes, const Dims& shape) {

@@ -10,6 +10,9 @@ enum class AutoPad : uint8_t { Explicit, Valid, SameUpper, SameLower };
 
 AutoPad read_auto_pad(Call& call);
 
+// ONNX Runtime reads an empty list as one that is left out.
+Shape integers_or(Call& call, std::string_view name, Shape fallback);
+
 // Of a convolution of x by `weights`.
 Shape kernel_sizes(Builder& b, Call& call, Value x, Value weights);
 
