@@ -11,18 +11,16 @@
 
 namespace lw {
 
-std::string digest(std::span<const std::byte> bytes) {
-  constexpr size_t kPartBytes = size_t{16} << 20U;
-  XXH128_hash_t hash{};
-  if (bytes.size() <= kPartBytes) {
-    hash = XXH3_128bits(bytes.data(), bytes.size());
-  } else {
-    std::vector<XXH128_hash_t> parts((bytes.size() + kPartBytes - 1) / kPartBytes);
-    parallel_for(parts.size(), [&](size_t i) {
-      parts[i] = XXH3_128bits(bytes.data() + i * kPartBytes, std::min(kPartBytes, bytes.size() - i * kPartBytes));
-    });
-    hash = XXH3_128bits_withSeed(parts.data(), parts.size() * sizeof(hash), bytes.size());
-  }
+std::string digest(std::span<const std::byte> bytes, const std::function<void(size_t offset, size_t size)>& fill) {
+  constexpr size_t kPartBytes = size_t{2} << 20U;
+  std::vector<XXH128_hash_t> parts((bytes.size() + kPartBytes - 1) / kPartBytes);
+  parallel_for(parts.size(), [&](size_t i) {
+    const size_t size = std::min(kPartBytes, bytes.size() - i * kPartBytes);
+    if (fill) fill(i * kPartBytes, size);
+    parts[i] = XXH3_128bits(bytes.data() + i * kPartBytes, size);
+  });
+  const XXH128_hash_t hash =
+      parts.size() == 1 ? parts[0] : XXH3_128bits_withSeed(parts.data(), parts.size() * sizeof(hash), bytes.size());
   return text("{:016x}{:016x}", hash.high64, hash.low64);
 }
 

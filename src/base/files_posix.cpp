@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/file_reader.h"
 #include "base/os.h"
 #include "base/paths.h"
 #include "base/private_files.h"
@@ -81,6 +82,41 @@ std::vector<std::filesystem::path> list_folder(const std::filesystem::path& fold
 
 std::string file_name_key(std::string_view name) { return std::string(name); }
 bool names_a_device(std::string_view /*name*/) { return false; }
+
+struct FileReader::Native {
+  Descriptor file;
+};
+
+FileReader::FileReader(std::filesystem::path path)
+    // Without O_NONBLOCK, opening a named pipe waits for a writer.
+    : path_(std::move(path)), native_(new Native{Descriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK))}) {
+  struct stat status {};
+  if (native_->file.get() < 0 || fstat(native_->file.get(), &status) != 0) fail_on("read", path_, errno);
+  if (S_ISDIR(status.st_mode)) fail_on("read", path_, EISDIR);
+  if (!S_ISREG(status.st_mode)) fail(ErrorKind::File, "cannot read {}: not a regular file", printable(path_.string()));
+}
+
+FileReader::~FileReader() = default;
+
+FileVersion FileReader::version() const {
+  struct stat status {};
+  if (fstat(native_->file.get(), &status) != 0) fail_on("read", path_, errno);
+  // A write dates the file before it copies. Unlike a read, this takes the lock that the writer holds.
+  lseek(native_->file.get(), 0, SEEK_DATA);
+  const auto written = std::chrono::seconds(status.st_mtim.tv_sec) + std::chrono::nanoseconds(status.st_mtim.tv_nsec);
+  return {status.st_dev, status.st_ino, static_cast<uint64_t>(status.st_size),
+          std::chrono::system_clock::time_point(written)};
+}
+
+size_t FileReader::read(uint64_t offset, std::span<std::byte> into) const {
+  while (true) {
+    const ssize_t count = pread(native_->file.get(), into.data(), into.size(), static_cast<off_t>(offset));
+    if (count >= 0) return count;
+    if (errno != EINTR) fail_on("read", path_, errno);
+  }
+}
+
+void prefer_huge_pages(std::span<std::byte> memory) { madvise(memory.data(), memory.size(), MADV_HUGEPAGE); }
 
 FileBytes map_file(const std::filesystem::path& path) {
   // Without O_NONBLOCK, opening a named pipe waits for a writer.

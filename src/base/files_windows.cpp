@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/file_reader.h"
 #include "base/os.h"
 #include "base/paths.h"
 #include "base/windows_api.h"
@@ -60,6 +61,50 @@ bool names_a_device(std::string_view name) {
   const std::wstring number = win32::widen(stem.substr(3));
   return number.size() == 1 && kPortNumbers.find(number) != std::wstring_view::npos;
 }
+
+struct FileReader::Native {
+  win32::Handle file;
+};
+
+FileReader::FileReader(fs::path path) : path_(std::move(path)) {
+  win32::Handle file = win32::open_existing(path_, GENERIC_READ);
+  if (!file) win32::fail_on("read", path_, GetLastError());
+  BY_HANDLE_FILE_INFORMATION status{};
+  if (GetFileType(file.get()) != FILE_TYPE_DISK || !GetFileInformationByHandle(file.get(), &status))
+    fail(ErrorKind::File, "cannot read {}: not a regular file", printable(path_.string()));
+  if ((status.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0)
+    fail(ErrorKind::File, "cannot read {}: Is a directory", printable(path_.string()));
+  native_ = std::make_unique<Native>(Native{std::move(file)});
+}
+
+FileReader::~FileReader() = default;
+
+FileVersion FileReader::version() const {
+  BY_HANDLE_FILE_INFORMATION status{};
+  if (!GetFileInformationByHandle(native_->file.get(), &status)) win32::fail_on("read", path_, GetLastError());
+  const auto joined = [](DWORD high, DWORD low) { return uint64_t{high} << 32U | low; };
+  // Windows counts tenths of a microsecond from 1601.
+  using Ticks = std::chrono::duration<int64_t, std::ratio<1, 10'000'000>>;
+  constexpr std::chrono::seconds kUntil1970{11'644'473'600};
+  const Ticks written(joined(status.ftLastWriteTime.dwHighDateTime, status.ftLastWriteTime.dwLowDateTime));
+  return {status.dwVolumeSerialNumber, joined(status.nFileIndexHigh, status.nFileIndexLow),
+          joined(status.nFileSizeHigh, status.nFileSizeLow),
+          std::chrono::system_clock::time_point(std::max(written - kUntil1970, Ticks::zero()))};
+}
+
+size_t FileReader::read(uint64_t offset, std::span<std::byte> into) const {
+  OVERLAPPED position{};
+  position.Offset = static_cast<DWORD>(offset);
+  position.OffsetHigh = static_cast<DWORD>(offset >> 32U);
+  DWORD count = 0;
+  const auto most = static_cast<DWORD>(std::min<size_t>(into.size(), MAXDWORD));
+  if (!ReadFile(native_->file.get(), into.data(), most, &count, &position) && GetLastError() != ERROR_HANDLE_EOF)
+    win32::fail_on("read", path_, GetLastError());
+  return count;
+}
+
+// On Windows they take a privilege that programs seldom have.
+void prefer_huge_pages(std::span<std::byte> /*memory*/) {}
 
 FileBytes map_file(const fs::path& path) {
   const win32::Handle file = win32::open_existing(path, GENERIC_READ);

@@ -5,8 +5,25 @@
 
 #include "onnx/lowerer.h"
 #include "onnx/operators/table.h"
+#include "onnx/random_nodes.h"
 
 namespace lw::onnx {
+namespace {
+
+void add_names_defined_within(const Node& node, NameSet& names) {  // NOLINT(misc-no-recursion)
+  for (const Attribute& attribute : node.attributes) {
+    for (const Graph& graph : attribute.graphs) {
+      names.insert(graph.inputs.begin(), graph.inputs.end());
+      for (const StoredTensor& stored : graph.initializers) names.insert(stored.name);
+      for (const Node& inner : graph.nodes) {
+        names.insert(inner.outputs.begin(), inner.outputs.end());
+        add_names_defined_within(inner, names);
+      }
+    }
+  }
+}
+
+}  // namespace
 
 bool is_control(const Node& node) {
   return is_standard(node, "If") || is_standard(node, "Loop") || is_standard(node, "Scan");
@@ -19,22 +36,8 @@ Block::Block(const Document& document, const Graph& graph, const Block* outer)
       own_inputs_(graph.inputs.size()),
       read_(outputs_.begin(), outputs_.end()) {
   if (outer != nullptr) take_constants(graph, *outer);
-  NameSet taken;
-  for (const auto& [name, stored] : initializers_) taken.insert(name);
-  for (const Node* node : nodes_) taken.insert(node->outputs.begin(), node->outputs.end());
-  const auto define = [&](std::string_view name) {
-    if (!name.empty() && taken.contains(name))
-      fail(ErrorKind::InvalidModel, "the tensor {} is defined both in a subgraph and around it", quote(name));
-  };
-  std::ranges::for_each(graph.inputs, define);
-  for (const StoredTensor& stored : graph.initializers) {
-    define(stored.name);
-    initializers_[stored.name] = &stored;
-  }
-  for (const Node* node : live_nodes(graph)) {
-    std::ranges::for_each(node->outputs, define);
-    nodes_.push_back(node);
-  }
+  for (const StoredTensor& stored : graph.initializers) initializers_[stored.name] = &stored;
+  std::ranges::copy(live_nodes(graph), std::back_inserter(nodes_));
   for (const Node* node : nodes_) reads_.push_back(names_read_by(*node));
   for (const Names& names : reads_) read_.insert(names.begin(), names.end());
   find_constants();
@@ -68,14 +71,20 @@ void Block::find_constants() {
     if (is_control(*node)) materialised.insert(node->inputs.begin(), node->inputs.end());
   }
   materialised.erase("");
+  // A body that has another meaning for one of a node's names could not take the node over.
+  NameSet shadowed;
+  for (const Node* node : nodes_) add_names_defined_within(*node, shadowed);
+  shadowed.erase("");
   const auto is_fixed = [&](std::string_view name) {
-    return initializers_.contains(name) || constant_producers_.contains(name);
+    return (initializers_.contains(name) || constant_producers_.contains(name)) && !shadowed.contains(name);
+  };
+  const auto must_be_run = [&](std::string_view name) {
+    return materialised.contains(name) || shadowed.contains(name);
   };
   for (size_t i = 0; i < nodes_.size(); ++i) {
     const Node& node = *nodes_[i];
-    is_constant_.push_back(
-        find_lowering(node.domain, node.op_type) != nullptr && std::ranges::all_of(reads_[i], is_fixed) &&
-        std::ranges::none_of(node.outputs, [&](std::string_view name) { return materialised.contains(name); }));
+    is_constant_.push_back(find_lowering(node.domain, node.op_type) != nullptr && !is_random(node) &&
+                           std::ranges::all_of(reads_[i], is_fixed) && std::ranges::none_of(node.outputs, must_be_run));
     if (!is_constant_.back()) continue;
     for (const std::string_view name : node.outputs) constant_producers_[name] = i;
   }

@@ -9,12 +9,11 @@
 #include <tuple>
 #include <vector>
 
-#include "base/os.h"
 #include "base/tensor.h"
 
 namespace lw::onnx {
 
-constexpr int kMaxRank = 32;
+constexpr int kMaxRank = 32;     // in the engine
 constexpr int kMaxNesting = 32;  // of subgraphs and of calls to functions
 
 struct StoredTensor {
@@ -49,7 +48,7 @@ struct Node {
   std::vector<std::string_view> inputs;  // an optional input or output that is left out has an empty name
   std::vector<std::string_view> outputs;
   std::vector<Attribute> attributes;
-  std::string_view bytes;  // as the file encodes it
+  std::string_view bytes;  // as the file encodes it; empty for a Constant that the file has as an initializer
 };
 
 struct Graph {
@@ -69,18 +68,22 @@ struct Function {
   Graph body;
   std::vector<Attribute> defaults;
   Opsets opsets;
+  std::string_view bytes;
 };
 
 // Domain, name and overload.
 using FunctionName = std::tuple<std::string_view, std::string_view, std::string_view>;
 
+class Storage;
+
 struct Document {
-  std::shared_ptr<const void> bytes_owner;
-  std::vector<FileBytes> external_files;  // in the order of their first use
+  std::shared_ptr<const Storage> storage;  // holds the bytes that all else points into
   Graph graph;
   Opsets opsets;
   std::map<FunctionName, Function> functions;
 };
+
+inline std::string_view canonical_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
 
 // `Conv node "stem"`, or `Conv node for "y"` where only its output has a name.
 std::string describe(const Node& node);

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <climits>
 
 #include "onnx/lowerer.h"
+#include "onnx/output_types.h"
 
 namespace lw::onnx {
 namespace {
@@ -18,18 +20,43 @@ class WholeLowerer final : public Lowerer {
  public:
   WholeLowerer(const Model& model, Ties* ties) : Lowerer(model), ties_(ties) {}
 
-  ir::Graph run() && {
-    Scope scope{.opsets = &model().document->opsets};
-    for (const TensorInfo& input : model().signature.inputs) scope.names[input.name] = bind_input(input);
-    const Bindings outputs = lower_graph(model().document->graph, scope);
+  // Completes the outputs of `completed`, if there is one.
+  ir::Graph run(Model* completed = nullptr) && {
+    const Bindings outputs = lower_all();
     for (size_t i = 0; i < outputs.size(); ++i) add_output(model().signature.outputs[i], outputs[i]);
     if (const std::vector<std::string> lines = refusals().lines(); !lines.empty())
       fail(ErrorKind::Unsupported, "{} does not run as one graph:\n  {}", model().name, join(lines, "\n  "));
-    if (!first_fault().empty()) fail(ErrorKind::InvalidModel, "{}: {}", model().name, first_fault());
+    if (const std::string fault = take_first_fault(); !fault.empty())
+      fail(ErrorKind::InvalidModel, "{}: {}", model().name, fault);
+    if (completed != nullptr) complete_outputs(outputs, *completed);
     return std::move(builder()).finish(outputs_);
   }
 
+  void infer(Model& completed) && { complete_outputs(lower_all(), completed); }
+
  private:
+  void complete_outputs(const Bindings& outputs, Model& completed) {
+    // A tied size may be either of two.
+    if (ties_ != nullptr && !ties_->empty()) names_.clear();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!outputs[i].value) continue;
+      std::vector<Dim> shape;
+      for (const ir::Expr& size : builder().shape(*outputs[i].value)) {
+        const ir::Atom* symbol = size.as_atom();
+        const bool is_input_size = symbol != nullptr && symbol->kind == ir::AtomKind::Size;
+        shape.push_back(size.constant() ? Dim{size.constant_term()} : Dim{is_input_size ? symbol->id : INT_MAX, true});
+      }
+      if (const std::optional<Count>& count = outputs[i].count) shape.at(count->axis) = {INT_MAX, true};
+      complete_output(completed, i, {builder().dtype(*outputs[i].value), shape}, names_);
+    }
+  }
+
+  Bindings lower_all() {
+    Scope scope{.opsets = &model().document->opsets};
+    for (const TensorInfo& input : model().signature.inputs) scope.names[input.name] = bind_input(input);
+    return lower_graph(model().document->graph, scope);
+  }
+
   Bindings apply(const Node& /*node*/, const Inputs& inputs, const Attempt& attempt) override {
     Bindings results = attempt(inputs);
     if (ties_ == nullptr || results.empty() || !results[0].value) return results;
@@ -53,6 +80,7 @@ class WholeLowerer final : public Lowerer {
     if (!sizes_.contains(key)) {
       sizes_[key] = builder().add_size(is_named ? printable(name) : text("{}.shape[{}]", printable(input.name), axis));
       keys_.push_back(key);
+      names_.push_back(is_named ? name : "");
     }
     return sizes_[key];
   }
@@ -66,6 +94,7 @@ class WholeLowerer final : public Lowerer {
       refusals().add(text("input {} declares no rank", quote(input.name)));
       return {};
     }
+    if (const std::string refusal = refuse_rank(input.name, input.shape.size()); !refusal.empty()) return {{}, refusal};
     ir::Dims shape = ir::to_dims(input.shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (input.shape[axis] < 0) shape[axis] = size_of_axis(input, axis);
@@ -88,6 +117,7 @@ class WholeLowerer final : public Lowerer {
   Ties* ties_;
   std::unordered_map<std::string, ir::Expr> sizes_;  // by key
   std::vector<std::string> keys_;                    // by the size's id
+  std::vector<std::string> names_;                   // likewise; empty where the file gives none
   std::vector<ir::Value> outputs_;
 };
 
@@ -100,20 +130,30 @@ bool names_one_size(const std::string& name, const TensorInfo& input) {
 
 ir::Graph lower(const Model& model) { return WholeLowerer(model, nullptr).run(); }
 
+void infer_outputs(Model& model) {
+  try {
+    WholeLowerer(model, nullptr).infer(model);
+  } catch (const Error& error) {
+    // Loading reports it, unless ONNX Runtime runs the model.
+    if (error.kind() == ErrorKind::OutOfMemory) throw;
+  }
+}
+
 TiedGraph lower_tied(const Model& model) {
   constexpr size_t kLeastNodes = 64;  // a smaller model gains little
   constexpr size_t kMostTies = 64;
   Ties ties;
+  Model completed = model;
   while (model.document->graph.nodes.size() >= kLeastNodes && ties.size() < kMostTies) {
     try {
-      return {WholeLowerer(model, &ties).run(), !ties.empty()};
+      return {WholeLowerer(model, &ties).run(&completed), !ties.empty(), completed.signature};
     } catch (const NewTie&) {  // NOLINT(bugprone-empty-catch): it is in `ties`
     } catch (const Error& error) {
       if (ties.empty() || error.kind() != ErrorKind::InvalidModel) throw;
       break;  // the sizes cannot be equal after all
     }
   }
-  return {lower(model)};
+  return {WholeLowerer(model, nullptr).run(&completed), false, completed.signature};
 }
 
 }  // namespace lw::onnx

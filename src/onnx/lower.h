@@ -17,8 +17,12 @@ ir::Graph lower(const Model& model);
 struct TiedGraph {
   ir::Graph graph;
   bool has_ties = false;
+  Signature signature;  // the model's, with what lowering shows of the outputs' shapes
 };
 TiedGraph lower_tied(const Model& model);
+
+// Fills in what the file leaves out about the outputs that lowering reaches.
+void infer_outputs(Model& model);
 
 // Whether this name of a dimension of `input` means the same size in all inputs. Exporters write "?", "-1" or "None"
 // for sizes that have nothing to do with each other.

@@ -33,7 +33,7 @@ int64_t opset_of(const Node& node, const Scope& scope) {
   const auto found = scope.opsets->find(node.domain);
   // ONNX Runtime's tools leave their own domain out.
   if (!node.domain.empty()) return found == scope.opsets->end() ? 1 : found->second;
-  if (found == scope.opsets->end()) fail(ErrorKind::InvalidModel, "the model imports no standard opset");
+  if (found == scope.opsets->end()) fail(ErrorKind::Unsupported, "the model imports no standard opset");
   if (found->second < kOldestOpset || found->second > kNewestOpset) {
     fail(ErrorKind::Unsupported, "opset {} is not supported, only {} to {}; onnx.version_converter can change it",
          found->second, kOldestOpset, kNewestOpset);
@@ -73,12 +73,23 @@ std::string explain_missing_operator(const Node& node) {
   return text("the operator {} is not supported", operator_name(node));
 }
 
+std::string refuse_rank(std::string_view name, size_t rank) {
+  return rank > kMaxRank ? text("{} has rank {}, and the limit is {}", quote(name), rank, kMaxRank) : "";
+}
+
 void Lowerer::add_fault(std::string fault) {
   if (first_fault_.empty()) first_fault_ = std::move(fault);
 }
 
 Binding Lowerer::bind_initializer(const StoredTensor& stored) {
   if (!stored.tensor) return {{}, text("{} tensors are not supported", stored.kind)};
+  if (stored.tensor->count() > ir::kLargestCount) {
+    return {
+        {},
+        text("{} has {} elements, and the most is {}", quote(stored.name), stored.tensor->count(), ir::kLargestCount)};
+  }
+  if (std::string refusal = refuse_rank(stored.name, stored.tensor->shape.size()); !refusal.empty())
+    return {{}, refusal};
   builder_.set_origin(text("initializer {}", quote(stored.name)));
   return {builder_.constant(*stored.tensor)};
 }
@@ -129,7 +140,7 @@ Bindings Lowerer::lower_call(const Node& node, const Inputs& inputs, const Scope
   if (is_standard(node, "If")) return inline_branch(call, scope);
 
   if (builder_.size() > kMostPrimitives)
-    fail(ErrorKind::InvalidModel, "the model unrolls into more than {} primitive operations", kMostPrimitives);
+    fail(ErrorKind::Unsupported, "the model unrolls into more than {} primitive operations", kMostPrimitives);
   builder_.set_origin(describe(node));
   call.set_output(0, find_lowering(node.domain, node.op_type)(builder_, call));
   call.check_all_read();

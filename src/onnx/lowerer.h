@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <unordered_map>
+#include <utility>
 
 #include "onnx/call.h"
 #include "onnx/model.h"
@@ -56,7 +57,7 @@ class Lowerer {
   const Model& model() const { return model_; }
   ir::Builder& builder() { return builder_; }
   Refusals& refusals() { return refusals_; }
-  const std::string& first_fault() const { return first_fault_; }
+  std::string take_first_fault() { return std::exchange(first_fault_, {}); }
 
  private:
   Bindings lower_node(const Node& node, const Scope& scope);
@@ -72,6 +73,9 @@ class Lowerer {
 
 // The nodes that an output depends on.
 std::vector<const Node*> live_nodes(const Graph& graph);
+
+// Why the engine cannot hold a tensor of this rank; empty if it can.
+std::string refuse_rank(std::string_view name, size_t rank);
 
 // Why an operator with neither a lowering nor a function is refused.
 std::string explain_missing_operator(const Node& node);

@@ -1,4 +1,4 @@
-// An ONNX file, decoded. Tensors point into the file's mapping and keep it alive.
+// An ONNX file, decoded. Tensors point into a copy of the file and keep it alive.
 #pragma once
 
 #include <filesystem>
@@ -18,13 +18,13 @@ struct Model {
   std::span<const std::byte> bytes;  // the encoded model, alive as long as `document`
   Signature signature;
   std::shared_ptr<const Document> document;
+  std::vector<size_t> untyped_outputs;  // neither the file nor lowering gives their types, and the signature's are void
 };
 
-// Throws File, InvalidModel or Unsupported.
-Model read_file(const std::filesystem::path& path);
-
-// Copies the bytes.
-Model read_bytes(std::span<const std::byte> bytes);
+// These copy the model and its external data, which lies in `data_folder` if that is not empty, and else beside the
+// file. They throw File, InvalidModel or Unsupported.
+Model read_file(const std::filesystem::path& path, const std::filesystem::path& data_folder = {});
+Model read_bytes(std::span<const std::byte> bytes, const std::filesystem::path& data_folder = {});
 
 // Equal for models with the same bytes and the same external data, wherever they lie.
 std::string fingerprint(const Model& model);

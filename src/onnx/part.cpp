@@ -26,6 +26,9 @@ class Surveyor final : public PartLowerer {
           survey_.weight_bytes += weight->tensor.bytes();
       }
     }
+    survey_.fault = fault();
+    survey_.symbols = std::move(part().symbols);
+    survey_.guards = std::move(specialiser().guards());
     return std::move(survey_);
   }
 

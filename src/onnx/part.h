@@ -29,9 +29,13 @@ struct Survey {
   Refusals refusals;           // also the operators that the engine lacks further on
   bool wants_request = false;  // sizes or contents would let more be lowered
   size_t weight_bytes = 0;     // that the lowered nodes read
+
+  // A node that seems invalid is among the refused ones, since ONNX Runtime may know better.
+  std::string fault;
+  std::vector<size_t> symbols;  // these two are as for a Part
+  Guards guards;
 };
 
-// These throw InvalidModel.
 Survey survey(const Model& model, const Block& block, const NodeSet& pending, const Frontier& frontier,
               const Sample* sample);
 

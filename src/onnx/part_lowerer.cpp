@@ -48,7 +48,8 @@ void PartLowerer::bind_frontier(const NodeSet& nodes, const Frontier& frontier) 
     if (std::ranges::count(read, name) == 0) continue;
     Binding& binding = scope_.names[name];
     if (!type.foreign.empty()) binding.refusal = text("{} is of a type that only ONNX Runtime has", quote(name));
-    if (!type.shape) continue;
+    if (type.shape) binding.refusal = refuse_rank(name, type.shape->size());
+    if (!type.shape || !binding.refusal.empty()) continue;
     builder().set_origin(printable(name));
     const ir::Dims shape = to_exprs(*type.shape, printable(name) + ".shape");
     if (type.contents) {
@@ -85,7 +86,12 @@ PartLowerer::Outcome PartLowerer::lower(size_t node) {
   }
 
   Bindings results = try_node(source, scope_);
-  if (!first_fault().empty()) fail(ErrorKind::InvalidModel, "{}: {}", model().name, first_fault());
+  if (const std::string fault = take_first_fault(); !fault.empty()) {
+    if (fault_.empty()) fault_ = text("{}: {}", model().name, fault);
+    const std::string prefix = describe(source) + ": ";
+    refusals().add(source, fault.substr(fault.starts_with(prefix) ? prefix.size() : 0));
+    return Outcome::Refused;
+  }
   results.resize(source.outputs.size());
   for (size_t i = 0; i < results.size(); ++i) {
     const bool is_lacking = !results[i].value && !results[i].refusal.empty();

@@ -25,6 +25,9 @@ class PartLowerer : public Lowerer {
   Outcome lower(size_t node);
   Binding find(std::string_view name) const { return scope_.find(name); }
 
+  // Why the first node that seems invalid is refused.
+  const std::string& fault() const { return fault_; }
+
   // All but its graph's outputs.
   Part& part() { return part_; }
   Specialiser& specialiser() { return specialiser_; }
@@ -43,6 +46,7 @@ class PartLowerer : public Lowerer {
   Specialiser specialiser_;
   std::map<ir::Value, size_t> positions_;  // of the inputs, in the frontier
   Part part_;
+  std::string fault_;
   bool wants_request_ = false;  // these two are about the current node
   bool is_steered_ = false;
 };

@@ -2,8 +2,10 @@
 #include "onnx/region_model.h"
 
 #include <algorithm>
-#include <protozero/pbf_writer.hpp>
+#include <random>
 
+#include "onnx/message.h"
+#include "onnx/random_nodes.h"
 #include "onnx/read/decode.h"
 
 namespace lw::onnx {
@@ -24,23 +26,8 @@ enum GraphField : uint8_t {
   kGraphOutput = 12,
   kSparseInitializer = 15
 };
-
-class Message {
- public:
-  Message& add(uint32_t field, std::string_view bytes) {
-    protozero::pbf_writer(bytes_).add_bytes(field, bytes.empty() ? "" : bytes.data(),
-                                            bytes.size());  // NOLINT(bugprone-suspicious-stringview-data-usage)
-    return *this;
-  }
-  Message& add_integer(uint32_t field, int64_t number) {
-    protozero::pbf_writer(bytes_).add_int64(field, number);
-    return *this;
-  }
-  const std::string& bytes() const { return bytes_; }
-
- private:
-  std::string bytes_;
-};
+enum NodeField : uint8_t { kNodeOutput = 2, kOpType = 4, kAttribute = 5 };
+enum AttributeField : uint8_t { kAttributeName = 1, kInteger = 3, kAttributeTensor = 5, kKind = 20 };
 
 std::string value_info(std::string_view name, const std::string& type) {
   return Message().add(1, name).add(2, type).bytes();
@@ -53,6 +40,14 @@ std::string encode_tensor(std::string_view name, const Tensor& tensor) {
   for (const int64_t size : tensor.shape) message.add_integer(kDims, size);
   message.add_integer(kDataType, static_cast<int>(tensor.dtype)).add(kName, name);
   return message.add(kRawData, {static_cast<const char*>(tensor.data), tensor.bytes()}).bytes();
+}
+
+std::string encode_node(const Node& node) {
+  if (!node.bytes.empty()) return std::string(node.bytes);
+  Message value;
+  value.add(kAttributeName, "value").add(kAttributeTensor, node.attributes[0].tensor->bytes);
+  value.add_integer(kKind, static_cast<int>(AttributeKind::Tensor));
+  return Message().add(kNodeOutput, node.outputs[0]).add(kOpType, "Constant").add(kAttribute, value.bytes()).take();
 }
 
 std::string encode_model(const Model& model, const std::string& graph) {
@@ -104,8 +99,6 @@ std::string encode_type(const TensorInfo& info) {  // NOLINT(misc-no-recursion)
 }
 
 RegionModel encode_empty_sequence(DType element) {
-  enum NodeField : uint8_t { kNodeOutput = 2, kOpType = 4, kAttribute = 5 };
-  enum AttributeField : uint8_t { kAttributeName = 1, kInteger = 3, kKind = 20 };
   constexpr uint32_t kOpsetVersion = 2;
   constexpr int64_t kFirstOpsetWithSequences = 11;
   Message dtype;
@@ -138,7 +131,7 @@ RegionModel encode_region(const Model& model, const Block& block, const NodeSet&
   }
   NameSet added;
   for (const size_t node : nodes) {
-    graph.add(kGraphNode, block[node].bytes);
+    graph.add(kGraphNode, encode_node(block[node]));
     for (const std::string_view name : block.reads(node)) {
       const StoredTensor* stored = block.initializer(name);
       if (stored == nullptr || !added.insert(name).second) continue;
@@ -157,6 +150,8 @@ RegionModel encode_region(const Model& model, const Block& block, const NodeSet&
     region.signature.outputs.push_back({std::string(name)});
   }
   region.bytes = encode_model(model, graph.bytes());
+  if (std::ranges::any_of(nodes, [&](size_t node) { return draws_numbers(block[node], *model.document); }))
+    region.bytes = with_seeds(region.bytes, *model.document, std::random_device()());
   return region;
 }
 

@@ -5,7 +5,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <type_traits>
 
 struct OrtAllocator;
@@ -28,8 +27,6 @@ struct OrtValue;
 
 namespace lw::ort {
 
-using PathChar = std::filesystem::path::value_type;
-
 // How many functions each version of the table has. Release 1.N brought version N.
 constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 162, 170,
                                              192, 204, 210, 219, 225, 239, 255, 266};
@@ -40,7 +37,6 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(1, GetErrorCode, int(const OrtStatus*)) \
   X(2, GetErrorMessage, const char*(const OrtStatus*)) \
   X(6, DisableTelemetryEvents, OrtStatus*(const OrtEnv*)) \
-  X(7, CreateSession, OrtStatus*(const OrtEnv*, const PathChar*, const OrtSessionOptions*, OrtSession**)) \
   X(8, CreateSessionFromArray, OrtStatus*(const OrtEnv*, const void*, size_t, const OrtSessionOptions*, OrtSession**)) \
   X(9, Run, OrtStatus*(OrtSession*, const OrtRunOptions*, const char* const*, const OrtValue* const*, size_t, \
                        const char* const*, size_t, OrtValue**)) \
@@ -112,6 +108,7 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(206, UpdateCUDAProviderOptions, OrtStatus*(OrtCUDAProviderOptionsV2*, const char* const*, const char* const*, \
                                                size_t)) \
   X(208, ReleaseCUDAProviderOptions, void(OrtCUDAProviderOptionsV2*)) \
+  X(210, AddExternalInitializers, OrtStatus*(OrtSessionOptions*, const char* const*, const OrtValue* const*, size_t)) \
   X(216, SessionOptionsAppendExecutionProvider, OrtStatus*(OrtSessionOptions*, const char*, const char* const*, \
                                                            const char* const*, size_t)) \
   X(250, CastTypeInfoToOptionalTypeInfo, OrtStatus*(const OrtTypeInfo*, const OrtOptionalTypeInfo**)) \

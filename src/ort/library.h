@@ -23,6 +23,7 @@ class Library {
   // LANEWAY_ORT_LIBRARY, else a wheel, else what the system's loader finds. Throws DeviceUnavailable.
   static const Library& find();
   static const Library& open(const std::string& path);
+  static const Library& open_or_find(const std::string& path) { return path.empty() ? find() : open(path); }
 
   // The functions that the CPU provider needs, and those that have been required.
   const Api& api() const { return api_; }

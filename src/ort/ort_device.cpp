@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "onnx/document.h"
 #include "ort/provider.h"
 #include "ort/row_merger.h"
 #include "ort/session.h"
@@ -24,18 +25,30 @@ std::vector<Tensor> zeros_like(const std::vector<Tensor>& tensors) {
   return zeros;
 }
 
-std::vector<bool> outputs_that_are_inputs(const Signature& signature) {
+// ORT hands these back as the memory of an input, an initializer or another output.
+std::vector<bool> find_aliases(const onnx::Model& model) {
+  const auto& [inputs, outputs] = model.signature;
   std::vector<bool> found;
-  found.reserve(signature.outputs.size());
-  for (const TensorInfo& output : signature.outputs) {
-    found.push_back(std::ranges::count(signature.inputs, output.name, &TensorInfo::name) > 0);
+  found.reserve(outputs.size());
+  for (const TensorInfo& output : outputs) {
+    found.push_back(std::ranges::count(inputs, output.name, &TensorInfo::name) > 0 ||
+                    std::ranges::count(outputs, output.name, &TensorInfo::name) > 1 ||
+                    std::ranges::count(model.document->graph.initializers, output.name, &onnx::StoredTensor::name) > 0);
   }
   return found;
 }
 
 std::unique_ptr<Session> open_in_turn(const Provider& provider, const onnx::Model& model, Precision precision) {
   const auto turn = provider.take_turn();
-  return open_session(provider.library(), model, [&] { return provider.session_options(precision); });
+  return open_session(provider.library(), model, [&] {
+    Owned<OrtSessionOptions> options = provider.session_options(precision);
+    if (provider.is_cpu() || model.path.empty()) return options;
+    // What a provider has compiled ahead lies beside the model.
+    const Library& library = provider.library();
+    library.check(
+        library.api().AddSessionConfigEntry(options.get(), "ep.context_file_path", model.path.string().c_str()));
+    return options;
+  });
 }
 
 class OrtExecutable final : public Executable {
@@ -43,7 +56,7 @@ class OrtExecutable final : public Executable {
   OrtExecutable(const Provider& provider, const onnx::Model& model, Precision precision)
       : provider_(provider),
         merger_(model),
-        is_an_input_(outputs_that_are_inputs(model.signature)),
+        is_alias_(find_aliases(model)),
         session_(open_in_turn(provider, model, precision)) {}
 
   ~OrtExecutable() override {
@@ -55,7 +68,7 @@ class OrtExecutable final : public Executable {
   std::vector<bool> inputs_with_rows() const override { return merger_.inputs_with_rows(); }
 
   void run(Lane& /*lane*/, const Batch& batch) const override {
-    for (Request* request : batch.requests) request->outputs.resize(is_an_input_.size());
+    for (Request* request : batch.requests) request->outputs.resize(is_alias_.size());
     if (batch.requests.size() == 1) return run_alone(*batch.requests.front());
     trace::Span joining = trace::Span::of_batch(trace::Kind::CopyIn);
     const std::vector<Tensor> inputs = merger_.join(batch.requests);
@@ -109,7 +122,7 @@ class OrtExecutable final : public Executable {
           targets[i] && targets[i]->data == results[i].data && targets[i]->shape == results[i].shape;
       if (is_written) continue;
       // Another provider's result would be released whenever its owner likes, outside any turn.
-      if (!output && (!gives_plain(i) || (provider_.is_cpu() && !is_an_input_[i]))) {
+      if (!output && (!gives_plain(i) || (provider_.is_cpu() && !is_alias_[i]))) {
         output = std::move(results[i]);
       } else {
         copy_into(output, session_->signature().outputs[i].name, results[i]);
@@ -122,7 +135,7 @@ class OrtExecutable final : public Executable {
     Outputs targets(given.size());
     for (size_t i = 0; provider_.is_cpu() && i < given.size(); ++i) {
       const std::optional<Tensor>& output = given[i];
-      if (output && gives_plain(i) && output->dtype == session_->signature().outputs[i].dtype && !is_an_input_[i])
+      if (output && gives_plain(i) && output->dtype == session_->signature().outputs[i].dtype && !is_alias_[i])
         targets[i] = output;
     }
     return targets;
@@ -155,7 +168,7 @@ class OrtExecutable final : public Executable {
 
   Provider provider_;
   RowMerger merger_;
-  std::vector<bool> is_an_input_;  // for each output; ORT hands such an output back as the caller's own memory
+  std::vector<bool> is_alias_;  // for each output
   std::unique_ptr<Session> session_;
 };
 
@@ -183,7 +196,7 @@ class OrtDevice final : public Device {
 }  // namespace
 
 std::shared_ptr<Device> open_device(const DeviceOptions& options) {
-  const Library& library = options.library.empty() ? Library::find() : Library::open(options.library);
+  const Library& library = Library::open_or_find(options.library);
   return std::make_shared<OrtDevice>(Provider(library, options.provider, options.provider_options));
 }
 

@@ -1,5 +1,6 @@
 #include "ort/region.h"
 
+#include "onnx/output_types.h"
 #include "ort/values.h"
 
 namespace lw::ort {
@@ -71,20 +72,23 @@ onnx::ValueType type_of(const Library& library, const OrtTypeInfo* info) {
 
 }  // namespace
 
-Region::Region(const Library& library, const onnx::Model& whole, const onnx::RegionModel& region) : library_(library) {
+template <typename Action>
+void Region::explaining(const Action& action) const {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (fault_.empty() || error.kind() == ErrorKind::OutOfMemory) throw;
+    fail(session_ ? ErrorKind::InvalidInput : ErrorKind::InvalidModel, "{}\n  {}", fault_, error.what());
+  }
+}
+
+Region::Region(const Library& library, const onnx::Model& whole, const onnx::RegionModel& region, std::string fault)
+    : library_(library), fault_(std::move(fault)) {
   const Api& api = library.api();
   for (const Tensor& weight : region.weights) weights_.push_back(onnx::aligned(weight));
-  const onnx::Model model{whole.name, {}, std::as_bytes(std::span(region.bytes)), region.signature};
-  session_ = open_session(library, model, [&] {
-    Owned<OrtSessionOptions> options = library.session_options();
-    // Tensors in attributes and subgraphs keep the file's own encoding, which may point to external data.
-    if (!whole.path.empty()) {
-      const std::string folder = std::filesystem::absolute(whole.path).parent_path().string();
-      library.check(api.AddSessionConfigEntry(options.get(), "session.model_external_initializers_file_folder_path",
-                                              folder.c_str()));
-    }
-    return options;
-  });
+  // Tensors in attributes and subgraphs keep the file's own encoding, which may point to the document's external data.
+  const onnx::Model model{whole.name, {}, std::as_bytes(std::span(region.bytes)), region.signature, whole.document};
+  explaining([&] { session_ = open_session(library, model, [&] { return library.session_options(); }); });
   for (size_t i = 0; i < region.signature.outputs.size(); ++i) {
     output_types_.push_back(
         type_of(library, library.create(api.SessionGetOutputTypeInfo, api.ReleaseTypeInfo, session_->get(), i).get()));
@@ -100,7 +104,7 @@ std::vector<Region::Operand> Region::run(const std::vector<Operand>& inputs) con
     given.push_back(input.foreign || input.tensor.dtype == DType::Optional ? input.foreign.get() : wrap(input.tensor));
   for (const Tensor& weight : weights_) given.push_back(wrap(weight));
   std::vector<Owned<OrtValue>> values = session_->empty_outputs();
-  session_->run(given, values);
+  explaining([&] { session_->run(given, values); });
 
   std::vector<Operand> outputs(values.size());
   for (size_t i = 0; i < values.size(); ++i) {
@@ -112,6 +116,18 @@ std::vector<Region::Operand> Region::run(const std::vector<Operand>& inputs) con
     }
   }
   return outputs;
+}
+
+void infer_untyped_outputs(const Library& library, onnx::Model& model) {
+  const onnx::Block block(*model.document, model.document->graph, nullptr);
+  onnx::Frontier inputs{block.inputs()};
+  for (const TensorInfo& input : model.signature.inputs) inputs.types.push_back({.foreign = onnx::encode_type(input)});
+  const Region whole(library, model, encode_region(model, block, block.all_nodes(), inputs, block.outputs()));
+  for (const size_t output : std::vector(model.untyped_outputs)) {
+    onnx::ValueType type = whole.output_types()[output];
+    if (type.shape && type.shape->empty()) type.shape.reset();
+    onnx::complete_output(model, output, type);
+  }
 }
 
 }  // namespace lw::ort

@@ -14,7 +14,8 @@ class Region {
     std::shared_ptr<OrtValue> foreign;
   };
 
-  Region(const Library& library, const onnx::Model& whole, const onnx::RegionModel& region);
+  // `fault` is why the engine takes one of the nodes to be invalid, if it does. It then leads the region's errors.
+  Region(const Library& library, const onnx::Model& whole, const onnx::RegionModel& region, std::string fault = "");
 
   // As inferred. A size that is not known is the symbol 0, and a rank of 0 may be an unknown one too.
   const std::vector<onnx::ValueType>& output_types() const { return output_types_; }
@@ -23,10 +24,17 @@ class Region {
   std::vector<Operand> run(const std::vector<Operand>& inputs) const;
 
  private:
+  template <typename Action>
+  void explaining(const Action& action) const;
+
   const Library& library_;
+  std::string fault_;
   std::vector<Tensor> weights_;
   std::unique_ptr<Session> session_;
   std::vector<onnx::ValueType> output_types_;
 };
+
+// Gives the model's untyped outputs the types that ONNX Runtime infers.
+void infer_untyped_outputs(const Library& library, onnx::Model& model);
 
 }  // namespace lw::ort

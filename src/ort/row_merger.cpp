@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "onnx/lower.h"
+#include "onnx/random_nodes.h"
 #include "passes/passes.h"
 #include "passes/row_independence.h"
 
@@ -14,6 +15,7 @@ namespace {
 constexpr size_t kMostBytesInKey = size_t{64} << 10U;
 
 passes::RowIndependence prove(const onnx::Model& model) {
+  if (onnx::draws_numbers(model.document->graph, *model.document)) return {.obstacle = "it draws random numbers"};
   try {
     return passes::prove_rows_independent(passes::remove_dead_nodes(onnx::lower(model)));
   } catch (const Error& error) {

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "onnx/detach.h"
+#include "onnx/read/storage.h"
+
 namespace lw::ort {
 namespace {
 
@@ -19,20 +22,46 @@ std::vector<OrtValue*> pointers_to(std::span<const Owned<OrtValue>> values) {
   return pointers;
 }
 
-Owned<OrtSession> load(const Library& library, const onnx::Model& model, const OrtSessionOptions* options) {
-  const Api& api = library.api();
+Owned<OrtSession> load_bytes(const Library& library, const std::string& name, std::string_view bytes,
+                             const OrtSessionOptions* options) {
+  if (bytes.size() > INT32_MAX) {
+    fail(ErrorKind::Unsupported,
+         "{} has {}, and ONNX Runtime reads no more than 2 GiB; save its weights as external data", name,
+         format_bytes(bytes.size()));
+  }
   OrtSession* session = nullptr;
-  // ORT needs the path to find external data.
-  OrtStatus* status = model.path.empty() ? api.CreateSessionFromArray(library.env(), model.bytes.data(),
-                                                                      model.bytes.size(), options, &session)
-                                         : api.CreateSession(library.env(), model.path.c_str(), options, &session);
-  library.check(status, ErrorKind::InvalidModel, model.name);
-  return {session, api.ReleaseSession};
+  library.check(library.api().CreateSessionFromArray(library.env(), bytes.data(), bytes.size(), options, &session),
+                ErrorKind::InvalidModel, name);
+  return {session, library.api().ReleaseSession};
+}
+
+// ORT gets the bytes that have been read, and no path, so that nothing depends on the files any more.
+Owned<OrtSession> load(const Library& library, const onnx::Model& model, OrtSessionOptions* options) {
+  const std::string_view bytes(reinterpret_cast<const char*>(model.bytes.data()), model.bytes.size());
+  if (!model.document || !model.document->storage->has_external_data())
+    return load_bytes(library, model.name, bytes, options);
+
+  const onnx::DetachedModel detached = onnx::detach(bytes, *model.document);
+  library.require(since::AddExternalInitializers, "a model with external data", ErrorKind::Unsupported);
+  const Api& api = library.api();
+  const Owned<OrtMemoryInfo> host = library.memory_info("Cpu", 0);
+  std::vector<const char*> names;
+  std::vector<Owned<OrtValue>> values;
+  for (const auto& [name, element_type, shape, data] : detached.weights) {
+    names.push_back(name.c_str());
+    values.push_back(library.create(api.CreateTensorWithDataAsOrtValue, api.ReleaseValue, host.get(),
+                                    const_cast<std::byte*>(data.data()), data.size(), shape.data(), shape.size(),
+                                    element_type));
+  }
+  // The session copies them.
+  library.check(api.AddExternalInitializers(options, names.data(), pointers_to(values).data(), names.size()),
+                ErrorKind::InvalidModel, model.name);
+  return load_bytes(library, model.name, detached.bytes, options);
 }
 
 }  // namespace
 
-Session::Session(const Library& library, const onnx::Model& model, const OrtSessionOptions* options)
+Session::Session(const Library& library, const onnx::Model& model, OrtSessionOptions* options)
     : library_(library),
       name_(model.name),
       signature_(model.signature),

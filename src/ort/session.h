@@ -13,7 +13,8 @@ namespace lw::ort {
 // A model that ORT has loaded. Tensors are in the order of its signature.
 class Session {
  public:
-  Session(const Library& library, const onnx::Model& model, const OrtSessionOptions* options);
+  // `options` serve this session alone.
+  Session(const Library& library, const onnx::Model& model, OrtSessionOptions* options);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 

@@ -154,7 +154,9 @@ laneway_status laneway_model_load(const laneway_runtime* runtime, const char* pa
   return create(model, "model", [&] {
     const lw::RuntimeGroup& owner = not_null(runtime, "runtime")->runtime;
     const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
-    return new laneway_model(owner, lw::onnx::read_file(lw::path_of(not_null(path, "path"))), parsed);
+    return new laneway_model(
+        owner, lw::onnx::read_file(lw::path_of(not_null(path, "path")), lw::path_of(parsed.external_data_folder)),
+        parsed);
   });
 }
 
@@ -164,7 +166,7 @@ laneway_status laneway_model_load_bytes(const laneway_runtime* runtime, const vo
     const lw::RuntimeGroup& owner = not_null(runtime, "runtime")->runtime;
     const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
     const auto encoded = read_array(static_cast<const std::byte*>(bytes), size, "bytes");
-    return new laneway_model(owner, lw::onnx::read_bytes(encoded), parsed);
+    return new laneway_model(owner, lw::onnx::read_bytes(encoded, lw::path_of(parsed.external_data_folder)), parsed);
   });
 }
 

@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "device/load_planned.h"
+#include "onnx/lower.h"
+#include "onnx/random_nodes.h"
+#include "ort/region.h"
 
 namespace lw {
 namespace {
@@ -52,25 +55,50 @@ ModelRegistry::Opened ModelRegistry::open_form(Form<Loaded>& form, const std::sh
   return {scheduler, std::move(queue)};
 }
 
+std::unique_ptr<LoadedModel> ModelRegistry::load_whole(onnx::Model file, Precision precision) const {
+  std::shared_ptr<const Executable> executable;
+  if (engine_.device->traits().runs_plans) {
+    executable = load_planned(engine_.device, file, precision);
+  } else {
+    onnx::infer_outputs(file);
+    if (!file.untyped_outputs.empty())
+      ort::infer_untyped_outputs(ort::Library::open_or_find(engine_.ort_library), file);
+    executable = engine_.device->load(file, precision);
+  }
+  return std::make_unique<LoadedModel>(LoadedModel{file.name, file.signature, std::move(executable)});
+}
+
+// ONNX Runtime keeps the generators in its session, so this model is not shared.
+ModelRegistry::Opened ModelRegistry::open_seeded(onnx::Model file, const ModelOptions& options) const {
+  const std::string seeded = onnx::with_seeds({reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()},
+                                              *file.document, *options.seed);
+  file.bytes = std::as_bytes(std::span(seeded));
+  return {engine_.scheduler,
+          engine_.scheduler->open_queue(counted(load_whole(file, options.precision)), options.queue)};
+}
+
 ModelRegistry::Opened ModelRegistry::open(const onnx::Model& file, const ModelOptions& options) {
+  const bool runs_plans = engine_.device->traits().runs_plans;
+  if (!runs_plans && options.seed && onnx::draws_numbers(file.document->graph, *file.document))
+    return open_seeded(file, options);
   const std::shared_ptr<Entry> entry = entry_for(file, options.precision);
   const std::lock_guard lock(entry->loading);
+  std::string why_not_whole = entry->why_not_whole;
   try {
-    if (entry->why_not_whole.empty()) {
-      return open_form(entry->whole, engine_.scheduler, options.queue, [&] {
-        return std::make_unique<LoadedModel>(LoadedModel{file.name, file.signature,
-                                                         engine_.device->traits().runs_plans
-                                                             ? load_planned(engine_.device, file, options.precision)
-                                                             : engine_.device->load(file, options.precision)});
-      });
+    if (why_not_whole.empty()) {
+      return open_form(entry->whole, engine_.scheduler, options.queue,
+                       [&] { return load_whole(file, options.precision); });
     }
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Unsupported || !engine_.device->traits().runs_plans) throw;
-    entry->why_not_whole = error.what();
+    // In parts, ONNX Runtime judges the nodes that seem invalid.
+    const bool may_appeal = error.kind() == ErrorKind::InvalidModel && options.falls_back;
+    if (!runs_plans || (error.kind() != ErrorKind::Unsupported && !may_appeal)) throw;
+    why_not_whole = error.what();
+    if (!may_appeal) entry->why_not_whole = why_not_whole;
   }
   return open_form(entry->segmented[options.falls_back], host_, options.queue, [&] {
     return std::make_unique<segments::SegmentedModel>(file, options.precision, options.falls_back, engine_,
-                                                      entry->why_not_whole);
+                                                      why_not_whole);
   });
 }
 

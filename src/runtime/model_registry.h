@@ -43,6 +43,8 @@ class ModelRegistry {
   };
 
   std::shared_ptr<Entry> entry_for(const onnx::Model& file, Precision precision);
+  std::unique_ptr<LoadedModel> load_whole(onnx::Model file, Precision precision) const;
+  Opened open_seeded(onnx::Model file, const ModelOptions& options) const;
 
   // Calls `load` unless the form has a model.
   template <typename Loaded, typename Load>

@@ -42,7 +42,7 @@ struct ModelOptions {
   bool falls_back = true;
   QueueOptions queue;
   std::optional<uint64_t> seed;      // of the random nodes that have none of their own
-  std::string external_data_folder;  // of a model in memory; empty for none
+  std::string external_data_folder;  // empty for the model's own
 };
 
 RuntimeOptions parse_runtime_options(std::span<const Option> given);

@@ -142,6 +142,15 @@ bool Dispatcher::start_next(Clock::time_point now, Consequences& out) {
   return true;
 }
 
+void Dispatcher::abandon_work() {
+  for (const std::shared_ptr<ModelQueue>& queue : queues_) queue->abandon_work();
+  // The list is left as it is: unloading a model is no work for a fork's handler.
+  std::construct_at(&queues_);
+  flights_.clear();
+  earliest_deadline_ = Clock::time_point::max();
+  counts_.queued = counts_.running = 0;
+}
+
 void Dispatcher::add_stats(laneway_stats& stats) const {
   for (const auto count :
        {&laneway_stats::queued, &laneway_stats::running, &laneway_stats::succeeded, &laneway_stats::failed,

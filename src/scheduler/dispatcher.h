@@ -28,6 +28,9 @@ class Dispatcher {
   // Ends the jobs whose deadline has passed, and starts what can start.
   void advance(Clock::time_point now, Consequences& out);
 
+  // Forgets the jobs that wait or run, without telling them.
+  void abandon_work();
+
   // No waiting job's deadline is earlier.
   Clock::time_point earliest_deadline() const { return earliest_deadline_; }
 

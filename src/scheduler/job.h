@@ -41,6 +41,8 @@ struct Job {
   // Whether the signal is `least` or later by the end of `time`. It does not sleep for the first `spin`.
   bool await(Signal least, Clock::duration time, Clock::duration spin = {}) const;
 
+  bool has_ended() const { return signal_ == Signal::Ended; }
+
   // False if there is one already.
   bool on_end(std::function<void()> callback);
 

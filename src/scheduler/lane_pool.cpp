@@ -46,6 +46,13 @@ size_t LanePool::lanes() const {
   return slots_.size();
 }
 
+void LanePool::abandon_lanes() {
+  std::construct_at(&mutex_);
+  std::construct_at(&changed_);
+  std::construct_at(&slots_);
+  std::construct_at(&turns_);
+}
+
 size_t LanePool::waiting() const {
   const std::lock_guard lock(mutex_);
   return turns_.size();

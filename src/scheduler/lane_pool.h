@@ -25,6 +25,9 @@ class LanePool final : public Reclaimer {
   // Gives back the arenas of the lanes that are idle.
   void trim();
 
+  // For a forked child, where lanes that are lent never come back, and the lock may be held for ever.
+  void abandon_lanes();
+
   size_t lanes() const;
 
   // How many threads are waiting for a lane or for memory.

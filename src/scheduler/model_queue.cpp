@@ -120,6 +120,13 @@ Group* ModelQueue::ready_group() {
   return oldest;
 }
 
+void ModelQueue::abandon_work() {
+  groups_.clear();
+  std::construct_at(&blocked_);
+  submitted_ = flying_bytes_ = 0;
+  flights = 0;
+}
+
 Flight ModelQueue::take_off(Group& group) {
   int64_t most = group.key ? group.waiting.front()->work.most_rows : 0;
   // While the device has other work, it is better to leave a few requests for the next batch than to pad this one.

@@ -91,6 +91,9 @@ class ModelQueue {
   Flight take_off(Group& group);
   void land(const Flight& flight, Clock::time_point now);
 
+  // Forgets its jobs, without telling them.
+  void abandon_work();
+
   bool is_idle() const { return groups_.empty(); }
 
   const std::shared_ptr<const LoadedModel> model;

@@ -204,6 +204,17 @@ void Scheduler::start_worker() {
   }
 }
 
+// What the parent's threads wait on or work with is replaced without being destroyed, which could wait for them.
+void Scheduler::restart_after_fork() {
+  ++forks_;
+  dispatcher_.abandon_work();
+  lanes_->abandon_lanes();
+  std::construct_at(&work_arrived_);
+  std::construct_at(&for_workers_);
+  std::construct_at(&workers_);
+  busy_workers_ = 0;
+}
+
 void Scheduler::serve() {
   while (true) {
     std::unique_lock lock(mutex_);
@@ -261,23 +272,29 @@ size_t Scheduler::in_flight() const {
 }
 
 Future::~Future() {
-  if (!is_queued_ || job_.await(Signal::Ended, {})) return;
+  if (!is_queued_ || is_orphaned() || job_.await(Signal::Ended, {})) return;
   cancel();
   job_.await(Signal::Ended, kForEver);
 }
 
 bool Future::wait_for(std::chrono::duration<double> time) {
-  return scheduler_->await(job_, Signal::Ended, to_duration(time));
+  return is_orphaned() || scheduler_->await(job_, Signal::Ended, to_duration(time));
+}
+
+void Future::await_end() {
+  if (is_orphaned())
+    fail(ErrorKind::Unsupported, "the request was submitted before a fork, and ends only in the parent");
+  scheduler_->await(job_, Signal::Ended, kForEver);
 }
 
 const Request& Future::get() {
-  scheduler_->await(job_, Signal::Ended, kForEver);
+  await_end();
   if (job_.work.error) std::rethrow_exception(job_.work.error);
   return job_.work.request;
 }
 
 const Job::Timing& Future::timing() {
-  scheduler_->await(job_, Signal::Ended, kForEver);
+  await_end();
   return job_.timing;
 }
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "scheduler/dispatcher.h"
+#include "scheduler/fork_watch.h"
 
 namespace lw {
 
@@ -52,6 +53,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
  private:
   friend class Future;
+  friend class ForkWatch;
 
   void admit(const ModelQueue& queue, Job& job, Request request, const Patience& patience) const;
 
@@ -73,6 +75,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   // These need `mutex_`.
   void add_workers() noexcept;
   void start_worker();
+  void restart_after_fork();
 
   const Device::Traits traits_;
   const Limits limits_;
@@ -86,12 +89,16 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   std::vector<std::thread> workers_;
   size_t busy_workers_ = 0;
   bool stopping_ = false;
+
+  int forks_ = 0;  // changes only while the process has one thread
+  ForkWatch fork_watch_{*this};
 };
 
 // A submitted request. Safe from any thread.
 class Future {
  public:
-  explicit Future(std::shared_ptr<Scheduler> scheduler) : scheduler_(std::move(scheduler)) {}
+  explicit Future(std::shared_ptr<Scheduler> scheduler)
+      : scheduler_(std::move(scheduler)), forks_(scheduler_->forks_) {}
   Future(const Future&) = delete;
   Future& operator=(const Future&) = delete;
 
@@ -108,7 +115,7 @@ class Future {
   const Job::Timing& timing();
 
   // Withdraws a request that has not started, and says whether it did.
-  bool cancel() { return scheduler_->cancel(job_); }
+  bool cancel() { return !is_orphaned() && scheduler_->cancel(job_); }
 
   // Throws InvalidArgument if there is a callback already.
   void on_end(std::function<void()> callback);
@@ -116,7 +123,12 @@ class Future {
  private:
   friend class Scheduler;
 
+  // Whether this is a forked child, and the request had not ended in its parent.
+  bool is_orphaned() const { return forks_ != scheduler_->forks_ && !job_.has_ended(); }
+  void await_end();
+
   const std::shared_ptr<Scheduler> scheduler_;
+  const int forks_;
   Job job_;
   bool is_queued_ = false;
 };

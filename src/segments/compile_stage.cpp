@@ -15,6 +15,9 @@ using onnx::NodeSet;
 // What comes before a steered node is a segment of its own if that spares each variant a copy of this many weights.
 constexpr size_t kWeightsWorthASegment = size_t{1} << 20U;
 
+// Choosing a part takes a look at all the nodes that are left.
+constexpr size_t kMostPositions = 1000;
+
 size_t index_of(const Names& names, std::string_view name) { return std::ranges::find(names, name) - names.begin(); }
 
 const onnx::Graph& subgraph(const onnx::Node& node, std::string_view name) {
@@ -34,17 +37,11 @@ class StageCompiler {
         frontier_{position.live, types} {}
 
   std::shared_ptr<Stage> run(const onnx::Sample* sample) {
-    onnx::Survey survey = take_survey(pending_, frontier_, nullptr);
-    const bool uses_sample = survey.wants_request && survey.weight_bytes < kWeightsWorthASegment;
-    if (uses_sample && sample != nullptr) survey = take_survey(pending_, frontier_, sample);
-    if (uses_sample && survey.wants_request) return nullptr;
-
-    if (!survey.lowered.empty()) {
-      make_segment(survey, uses_sample ? sample : nullptr);
-    } else if (!survey.control_at_hand.empty()) {
-      make_control(survey.control_at_hand.front());
-    } else {
-      make_region(std::move(survey.refused_at_hand), survey.refusals);
+    has_request_ = sample != nullptr;
+    if (program_.position_count() >= kMostPositions) {
+      give_up(pending_, text("the model would run in more than {} parts", kMostPositions));
+    } else if (!make_stage(sample)) {
+      return nullptr;
     }
     stage_->types = frontier_.types;
     stage_->next = &program_.position_of(rest_);
@@ -56,10 +53,57 @@ class StageCompiler {
   }
 
  private:
+  bool make_stage(const onnx::Sample* sample) {
+    onnx::Survey survey = take_survey(pending_, frontier_, nullptr);
+    const bool uses_sample = survey.wants_request && survey.weight_bytes < kWeightsWorthASegment;
+    if (uses_sample && sample != nullptr) survey = take_survey(pending_, frontier_, sample);
+    if (uses_sample && survey.wants_request) return false;
+
+    if (!survey.lowered.empty()) {
+      try {
+        make_segment(survey, uses_sample ? sample : nullptr);
+      } catch (const Error& error) {
+        if (error.kind() != ErrorKind::Unsupported) throw;
+        give_up(survey.lowered, error.what());
+      }
+    } else if (!survey.control_at_hand.empty()) {
+      make_control(survey.control_at_hand.front());
+    } else {
+      Fallback& fallback = make_region(std::move(survey.refused_at_hand), survey.refusals, survey.fault);
+      if (survey.fault.empty()) return true;
+      fallback.symbols = std::move(survey.symbols);
+      fallback.guards = std::move(survey.guards);
+    }
+    return true;
+  }
+
   onnx::Survey take_survey(const NodeSet& pending, const onnx::Frontier& frontier, const onnx::Sample* sample) {
     onnx::Survey survey = onnx::survey(context_.model, block_, pending, frontier, sample);
+    if (!survey.fault.empty() && !may_appeal(survey.fault)) throw Error(ErrorKind::InvalidModel, survey.fault);
     context_.accept(survey.refusals);
     return survey;
+  }
+
+  // Whether ONNX Runtime is to judge a node that seems invalid. A branch is judged only once a request takes it.
+  bool may_appeal(const std::string& fault) {
+    if (program_.is_in_branch() && !has_request_) return false;
+    onnx::Refusals refusals;
+    refusals.add(fault);
+    try {
+      context_.accept(refusals);
+      return true;
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::Unsupported) throw;
+      return false;
+    }
+  }
+
+  // Makes a region of nodes that pass a limit of the engine together.
+  void give_up(const NodeSet& nodes, const std::string& reason) {
+    onnx::Refusals refusals;
+    for (const size_t node : nodes) refusals.add(block_[node], reason);
+    context_.accept(refusals);
+    make_region(nodes, refusals, "");
   }
 
   // The results are the new values that are live afterwards.
@@ -97,13 +141,14 @@ class StageCompiler {
     rest_ = block_.after(pending_, {index});
     stage_->results = node.outputs;
     Control& control = stage_->work.emplace<Control>(Control{&node});
-    for (const std::string_view name : is_standard(node, "If") ? Names{"then_branch", "else_branch"} : Names{"body"})
-      control.bodies.push_back(&program_.body(subgraph(node, name)));
+    const bool is_if = is_standard(node, "If");
+    for (const std::string_view name : is_if ? Names{"then_branch", "else_branch"} : Names{"body"})
+      control.bodies.push_back(&program_.body(subgraph(node, name), is_if));
   }
 
   // Whether the engine can run a node that reads a region's results depends on their types, which only the region's
   // session knows. So the region grows until the engine takes all that is ready.
-  void make_region(NodeSet nodes, onnx::Refusals refusals) {
+  Fallback& make_region(NodeSet nodes, onnx::Refusals refusals, std::string fault) {
     ensure(!nodes.empty(), "some pending node is ready");
     Fallback& fallback = stage_->work.emplace<Fallback>();
     while (true) {
@@ -111,7 +156,7 @@ class StageCompiler {
       finish(nodes);
       const onnx::RegionModel model =
           encode_region(context_.model, block_, block_.with_constants(nodes, pending_), frontier_, stage_->results);
-      fallback.region = std::make_shared<const ort::Region>(context_.library(), context_.model, model);
+      fallback.region = std::make_shared<const ort::Region>(context_.library(), context_.model, model, fault);
       fallback.sources = model.sources;
 
       const onnx::Survey next = take_survey(rest_, frontier_after(*fallback.region), nullptr);
@@ -119,11 +164,13 @@ class StageCompiler {
       nodes.insert(nodes.end(), next.refused_at_hand.begin(), next.refused_at_hand.end());
       std::ranges::sort(nodes);
       refusals.add(next.refusals);
+      if (fault.empty()) fault = next.fault;
     }
     std::vector<const onnx::Node*> members;
     members.reserve(nodes.size());
     for (const size_t node : nodes) members.push_back(&block_[node]);
     fallback.reasons = refusals.lines_about(members);
+    return fallback;
   }
 
   // These need no types to be refused, which spares a session for each link of a chain.
@@ -164,6 +211,7 @@ class StageCompiler {
   const onnx::Frontier frontier_;
   const std::shared_ptr<Stage> stage_ = std::make_shared<Stage>();
   NodeSet rest_;
+  bool has_request_ = false;
 };
 
 }  // namespace

@@ -48,8 +48,8 @@ class ControlNode {
     check_body(body, node_.inputs.size(), node_.outputs.size() + 1);
     const auto arguments = [&](int64_t round) {
       const auto one_element = [&](size_t position, DType dtype, int64_t number) {
-        const std::optional<Signature>& declared = body.declared();
-        const Shape shape(declared ? declared->inputs[position].shape.size() : 0, 1);
+        const std::optional<TensorInfo>& declared = body.declared_inputs()[position];
+        const Shape shape(declared ? declared->shape.size() : 0, 1);
         return constant_value(integer_tensor(dtype, shape, {&number, 1}));
       };
       Values values{one_element(0, DType::Int64, round), one_element(1, DType::Bool, 1)};
@@ -186,22 +186,36 @@ class ControlNode {
     has_run_ = true;
   }
 
-  // After no round, the types of the stacked outputs are what the body would have given, or else declares.
+  // After no round, the stacked outputs are as the body would have given them. Its declarations fill the gaps.
   void infer_trails(const std::function<Values()>& arguments) {
     Program& body = *bodies_[0];
-    const std::optional<Values> results = walk_.rehearse(body, arguments());
-    const std::optional<Signature>& declared = body.declared();
+    const std::optional<Values> results = rehearse(body, arguments());
     for (size_t i = 0; i < trails_.size(); ++i) {
       const size_t output = body.block().outputs().size() - trails_.size() + i;
+      const std::optional<TensorInfo>& declared = body.declared_outputs()[output];
+      ValueType& type = trails_[i].type;
       if (results && (*results)[output].type.shape) {
-        trails_[i].type = (*results)[output].type;
-      } else if (declared) {
-        Shape shape = declared->outputs[output].shape;
-        std::ranges::replace(shape, -1, 0);
-        trails_[i].type = {declared->outputs[output].dtype, onnx::fixed_dims(shape)};
+        type = (*results)[output].type;
+      } else if (declared && is_plain(declared->dtype)) {
+        type = {declared->dtype, std::vector(declared->shape.size(), walk_.symbols().fresh())};
       } else {
         refuse("it runs no round, and its body does not declare the types of its outputs");
       }
+      if (!declared || declared->shape.size() != type.shape->size()) continue;
+      for (size_t axis = 0; axis < declared->shape.size(); ++axis) {
+        Dim& dim = (*type.shape)[axis];
+        if (dim.is_symbol && declared->shape[axis] >= 0) dim = {declared->shape[axis]};
+      }
+    }
+  }
+
+  // A body need not fit the shapes of a request that never runs it.
+  std::optional<Values> rehearse(Program& body, Values arguments) const {
+    try {
+      return walk_.rehearse(body, std::move(arguments));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::InvalidModel) throw;
+      return std::nullopt;
     }
   }
 

@@ -1,9 +1,7 @@
 #include "segments/program.h"
 
 #include <algorithm>
-#include <new>
 
-#include "base/values.h"
 #include "onnx/read/decode.h"
 
 namespace lw::segments {
@@ -11,16 +9,10 @@ namespace {
 
 constexpr size_t kMostVariants = 16;
 
-std::optional<Signature> declared_types(const onnx::Graph& graph) {
-  try {
-    Signature signature = onnx::decode_signature(graph.bytes, graph);
-    if (find_not_plain(signature) != nullptr) return std::nullopt;
-    return signature;
-  } catch (const std::bad_alloc&) {
-    throw;  // it says nothing of the file, and a loop's shapes depend on the answer
-  } catch (const std::exception&) {
-    return std::nullopt;
-  }
+Program::Declarations declared_types(const onnx::Graph& graph, const onnx::Names& names) {
+  Program::Declarations types;
+  for (const std::string_view name : names) types.push_back(onnx::declared_type(graph, name));
+  return types;
 }
 
 std::shared_ptr<const Position::Stages> variants_of(Position& position) {
@@ -44,15 +36,15 @@ Program::Choice find(Position& position, const std::vector<onnx::ValueType>& typ
   for (const std::shared_ptr<const Stage>& stage : *variants) {
     if (stage->types != types) continue;
     std::vector<int64_t> sizes;
-    if (const auto* segment = std::get_if<Segment>(&stage->work)) {
-      const onnx::Guards& guards = segment->part.guards;
-      if (sample != nullptr) {
-        for (const size_t symbol : segment->part.symbols) sizes.push_back(sample->sizes[symbol]);
-      }
-      if (sample == nullptr ? !guards.pins.empty() || !guards.equalities.empty()
-                            : !guards.hold(sizes, sample->contents))
-        continue;
-    }
+    const auto hold = [&](const std::vector<size_t>& symbols, const onnx::Guards& guards) {
+      if (sample == nullptr) return guards.pins.empty() && guards.equalities.empty();
+      for (const size_t symbol : symbols) sizes.push_back(sample->sizes[symbol]);
+      return guards.hold(sizes, sample->contents);
+    };
+    const auto* segment = std::get_if<Segment>(&stage->work);
+    const auto* fallback = std::get_if<Fallback>(&stage->work);
+    if (segment != nullptr && !hold(segment->part.symbols, segment->part.guards)) continue;
+    if (fallback != nullptr && !hold(fallback->symbols, fallback->guards)) continue;
     stage->last_use = ++position.uses;
     return {stage, std::move(sizes)};
   }
@@ -61,10 +53,12 @@ Program::Choice find(Position& position, const std::vector<onnx::ValueType>& typ
 
 }  // namespace
 
-Program::Program(Context& context, const onnx::Graph& graph, const Program* outer)
+Program::Program(Context& context, const onnx::Graph& graph, const Program* outer, bool is_branch)
     : context_(context),
       block_(*context.model.document, graph, outer == nullptr ? nullptr : &outer->block_),
-      declared_(declared_types(graph)),
+      is_in_branch_(is_branch || (outer != nullptr && outer->is_in_branch_)),
+      declared_inputs_(declared_types(graph, graph.inputs)),
+      declared_outputs_(declared_types(graph, graph.outputs)),
       start_(&position_of(block_.after(block_.all_nodes(), {}))) {}
 
 Position& Program::position_of(const onnx::NodeSet& pending) {
@@ -73,9 +67,14 @@ Position& Program::position_of(const onnx::NodeSet& pending) {
   return positions_.try_emplace(pending, pending, block_.free_names(pending, block_.outputs())).first->second;
 }
 
-Program& Program::body(const onnx::Graph& graph) {
+size_t Program::position_count() {
   const std::lock_guard lock(mutex_);
-  if (!bodies_.contains(&graph)) bodies_.emplace(&graph, std::make_unique<Program>(context_, graph, this));
+  return positions_.size();
+}
+
+Program& Program::body(const onnx::Graph& graph, bool is_branch) {
+  const std::lock_guard lock(mutex_);
+  if (!bodies_.contains(&graph)) bodies_.emplace(&graph, std::make_unique<Program>(context_, graph, this, is_branch));
   return *bodies_.at(&graph);
 }
 

@@ -31,20 +31,24 @@ class Program {
     bool is_new = false;
   };
 
-  Program(Context& context, const onnx::Graph& graph, const Program* outer);
+  Program(Context& context, const onnx::Graph& graph, const Program* outer, bool is_branch = false);
 
   Context& context() const { return context_; }
   const onnx::Block& block() const { return block_; }
   Position& start() const { return *start_; }
+  bool is_in_branch() const { return is_in_branch_; }
 
-  // The types that the file gives its inputs and outputs, if all are plain tensors.
-  const std::optional<Signature>& declared() const { return declared_; }
+  // What the file says of the graph's own inputs and of its outputs.
+  using Declarations = std::vector<std::optional<TensorInfo>>;
+  const Declarations& declared_inputs() const { return declared_inputs_; }
+  const Declarations& declared_outputs() const { return declared_outputs_; }
 
   // Compiles the stage if there is none.
   Choice choose(Position& position, const std::vector<onnx::ValueType>& types, const onnx::Sample* sample);
 
   Position& position_of(const onnx::NodeSet& pending);
-  Program& body(const onnx::Graph& graph);
+  size_t position_count();
+  Program& body(const onnx::Graph& graph, bool is_branch);
 
   // Of the segments here and in the bodies.
   void catch_up();
@@ -52,7 +56,9 @@ class Program {
  private:
   Context& context_;
   const onnx::Block block_;
-  const std::optional<Signature> declared_;
+  const bool is_in_branch_;  // of an If, at any depth
+  const Declarations declared_inputs_;
+  const Declarations declared_outputs_;
   std::mutex mutex_;  // guards the two maps
   std::map<onnx::NodeSet, Position> positions_;
   std::map<const onnx::Graph*, std::unique_ptr<Program>> bodies_;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "base/values.h"
+#include "onnx/lower.h"
+#include "onnx/output_types.h"
+#include "ort/region.h"
 #include "segments/foreign.h"
 #include "segments/walk.h"
 
@@ -22,6 +24,31 @@ class HostDevice final : public Device {
     fail(ErrorKind::Internal, "the host only leads {} through its segments", model.name);
   }
 };
+
+std::vector<std::string> names_of_symbols(const Values& inputs, const Signature& signature) {
+  std::vector<std::string> names;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<std::vector<Dim>>& shape = inputs[i].type.shape;
+    for (size_t axis = 0; shape && axis < shape->size(); ++axis) {
+      const Dim dim = (*shape)[axis];
+      const std::string& name = signature.inputs[i].dim_names[axis];
+      if (!dim.is_symbol || !onnx::names_one_size(name, signature.inputs[i])) continue;
+      names.resize(std::max<size_t>(names.size(), dim.number + 1));
+      names[dim.number] = name;
+    }
+  }
+  return names;
+}
+
+const ort::Library& library_for_types(const Context& context, const onnx::Model& model) {
+  try {
+    return context.library();
+  } catch (const Error& error) {
+    fail(ErrorKind::Unsupported,
+         "{}: output {} declares no type; add it, as onnx.shape_inference can, or let ONNX Runtime infer it: {}",
+         model.name, quote(model.signature.outputs[model.untyped_outputs[0]].name), error.what());
+  }
+}
 
 }  // namespace
 
@@ -64,7 +91,7 @@ class SegmentedModel::Runner final : public Executable {
   }
 
  private:
-  const Signature& signature() const { return model_->context_.model.signature; }
+  const Signature& signature() const { return model_->completed_.signature; }
 
   Values results_of(const Request& request, bool caller_waits) const {
     Walk walk(model_->context_, {Walk::Knowledge::Data, options_, caller_waits});
@@ -77,10 +104,7 @@ class SegmentedModel::Runner final : public Executable {
   void deliver(const Value& value, size_t position, std::vector<std::optional<Tensor>>& outputs) const {
     const TensorInfo& info = signature().outputs[position];
     const Tensor& tensor = value.tensor;
-    if (tensor.dtype != info.dtype && tensor.dtype != when_present(info).dtype) {
-      fail(ErrorKind::InvalidModel, "{}: output {} is declared {}, but is {}", model_->context_.model.name,
-           quote(info.name), name_of(info.dtype), name_of(tensor.dtype));
-    }
+    onnx::check_output_type(model_->completed_, position, tensor.dtype);
     const auto has_it = [&](const std::optional<Tensor>& output) { return output && output->data == tensor.data; };
     const bool may_be_given_away = value.is_ours && !value.is_on_device && std::ranges::none_of(outputs, has_it);
     if (!is_flat(tensor.dtype) || (!outputs[position] && may_be_given_away)) {
@@ -105,17 +129,26 @@ SegmentedModel::SegmentedModel(const onnx::Model& model, Precision precision, bo
                                std::string why_not_whole)
     : context_(model, precision, falls_back, engine),
       program_(std::make_unique<Program>(context_, model.document->graph, nullptr)),
-      why_not_whole_(std::move(why_not_whole)) {
+      why_not_whole_(std::move(why_not_whole)),
+      completed_(model) {
   Walk walk(context_, {Walk::Knowledge::Types});
-  walk.run(*program_, walk.model_inputs());
+  const Values inputs = walk.model_inputs();
+  const Values outputs = walk.run(*program_, inputs).value_or(Values());
+  const std::vector<std::string> names = names_of_symbols(inputs, model.signature);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    onnx::complete_output(completed_, i, outputs[i].type, names);
+    if (outputs[i].type.foreign.empty()) onnx::check_output_type(completed_, i, outputs[i].type.dtype);
+  }
+  if (!completed_.untyped_outputs.empty())
+    ort::infer_untyped_outputs(library_for_types(context_, completed_), completed_);
   context_.announce();
 }
 
 SegmentedModel::~SegmentedModel() = default;
 
 std::shared_ptr<const LoadedModel> SegmentedModel::open(const QueueOptions& options) {
-  return std::make_shared<const LoadedModel>(LoadedModel{context_.model.name, context_.model.signature,
-                                                         std::make_shared<const Runner>(shared_from_this(), options)});
+  return std::make_shared<const LoadedModel>(
+      LoadedModel{completed_.name, completed_.signature, std::make_shared<const Runner>(shared_from_this(), options)});
 }
 
 std::shared_ptr<Device> open_host_device() { return std::make_shared<HostDevice>(); }

@@ -26,6 +26,7 @@ class SegmentedModel : public std::enable_shared_from_this<SegmentedModel> {
   Context context_;
   std::unique_ptr<Program> program_;
   std::string why_not_whole_;
+  onnx::Model completed_;  // with what the parts show of its outputs
 };
 
 // Its lanes are the requests that may be on their way through segments at once.

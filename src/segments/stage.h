@@ -42,6 +42,10 @@ struct Fallback {
   std::shared_ptr<const ort::Region> region;
   std::vector<size_t> sources;  // among the live values
   std::vector<std::string> reasons;
+
+  // As for a Part. A request that seems invalid must not send all later ones this way.
+  std::vector<size_t> symbols;
+  onnx::Guards guards;
 };
 
 // If, Loop or Scan, which the host runs.

@@ -220,7 +220,6 @@ def test_a_broken_graph(engine, body, message):
         ({"dims": [2**40], "float_data": [1]}, "elements, but the file holds 1"),
         ({"dims": [2**40, 2**40]}, "too many elements"),
         ({"dims": [-1]}, "negative size"),
-        ({"dims": [1] * 33, "float_data": [1]}, "rank is 33"),
     ],
 )
 def test_a_tensor_that_disagrees_with_its_shape(engine, fields, message):

@@ -1,15 +1,15 @@
 // The field numbers are those of onnx.proto.
 #include "onnx/read/decode.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "onnx/read/extent.h"
 #include "onnx/read/wire.h"
+#include "onnx/refusals.h"
 
 namespace lw::onnx {
 namespace {
-
-std::string_view canonical_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }
 
 void add_opset(std::string_view message, Opsets& opsets) {
   enum Field : uint8_t { kDomain = 1, kVersion = 2 };
@@ -102,6 +102,37 @@ Node decode_node(std::string_view message, Storage& storage, int depth) {
   return node;
 }
 
+// As in ONNX Runtime, a constant that is defined again takes the later value, and nodes come after initializers.
+void drop_redefined_constants(Graph& graph) {
+  std::unordered_set<std::string_view> later;
+  const auto keep_latest = [&](auto& items, const auto& name_of_constant) {
+    std::ranges::reverse(items);
+    std::erase_if(items, [&](const auto& item) {
+      const std::string_view name = name_of_constant(item);
+      return !name.empty() && !later.insert(name).second;
+    });
+    std::ranges::reverse(items);
+  };
+  keep_latest(graph.nodes, [](const Node& node) {
+    return is_standard(node, "Constant") && node.outputs.size() == 1 ? node.outputs[0] : std::string_view();
+  });
+  keep_latest(graph.initializers, [](const StoredTensor& stored) { return stored.name; });
+}
+
+// Only ONNX Runtime can make a value of a type that the engine lacks, and for that it needs a node.
+void give_foreign_outputs_by_nodes(Graph& graph) {
+  const auto is_given_as_it_is = [&](const StoredTensor& stored) {
+    return !stored.tensor && stored.kind != "sparse" && std::ranges::count(graph.outputs, stored.name) > 0;
+  };
+  for (const StoredTensor& stored : graph.initializers) {
+    if (!is_given_as_it_is(stored)) continue;
+    const Attribute value{
+        .name = "value", .kind = AttributeKind::Tensor, .tensor = std::make_shared<StoredTensor>(stored)};
+    graph.nodes.push_back({.op_type = "Constant", .outputs = {stored.name}, .attributes = {value}});
+  }
+  std::erase_if(graph.initializers, is_given_as_it_is);
+}
+
 Graph decode_graph(std::string_view message, Storage& storage, int depth) {
   enum Field : uint8_t { kNode = 1, kInitializer = 5, kInput = 11, kOutput = 12, kSparseInitializer = 15 };
   if (depth > kMaxNesting) fail(ErrorKind::InvalidModel, "subgraphs are nested more than {} deep", kMaxNesting);
@@ -120,6 +151,8 @@ Graph decode_graph(std::string_view message, Storage& storage, int depth) {
   std::unordered_set<std::string_view> initialized;
   for (const StoredTensor& initializer : graph.initializers) initialized.insert(initializer.name);
   std::erase_if(graph.inputs, [&](std::string_view name) { return initialized.contains(name); });
+  drop_redefined_constants(graph);
+  give_foreign_outputs_by_nodes(graph);
   link(graph);
   return graph;
 }
@@ -137,7 +170,7 @@ std::pair<FunctionName, Function> decode_function(std::string_view message, Stor
   };
   FunctionName full_name;
   auto& [domain, name, overload] = full_name;
-  Function function;
+  Function function{.bytes = message};
   for (Fields fields(message); fields.next();) {
     switch (fields.number()) {
       case kName: name = fields.bytes(); break;

@@ -19,7 +19,12 @@ struct Outline {
 Outline decode_outline(std::string_view message);
 Document decode_document(const Outline& outline, Storage& storage);
 
-// `graph` is what `message` decodes to.
-Signature decode_signature(std::string_view message, const Graph& graph);
+Signature decode_signature(const Graph& graph, std::vector<size_t>& untyped_outputs);
+
+// A TypeProto. `subject` is what has the type, for messages.
+TensorInfo decode_type(std::string_view message, const std::string& subject);
+
+// What a subgraph says of one of its values, if anything.
+std::optional<TensorInfo> declared_type(const Graph& graph, std::string_view name);
 
 }  // namespace lw::onnx

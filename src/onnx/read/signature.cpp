@@ -22,14 +22,6 @@ void add_dimension(std::string_view message, TensorInfo& info) {
   info.dim_names.emplace_back(size < 0 ? name : "");
 }
 
-int64_t integer_field(std::string_view message, uint32_t number) {
-  int64_t found = 0;
-  for (Fields fields(message); fields.next();) {
-    if (fields.number() == number) found = fields.integer();
-  }
-  return found;
-}
-
 DType element_type(int64_t code, const std::string& subject) {
   const std::optional<DType> dtype = any_dtype_from_code(code);
   if (dtype && !is_container(*dtype)) return *dtype;
@@ -44,12 +36,11 @@ TensorInfo decode_tensor_type(std::string_view message, const std::string& subje
   for (Fields dimensions(shape.value_or("")); dimensions.next();) {
     if (dimensions.number() == kDimension) add_dimension(dimensions.bytes(), info);
   }
-  if (info.shape.size() > kMaxRank)
-    fail(ErrorKind::InvalidModel, "{} has rank {}, and the limit is {}", subject, info.shape.size(), kMaxRank);
   return info;
 }
 
-TensorInfo decode_type(std::string_view message, const std::string& subject, int depth) {  // NOLINT(misc-no-recursion)
+TensorInfo decode_nested_type(std::string_view message, const std::string& subject,
+                              int depth) {  // NOLINT(misc-no-recursion)
   enum Field : uint8_t { kTensor = 1, kSequence = 4, kMap = 5, kOptional = 9, kElement = 1, kKey = 1, kMapValue = 2 };
   if (depth > kMaxNesting)
     fail(ErrorKind::InvalidModel, "the type of {} is nested more than {} deep", subject, kMaxNesting);
@@ -59,34 +50,66 @@ TensorInfo decode_type(std::string_view message, const std::string& subject, int
     const std::optional<std::string_view> container = find_field(message, field);
     if (!container) continue;
     const std::string_view element = find_field(*container, kind == DType::Map ? kMapValue : kElement).value_or("");
-    TensorInfo info{.dtype = kind, .element = std::make_shared<TensorInfo>(decode_type(element, subject, depth + 1))};
+    TensorInfo info{.dtype = kind,
+                    .element = std::make_shared<TensorInfo>(decode_nested_type(element, subject, depth + 1))};
     if (kind == DType::Map) info.key_dtype = element_type(integer_field(*container, kKey), subject);
     return info;
   }
   fail(ErrorKind::Unsupported, "{} {}", subject,
-       message.empty() ? "declares no type; onnx.shape_inference can add it"
-                       : "is sparse or opaque, which is not supported");
+       message.empty() ? "declares no type" : "is sparse or opaque, which is not supported");
 }
 
 TensorInfo decode_value_info(std::string_view message, std::string_view role) {
   const std::string_view name = find_field(message, kValueName).value_or("");
-  TensorInfo info = decode_type(find_field(message, kType).value_or(""), text("{} {}", role, quote(name)), 0);
+  TensorInfo info = decode_type(find_field(message, kType).value_or(""), text("{} {}", role, quote(name)));
   info.name = name;
   return info;
 }
 
+bool declares_type(std::string_view value_info) {
+  enum Field : uint8_t { kTensor = 1, kElementType = 1 };
+  const std::string_view type = find_field(value_info, kType).value_or("");
+  const std::optional<std::string_view> tensor = find_field(type, kTensor);
+  return tensor ? integer_field(*tensor, kElementType) != 0 : !type.empty();
+}
+
+enum PortField : uint8_t { kGraphInputs = 11, kGraphOutputs = 12 };
+
 }  // namespace
 
-Signature decode_signature(std::string_view message, const Graph& graph) {
-  enum Field : uint8_t { kInput = 11, kOutput = 12 };
+TensorInfo decode_type(std::string_view message, const std::string& subject) {
+  return decode_nested_type(message, subject, 0);
+}
+
+std::optional<TensorInfo> declared_type(const Graph& graph, std::string_view name) {
+  constexpr uint32_t kValueInfo = 13;
+  try {
+    for (Fields fields(graph.bytes); fields.next();) {
+      if (fields.number() < kGraphInputs || fields.number() > kValueInfo) continue;
+      const std::string_view info = fields.bytes();
+      if (find_field(info, kValueName) == name && declares_type(info)) return decode_value_info(info, "tensor");
+    }
+  } catch (const Error&) {                 // NOLINT(bugprone-empty-catch): a subgraph's declarations are only hints
+  } catch (const protozero::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+  return std::nullopt;
+}
+
+Signature decode_signature(const Graph& graph, std::vector<size_t>& untyped_outputs) {
   const std::unordered_set<std::string_view> fed(graph.inputs.begin(), graph.inputs.end());
   Signature signature;
-  for (Fields fields(message); fields.next();) {
-    if (fields.number() == kOutput) signature.outputs.push_back(decode_value_info(fields.bytes(), "output"));
-    if (fields.number() != kInput) continue;
-    const std::string_view input = fields.bytes();
-    if (fed.contains(find_field(input, kValueName).value_or(""))) {
-      signature.inputs.push_back(decode_value_info(input, "input"));
+  for (Fields fields(graph.bytes); fields.next();) {
+    if (fields.number() != kGraphInputs && fields.number() != kGraphOutputs) continue;
+    const bool is_input = fields.number() == kGraphInputs;
+    const std::string_view info = fields.bytes();
+    const std::string_view name = find_field(info, kValueName).value_or("");
+    if (is_input) {
+      if (fed.contains(name)) signature.inputs.push_back(decode_value_info(info, "input"));
+    } else if (declares_type(info)) {
+      signature.outputs.push_back(decode_value_info(info, "output"));
+    } else {
+      untyped_outputs.push_back(signature.outputs.size());
+      signature.outputs.push_back({std::string(name)});
     }
   }
   // An output's declared sizes are not used, and exporters leave nonsense in them.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <charconv>
 
+#include "base/digest.h"
 #include "base/paths.h"
 #include "onnx/read/foreign.h"
 #include "onnx/read/wire.h"
@@ -13,6 +14,13 @@ namespace lw::onnx {
 static_assert(std::endian::native == std::endian::little, "tensors are used in place, and ONNX's are little-endian");
 
 struct Storage::Encoded {
+  explicit Encoded(std::string_view message);
+
+  std::string_view entry(std::string_view key) const {
+    const auto found = external.find(key);
+    return found == external.end() ? std::string_view() : found->second;
+  }
+
   std::string_view name;
   int64_t type = 0;
   Shape shape;
@@ -75,60 +83,73 @@ uint64_t parse_count(std::string_view key, std::string_view digits) {
   return value;
 }
 
+// Elements of under 8 bits are packed.
+size_t stored_size(int64_t type, const Shape& shape) {
+  enum Type : uint8_t { kComplex64 = 14, kComplex128 = 15, kUInt4 = 21, kInt4, kFloat4, kUInt2 = 25, kInt2 };
+  const auto count = static_cast<size_t>(element_count(shape));
+  if (const std::optional<DType> dtype = dtype_from_code(type)) return count * size_of(*dtype);
+  if (type == kComplex64 || type == kComplex128) return count * (type == kComplex64 ? 8 : 16);
+  if (type == kUInt4 || type == kInt4 || type == kFloat4) return (count + 1) / 2;
+  return type == kUInt2 || type == kInt2 ? (count + 3) / 4 : count;
+}
+
 bool is_inside(const fs::path& file, const fs::path& folder) {
   return !folder.empty() && std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
 }
 
 }  // namespace
 
-StoredTensor Storage::decode_tensor(std::string_view message) {
-  Encoded encoded;
+Storage::Encoded::Encoded(std::string_view message) {
   for (Fields fields(message); fields.next();) {
     switch (fields.number()) {
-      case kDims: fields.append_to(encoded.shape); break;
-      case kDataType: encoded.type = fields.integer(); break;
-      case kFloatData: fields.append_to(encoded.floats); break;
-      case kDoubleData: fields.append_to(encoded.doubles); break;
+      case kDims: fields.append_to(shape); break;
+      case kDataType: type = fields.integer(); break;
+      case kFloatData: fields.append_to(floats); break;
+      case kDoubleData: fields.append_to(doubles); break;
       case kInt32Data:
       case kInt64Data:
-      case kUInt64Data: fields.append_to(encoded.integers); break;
-      case kName: encoded.name = fields.bytes(); break;
-      case kRawData: encoded.raw = fields.bytes(); break;
-      case kDataLocation: encoded.is_external = fields.integer() == 1; break;
+      case kUInt64Data: fields.append_to(integers); break;
+      case kName: name = fields.bytes(); break;
+      case kRawData: raw = fields.bytes(); break;
+      case kDataLocation: is_external = fields.integer() == 1; break;
       case kExternalData: {
-        const std::string_view entry = fields.bytes();
-        encoded.external[find_field(entry, kKey).value_or("")] = find_field(entry, kValue).value_or("");
+        const std::string_view pair = fields.bytes();
+        external[find_field(pair, kKey).value_or("")] = find_field(pair, kValue).value_or("");
         break;
       }
       default: break;
     }
   }
+}
+
+StoredTensor Storage::decode_tensor(std::string_view message) {
+  const Encoded encoded(message);
   try {
+    if (encoded.is_external) copy_data_file(encoded.entry("location"));
     const std::optional<DType> dtype = dtype_from_code(encoded.type);
     if (!dtype) {
-      // ONNX Runtime may go on to read this file.
-      if (encoded.is_external) external_bytes(encoded, std::nullopt);
+      // ONNX Runtime may go on to read them.
+      if (encoded.is_external) external_bytes(encoded);
       return {encoded.name, std::nullopt, name_of_foreign_type(encoded.type), message};
     }
     const Tensor tensor = make_tensor(encoded, *dtype);
     return {encoded.name, *dtype == DType::Bool ? with_canonical_bools(tensor) : tensor, "", message};
+  } catch (const FileChanged&) {
+    throw;
   } catch (const Error& error) {
     const ErrorKind kind = error.kind() == ErrorKind::InvalidArgument ? ErrorKind::InvalidModel : error.kind();
     fail(kind, "tensor {}: {}", quote(encoded.name), error.what());
   }
 }
 
-Tensor Storage::make_tensor(const Encoded& encoded, DType dtype) {
-  if (encoded.shape.size() > kMaxRank) {
-    fail(ErrorKind::InvalidModel, "its rank is {}, and the limit is {}", encoded.shape.size(), kMaxRank);
-  }
+Tensor Storage::make_tensor(const Encoded& encoded, DType dtype) const {
   Tensor tensor{dtype, encoded.shape, nullptr, nullptr};
   const size_t expected = tensor.bytes();
-  FileBytes stored;
+  std::span<const std::byte> stored;
   if (encoded.is_external) {
-    stored = external_bytes(encoded, expected);
+    stored = external_bytes(encoded);
   } else if (encoded.raw) {
-    stored = {std::as_bytes(std::span(*encoded.raw)), model_owner_};
+    stored = std::as_bytes(std::span(*encoded.raw));
   } else if (dtype == DType::Float32) {
     return from_elements(tensor, encoded.floats);
   } else if (dtype == DType::Float64) {
@@ -136,42 +157,69 @@ Tensor Storage::make_tensor(const Encoded& encoded, DType dtype) {
   } else {
     return from_elements(tensor, encoded.integers);
   }
-  if (stored.bytes.size() != expected) {
+  if (stored.size() != expected) {
     fail(ErrorKind::InvalidModel, "{} needs {} bytes, but the file holds {}", format_type(tensor), expected,
-         stored.bytes.size());
+         stored.size());
   }
   if (expected == 0) return Tensor::allocate(dtype, encoded.shape);
-  tensor.data = const_cast<std::byte*>(stored.bytes.data());
-  tensor.owner = stored.owner;
+  tensor.data = const_cast<std::byte*>(stored.data());
+  tensor.owner = (encoded.is_external ? data_file(encoded) : model_).owner;
   return tensor;
 }
 
-FileBytes Storage::external_bytes(const Encoded& encoded, std::optional<size_t> expected) {
-  const auto entry = [&](std::string_view key) {
-    const auto found = encoded.external.find(key);
-    return found == encoded.external.end() ? std::string_view() : found->second;
-  };
-  const std::string_view location = entry("location");
-  if (!by_location_.contains(location)) {
-    files_.push_back(map_file(resolve(location)));
-    by_location_[location] = files_.size() - 1;
-  }
-  const FileBytes& file = files_[by_location_[location]];
+void Storage::copy_data_file(std::string_view location) {
+  if (by_location_.contains(location)) return;
+  const fs::path path = resolve(location);
+  const auto index = static_cast<size_t>(std::ranges::find(files_, path, &DataFile::path) - files_.begin());
+  if (index == files_.size()) files_.push_back({path, copy_of_file(path)});
+  by_location_[location] = index;
+}
 
-  const uint64_t offset = entry("offset").empty() ? 0 : parse_count("offset", entry("offset"));
-  const uint64_t length = entry("length").empty() ? expected.value_or(0) : parse_count("length", entry("length"));
-  const std::string_view contents(reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size());
+const FileCopy& Storage::data_file(const Encoded& encoded) const {
+  return files_[by_location_.at(encoded.entry("location"))].copy;
+}
+
+void Storage::check_unchanged() const {
+  if (files_.empty()) return;
+  const auto check = [](const fs::path& path, const FileCopy& copy) {
+    if (FileReader(path).version() != copy.version) throw FileChanged(path);
+  };
+  if (!model_path_.empty()) check(model_path_, model_);
+  for (const auto& [location, index] : by_location_) check(resolve(location), files_[index].copy);
+}
+
+std::string Storage::fingerprint() const {
+  std::string parts = model_.digest;
+  for (const DataFile& file : files_) parts += file.copy.digest;
+  return digest(std::as_bytes(std::span(parts)));
+}
+
+std::optional<std::span<const std::byte>> Storage::external_bytes(std::string_view message) const {
+  const Encoded encoded(message);
+  if (!encoded.is_external) return std::nullopt;
+  return external_bytes(encoded);
+}
+
+std::span<const std::byte> Storage::external_bytes(const Encoded& encoded) const {
+  const auto count = [&](std::string_view key) {
+    return encoded.entry(key).empty() ? 0 : parse_count(key, encoded.entry(key));
+  };
+  const std::string_view location = encoded.entry("location");
+  const std::string_view contents = data_file(encoded).contents();
+  const uint64_t offset = count("offset");
+  const uint64_t length = count("length") == 0 ? stored_size(encoded.type, encoded.shape) : count("length");
   if (is_lfs_pointer(contents)) fail(ErrorKind::InvalidModel, "its data file {} is {}", quote(location), kLfsAdvice);
   if (offset > contents.size() || length > contents.size() - offset) {
     fail(ErrorKind::InvalidModel, "its data file {} is truncated: it has {} bytes, and {} are needed at offset {}",
          quote(location), contents.size(), length, offset);
   }
-  return {file.bytes.subspan(offset, length), file.owner};
+  return data_file(encoded).bytes.subspan(offset, length);
 }
 
 fs::path Storage::resolve(std::string_view location) const {
-  if (model_path_.empty()) {
-    fail(ErrorKind::InvalidModel, "its data is in the file {}, so the model must be loaded by its path",
+  if (model_path_.empty() && data_folder_.empty()) {
+    fail(ErrorKind::InvalidModel,
+         "its data is in the file {}, so the model must be loaded by its path, or with the option external_data_folder",
          quote(location));
   }
   if (location.empty() || location.find('\0') != std::string_view::npos) {
@@ -180,13 +228,15 @@ fs::path Storage::resolve(std::string_view location) const {
   const fs::path relative = path_of(location).lexically_normal();
   if (!relative.has_root_path() && *relative.begin() != "..") {
     std::error_code error;
-    const fs::path folder = real_path(fs::absolute(model_path_, error).parent_path(), error);
+    const bool is_beside = data_folder_.empty();
+    const fs::path given = is_beside ? fs::absolute(model_path_, error).parent_path() : data_folder_;
+    const fs::path folder = real_path(given, error);
     // In the Hugging Face cache, the model and its data are both links into one folder of blobs.
-    const fs::path target_folder = real_path(model_path_, error).parent_path();
-    fs::path file = real_path(folder / relative, error);
+    const fs::path target_folder = model_path_.empty() ? folder : real_path(model_path_, error).parent_path();
+    fs::path file = real_path(given / relative, error);
     if (error) {
-      fail(ErrorKind::File, "cannot read its data file {}, which belongs beside the model: {}", quote(location),
-           error.message());
+      fail(ErrorKind::File, "cannot read its data file {}, which belongs {}: {}", quote(location),
+           is_beside ? "beside the model" : "in " + printable(given.string()), error.message());
     }
     if (is_inside(file, folder) || is_inside(file, target_folder)) return file;
   }

@@ -4,33 +4,46 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "base/os.h"
+#include "base/file_copy.h"
 #include "onnx/document.h"
 
 namespace lw::onnx {
 
-// Decodes tensors, whose elements are in the model's own bytes or in files beside it.
+// Holds copies of a model's file and of its external data, and decodes the tensors in them.
 class Storage {
  public:
-  // `model_path` is empty for a model in memory.
-  Storage(std::filesystem::path model_path, std::shared_ptr<const void> model_owner)
-      : model_path_(std::move(model_path)), model_owner_(std::move(model_owner)) {}
+  // `model_path` is empty for a model in memory, and `data_folder` where the data lies beside the model.
+  Storage(std::filesystem::path model_path, FileCopy model, std::filesystem::path data_folder)
+      : model_path_(std::move(model_path)), model_(std::move(model)), data_folder_(std::move(data_folder)) {}
 
   StoredTensor decode_tensor(std::string_view message);
 
-  // In the order of their first use.
-  const std::vector<FileBytes>& external_files() const { return files_; }
+  // Throws FileChanged unless all the copies are of the files as they are now.
+  void check_unchanged() const;
+
+  std::string fingerprint() const;
+  bool has_external_data() const { return !files_.empty(); }
+
+  // The elements of a tensor that has been decoded; nothing unless they are external.
+  std::optional<std::span<const std::byte>> external_bytes(std::string_view message) const;
 
  private:
   struct Encoded;
+  struct DataFile {
+    std::filesystem::path path;
+    FileCopy copy;
+  };
 
-  Tensor make_tensor(const Encoded& encoded, DType dtype);
-  FileBytes external_bytes(const Encoded& encoded, std::optional<size_t> expected);
+  Tensor make_tensor(const Encoded& encoded, DType dtype) const;
+  void copy_data_file(std::string_view location);
+  const FileCopy& data_file(const Encoded& encoded) const;
+  std::span<const std::byte> external_bytes(const Encoded& encoded) const;
   std::filesystem::path resolve(std::string_view location) const;
 
   std::filesystem::path model_path_;
-  std::shared_ptr<const void> model_owner_;
-  std::vector<FileBytes> files_;
+  FileCopy model_;
+  std::filesystem::path data_folder_;
+  std::vector<DataFile> files_;  // in the order of their first use
   std::unordered_map<std::string_view, size_t> by_location_;
 };
 

@@ -17,6 +17,7 @@ class Fields {
   // Moves to the next field, past this one if it was not read.
   bool next() {
     if (unread_) reader_.skip();
+    start_ = reader_.data().data();
     unread_ = reader_.next();
     return unread_;
   }
@@ -28,6 +29,12 @@ class Fields {
   std::string_view bytes() {
     const protozero::data_view view = take(Wire::length_delimited).get_view();
     return {view.data(), view.size()};
+  }
+
+  // The whole field, with its number.
+  std::string_view encoded() {
+    take(reader_.wire_type()).skip();
+    return {start_, reader_.data().data()};
   }
 
   // A repeated field, packed or not.
@@ -60,6 +67,7 @@ class Fields {
   }
 
   protozero::pbf_reader reader_;
+  const char* start_ = nullptr;  // of the current field
   bool unread_ = false;
 };
 
@@ -68,6 +76,15 @@ inline std::optional<std::string_view> find_field(std::string_view message, uint
   std::optional<std::string_view> found;
   for (Fields fields(message); fields.next();) {
     if (fields.number() == number) found = fields.bytes();
+  }
+  return found;
+}
+
+// The last field with this number, or 0.
+inline int64_t integer_field(std::string_view message, uint32_t number) {
+  int64_t found = 0;
+  for (Fields fields(message); fields.next();) {
+    if (fields.number() == number) found = fields.integer();
   }
   return found;
 }

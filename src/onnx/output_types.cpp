@@ -1,0 +1,47 @@
+#include "onnx/output_types.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/values.h"
+#include "onnx/read/decode.h"
+
+namespace lw::onnx {
+
+void complete_output(Model& model, size_t output, const ValueType& type, std::span<const std::string> symbol_names) {
+  TensorInfo& info = model.signature.outputs[output];
+  if (std::erase(model.untyped_outputs, output) > 0) {
+    const std::string name = info.name;
+    info = type.foreign.empty() ? TensorInfo{.dtype = type.dtype} : decode_type(type.foreign, "output " + quote(name));
+    info.name = name;
+  }
+  if (!type.shape || info.dtype != type.dtype) return;
+  if (!std::exchange(info.has_shape, true)) {
+    info.shape.assign(type.shape->size(), -1);
+    info.dim_names.resize(type.shape->size());
+  }
+  // As in ONNX Runtime, nothing is promised where the file and the graph disagree.
+  if (info.shape.size() != type.shape->size()) {
+    info = {info.name, info.dtype};
+    return;
+  }
+  for (size_t axis = 0; axis < info.shape.size(); ++axis) {
+    int64_t& size = info.shape[axis];
+    std::string& name = info.dim_names[axis];
+    if (const Dim dim = (*type.shape)[axis]; !dim.is_symbol) {
+      size = size < 0 || size == dim.number ? dim.number : -1;
+      name.clear();
+    } else if (size < 0 && name.empty() && dim.number < std::ssize(symbol_names)) {
+      name = symbol_names[dim.number];
+    }
+  }
+}
+
+void check_output_type(const Model& model, size_t output, DType dtype) {
+  const TensorInfo& info = model.signature.outputs[output];
+  if (dtype == info.dtype || dtype == when_present(info).dtype) return;
+  fail(ErrorKind::InvalidModel, "{}: output {} is declared {}, but is {}", model.name, quote(info.name),
+       name_of(info.dtype), name_of(dtype));
+}
+
+}  // namespace lw::onnx

@@ -1,0 +1,16 @@
+// A file need not give the types and shapes of its outputs.
+#pragma once
+
+#include "onnx/model.h"
+#include "onnx/value_type.h"
+
+namespace lw::onnx {
+
+// Fills in what the file leaves out about an output. A symbol in `type` is a position in `symbol_names`, or past them.
+void complete_output(Model& model, size_t output, const ValueType& type,
+                     std::span<const std::string> symbol_names = {});
+
+// Throws InvalidModel unless the output is declared with this type, or as an optional of it.
+void check_output_type(const Model& model, size_t output, DType dtype);
+
+}  // namespace lw::onnx
