@@ -112,7 +112,8 @@ RuntimeGroup::RuntimeGroup(std::vector<Member> members, decltype(Router::gpu_hol
 ModelGroup RuntimeGroup::load(const onnx::Model& file, const ModelOptions& options) const {
   ModelGroup::Copies copies;
   copies.reserve(members_.size());
-  for (const Member& member : members_) copies.push_back(member.runtime->load(file, options));
+  const auto random_keys = std::make_shared<RandomKeys>(options.seed);
+  for (const Member& member : members_) copies.push_back(member.runtime->load(file, options, random_keys));
   return ModelGroup(std::move(copies), router_);
 }
 

@@ -51,7 +51,7 @@ std::shared_ptr<Device> open_device(const RuntimeOptions& options) {
   switch (options.device.kind) {
     case DeviceChoice::Kind::SeveralCuda: fail(ErrorKind::Unsupported, "this needs one GPU, such as cuda:0");
     case DeviceChoice::Kind::Cuda: return cuda::open_device(options.device.ordinal, options.gpu);
-    case DeviceChoice::Kind::Reference: return reference::open_device(options.gpu.memory_budget);
+    case DeviceChoice::Kind::Reference: return reference::open_device(options.gpu.memory_budget, options.emulates_tf32);
     case DeviceChoice::Kind::Auto: return open_best_device(options);
     case DeviceChoice::Kind::Ort: break;
   }
@@ -93,9 +93,10 @@ Runtime::Runtime(std::shared_ptr<Device> device, const RuntimeOptions& options)
       host_(open_host(options)),
       models_({device_, scheduler_, options.ort.library}, host_) {}
 
-std::unique_ptr<const Model> Runtime::load(const onnx::Model& file, const ModelOptions& options) const {
+std::unique_ptr<const Model> Runtime::load(const onnx::Model& file, const ModelOptions& options,
+                                           std::shared_ptr<RandomKeys> random_keys) const {
   auto [scheduler, queue] = models_.open(file, options);
-  return std::make_unique<const Model>(device_, std::move(scheduler), std::move(queue));
+  return std::make_unique<const Model>(device_, std::move(scheduler), std::move(queue), std::move(random_keys));
 }
 
 std::unique_ptr<const Model> Runtime::join(std::vector<pipeline::NamedWire> outputs) const {

@@ -19,7 +19,8 @@ class Runtime {
 
   const std::string& device_name() const { return device_name_; }
 
-  std::unique_ptr<const Model> load(const onnx::Model& file, const ModelOptions& options) const;
+  std::unique_ptr<const Model> load(const onnx::Model& file, const ModelOptions& options,
+                                    std::shared_ptr<RandomKeys> random_keys = std::make_shared<RandomKeys>()) const;
   std::unique_ptr<const Model> join(std::vector<pipeline::NamedWire> outputs) const;
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) const {
     return device_->allocate(memory, dtype, shape);

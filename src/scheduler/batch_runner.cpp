@@ -49,6 +49,9 @@ void BatchRunner::run_alone(Work& work) const {  // NOLINT(misc-no-recursion)
     const Batch alone{{&request, 1}, work.demand.rows, caller_waits, is_urgent};
     const trace::Span span = span_of(lease.lane(), alone, work);
     model.executable->run(lease.lane(), alone);
+  } catch (const LaneTooSmall&) {
+    work.demand = model.executable->admit(*request);
+    run_alone(work);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::OutOfMemory || !try_in_halves(work)) throw;
   }

@@ -94,7 +94,7 @@ class SegmentedModel::Runner final : public Executable {
   const Signature& signature() const { return model_->completed_.signature; }
 
   Values results_of(const Request& request, bool caller_waits) const {
-    Walk walk(model_->context_, {Walk::Knowledge::Data, options_, caller_waits});
+    Walk walk(model_->context_, {Walk::Knowledge::Data, options_, caller_waits, 1, request.random_key});
     Values values = walk.run(*model_->program_, walk.model_inputs(request.inputs), request.outputs).value_or(Values());
     ensure(values.size() == signature().outputs.size(), "a walk with data reaches the end");
     for (Value& value : values) take_from_ort(model_->context_, value);
