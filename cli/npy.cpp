@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "base/os.h"
+#include "base/file_copy.h"
 #include "cli/npy_header.h"
 #include "cli/npy_strings.h"
 
@@ -103,9 +103,9 @@ Tensor decode_npy(std::string_view bytes) {
 }
 
 Tensor read_npy(const std::filesystem::path& path) {
-  const FileBytes file = map_file(path);
+  const FileCopy file = copy_of_file(path);
   try {
-    return decode_npy({reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()});
+    return decode_npy(file.contents());
   } catch (const Error& error) {
     fail(error.kind(), "cannot read {}: {}", printable(path.string()), error.what());
   }

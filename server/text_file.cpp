@@ -1,14 +1,14 @@
 #include "server/text_file.h"
 
 #include "base/error.h"
-#include "base/os.h"
+#include "base/file_copy.h"
 #include "server/protocol/json.h"
 
 namespace lw::server {
 
 std::string read_text_file(const std::filesystem::path& path) {
-  const auto file = map_file(path);
-  const std::string_view contents(reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size());
+  const FileCopy file = copy_of_file(path);
+  const std::string_view contents = file.contents();
   if (contents.starts_with("\xFF\xFE") || contents.starts_with("\xFE\xFF")) {
     fail(ErrorKind::File, "{} is UTF-16; save it as UTF-8", quote(path.string()));
   }

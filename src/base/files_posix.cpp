@@ -118,21 +118,6 @@ size_t FileReader::read(uint64_t offset, std::span<std::byte> into) const {
 
 void prefer_huge_pages(std::span<std::byte> memory) { madvise(memory.data(), memory.size(), MADV_HUGEPAGE); }
 
-FileBytes map_file(const std::filesystem::path& path) {
-  // Without O_NONBLOCK, opening a named pipe waits for a writer.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status {};
-  if (file.get() < 0 || fstat(file.get(), &status) != 0) fail_on("read", path, errno);
-  if (S_ISDIR(status.st_mode)) fail_on("read", path, EISDIR);
-  if (!S_ISREG(status.st_mode)) fail(ErrorKind::File, "cannot read {}: not a regular file", printable(path.string()));
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {};
-  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
-  if (address == MAP_FAILED) fail_on("map", path, errno);
-  return {{static_cast<const std::byte*>(address), size},
-          std::shared_ptr<void>(address, [size](void* mapping) { munmap(mapping, size); })};
-}
-
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents) {
   make_private_folders(path.parent_path());
   std::string temporary = path.string() + ".XXXXXX";

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/file_reader.h"
-#include "base/os.h"
 #include "base/paths.h"
 #include "base/windows_api.h"
 
@@ -105,21 +104,5 @@ size_t FileReader::read(uint64_t offset, std::span<std::byte> into) const {
 
 // On Windows they take a privilege that programs seldom have.
 void prefer_huge_pages(std::span<std::byte> /*memory*/) {}
-
-FileBytes map_file(const fs::path& path) {
-  const win32::Handle file = win32::open_existing(path, GENERIC_READ);
-  if (!file) win32::fail_on("read", path, GetLastError());
-  BY_HANDLE_FILE_INFORMATION status{};
-  if (GetFileType(file.get()) != FILE_TYPE_DISK || !GetFileInformationByHandle(file.get(), &status))
-    fail(ErrorKind::File, "cannot read {}: not a regular file", printable(path.string()));
-  if ((status.dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY) != 0)
-    fail(ErrorKind::File, "cannot read {}: Is a directory", printable(path.string()));
-  const size_t size = size_t{status.nFileSizeHigh} << 32U | status.nFileSizeLow;
-  if (size == 0) return {};
-  const win32::Handle mapping(CreateFileMappingW(file.get(), nullptr, PAGE_READONLY, 0, 0, nullptr));
-  void* address = mapping ? MapViewOfFile(mapping.get(), FILE_MAP_READ, 0, 0, size) : nullptr;
-  if (address == nullptr) win32::fail_on("map", path, GetLastError());
-  return {{static_cast<const std::byte*>(address), size}, std::shared_ptr<void>(address, UnmapViewOfFile)};
-}
 
 }  // namespace lw

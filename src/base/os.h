@@ -23,15 +23,6 @@ bool print(std::FILE* stream, std::string_view utf8);
 // before it destroys them.
 std::string& text_of_this_thread();
 
-// A file's bytes, read-only, for as long as `owner` lives.
-struct FileBytes {
-  std::span<const std::byte> bytes;
-  std::shared_ptr<const void> owner;
-};
-
-// Maps a regular file. Throws a File error that names the path and the cause.
-FileBytes map_file(const std::filesystem::path& path);
-
 // Readers see the old file or the whole new one. Only the owner may write it and the folders made for it.
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents);
 

@@ -2,10 +2,11 @@
 #include "onnx/random_nodes.h"
 
 #include <algorithm>
-#include <array>
 #include <random>
 
 #include "onnx/message.h"
+#include "onnx/operators/table.h"
+#include "onnx/refusals.h"
 
 namespace lw::onnx {
 namespace {
@@ -80,12 +81,9 @@ class Seeder {
 }  // namespace
 
 bool is_random(const Node& node) {
-  constexpr std::array<std::string_view, 6> kOperators{"RandomNormal",      "RandomNormalLike", "RandomUniform",
-                                                       "RandomUniformLike", "Bernoulli",        "Multinomial"};
   constexpr size_t kTrainingMode = 2;
-  if (!node.domain.empty()) return false;
-  if (node.op_type == "Dropout") return node.inputs.size() > kTrainingMode && !node.inputs[kTrainingMode].empty();
-  return std::ranges::count(kOperators, node.op_type) > 0;
+  if (is_standard(node, "Dropout")) return node.inputs.size() > kTrainingMode && !node.inputs[kTrainingMode].empty();
+  return is_random(node.domain, node.op_type);
 }
 
 bool draws_numbers(const Node& node, const Document& document) {

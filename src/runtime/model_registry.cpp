@@ -91,13 +91,13 @@ ModelRegistry::Opened ModelRegistry::open(const onnx::Model& file, const ModelOp
     }
   } catch (const Error& error) {
     // In parts, ONNX Runtime judges the nodes that seem invalid.
-    const bool may_appeal = error.kind() == ErrorKind::InvalidModel && options.falls_back;
+    const bool may_appeal = error.kind() == ErrorKind::InvalidModel && options.fallback == segments::FallbackMode::On;
     if (!runs_plans || (error.kind() != ErrorKind::Unsupported && !may_appeal)) throw;
     why_not_whole = error.what();
     if (!may_appeal) entry->why_not_whole = why_not_whole;
   }
-  return open_form(entry->segmented[options.falls_back], host_, options.queue, [&] {
-    return std::make_unique<segments::SegmentedModel>(file, options.precision, options.falls_back, engine_,
+  return open_form(entry->segmented[options.fallback], host_, options.queue, [&] {
+    return std::make_unique<segments::SegmentedModel>(file, options.precision, options.fallback, engine_,
                                                       why_not_whole);
   });
 }

@@ -39,7 +39,7 @@ class ModelRegistry {
     std::mutex loading;  // guards what follows, and makes a second loader wait for the first
     Form<const LoadedModel> whole;
     std::string why_not_whole;
-    std::map<bool, Form<segments::SegmentedModel>> segmented;  // by whether it may fall back
+    std::map<segments::FallbackMode, Form<segments::SegmentedModel>> segmented;
   };
 
   std::shared_ptr<Entry> entry_for(const onnx::Model& file, Precision precision);

@@ -1,11 +1,11 @@
 #include "runtime/options.h"
 
 #include <algorithm>
-#include <charconv>
 #include <string>
 #include <vector>
 
 #include "base/byte_size.h"
+#include "base/decimal.h"
 #include "base/error.h"
 #include "base/os.h"
 
@@ -40,23 +40,13 @@ void check_names(std::span<const Option> given, std::string_view owner, const st
        alternatives(known), quote(option.value), quote(guess));
 }
 
-template <typename Number = int>
-std::optional<Number> parse_natural(std::string_view digits) {
-  Number number = 0;
-  const char* const first = digits.data();  // NOLINT(bugprone-suspicious-stringview-data-usage): `last` bounds it
-  const char* const last = first + digits.size();
-  const auto [end, error] = std::from_chars(first, last, number);
-  if (error != std::errc() || end != last || digits.starts_with('-')) return std::nullopt;
-  return number;
-}
-
 // "0,1". Empty for any other text.
 std::vector<int> parse_ordinals(std::string_view list) {
   std::vector<int> ordinals;
   for (size_t start = 0, end = 0; end < list.size(); start = end + 1) {
     end = std::min(list.find(',', start), list.size());
-    const std::optional<int> ordinal = parse_natural(list.substr(start, end - start));
-    if (!ordinal) return {};
+    const std::optional<int> ordinal = parse_integer<int>(trim_spaces(list.substr(start, end - start)));
+    if (ordinal.value_or(-1) < 0) return {};
     if (std::ranges::count(ordinals, *ordinal) > 0) {
       fail(ErrorKind::InvalidArgument, "option \"device\" names GPU {} twice", *ordinal);
     }
@@ -87,7 +77,7 @@ DeviceChoice parse_device(const Option& option) {
 }
 
 int parse_count(const Option& option, int most) {
-  const int count = parse_natural(option.value).value_or(0);
+  const int count = parse_integer<int>(trim_spaces(option.value)).value_or(0);
   if (count < 1 || count > most) {
     fail(ErrorKind::InvalidArgument, "option {}: expected a whole number from 1 to {}, got {}", quote(option.name),
          most, quote(option.value));
@@ -96,21 +86,17 @@ int parse_count(const Option& option, int most) {
 }
 
 uint64_t parse_seed(const Option& option) {
-  if (const std::optional<uint64_t> seed = parse_natural<uint64_t>(option.value)) return *seed;
+  if (const std::optional<uint64_t> seed = parse_integer<uint64_t>(trim_spaces(option.value))) return *seed;
   fail(ErrorKind::InvalidArgument, "option {}: expected a whole number from 0 to {}, got {}", quote(option.name),
        UINT64_MAX, quote(option.value));
 }
 
-size_t parse_size(const Option& option) {
-  if (const std::optional<uint64_t> bytes = parse_byte_size(option.value)) return *bytes;
-  fail(ErrorKind::InvalidArgument, R"(option {}: expected a size such as "2GiB", "1.5 GB" or "1048576", got {})",
-       quote(option.name), quote(option.value));
-}
+size_t parse_size(const Option& option) { return parse_byte_size(option.value, text("option {}", quote(option.name))); }
 
 // `known` is in the order of the enumerators.
 template <typename Choice>
 Choice parse_choice(const Option& option, const std::vector<std::string>& known) {
-  const auto found = std::ranges::find(known, option.value);
+  const auto found = std::ranges::find(known, trim_spaces(option.value));
   if (found == known.end()) refuse_value(option, known, nearest(option.value, known));
   return static_cast<Choice>(found - known.begin());
 }
@@ -124,7 +110,7 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
   RuntimeOptions options;
   options.trace = environment("LANEWAY_TRACE").value_or("");
   for (const Option& option : given) {
-    if (option.name == "device") options.device = parse_device(option);
+    if (option.name == "device") options.device = parse_device({option.name, trim_spaces(option.value)});
     if (option.name == "memory_budget") options.gpu.memory_budget = parse_size(option);
     if (option.name == "pinned_budget") options.gpu.pinned_budget = parse_size(option);
     if (option.name == "max_lanes") options.max_lanes = parse_count(option, kMostLanes);
@@ -151,14 +137,19 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
 ModelOptions parse_model_options(std::span<const Option> given) {
   check_names(given, "model",
               {"precision", "priority", "max_batch", "deterministic", "fallback", "seed", "external_data_folder"});
+  using segments::FallbackMode;
   ModelOptions options;
   if (const std::optional<std::string> value = environment("LANEWAY_FALLBACK"))
-    options.falls_back = parse_choice<bool>({"LANEWAY_FALLBACK", *value}, {"off", "on"});
+    options.fallback = parse_choice<FallbackMode>({"LANEWAY_FALLBACK", *value}, {"off", "on"});
   for (const Option& option : given) {
     if (option.name == "precision")
       options.precision = parse_choice<Precision>(option, {"default", "fp32", "fp16", "bf16"});
     if (option.name == "priority") options.queue.priority = parse_choice<Priority>(option, {"low", "normal", "high"});
-    if (option.name == "fallback") options.falls_back = parse_choice<bool>(option, {"off", "on"});
+    if (option.name == "fallback") {
+      const auto mode = parse_choice<FallbackMode>(option, {"off", "on", "late"});
+      // `late` only ever narrows what the environment allows.
+      if (mode != FallbackMode::Late || options.fallback != FallbackMode::Off) options.fallback = mode;
+    }
     if (option.name == "seed") options.seed = parse_seed(option);
     if (option.name == "external_data_folder") options.external_data_folder = option.value;
     if (option.name == "max_batch") options.queue.max_batch = parse_count(option, kMostRows);

@@ -10,6 +10,7 @@
 #include "cuda/cuda_device.h"
 #include "ort/ort_device.h"
 #include "scheduler/model_queue.h"
+#include "segments/fallback_mode.h"
 
 namespace lw {
 
@@ -39,7 +40,7 @@ struct RuntimeOptions {
 
 struct ModelOptions {
   Precision precision = Precision::Default;
-  bool falls_back = true;
+  segments::FallbackMode fallback = segments::FallbackMode::On;
   QueueOptions queue;
   std::optional<uint64_t> seed;      // of the random nodes that have none of their own
   std::string external_data_folder;  // empty for the model's own

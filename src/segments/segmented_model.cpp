@@ -125,9 +125,9 @@ class SegmentedModel::Runner final : public Executable {
   QueueOptions options_;
 };
 
-SegmentedModel::SegmentedModel(const onnx::Model& model, Precision precision, bool falls_back, const Engine& engine,
-                               std::string why_not_whole)
-    : context_(model, precision, falls_back, engine),
+SegmentedModel::SegmentedModel(const onnx::Model& model, Precision precision, FallbackMode fallback,
+                               const Engine& engine, std::string why_not_whole)
+    : context_(model, precision, fallback == FallbackMode::On, engine),
       program_(std::make_unique<Program>(context_, model.document->graph, nullptr)),
       why_not_whole_(std::move(why_not_whole)),
       completed_(model) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "segments/context.h"
+#include "segments/fallback_mode.h"
 
 namespace lw::segments {
 
@@ -11,7 +12,7 @@ class Program;
 class SegmentedModel : public std::enable_shared_from_this<SegmentedModel> {
  public:
   // Compiles all that does not depend on a request. `why_not_whole` is what lowering it as one graph gave.
-  SegmentedModel(const onnx::Model& model, Precision precision, bool falls_back, const Engine& engine,
+  SegmentedModel(const onnx::Model& model, Precision precision, FallbackMode fallback, const Engine& engine,
                  std::string why_not_whole);
   SegmentedModel(const SegmentedModel&) = delete;
   SegmentedModel& operator=(const SegmentedModel&) = delete;

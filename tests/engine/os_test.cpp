@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/file_copy.h"
 #include "base/paths.h"
 #include "base/platform.h"
 #include "base/python_packages.h"
@@ -24,10 +25,7 @@ using testing::ThrowsMessage;
 // No code page holds all of it, and the last letter takes two units of UTF-16.
 constexpr std::string_view kForeign = "modèle 模型 \U0001F680";
 
-std::string contents_of(const fs::path& path) {
-  const FileBytes file = map_file(path);
-  return {reinterpret_cast<const char*>(file.bytes.data()), file.bytes.size()};
-}
+std::string contents_of(const fs::path& path) { return std::string(copy_of_file(path).contents()); }
 
 TEST(System, TextKeepsItsLetters) {
   EXPECT_EQ(path_of(kForeign).u32string(), U"modèle 模型 \U0001F680");
@@ -76,9 +74,10 @@ TEST(System, ListsAFolderOrSaysWhyNot) {
 TEST(System, NamesWhatItCannotOpen) {
   const TemporaryFolder folder;
   const fs::path file = folder.path() / path_of(kForeign);
-  EXPECT_THAT([&] { map_file(file); }, ThrowsMessage<Error>(HasSubstr(kForeign)));
-  EXPECT_THAT([&] { map_file(folder.path()); }, ThrowsMessage<Error>(HasSubstr("Is a directory")));
-  EXPECT_THAT([&] { map_file(kOnWindows ? "NUL" : "/dev/null"); }, ThrowsMessage<Error>(HasSubstr("not a regular")));
+  EXPECT_THAT([&] { copy_of_file(file); }, ThrowsMessage<Error>(HasSubstr(kForeign)));
+  EXPECT_THAT([&] { copy_of_file(folder.path()); }, ThrowsMessage<Error>(HasSubstr("Is a directory")));
+  EXPECT_THAT([&] { copy_of_file(kOnWindows ? "NUL" : "/dev/null"); },
+              ThrowsMessage<Error>(HasSubstr("not a regular")));
   write_file_atomically(file, "no library");
   EXPECT_THAT([&] { SharedLibrary::open(std::array{file.string()}); }, ThrowsMessage<Error>(HasSubstr(kForeign)));
 }
