@@ -12,7 +12,12 @@ std::string read_text_file(const std::filesystem::path& path) {
   if (contents.starts_with("\xFF\xFE") || contents.starts_with("\xFE\xFF")) {
     fail(ErrorKind::File, "{} is UTF-16; save it as UTF-8", quote(path.string()));
   }
-  return std::string(without_byte_order_mark(contents));
+  std::string lines(without_byte_order_mark(contents));
+  // Otherwise a comment would run on to the end of a file whose lines end in a lone CR.
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i] == '\r' && lines[i + 1] != '\n') lines[i] = '\n';
+  }
+  return lines;
 }
 
 }  // namespace lw::server

@@ -155,7 +155,9 @@ ModelConfig read_model_config(const fs::path& folder) {
   const triton::QueuePolicy& queue = given.dynamic_batching().default_queue_policy();
   if (queue.timeout_action() == queue.REJECT) config.timeout_microseconds = queue.default_timeout_microseconds();
   config.max_queue_size = queue.max_queue_size();
-  for (const auto& [key, value] : given.parameters()) config.parameters[key] = value.string_value();
+  for (const triton::ParameterEntry& entry : given.parameters()) {
+    config.parameters[entry.key()] = entry.value().string_value();
+  }
   return config;
 }
 

@@ -26,7 +26,6 @@ triton::ModelConfig parse_config_text(const std::string& contents) {
   FirstTextError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
-  parser.AllowPartialMessage(true);  // or an entry of a map could not leave out its value
   triton::ModelConfig config;
   if (!parser.ParseFromString(contents, &config)) refuse_config("{}", error.message);
   return config;

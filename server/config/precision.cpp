@@ -1,6 +1,7 @@
 #include "server/config/precision.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 
 #include "server/config/model_config.h"
@@ -42,8 +43,8 @@ std::string configured_precision(const triton::ModelConfig& config) {
   const bool is_all_on_cpu =
       !config.instance_group().empty() && std::ranges::all_of(config.instance_group(), is_on_cpu);
   std::vector<std::string> chosen{is_all_on_cpu ? "fp32" : ""};
-  for (const auto& [key, value] : config.parameters()) {
-    chosen.push_back(precision_of_parameter(key, value.string_value()));
+  for (const triton::ParameterEntry& entry : config.parameters()) {
+    chosen.push_back(precision_of_parameter(entry.key(), entry.value().string_value()));
   }
   const auto& accelerators = config.optimization().execution_accelerators();
   for (const auto* list : {&accelerators.gpu_execution_accelerator(), &accelerators.cpu_execution_accelerator()}) {
@@ -53,7 +54,9 @@ std::string configured_precision(const triton::ModelConfig& config) {
         refuse_config("execution_accelerators has {}, whose effect on the answers is not known; remove it",
                       quote(name));
       }
-      for (const auto& [key, value] : accelerator.parameters()) chosen.push_back(precision_of_parameter(key, value));
+      for (const triton::StringEntry& entry : accelerator.parameters()) {
+        chosen.push_back(precision_of_parameter(entry.key(), entry.value()));
+      }
     }
   }
   for (const char* precision : {"fp32", "fp16", "bf16"}) {

@@ -40,19 +40,23 @@ Shape reshaped(const Shape& shape, const Shape& from, const Shape& to) {
   return result;
 }
 
-void apply_dims(const TensorConfig& given, const char* role, const std::optional<Shape>& declared, bool is_batched,
-                TensorFacts& tensor) {
-  const Shape& inner = given.extras.reshape ? *given.extras.reshape : given.dims;
-  const size_t batch_axes = (declared ? declared->size() > inner.size() : is_batched) ? 1 : 0;
+void apply_dims(const char* role, const std::optional<Shape>& declared, bool is_batched, TensorFacts& tensor) {
+  std::optional<Shape>& reshape = tensor.extras.reshape;
+  // A configuration has no way to write a scalar but as ones.
+  if (declared && declared->empty() && tensor.dims == Shape(tensor.dims.size(), 1)) reshape = Shape{};
+  const Shape& inner = reshape ? *reshape : tensor.dims;
+  const bool has_rows = declared ? !declared->empty() && (is_batched || declared->size() > inner.size()) : is_batched;
+  const size_t batch_axes = has_rows ? 1 : 0;
   Shape shape = declared.value_or(Shape(batch_axes + inner.size(), -1));
   if (!ends_with_dims(shape, inner, batch_axes)) {
-    refuse_config("{} {} has {} [{}], and the ONNX file has the shape [{}]", role, quote(given.name),
-                  given.extras.reshape ? "reshape" : "dims", join(inner), join(shape));
+    refuse_config("{} {} has {} [{}]{}, and the ONNX file has the shape [{}]", role, quote(tensor.name),
+                  reshape ? "reshape" : "dims", join(inner), is_batched ? " after the axis of max_batch_size" : "",
+                  join(shape));
   }
   for (size_t axis = 0; axis < inner.size(); ++axis) {
     if (inner[axis] >= 0) shape[batch_axes + axis] = inner[axis];
   }
-  tensor.shape = given.extras.reshape ? reshaped(shape, inner, given.dims) : shape;
+  tensor.shape = reshape ? reshaped(shape, inner, tensor.dims) : shape;
 }
 
 std::vector<TensorFacts> listed_tensors(const std::vector<TensorConfig>& listed, const char* role,
@@ -61,7 +65,7 @@ std::vector<TensorFacts> listed_tensors(const std::vector<TensorConfig>& listed,
   for (const TensorConfig& given : listed) {
     const auto found = std::ranges::find(declared, given.name, &laneway::TensorInfo::name);
     if (found == declared.end()) {
-      refuse_config("{} {} is not in the ONNX file, which has {}", role, quote(given.name),
+      refuse_config("{} {} is none of the model's, which are {}", role, quote(given.name),
                     join(declared, ", ", [](const laneway::TensorInfo& tensor) { return quote(tensor.name); }));
     }
     std::optional<TensorFacts> tensor = facts_of(declared, found - declared.begin());
@@ -69,10 +73,9 @@ std::vector<TensorFacts> listed_tensors(const std::vector<TensorConfig>& listed,
       refuse_config("the data_type of {} {} is not the ONNX file's, {}", role, quote(given.name),
                     tensor ? datatype_of(tensor->dtype)->config_name : laneway::name_of(found->dtype));
     }
-    if (!given.dims.empty() || given.extras.reshape)
-      apply_dims(given, role, tensor_in(*found).shape, is_batched, *tensor);
     tensor->extras = given.extras;
     tensor->dims = given.dims;
+    if (!given.dims.empty() || given.extras.reshape) apply_dims(role, tensor_in(*found).shape, is_batched, *tensor);
     tensors.push_back(std::move(*tensor));
   }
   return tensors;

@@ -30,9 +30,15 @@ T expect(JsonValue value, std::string_view key, const char* expected) {
 // A scalar as it is written, or the bracket that opens any other value.
 std::string_view token_of(JsonValue value) { return trim_spaces(value.raw_json_token()); }
 
+// JavaScript's BigInt and protobuf's 64-bit integers come in quotes.
+template <typename T>
+std::optional<T> parse_json_integer(std::string_view token) {
+  return parse_integer<T>(token.starts_with('"') ? token.substr(1, token.size() - 2) : token);
+}
+
 template <typename T>
 T expect_integer(JsonValue value, std::string_view key, const char* expected) {
-  const std::optional<T> number = parse_integer<T>(token_of(value));
+  const std::optional<T> number = parse_json_integer<T>(token_of(value));
   if (!number) refuse(Status::Invalid, "expected {} for {}, got {}", expected, quote(key), printable(token_of(value)));
   return *number;
 }
@@ -85,14 +91,19 @@ void read_document(std::string_view json, const Visit& visit) {
   thread_local simdjson::ondemand::parser kept;
   simdjson::ondemand::parser fresh;
   const simdjson::padded_string padded(without_byte_order_mark(json));
+  simdjson::ondemand::document document;
+  if (const auto error = (json.size() <= kLargestTextForKeptParser ? kept : fresh).iterate(padded).get(document)) {
+    refuse(Status::Invalid, "the body is not valid JSON: {}", simdjson::error_message(error));
+  }
   try {
-    simdjson::ondemand::document document = (json.size() <= kLargestTextForKeptParser ? kept : fresh).iterate(padded);
     if (document.type() != simdjson::ondemand::json_type::object) refuse(Status::Invalid, "expected a JSON object");
     JsonObject root = document.get_object();
     for_each_member(root, visit);
     if (document.current_location().error() == simdjson::SUCCESS) refuse(Status::Invalid, "text follows the JSON");
   } catch (const simdjson::simdjson_error& error) {
-    refuse(Status::Invalid, "the body is not valid JSON: {}", error.what());
+    const char* place = nullptr;
+    if (document.current_location().get(place) != simdjson::SUCCESS) place = padded.data() + padded.size();
+    refuse(Status::Invalid, "the body is not valid JSON near byte {}: {}", place - padded.data(), error.what());
   }
 }
 
@@ -125,7 +136,7 @@ bool parse_number(std::string_view token, T& number) {
     // Nearly all are plain digits, which this reads faster.
     const auto [end, error] = std::from_chars(token.data(), token.data() + token.size(), number);
     if (error == std::errc() && end == token.data() + token.size()) return true;
-    const std::optional<T> whole = parse_integer<T>(token);
+    const std::optional<T> whole = parse_json_integer<T>(token);
     number = whole.value_or(0);
     return whole.has_value();
   } else {

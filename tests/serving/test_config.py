@@ -7,6 +7,7 @@ import pytest
 import served
 from served import ONE_ROW, tensor
 from triton_client import INVALID, Client
+from tritonclient.grpc import model_config_pb2
 
 ADD_COLUMN = """g (float[b, n] x, float[b] k) => (float[b] y, float[b, n] z) <int64[1] last = {1}> {
     sum = ReduceSum <keepdims = 0> (x, last)
@@ -50,10 +51,11 @@ REFUSED = {
     "label_filename: ": 'output { name: "y" label_filename: "absent.txt" }',
     "version_policy asks for 7": "version_policy { specific { versions: 7 } }",
     "num_versions above 0": "version_policy { latest {} }",
-    'input "w" is not in the ONNX file': 'input { name: "w" }',
+    'input "w" is none of the model': 'input { name: "w" }',
     'output "y" is listed twice': 'output [{ name: "y" }, { name: "y" }]',
     'data_type of output "y"': 'output { name: "y" data_type: TYPE_FP16 }',
     'input "x" has dims [1, 2, 3]': 'input { name: "x" dims: [1, 2, 3] }',
+    "after the axis of max_batch_size": 'max_batch_size: 8 input { name: "x" dims: [-1, 2] }',
     "dims [4] and reshape [5]": 'input { name: "x" dims: 4 reshape { shape: 5 } }',
 }
 
@@ -85,8 +87,32 @@ def test_a_refused_model_names_its_setting_and_leaves_the_others(start, tmp_path
     assert outputs_of(server.infer("sound", ONE_ROW)) == {"y": ([1, 2], [2, 6])}
 
 
-def test_a_file_as_an_editor_on_windows_saves_it(start, tmp_path):
-    configure(tmp_path / "m", "\ufeffdefault_model_filename: \"t\\165\" 'ned.onnx'; # é\r\nmax_batch_size: 0x10 \r\n")
+def one_setting_each(descriptor):
+    """A text for each field, at any depth, and for each value of an enum."""
+    for field in descriptor.fields:
+        if field.message_type:
+            yield from (f"{field.name} {{ {inner} }}" for inner in ["", *one_setting_each(field.message_type)])
+        elif field.enum_type:
+            yield from (f"{field.name}: {value.name}" for value in field.enum_type.values)
+        else:
+            value = {field.TYPE_STRING: '"a"', field.TYPE_BOOL: "true"}.get(field.type, "1")
+            yield f"{field.name}: [{value}, {value}]" if field.is_repeated else f"{field.name}: {value}"
+
+
+def test_every_field_of_tritons_is_known(start, tmp_path):
+    configure(tmp_path / "sound", "")
+    for number, config in enumerate(one_setting_each(model_config_pb2.ModelConfig.DESCRIPTOR)):
+        (tmp_path / f"m{number}/1").mkdir(parents=True)
+        (tmp_path / f"m{number}/config.pbtxt").write_text(config)
+    log = start(tmp_path).log.read_text()
+    assert log.count("\n") > 300
+    assert "config.pbtxt: line" not in log
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_file_as_other_systems_save_it(start, tmp_path, line_end):
+    lines = ["\ufeffdefault_model_filename: \"t\\165\" 'ned.onnx'; # é", "max_batch_size: 0x10 ", ""]
+    configure(tmp_path / "m", line_end.join(lines))
     served.save_scale(tmp_path / "m/1/tuned.onnx", 3)
     server = start(tmp_path)
     assert outputs_of(server.infer("m", ONE_ROW)) == {"y": ([1, 2], [3, 9])}
@@ -127,6 +153,12 @@ def test_reshape_without_a_batch_axis(start, tmp_path):
     status, answer = server.infer("m", {"inputs": [tensor("x", "FP32", [1, 3], [1, 2, 3])]})
     assert status == 400
     assert "does not fit its reshape" in answer["error"]
+
+
+def test_dims_of_one_stand_for_a_scalar(start, tmp_path):
+    config = 'input { name: "x" dims: 1 } output { name: "y" dims: 1 }'
+    configure(tmp_path / "m", config, "g (float x) => (float y) { y = Neg(x) }")
+    assert outputs_of(start(tmp_path).infer("m", {"inputs": [tensor("x", "FP32", [1], [3])]})) == {"y": ([1], [-3])}
 
 
 def test_classes_have_their_labels(start, tmp_path, protocol):

@@ -36,7 +36,7 @@ def test_numbers_that_json_lacks(server):
 
 
 def test_json_as_other_programs_write_it(server):
-    given = one(shape=[1.0, 2e0], parameters={"binary_data_size": None})
+    given = one(shape=[1.0, "2"], parameters={"binary_data_size": None})
     body = given | {"id": None, "outputs": [{"name": "y", "parameters": None}], "parameters": {"timeout": 6e7}}
     saved = ("\ufeff" + json.dumps(body, indent="\t") + "\n").replace("\n", "\r\n").encode()
     assert doubles(server.infer("scale", saved))
@@ -50,7 +50,7 @@ def test_integers_that_are_written_as_floats_stay_exact(server):
     written = dict.fromkeys(served.TYPES, ("1.0, -0.0, 1e2, 12.0E+0", [1, 0, 100, 12])) | {
         "BOOL": ("1.0, 0.0, true, 0", [True, False, True, False]),
         "INT64": ("9007199254740993.0, -9.223372036854775808e18, 1e18, 10e-1", [2**53 + 1, -(2**63), 10**18, 1]),
-        "UINT64": ("18446744073709551615.0, 1e19, 0e9, 7", [2**64 - 1, 10**19, 0, 7]),
+        "UINT64": ('18446744073709551615.0, 1e19, 0e9, "7"', [2**64 - 1, 10**19, 0, 7]),
         "FP64": ("1e-400, 1, 2, 3", [0, 1, 2, 3]),
     }
     inputs = [json.dumps(tensor(name, name, [4], ["?"])).replace('"?"', text) for name, (text, _) in written.items()]
@@ -74,6 +74,8 @@ def test_a_body_that_is_one_raw_tensor(server):
         (b"", "not valid JSON"),
         (b"[]", "expected a JSON object"),
         (b'{"inputs": [}', "JSON|objects"),
+        (b'{"id": "a",}', "not valid JSON near byte 1[12]"),
+        (b'{"id": "a"', "not valid JSON"),
         (b'{"id": "\xff"}', "UTF-8"),
         (b'{"other": nul}', "not valid JSON"),
         (json.dumps(ONE_ROW).encode() + b"{}", "text follows"),
