@@ -8,14 +8,17 @@
 namespace lw::ir {
 namespace {
 
-bool holds_expr(DType type) { return type == DType::Int64 || type == DType::Int32 || type == DType::Bool; }
-
-// Arithmetic on a sentinel such as INT64_MAX must wrap as the model's does, which an Expr cannot. Arithmetic on a
-// long expression is left to the kernel.
+// Arithmetic on a sentinel such as INT64_MAX, or on a long expression, is left to the kernel.
 bool is_modest(const Expr& e) {
   const auto modest = [](int64_t number) { return number >= INT32_MIN && number <= INT32_MAX; };
   return modest(e.constant_term()) && (e.varies() ? !is_intricate({&e, 1}) : e.length() <= kLongestSize) &&
          std::ranges::all_of(e.terms(), [&](const Term& term) { return modest(term.coefficient); });
+}
+
+bool is_provably_in_range(const Expr& e, DType type) {
+  // The margin covers the rounding of the bound.
+  if (type == DType::Int64) return magnitude(e) < 0x1.FFFFFp62;
+  return magnitude(e) <= INT32_MAX || (provably_non_negative(INT32_MAX - e) && provably_non_negative(e - INT32_MIN));
 }
 
 Expr truncating_div(const Expr& a, const Expr& divisor) {
@@ -49,15 +52,27 @@ Scalar BodyBuilder::constant(Number value, DType type) {
   return add({.op = Op::Constant, .type = type, .constant = value});
 }
 
-Scalar BodyBuilder::from_expr(const Expr& value, DType type) {
+Scalar BodyBuilder::index(const Expr& value, DType type) {
   if (!value.constant()) return add({.op = Op::Index, .type = type, .index = {value}});
   Number number{value.constant_term()};
   convert(DType::Int64, type, &number, std::span(&number, 1));
   return constant(number, type);
 }
 
-Scalar BodyBuilder::index(const Expr& value) { return from_expr(value, DType::Int64); }
-Scalar BodyBuilder::condition(const Expr& value) { return from_expr(value, DType::Bool); }
+std::optional<Scalar> BodyBuilder::index_if_in_range(const Expr& value, DType type) {
+  const bool fits = value.constant() || is_provably_in_range(value, type) ||
+                    (size_test_ && !value.varies() && size_test_(value, type));
+  return fits ? std::optional(index(value, type)) : std::nullopt;
+}
+
+Scalar BodyBuilder::condition(const Expr& value) { return index(value, DType::Bool); }
+
+Scalar BodyBuilder::pick(const Expr& position, std::span<const Expr> elements, DType type) {
+  Scalar picked = index(elements.back(), type);
+  for (auto i = std::ssize(elements) - 2; i >= 0; --i)
+    picked = select(condition(less_equal(position, i)), index(elements[i], type), picked);
+  return picked;
+}
 
 std::optional<Expr> BodyBuilder::as_expr(Scalar x) const {
   const Instruction& in = (*this)[x];
@@ -69,7 +84,8 @@ std::optional<Expr> BodyBuilder::as_expr(Scalar x) const {
 bool BodyBuilder::is_constant(Scalar x, double value) const {
   const Instruction& in = (*this)[x];
   if (in.op != Op::Constant) return false;
-  return (is_float(in.type) ? in.constant.real : static_cast<double>(in.constant.integer)) == value;
+  if (!is_float(in.type)) return static_cast<double>(in.constant.integer) == value;
+  return in.constant.real == value && std::signbit(in.constant.real) == std::signbit(value);
 }
 
 Scalar BodyBuilder::unary(Op op, Scalar x) {
@@ -81,10 +97,11 @@ Scalar BodyBuilder::unary(Op op, Scalar x) {
     // GELU's division is a third of its cost, and erf does not magnify the last bit.
     x = Scalar{this, in.args[0]} * (1.0 / Scalar{this, in.args[1]});
   }
-  if (in.op == Op::Index) {
-    if (op == Op::Not && type == DType::Bool) return condition(1 - in.index[0]);
-    if (op == Op::Neg && type != DType::Bool) return from_expr(-in.index[0], type);
-    if (op == Op::Abs) return from_expr(max(in.index[0], -in.index[0]), type);
+  if (in.op == Op::Index && op == Op::Not && type == DType::Bool) return condition(1 - in.index[0]);
+  if (in.op == Op::Index && (op == Op::Neg || op == Op::Abs) && type != DType::Bool && is_modest(in.index[0])) {
+    const Expr negated = -in.index[0];
+    if (const auto folded = index_if_in_range(op == Op::Neg ? negated : max(in.index[0], negated), type))
+      return *folded;
   }
   return add({.op = op, .type = type, .args = {x.id}});
 }
@@ -94,24 +111,35 @@ std::optional<Scalar> BodyBuilder::fold_as_exprs(Op op, Scalar a, Scalar b) {
   const std::optional<Expr> x = as_expr(a);
   const std::optional<Expr> y = as_expr(b);
   if (!holds_expr(type) || !x || !y || !is_modest(*x) || !is_modest(*y)) return std::nullopt;
-  if (op == Op::Equal) return condition(equal(*x, *y));
-  if (op == Op::Less) return condition(less(*x, *y));
-  if (op == Op::LessEqual) return condition(less_equal(*x, *y));
+  if (gives_bool(op)) {
+    // A kernel compares by the difference.
+    if ((x->varies() || y->varies()) && !is_provably_in_range(*y - *x, DType::Int64)) return std::nullopt;
+    return condition(op == Op::Equal ? equal(*x, *y) : op == Op::Less ? less(*x, *y) : less_equal(*x, *y));
+  }
   if (type == DType::Bool) {
     if (op == Op::And) return condition(*x * *y);
     return op == Op::Or ? std::optional(condition(either(*x, *y))) : std::nullopt;
   }
+  try {
+    return fold_arithmetic(op, *x, *y, type);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::Unsupported) throw;
+    return std::nullopt;  // a coefficient overflowed
+  }
+}
+
+std::optional<Scalar> BodyBuilder::fold_arithmetic(Op op, const Expr& x, const Expr& y, DType type) {
   switch (op) {
-    case Op::Add: return from_expr(*x + *y, type);
-    case Op::Sub: return from_expr(*x - *y, type);
-    case Op::Mul: return from_expr(*x * *y, type);
-    case Op::Min: return from_expr(min(*x, *y), type);
-    case Op::Max: return from_expr(max(*x, *y), type);
+    case Op::Add: return index_if_in_range(x + y, type);
+    case Op::Sub: return index_if_in_range(x - y, type);
+    case Op::Mul: return index_if_in_range(x * y, type);
+    case Op::Min: return index(min(x, y), type);
+    case Op::Max: return index(max(x, y), type);
     case Op::Div:
     case Op::Rem: {
-      if (*y == 0 || y->varies() || !provably_non_negative(*y)) return std::nullopt;
-      const Expr quotient = truncating_div(*x, *y);
-      return from_expr(op == Op::Div ? quotient : *x - quotient * *y, type);
+      if (y == 0 || y.varies() || !provably_non_negative(y)) return std::nullopt;
+      const Expr quotient = truncating_div(x, y);
+      return index(op == Op::Div ? quotient : x - quotient * y, type);
     }
     default: return std::nullopt;
   }
@@ -124,8 +152,9 @@ std::optional<Scalar> BodyBuilder::drop_neutral_operand(Op op, Scalar a, Scalar 
     if (is_constant(b, neutral) || is_constant(a, 1 - neutral)) return a;
   }
   if ((op == Op::Mul || op == Op::Div) && is_constant(b, 1)) return a;
-  if ((op == Op::Add || op == Op::Sub) && is_constant(b, 0)) return a;
-  if ((op == Op::Mul && is_constant(a, 1)) || (op == Op::Add && is_constant(a, 0))) return b;
+  // Adding 0 would turn -0 into 0.
+  if ((op == Op::Add && is_constant(b, -0.0)) || (op == Op::Sub && is_constant(b, 0))) return a;
+  if ((op == Op::Mul && is_constant(a, 1)) || (op == Op::Add && is_constant(a, -0.0))) return b;
   return std::nullopt;
 }
 
@@ -160,7 +189,7 @@ Scalar BodyBuilder::select(Scalar condition, Scalar if_true, Scalar if_false) {
   const std::optional<Expr> x = as_expr(if_true);
   const std::optional<Expr> y = as_expr(if_false);
   if (holds_expr(type) && which && !which->varies() && x && y && is_modest(*x) && is_modest(*y)) {
-    return from_expr(choose(*which, *x, *y), type);
+    return index(choose(*which, *x, *y), type);
   }
   return add({.op = Op::Select, .type = type, .args = {condition.id, if_true.id, if_false.id}});
 }
@@ -173,7 +202,9 @@ Scalar BodyBuilder::cast(Scalar x, DType type) {
     return constant(in.constant, type);
   }
   if (in.op == Op::Index && holds_expr(type) && is_modest(in.index[0])) {
-    return from_expr(type == DType::Bool ? 1 - equal(in.index[0], 0) : in.index[0], type);
+    if (type == DType::Bool) return condition(1 - equal(in.index[0], 0));
+    if (in.type != DType::Int64) return index(in.index[0], type);
+    if (const std::optional<Scalar> narrowed = index_if_in_range(in.index[0], type)) return *narrowed;
   }
   return add({.op = Op::Cast, .type = type, .args = {x.id}});
 }

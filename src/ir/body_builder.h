@@ -19,8 +19,12 @@ struct Scalar {
   DType type() const;
 };
 
-// Builds a Body, folding constants and index arithmetic and merging equal instructions on the way.
-// Operands of the wrong type throw InvalidModel.
+// Whether values of this type can be index expressions.
+constexpr bool holds_expr(DType type) { return type == DType::Int64 || type == DType::Int32 || type == DType::Bool; }
+
+// Builds a Body, folding constants and index arithmetic and merging equal instructions on the way. Folding never
+// changes a result: an Expr cannot wrap, so arithmetic that might is left to the kernel. Operands of the wrong type
+// throw InvalidModel.
 class BodyBuilder {
  public:
   // Gives the value of a Load of the body being inlined; `mask` says where it is needed.
@@ -30,12 +34,18 @@ class BodyBuilder {
   BodyBuilder(const BodyBuilder&) = delete;
   BodyBuilder& operator=(const BodyBuilder&) = delete;
 
+  // Vouches for an expression of sizes that is not provably within the range of its type.
+  using SizeTest = std::function<bool(const Expr&, DType)>;
+  void set_size_test(SizeTest test) { size_test_ = std::move(test); }
+
   Scalar constant(double value, DType type);
   Scalar constant(Number value, DType type);
 
-  // An index expression as an int64, or a condition as a bool.
-  Scalar index(const Expr& value);
+  // An index expression as an integer, whose range it must be within, or a condition as a bool.
+  Scalar index(const Expr& value, DType type = DType::Int64);
   Scalar condition(const Expr& value);
+  // elements[position], of which there is at least one.
+  Scalar pick(const Expr& position, std::span<const Expr> elements, DType type = DType::Int64);
 
   Scalar unary(Op op, Scalar x);
   Scalar binary(Op op, Scalar a, Scalar b);
@@ -75,11 +85,13 @@ class BodyBuilder {
  private:
   Scalar add(Instruction instruction);
   Scalar add_checked_index(Scalar value, const Expr& extent, int check, std::optional<Scalar> mask);
-  Scalar from_expr(const Expr& value, DType type);
+  std::optional<Scalar> index_if_in_range(const Expr& value, DType type);
   std::optional<Scalar> fold_as_exprs(Op op, Scalar a, Scalar b);
+  std::optional<Scalar> fold_arithmetic(Op op, const Expr& x, const Expr& y, DType type);
   std::optional<Scalar> drop_neutral_operand(Op op, Scalar a, Scalar b);
-  bool is_constant(Scalar x, double value) const;
+  bool is_constant(Scalar x, double value) const;  // 0 and -0 differ
 
+  SizeTest size_test_;
   std::vector<Instruction> instructions_;
   std::unordered_multimap<uint64_t, int> by_hash_;
 };

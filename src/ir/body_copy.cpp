@@ -27,7 +27,7 @@ Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, c
     Scalar& value = values[id];
     switch (in.op) {
       case Op::Constant: value = constant(in.constant, in.type); break;
-      case Op::Index: value = from_expr(at[0], in.type); break;
+      case Op::Index: value = this->index(at[0], in.type); break;
       case Op::Load: {
         const std::optional<Scalar> where = needed(0);
         value = where && is_constant(*where, 0) ? constant(0.0, in.type) : load(in.target, at, where);
@@ -35,7 +35,7 @@ Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, c
         break;
       }
       case Op::CheckedIndex:
-        if (at[0] == 0) {
+        if (at[0] == 0) {  // from `checked`, which reads its value
           value = add_checked_index(arg(0), 0, in.target, needed(1));
           data_indices[id] = Expr::data(value.id, 0);
         } else {

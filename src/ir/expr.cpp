@@ -8,7 +8,7 @@
 namespace lw::ir {
 namespace {
 
-[[noreturn]] void overflow() { fail(ErrorKind::InvalidModel, "a size overflows 64 bits"); }
+[[noreturn]] void overflow() { fail(ErrorKind::Unsupported, "a size overflows 64 bits"); }
 
 int64_t checked_add(int64_t a, int64_t b) {
   int64_t sum = 0;

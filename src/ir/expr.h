@@ -26,7 +26,7 @@ struct Term {
 };
 
 // A polynomial over atoms, in a normal form: expressions that simplify to the same thing compare equal.
-// Arithmetic that overflows 64 bits throws InvalidModel.
+// Arithmetic that overflows 64 bits throws Unsupported.
 class Expr {
  public:
   Expr(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor): a number is an Expr
@@ -107,6 +107,9 @@ Expr broadcast_size(const Expr& a, const Expr& b);
 
 // False also where it is true but cannot be shown.
 bool provably_non_negative(const Expr& e);
+
+// An upper bound of |e| where no size is above `largest_size`.
+double magnitude(const Expr& e, int64_t largest_size = kLargestCount);
 
 // a / divisor where every term divides without remainder.
 std::optional<Expr> exact_div(const Expr& a, const Expr& divisor);

@@ -1,5 +1,6 @@
 // Proves inequalities by replacing atoms with their bounds, outermost first.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -82,7 +83,30 @@ class Prover {
   int fuel_ = 200;
 };
 
+double atom_magnitude(const Atom& atom, int64_t largest_size) {
+  if (atom.kind == AtomKind::Size) return static_cast<double>(largest_size);
+  if (atom.kind == AtomKind::NonNegative) return 1;
+  const double first = magnitude(atom.args[0], largest_size);
+  if (atom.is_leaf()) return atom.args[0].constant() ? first : std::min<double>(first, kLargestCount);
+  if (atom.kind == AtomKind::FloorDiv)
+    return std::ceil(first / static_cast<double>(std::max<int64_t>(atom.args[1].constant().value_or(1), 1)));
+  const double second = magnitude(atom.args[1], largest_size);
+  const bool is_lesser =
+      atom.kind == AtomKind::Min && plainly_non_negative(atom.args[0]) && plainly_non_negative(atom.args[1]);
+  return is_lesser ? std::min(first, second) : std::max(first, second);
+}
+
 }  // namespace
+
+double magnitude(const Expr& e, int64_t largest_size) {
+  double sum = std::abs(static_cast<double>(e.constant_term()));
+  for (const Term& term : e.terms()) {
+    double bound = std::abs(static_cast<double>(term.coefficient));
+    for (const AtomPtr& atom : term.factors) bound *= atom_magnitude(*atom, largest_size);
+    sum += bound;
+  }
+  return sum;
+}
 
 bool provably_non_negative(const Expr& e) {
   try {

@@ -81,6 +81,8 @@ bool absorbs(const Expr& whole, const Expr& part) {
   if (whole == part || part == 1 || (whole.constant() && whole != 1)) return true;
   // The first or the last element of an axis, as a slice of it.
   if (part == min(whole, 1) || part == whole - max(whole - 1, 0)) return true;
+  // Reshape's result differs from the size that it was given only where that is 0, and 0 absorbs whatever it allows.
+  if (const Expr is_empty = equal(whole, 0); !is_empty.constant() && exact_div(part - whole, is_empty)) return true;
   const Atom* inner = part.as_atom();
   if (inner != nullptr && inner->kind == AtomKind::Min) {
     // A table sliced to the sequence's length is 1 long only when the sequence is.

@@ -13,14 +13,7 @@ Value integers(Builder& b, const Dims& elements, const Dims& shape) {
   if (const auto numbers = constant_shape(elements)) {
     return b.constant(Tensor::copy_of(DType::Int64, evaluate(shape, {}), *numbers));
   }
-  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
-    const Expr position = flatten_index(index, shape);
-    Scalar picked = m.index(elements.back());
-    for (auto i = static_cast<int64_t>(elements.size()) - 2; i >= 0; --i) {
-      picked = m.select(m.condition(less_equal(position, i)), m.index(elements[i]), picked);
-    }
-    return picked;
-  });
+  return b.map(shape, [&](MapBuilder& m, const Dims& index) { return m.pick(flatten_index(index, shape), elements); });
 }
 
 Value reshape(Builder& b, Value x, const Dims& shape) {
@@ -79,13 +72,19 @@ Value concat(Builder& b, const std::vector<Value>& parts, int axis) {
       fail(ErrorKind::InvalidModel, "cannot join {} and {}: their ranks differ", b.format(b.shape(parts[0])),
            b.format(own));
     }
-    for (int other = 0; other < b.rank(part); ++other) {
-      if (other == axis) continue;
-      b.require(equal(shape[other], own[other]), "cannot join tensors whose sizes on axis {} are {} and {}",
-                {other, shape[other], own[other]});
-      if (own[other].constant()) shape[other] = own[other];
+    for (int other = 0; other < b.rank(part) && own[axis] != 0; ++other) {
+      if (own[other].constant() || !shape[other].constant() || starts.back() == 0) shape[other] = own[other];
     }
     starts.push_back(starts.back() + own[axis]);
+  }
+  // As in ONNX Runtime, a part that adds nothing, such as a first step's past, need not fit.
+  for (const Value part : parts) {
+    const Dims own = b.shape(part);
+    for (int other = 0; other < b.rank(part); ++other) {
+      if (other == axis) continue;
+      b.require(either(equal(own[other], shape[other]), equal(own[axis], 0)),
+                "cannot join tensors whose sizes on axis {} are {} and {}", {other, own[other], shape[other]});
+    }
   }
   shape[axis] = starts.back();
 

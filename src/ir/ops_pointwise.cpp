@@ -1,4 +1,5 @@
 #include "ir/ops.h"
+#include "ir/size_arithmetic.h"
 
 namespace lw::ir {
 
@@ -36,13 +37,14 @@ Value broadcast_to(Builder& b, Value x, const Dims& shape) {
 Value elementwise(Builder& b, const std::vector<Value>& operands, const Formula& formula) {
   Dims shape;
   for (const Value operand : operands) shape = broadcast_shapes(b, shape, b.shape(operand));
-  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
+  const Value result = b.map(shape, [&](MapBuilder& m, const Dims& index) {
     std::vector<Scalar> elements;
     elements.reserve(operands.size());
     for (const Value operand : operands)
       elements.push_back(m.load(operand, broadcast_index(index, shape, b[operand].shape)));
     return formula(elements);
   });
+  return fold_sizes(b, result);
 }
 
 Value unary(Builder& b, Op op, Value x) {

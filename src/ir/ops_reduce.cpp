@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "ir/size_arithmetic.h"
 
 namespace lw::ir {
 namespace {
@@ -37,7 +38,7 @@ Value reduce(Builder& b, Op combine, Value x, std::vector<int> axes) {
   if (count == 1) return x;
   for (const int axis : axes) shape[axis] = 1;
   if (count == 0 || (count.constant() && count.constant_term() <= 32 && b.known_integers(x))) {
-    return unrolled(b, combine, x, axes, shape);
+    return fold_sizes(b, unrolled(b, combine, x, axes, shape));
   }
   const Value wide = widened(b, x);
   return cast(b, b.add(Reduce{combine, std::move(axes)}, {wide}, b.dtype(wide), shape), b.dtype(x));
@@ -45,9 +46,19 @@ Value reduce(Builder& b, Op combine, Value x, std::vector<int> axes) {
 
 Value mean(Builder& b, Value x, const std::vector<int>& axes) {
   const DType dtype = b.dtype(x);
-  const Expr count = product(sizes_of(b.shape(x), axes));
-  return elementwise(b, {reduce(b, Op::Add, widened(b, x), axes)}, [&](std::span<const Scalar> sum) {
-    return cast(sum[0] / cast(sum[0].builder->index(count), sum[0].type()), dtype);
+  // ONNX leaves the mean of nothing undefined, and ONNX Runtime gives 0.
+  const Expr count = max(product(sizes_of(b.shape(x), axes)), 1);
+  const auto mean_in = [&](DType wide) {
+    return elementwise(b, {reduce(b, Op::Add, cast(b, x, wide), axes)}, [&](std::span<const Scalar> sum) {
+      return cast(sum[0] / cast(sum[0].builder->index(count), wide), dtype);
+    });
+  };
+  if (is_float(dtype)) return mean_in(is_half(dtype) ? DType::Float32 : dtype);
+  if (size_of(dtype) < sizeof(int64_t)) return mean_in(DType::Int64);
+  // The exact sum serves wherever it cannot have wrapped.
+  return elementwise(b, {mean_in(dtype), mean_in(DType::Float64)}, [&](std::span<const Scalar> in) {
+    const Scalar sum = cast(in[1], DType::Float64) * cast(in[1].builder->index(count), DType::Float64);
+    return select(apply(Op::Less, apply(Op::Abs, sum), 0x1p62), in[0], in[1]);
   });
 }
 

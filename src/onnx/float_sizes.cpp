@@ -1,6 +1,8 @@
 #include "onnx/float_sizes.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "onnx/document.h"
 
@@ -25,6 +27,23 @@ std::optional<Fraction> from_real(double value) {
     if (scaled == std::floor(scaled)) return Fraction{static_cast<int64_t>(scaled), denominator};
   }
   return std::nullopt;
+}
+
+// Whether a float of `type` holds the numerator. Its power of two costs no digits, and 18 of float32's 24 bits are left
+// for the sizes; the kernel computes what needs more, and rounds as the model expects.
+bool is_exact_in(DType type, const Expr& numerator) {
+  const double largest_factor = type == DType::Float32 ? 0x1p6 : 0x1p22;
+  int64_t common = numerator.constant_term();
+  double factors = 0;
+  for (const ir::Term& term : numerator.terms()) {
+    const auto is_square = [](const ir::AtomPtr& a, const ir::AtomPtr& b) { return same_atom(*a, *b); };
+    if (type == DType::Float32 && std::ranges::adjacent_find(term.factors, is_square) != term.factors.end())
+      return false;
+    common = std::gcd(common, term.coefficient);
+    factors += std::abs(static_cast<double>(term.coefficient));
+  }
+  factors += std::abs(static_cast<double>(numerator.constant_term())) / 0x1p18;
+  return factors <= largest_factor * static_cast<double>(common & -common);
 }
 
 std::optional<Expr> truncate(const Fraction& x) {
@@ -65,7 +84,9 @@ class Follower {
     if (!position || !count || *count > kMaxRank || *position < 0 || *position >= *count) return std::nullopt;
     if (!is_float(b_.dtype(value))) {
       const std::optional<ir::Dims> known = b_.known_integers(value);
-      return known ? std::optional(Fraction{(*known)[*position]}) : std::nullopt;
+      // Sentinels such as INT64_MAX would overflow the arithmetic here.
+      if (!known || magnitude((*known)[*position], 1) > 0x1p31) return std::nullopt;
+      return Fraction{(*known)[*position]};
     }
     if (const auto tensor = b_.known_tensor(value)) return from_real(to_doubles(*tensor)[*position]);
     const auto* map = b_[value].as<ir::Map>();
@@ -97,13 +118,16 @@ class Follower {
       default: break;
     }
     if (step.args.empty() || (step.type != DType::Float32 && step.type != DType::Float64)) return std::nullopt;
-    std::optional<Fraction> x = argument(0);
-    if (!x || step.op == Op::Cast) return x;
+    const auto if_exact = [&](const std::optional<Fraction>& result) {
+      return result && is_exact_in(step.type, result->numerator) ? result : std::nullopt;
+    };
+    const std::optional<Fraction> x = argument(0);
+    if (!x || step.op == Op::Cast) return if_exact(x);
     if (step.op == Op::Neg) return Fraction{-x->numerator, x->denominator, x->is_rounded};
     if (step.op == Op::Floor) return Fraction{floor_div(x->numerator, x->denominator)};
     if (step.op == Op::Ceil) return Fraction{ceil_div(x->numerator, x->denominator)};
     const std::optional<Fraction> y = ir::is_binary(step.op) ? argument(1) : std::nullopt;
-    return y ? combine(step.op, *x, *y) : std::nullopt;
+    return y ? if_exact(combine(step.op, *x, *y)) : std::nullopt;
   }
 
   const ir::Builder& b_;

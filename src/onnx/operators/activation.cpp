@@ -108,22 +108,8 @@ Value lower_quick_gelu(Builder& b, Call& call) { return swish(b, call.input(0), 
 
 Value lower_swiglu(Builder& b, Call& call) { return ir::binary(b, Op::Mul, lower_swish(b, call), call.input(1)); }
 
-Value lower_dropout(Builder& b, Call& call) {
-  if (call.has_input(2) && call.integer_input(2, "training mode") != 0) {
-    fail(ErrorKind::Unsupported, "training mode is not supported");
-  }
-  call.ignore("ratio");
-  call.ignore("seed");
-  call.ignore_input(1);
-  const Value x = call.input(0);
-  if (call.wants_output(1))
-    call.set_output(1, ir::fill(b, b.shape(x), 1, call.opset() < 10 ? b.dtype(x) : DType::Bool));
-  return x;
-}
-
 constexpr Operator kActivationOperators[] = {
     {"Celu", lower_celu},
-    {"Dropout", lower_dropout},
     {"Elu", lower_elu},
     {"Gelu", lower_gelu},
     {"HardSigmoid", lower_hard_sigmoid},

@@ -1,4 +1,7 @@
 // Pointwise arithmetic, comparisons, logic and casts.
+#include <algorithm>
+#include <cmath>
+
 #include "onnx/float_sizes.h"
 #include "onnx/operators/table.h"
 
@@ -29,8 +32,18 @@ Value lower_variadic(Builder& b, Call& call) {
 }
 
 Value lower_mean(Builder& b, Call& call) {
-  const auto count = static_cast<double>(call.all_inputs().size());
-  return map_widened(b, lower_variadic<Op::Add>(b, call), [&](Scalar sum) { return sum / count; });
+  const std::vector<Value> inputs = call.all_inputs();
+  Value sum = widen(b, inputs.front());
+  for (size_t i = 1; i < inputs.size(); ++i) sum = ir::binary(b, Op::Add, sum, widen(b, inputs[i]));
+  return ir::elementwise(
+      b, {sum}, [&](Scalars in) { return cast(in[0] / static_cast<double>(inputs.size()), b.dtype(inputs.front())); });
+}
+
+// Until opset 13, it also takes integers.
+Value lower_erf(Builder& b, Call& call) {
+  const Value x = call.input(0);
+  if (is_float(b.dtype(x))) return ir::unary(b, Op::Erf, x);
+  return ir::cast(b, ir::unary(b, Op::Erf, ir::cast(b, x, DType::Float64)), b.dtype(x));
 }
 
 Value lower_reciprocal(Builder& b, Call& call) {
@@ -62,32 +75,62 @@ std::optional<Scalar> cheap_power(Scalar x, double exponent) {
   if (exponent == 3) return x * x * x;
   if (exponent == 4) return (x * x) * (x * x);
   if (!is_float(x.type())) return std::nullopt;
-  if (exponent == 0.5) return apply(Op::Sqrt, x);
-  if (exponent == -0.5) return 1.0 / apply(Op::Sqrt, x);
+  if (std::abs(exponent) == 0.5) {
+    // Unlike a square root, a power is positive at -0 and at minus infinity.
+    const Scalar root = apply(Op::Sqrt, select(apply(Op::Equal, x, -kInfinity), -x, x + 0.0));
+    return exponent > 0 ? root : 1.0 / root;
+  }
   if (exponent == -1) return 1.0 / x;
   if (exponent == -2) return 1.0 / (x * x);
   return std::nullopt;
 }
 
+// A type that holds both operands. Even the last bit of a whole exponent matters, since it decides the sign.
+DType power_type(DType base, DType exponent, std::optional<double> known_exponent) {
+  if (!is_float(base)) return is_float(exponent) ? DType::Float64 : DType::Int64;
+  const bool fits = is_float(exponent) || (known_exponent && std::abs(*known_exponent) <= 0x1p24);
+  return fits ? widened(base) : DType::Float64;
+}
+
 Value lower_pow(Builder& b, Call& call) {
   const std::optional<Tensor> known = b.known_tensor(call.input(1));
+  const auto exponent = known && known->count() == 1 ? std::optional(to_doubles(*known).front()) : std::nullopt;
   return ir::elementwise(b, {call.input(0), call.input(1)}, [&](Scalars in) {
-    if (known && known->count() == 1) {
-      if (const auto power = cheap_power(in[0], to_doubles(*known).front())) return *power;
-    }
-    const DType base = in[0].type();
-    const DType working = !is_float(base) && is_float(in[1].type()) ? DType::Float64 : widened(base);
-    return cast(apply(Op::Pow, cast(in[0], working), cast(in[1], working)), base);
+    if (const auto power = exponent ? cheap_power(in[0], *exponent) : std::nullopt) return *power;
+    const DType working = power_type(in[0].type(), in[1].type(), exponent);
+    return cast(apply(Op::Pow, cast(in[0], working), cast(in[1], working)), in[0].type());
   });
 }
 
+// A formula of the dividend and the divisor. An integer divisor of zero fails its request.
+Value divide(Builder& b, Call& call, Scalar (*formula)(Scalar, Scalar)) {
+  const Value divisor = call.input(1);
+  const std::string message = text("an integer is divided by zero: \"{}\" holds a 0", call.input_name(1));
+  std::optional<int> check;
+  if (const std::optional<Dims> known = b.known_integers(divisor); known && std::ranges::count(*known, 0) == 0) {
+    for (const Expr& size : *known) {
+      if (!size.constant()) b.require(1 - equal(size, 0), message);
+    }
+  } else if (!is_float(b.dtype(divisor))) {
+    check = b.add_check(message);
+  }
+  return ir::elementwise(b, {call.input(0), divisor}, [&](Scalars in) {
+    if (!check) return formula(in[0], in[1]);
+    return formula(in[0], in[1].builder->checked(in[1], apply(Op::Not, apply(Op::Equal, in[1], 0.0)), *check));
+  });
+}
+
+Value lower_div(Builder& b, Call& call) {
+  return divide(b, call, [](Scalar x, Scalar y) { return x / y; });
+}
+
 Value lower_mod(Builder& b, Call& call) {
-  if (call.flag("fmod")) return lower_binary<Op::Rem>(b, call);
-  return ir::elementwise(b, {call.input(0), call.input(1)}, [](Scalars in) {
-    const Scalar rest = apply(Op::Rem, in[0], in[1]);
+  if (call.flag("fmod")) return divide(b, call, [](Scalar x, Scalar y) { return apply(Op::Rem, x, y); });
+  return divide(b, call, [](Scalar x, Scalar y) {
+    const Scalar rest = apply(Op::Rem, x, y);
     const Scalar has_wrong_sign =
-        select(apply(Op::Less, in[1], 0.0), apply(Op::Less, 0.0, rest), apply(Op::Less, rest, 0.0));
-    return select(has_wrong_sign, rest + in[1], rest);
+        select(apply(Op::Less, y, 0.0), apply(Op::Less, 0.0, rest), apply(Op::Less, rest, 0.0));
+    return select(has_wrong_sign, rest + y, rest);
   });
 }
 
@@ -106,14 +149,25 @@ Value lower_where(Builder& b, Call& call) {
                          [](Scalars in) { return select(in[0], in[1], in[2]); });
 }
 
+double largest_finite(DType type) {
+  if (type == DType::Float16) return 65504;
+  if (type == DType::BFloat16) return 0x1.FEp127;
+  return type == DType::Float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+}
+
 Value lower_clip(Builder& b, Call& call) {
   Value x = call.input(0);
-  const auto limit = [&](Op op, std::string_view name, size_t position) {
-    if (call.opset() < 11 && call.has(name)) x = ir::binary(b, op, x, ir::fill(b, {}, call.real(name), b.dtype(x)));
-    if (call.has_input(position)) x = ir::binary(b, op, x, as_scalar(b, call.input(position), name));
+  const DType dtype = b.dtype(x);
+  const auto limit = [&](Op op, std::string_view name, size_t position, double fallback) {
+    if (call.has_input(position)) {
+      x = ir::binary(b, op, x, as_scalar(b, call.input(position), name));
+    } else if (is_float(dtype) || call.has(name)) {
+      x = ir::binary(b, op, x, ir::fill(b, {}, call.opset() < 11 ? call.real(name, fallback) : fallback, dtype));
+    }
   };
-  limit(Op::Max, "min", 1);
-  limit(Op::Min, "max", 2);
+  // A bound that is left out is the type's last finite number, so it still clips an infinity.
+  limit(Op::Max, "min", 1, -largest_finite(dtype));
+  limit(Op::Min, "max", 2, largest_finite(dtype));
   return x;
 }
 
@@ -125,6 +179,9 @@ Value convert(Builder& b, Call& call, DType dtype) {
   if (is_float(b.dtype(x)) && (dtype == DType::Int64 || dtype == DType::Int32)) {
     if (const auto sizes = truncated_numbers(b, x)) x = ir::integers(b, *sizes, b.shape(x));
   }
+  // ONNX leaves a float out of range undefined. ONNX Runtime and NumPy reach a narrow integer through int32, and wrap.
+  if (is_float(b.dtype(x)) && !is_float(dtype) && dtype != DType::Bool && size_of(dtype) < sizeof(int32_t))
+    x = ir::cast(b, x, DType::Int32);
   return ir::cast(b, x, dtype);
 }
 
@@ -153,9 +210,9 @@ constexpr Operator kArithmeticOperators[] = {
     {"Clip", lower_clip},
     {"Cos", lower_unary<Op::Cos>},
     {"Cosh", lower_unary<Op::Cosh>},
-    {"Div", lower_binary<Op::Div>},
+    {"Div", lower_div},
     {"Equal", lower_binary<Op::Equal>},
-    {"Erf", lower_unary<Op::Erf>},
+    {"Erf", lower_erf},
     {"Exp", lower_unary<Op::Exp>},
     {"Floor", lower_unary<Op::Floor>},
     {"Greater", lower_swapped<Op::Less>},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "onnx/document.h"
 
@@ -21,6 +22,12 @@ std::vector<int> to_axes(const std::vector<int64_t>& axes, int rank) {
     result.push_back(axis);
   }
   return result;
+}
+
+std::vector<int> to_axis_set(const std::vector<int64_t>& axes, int rank) {
+  std::set<int> distinct;
+  for (const int64_t axis : axes) distinct.insert(to_axis(axis, rank));
+  return {distinct.begin(), distinct.end()};
 }
 
 std::vector<int> axis_range(int first, int end) {
@@ -46,7 +53,7 @@ Dims with(Dims dims, int axis, const Expr& replacement) {
 }
 
 void check_rank(size_t rank) {
-  if (rank > kMaxRank) fail(ErrorKind::InvalidModel, "its result has rank {}, and the limit is {}", rank, kMaxRank);
+  if (rank > kMaxRank) fail(ErrorKind::Unsupported, "its result has rank {}, and the limit is {}", rank, kMaxRank);
 }
 
 void check_count(std::string_view what, size_t count, size_t expected) {
@@ -55,7 +62,10 @@ void check_count(std::string_view what, size_t count, size_t expected) {
 
 int64_t check_positive(std::string_view what, int64_t value) {
   constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
-  if (value < 1 || value > kLargest) fail(ErrorKind::InvalidModel, "{} is {}; expected 1 to {}", what, value, kLargest);
+  if (value < 1 || value > kLargest) {
+    fail(value < 1 ? ErrorKind::InvalidModel : ErrorKind::Unsupported, "{} is {}; expected 1 to {}", what, value,
+         kLargest);
+  }
   return value;
 }
 

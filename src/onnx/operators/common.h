@@ -26,6 +26,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // A negative axis counts from the end. The list keeps its order and may not repeat an axis.
 int to_axis(int64_t axis, int rank);
 std::vector<int> to_axes(const std::vector<int64_t>& axes, int rank);
+// In ascending order, where repeating an axis changes nothing.
+std::vector<int> to_axis_set(const std::vector<int64_t>& axes, int rank);
 
 // first, first + 1, ..., end - 1.
 std::vector<int> axis_range(int first, int end);
@@ -35,7 +37,8 @@ Dims part(const Dims& dims, size_t first, std::optional<size_t> end = {});
 Dims joined(std::initializer_list<Dims> parts);
 Dims with(Dims dims, int axis, const Expr& replacement);
 
-// Checks. Each throws InvalidModel, or records a requirement where the request's sizes decide.
+// Checks. Each throws InvalidModel, or records a requirement where the request's sizes decide. What passes only a limit
+// of the engine's own is Unsupported.
 
 void check_rank(size_t rank);
 void check_count(std::string_view what, size_t count, size_t expected);

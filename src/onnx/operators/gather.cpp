@@ -55,7 +55,10 @@ Value lower_gather_nd(Builder& b, Call& call) {
     fail(ErrorKind::InvalidModel, "indices of shape {} with batch_dims = {} do not fit data of shape {}",
          b.format(indices_shape), batch, b.format(table_shape));
   }
-  for (int axis = 0; axis < batch; ++axis) require_equal(b, "a batch size", indices_shape[axis], table_shape[axis]);
+  // As in ONNX Runtime, one table may serve the whole batch.
+  const bool is_shared = ir::product(part(table_shape, 0, batch)) == 1;
+  for (int axis = 0; axis < batch && !is_shared; ++axis)
+    require_equal(b, "a batch size", indices_shape[axis], table_shape[axis]);
 
   const Dims shape = joined({part(indices_shape, 0, outer), part(table_shape, batch + *depth)});
   const Dims extents = part(table_shape, batch, batch + *depth);
@@ -65,7 +68,7 @@ Value lower_gather_nd(Builder& b, Call& call) {
     checks.push_back(b.add_check(call.input_name(1), extent));
   }
   return b.map(shape, [&](MapBuilder& m, const Dims& index) {
-    Dims source = part(index, 0, batch);
+    Dims source = is_shared ? Dims(batch) : part(index, 0, batch);
     for (int64_t i = 0; i < *depth; ++i) {
       source.push_back(m.checked_index(m.load(indices, joined({part(index, 0, outer), {i}})), extents[i], checks[i]));
     }
@@ -97,9 +100,11 @@ Value lower_reverse_sequence(Builder& b, Call& call) {
   const Value lengths = indices_input(b, call);
   require_equal(b, "the number of lengths", shape_of_rank(b, lengths, "sequence_lens", 1, 1)[0], shape[axes[0]]);
   const Expr& steps = shape[axes[1]];
-  const int check = b.add_check(call.input_name(1), steps + 1);
+  const int check = b.add_check(text("the length {{}} in \"{}\" is out of range", call.input_name(1)));
   return b.map(shape, [&](MapBuilder& m, const Dims& index) {
-    const Scalar length = m.index(m.checked_index(m.load(lengths, {index[axes[0]]}), steps + 1, check));
+    const Scalar given = cast(m.load(lengths, {index[axes[0]]}), DType::Int64);
+    const Scalar fits = apply(Op::And, apply(Op::LessEqual, 0.0, given), apply(Op::LessEqual, given, m.index(steps)));
+    const Scalar length = m.checked(given, fits, check, given);
     const Scalar step = m.index(index[axes[1]]);
     const Scalar source = select(apply(Op::Less, step, length), length - step - 1.0, step);
     return m.load(x, with(index, axes[1], m.checked_index(source, steps, MapBuilder::kUnreported)));

@@ -1,6 +1,4 @@
 // Reductions, scans, and the softmax family.
-#include <algorithm>
-
 #include "onnx/operators/activation.h"
 #include "onnx/operators/table.h"
 
@@ -48,12 +46,7 @@ Value log_sum_exp(Builder& b, Value given, const Axes& axes) {
 template <Reduction reduction, int64_t axes_moved_in = 18>
 Value lower_reduce(Builder& b, Call& call) {
   const Value x = call.input(0);
-  Axes axes;
-  for (const int64_t axis : call.moved_integers("axes", 1, axes_moved_in).value_or(Shape())) {
-    axes.push_back(to_axis(axis, b.rank(x)));
-  }
-  std::sort(axes.begin(), axes.end());
-  axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
+  Axes axes = to_axis_set(call.moved_integers("axes", 1, axes_moved_in).value_or(Shape()), b.rank(x));
   if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = axis_range(0, b.rank(x));
   const Value y = ir::cast(b, reduction(b, x, axes), b.dtype(x));
   return call.flag("keepdims", true) ? y : drop_axes(b, y, axes);
@@ -63,7 +56,6 @@ Value lower_reduce(Builder& b, Call& call) {
 Value find_extreme(Builder& b, Op combine, Value given, int axis, bool last) {
   const Value x = widen(b, given);
   const Dims shape = b.shape(x);
-  require_readable(b, shape[axis], with(shape, axis, 1));
   const Value extreme = ir::reduce(b, combine, x, {axis});
   const Value candidates = b.map(shape, [&](MapBuilder& m, const Dims& index) {
     const Scalar element = m.load(x, index);
@@ -78,6 +70,7 @@ template <Op combine>
 Value lower_arg_extreme(Builder& b, Call& call) {
   const Value x = call.input(0);
   const int axis = to_axis(call.integer("axis", 0), b.rank(x));
+  require_readable(b, b.shape(x)[axis], with(b.shape(x), axis, 1));
   const Value y = find_extreme(b, combine, x, axis, call.flag("select_last_index"));
   return call.flag("keepdims", true) ? y : drop_axes(b, y, {axis});
 }

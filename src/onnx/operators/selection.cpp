@@ -59,33 +59,20 @@ Value true_positions(Builder& b, Call& call, Value flags, int axis) {
   return selection.positions;
 }
 
-// The entry `axis` of an index.
-Scalar coordinate(MapBuilder& m, const std::vector<Scalar>& index, const Expr& axis) {
-  Scalar picked = index.back();
-  for (auto i = std::ssize(index) - 2; i >= 0; --i) picked = select(m.condition(less_equal(axis, i)), index[i], picked);
-  return picked;
-}
-
-std::vector<Scalar> index_of(MapBuilder& m, const Expr& position, const Dims& shape) {
-  std::vector<Scalar> index;
-  for (const Expr& entry : unflatten_index(position, shape)) index.push_back(m.index(entry));
-  return index;
-}
-
 Value lower_non_zero(Builder& b, Call& call) {
   const Value x = call.input(0);
   const Dims shape = b.rank(x) == 0 ? Dims{1} : b.shape(x);
   const Value positions = true_positions(b, call, cast(b, flattened(b, x), DType::Bool), 1);
   return b.map({std::ssize(shape), b.shape(positions)[0]}, [&](MapBuilder& m, const Dims& index) {
-    return coordinate(m, index_of(m, position_at(m, positions, {index[1]}, product(shape)), shape), index[0]);
+    return m.pick(index[0], unflatten_index(position_at(m, positions, {index[1]}, product(shape)), shape));
   });
 }
 
 Value lower_compress(Builder& b, Call& call) {
   const Value x = call.has("axis") ? call.input(0) : flattened(b, call.input(0));
   const int axis = to_axis(call.integer("axis", 0), b.rank(x));
-  const Value condition = call.input(1);
-  const Expr length = min(shape_of_rank(b, condition, "the condition", 1, 1)[0], b.shape(x)[axis]);
+  const Value condition = flattened(b, call.input(1));
+  const Expr length = min(b.shape(condition)[0], b.shape(x)[axis]);
   const Value flags = cast(b, slice(b, condition, 0, 0, length), DType::Bool);
   return take(b, x, true_positions(b, call, flags, axis), axis);
 }
@@ -98,7 +85,10 @@ Value lower_unique(Builder& b, Call& call) {
   const Value order = top_positions(b, x, 0, n, false);
   const Value sorted = take(b, x, order);
   const Value is_first = b.map({n}, [&](MapBuilder& m, const Dims& i) {
-    const Scalar repeats = apply(Op::Equal, m.load(sorted, i), m.load(sorted, {max(i[0] - 1, 0)}));
+    const Scalar previous = m.load(sorted, {max(i[0] - 1, 0)});
+    Scalar repeats = apply(Op::Equal, m.load(sorted, i), previous);
+    // NaN sorts last, and counts once, as in NumPy.
+    if (is_float(previous.type())) repeats = apply(Op::Or, repeats, apply(Op::IsNan, previous));
     return apply(Op::Or, m.condition(equal(i[0], 0)), apply(Op::Not, repeats));
   });
 
@@ -150,6 +140,19 @@ std::optional<Value> threshold_input(Builder& b, Call& call, size_t position, st
   return cast(b, as_scalar(b, call.input(position), what), DType::Float32);
 }
 
+Value checked_overlap(Builder& b, Value threshold) {
+  if (const std::optional<Tensor> known = b.known_tensor(threshold)) {
+    const double value = ir::load_element(known->data, DType::Float32, 0).real;
+    if (value >= 0 && value <= 1) return threshold;
+    fail(ErrorKind::InvalidModel, "iou_threshold is {}; expected 0 to 1", value);
+  }
+  const int check = b.add_check("iou_threshold is out of range; expected 0 to 1");
+  return ir::elementwise(b, {threshold}, [&](Scalars in) {
+    const Scalar fits = apply(Op::And, apply(Op::LessEqual, 0.0, in[0]), apply(Op::LessEqual, in[0], 1.0));
+    return in[0].builder->checked(in[0], fits, check);
+  });
+}
+
 Value lower_non_max_suppression(Builder& b, Call& call) {
   const Value boxes = cast(b, call.input(0), DType::Float32);
   const Value scores = cast(b, call.input(1), DType::Float32);
@@ -168,11 +171,8 @@ Value lower_non_max_suppression(Builder& b, Call& call) {
     const std::optional<int64_t> number = known->at(0).constant();
     most = min(most, number ? std::clamp<int64_t>(*number, 0, ir::kLargestCount) : max(known->at(0), 0));
   }
-  const Value overlap = threshold_input(b, call, 3, "iou_threshold").value_or(fill(b, {}, 0, DType::Float32));
-  if (const std::optional<Tensor> known = b.known_tensor(overlap)) {
-    const double value = ir::load_element(known->data, DType::Float32, 0).real;
-    if (value < 0 || value > 1) fail(ErrorKind::InvalidModel, "iou_threshold is {}; expected 0 to 1", value);
-  }
+  const Value overlap =
+      checked_overlap(b, threshold_input(b, call, 3, "iou_threshold").value_or(fill(b, {}, 0, DType::Float32)));
   const Value kept = suppress(b, corners_of(b, fitted, call.flag("center_point_box")), scores, most, overlap,
                               threshold_input(b, call, 4, "score_threshold"));
 
@@ -184,7 +184,8 @@ Value lower_non_max_suppression(Builder& b, Call& call) {
   const Value positions = true_positions(b, call, flattened(b, is_kept), 0);
   return b.map({b.shape(positions)[0], 3}, [&](MapBuilder& m, const Dims& index) {
     const Dims slot = unflatten_index(position_at(m, positions, {index[0]}, product(slots)), slots);
-    return coordinate(m, {m.index(slot[0]), m.index(slot[1]), cast(m.load(kept, slot), DType::Int64)}, index[1]);
+    return select(m.condition(less(index[1], 2)), m.pick(index[1], part(slot, 0, 2)),
+                  cast(m.load(kept, slot), DType::Int64));
   });
 }
 

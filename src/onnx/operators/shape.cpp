@@ -19,25 +19,61 @@ Value lower_shape(Builder& b, Call& call) {
 
 Value lower_size(Builder& b, Call& call) { return ir::integers(b, {ir::product(b.shape(call.input(0)))}, {}); }
 
+bool has_size_apart_from(const Expr& e, const Dims& shape) {
+  return e.contains([&](const ir::Atom& size) {
+    const auto is_it = [&](const ir::Atom& other) { return same_atom(other, size); };
+    return size.is_leaf() && std::ranges::none_of(shape, [&](const Expr& own) { return own.contains(is_it); });
+  });
+}
+
+Expr count_without_zeros(Dims shape) {
+  for (Expr& size : shape) size = max(size, 1);
+  return ir::product(shape);
+}
+
+// A size that the request decides may also come out as 0 or -1. Allowing for that lengthens all later sizes, so it is
+// left out for a factor of the input's count, and for what else is 0 only where the shape cannot hold any element.
 Value lower_reshape(Builder& b, Call& call) {
   const Value x = call.input(0);
   const Dims old_shape = b.shape(x);
+  const Expr count = ir::product(old_shape);
   const bool zero_copies = !call.flag("allowzero");
-  Dims shape = call.sizes_input(1, "shape");
-  std::optional<size_t> inferred;
+  const Dims given = call.sizes_input(1, "shape");
+  const int64_t inferred_count = std::ranges::count(given, -1);
+  if (inferred_count > 1) fail(ErrorKind::InvalidModel, "its shape has more than one -1");
+
+  Dims shape = given;
+  Dims is_inferred(shape.size());
+  Expr inferred_axes;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == -1) {
-      if (inferred) fail(ErrorKind::InvalidModel, "its shape has more than one -1");
-      inferred = axis;
-      shape[axis] = 1;
-    } else if (shape[axis] == 0 && zero_copies) {
-      if (axis >= old_shape.size()) fail(ErrorKind::InvalidModel, "its shape copies axis {}, which is not there", axis);
-      shape[axis] = old_shape[axis];
+    const Expr& size = given[axis];
+    if (!size.constant() && exact_div(count, size)) continue;
+    if (size.constant() || inferred_count == 0) is_inferred[axis] = equal(size, -1);
+    inferred_axes = inferred_axes + is_inferred[axis];
+    const bool may_copy =
+        size == 0 || inferred_count > 0 || is_inferred[axis] != 0 || has_size_apart_from(size, old_shape);
+    if (zero_copies && axis < old_shape.size()) {
+      if (may_copy && size != old_shape[axis]) shape[axis] = size + equal(size, 0) * old_shape[axis];
+    } else if (zero_copies && size == 0) {
+      fail(ErrorKind::InvalidModel, "its shape copies axis {}, which is not there", axis);
     }
+    shape[axis] = shape[axis] + 2 * is_inferred[axis];  // a -1 counts as 1 for now
   }
   require_sizes(b, shape);
-  if (inferred)
-    shape[*inferred] = divide_exactly(b, "the number of elements", ir::product(old_shape), ir::product(shape));
+  if (inferred_axes == 0) return ir::reshape(b, x, shape);
+
+  b.require(less_equal(inferred_axes, 1), "its shape has more than one -1");
+  Expr missing;
+  if (const Expr rest = ir::product(shape); rest == 0) {
+    missing = floor_div(count_without_zeros(old_shape), count_without_zeros(shape));  // as in ONNX Runtime
+  } else {
+    missing = inferred_count > 0 ? divide_exactly(b, "the number of elements", count, rest) : floor_div(count, rest);
+  }
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Expr& which = is_inferred[axis];
+    // The maximum shows that it is a size.
+    if (which != 0) shape[axis] = which == 1 ? missing : max(choose(which, missing, shape[axis]), 0);
+  }
   return ir::reshape(b, x, shape);
 }
 
@@ -52,7 +88,7 @@ Value lower_flatten(Builder& b, Call& call) {
 Value lower_squeeze(Builder& b, Call& call) {
   const Value x = call.input(0);
   const Dims shape = b.shape(x);
-  std::vector<int> axes = to_axes(call.moved_integers("axes", 1, 13).value_or(Shape()), b.rank(x));
+  std::vector<int> axes = to_axis_set(call.moved_integers("axes", 1, 13).value_or(Shape()), b.rank(x));
   for (const int axis : axes) require_equal(b, text("the size of axis {}", axis), shape[axis], 1);
   if (!axes.empty()) return drop_axes(b, x, axes);
   for (int axis = 0; axis < b.rank(x); ++axis) {

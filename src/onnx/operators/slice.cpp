@@ -59,7 +59,7 @@ Dims split_sizes(Builder& b, Call& call, const Expr& extent) {
   const auto parts = static_cast<int64_t>(call.output_count());
   if (const auto given = call.moved_sizes("split", 1, 13); given && !given->empty()) return *given;
   if (!call.has("num_outputs")) return Dims(parts, divide_exactly(b, "the size of the axis", extent, parts));
-  require_equal(b, "num_outputs", call.integer("num_outputs"), parts);
+  call.ignore("num_outputs");  // as in ONNX Runtime, the outputs themselves decide
   Dims sizes(parts, ceil_div(extent, parts));
   sizes.back() = extent - sizes.front() * (parts - 1);
   return sizes;
