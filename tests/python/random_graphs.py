@@ -18,11 +18,11 @@ class Input:
     limit: int | None  # of an index; None for floats
 
 
-def assert_close(outputs, expected, subject):
+def assert_close(outputs, expected, subject, tolerance=1e-4):
     for (name, got), wanted in zip(outputs.items(), expected, strict=True):
         assert got.shape == wanted.shape, f"{subject}, {name}"
         # A sum that cancels is only as exact as its terms, which are near 1.
-        assert np.abs(got - wanted).max() <= 1e-4 * max(np.abs(wanted).max(), 0.1), f"{subject}, {name}"
+        assert np.abs(got - wanted).max() <= tolerance * max(np.abs(wanted).max(), 0.1), f"{subject}, {name}"
 
 
 class RandomGraph:

@@ -36,6 +36,8 @@ def vector(length, seed):
     *(Case("Mod", integers(-20, 20, 4, 9), np.array([-3, 4, 7, -1]).reshape(4, 1), fmod=fmod) for fmod in (0, 1)),
     Case("Mod", X * 5, normal(7), fmod=1),
     *(Case("Pow", uniform(0.2, 3, 5, 3), floats(power)) for power in (2, 3, 4, 0.5, -0.5, -1, -2, 1.7)),
+    *(Case("Pow", np.append(SPECIAL, np.float32(-0.0)), floats(power)) for power in (0.5, -0.5)),
+    Case("Pow", np.array([-1, -1], np.float32), np.array([2**24 + 1, 2**40])),
     Case("Pow", X, floats([[[[2]]]])),
     Case("Pow", X, integers(0, 4, 7)),
     Case("Pow", integers(-4, 5, 7), integers(0, 4, 7)),
@@ -55,6 +57,13 @@ def vector(length, seed):
     Case("Where", flags(5, 1), X, normal()),
     Case("Clip", X, opset=7, min=-0.5, max=0.25),
     Case("Clip", X, None, normal()),
+    Case("Clip", SPECIAL, floats(0)),
+    Case("Clip", SPECIAL, opset=9, max=1.0),
+    Case("Mean", *(np.array([60000, 1], np.float16) for _ in range(2))),
+    *(
+        Case("Cast", uniform(-70000, 70000, 9), to=to)
+        for to in [TensorProto.INT8, TensorProto.UINT8, TensorProto.UINT16]
+    ),
     Case("Clip", integers(-9, 9, 11), fixed(-2), fixed(5)),
     *(Case("Cast", X * 9, to=to) for to in [TensorProto.INT32, TensorProto.FLOAT16, TensorProto.DOUBLE]),
     Case("Cast", SPECIAL, to=TensorProto.BOOL),
@@ -93,6 +102,7 @@ def test_activations(runtime, case, free):
     Case("Reshape", normal(1, 1), fixed([], np.int64)),
     *(Case("Flatten", X, axis=axis) for axis in (0, 2, 3, -1)),
     Case("Squeeze", normal(3, 1, 5, 1), fixed([-1, 1])),
+    Case("Squeeze", normal(1, 5), fixed([0, -2])),
     Case("Squeeze", normal(1, 5), axes=[0], opset=11),
     Case("Unsqueeze", X, fixed([4, 0])),
     Case("Unsqueeze", normal(), axes=[0], opset=7),
@@ -144,6 +154,9 @@ def test_layout(runtime, case, free):
     Case("Constant", value_int=7),
     Case("Range", fixed(10), fixed(-300), fixed(-3)),
     Case("Range", floats(0.5), floats(3), floats(0.3)),
+    Case("Range", fixed(INT64.min), fixed(INT64.max), fixed(2**62)),
+    Case("Range", fixed(5), fixed(0), fixed(INT64.min)),
+    Case("EyeLike", normal(4, 6), k=INT64.min),
     Case("EyeLike", normal(4, 6), k=1, dtype=TensorProto.INT32),
 )
 def test_indexing(runtime, case, free):
@@ -155,7 +168,7 @@ REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "Log
 
 @each_case(
     *(Case(f"Reduce{name}", uniform(0.5, 2, 3, 5, 7), fixed([-1, 0]), keepdims=0) for name in REDUCTIONS),
-    *(Case(f"Reduce{name}", EMPTY, fixed([1])) for name in ["Sum", "Prod", "Max"]),
+    *(Case(f"Reduce{name}", EMPTY, fixed([1])) for name in ["Sum", "Prod", "Max", "Mean"]),
     Case("ReduceSum", X, axes=[1], opset=11),
     Case("ReduceSum", X, noop_with_empty_axes=1),
     Case("ReduceSum", normal()),
@@ -176,6 +189,7 @@ REDUCTIONS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "Log
     *(Case(op, X * 30, axis=1, opset=opset) for op in ["Softmax", "LogSoftmax", "Hardmax"] for opset in (11, 13)),
     Case("Softmax", HALF),
     Case("Softmax", EMPTY),
+    Case("Hardmax", EMPTY, axis=1),
 )
 def test_reductions(runtime, case, free):
     case.check(runtime, free)

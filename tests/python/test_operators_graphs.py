@@ -4,7 +4,7 @@ import binding
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from operator_cases import Case, check_model, fixed, floats, integers, make_model, normal, parse_model
+from operator_cases import Case, assert_same, check_model, fixed, integers, make_model, normal, parse_model, run_oracle
 
 FLOAT = TensorProto.FLOAT
 
@@ -51,6 +51,54 @@ def test_sizes_computed_in_floats(runtime):
         steps = Range(zero, count, one)
     }""")
     check_model(runtime, model, *({"x": normal(1, 2, h, w)} for h, w in [(4, 6), (3, 7)]))
+
+
+@pytest.mark.parametrize(("factor", "length"), [(1001, 20001), (441, 100_003), (0.75, 4099)])
+def test_floats_that_come_from_sizes_round_as_floats(runtime, factor, length):
+    model = parse_model(f"""(float[0, n] x) => (int64[1] y) <float factor = {{{factor}}}> {{
+        length = Shape<start = 1>(x)
+        real = Cast<to = 1>(length)
+        scaled = Mul(real, factor)
+        y = Cast<to = 7>(scaled)
+    }}""")
+    check_model(runtime, model, {"x": normal(0, length)})
+
+
+def test_adding_zero_makes_minus_zero_positive(runtime):
+    model = parse_model("""(float[n] x) => (float y, float z)
+        <float zero = {0}, float minus_zero = {-0.0}, int64[2] pads = {1, 0}> {
+        sum = Add(x, zero)
+        y = Reciprocal(sum)
+        padded = Pad(x, pads, minus_zero)
+        z = Reciprocal(padded)
+    }""")
+    outputs = runtime.load(model).run({"x": np.array([-0.0], np.float32)})
+    assert (outputs["y"].tolist(), outputs["z"].tolist()) == ([np.inf], [-np.inf, -np.inf])
+
+
+def test_a_computed_size_of_zero_or_minus_one_keeps_its_meaning(runtime):
+    model = parse_model("""(float[n, 6] x, float[m] other) => (float y) <int64[1] one = {1}, int64[1] six = {6}> {
+        length = Shape(other)
+        rows = Sub(length, one)
+        shape = Concat<axis = 0>(rows, six)
+        y = Reshape(x, shape)
+    }""")
+    check_model(runtime, model, *({"x": normal(4, 6), "other": normal(m)} for m in (0, 1, 5)))
+
+
+def test_a_range_of_floats_from_inputs(runtime):
+    model = parse_model("(float start, float limit, float delta) => (float[?] y) { y = Range(start, limit, delta) }")
+    loaded = runtime.load(model)
+    for operands in [(0.5, 4, 0.5), (3, -1, -1), (0, 1, 0.3)]:
+        feeds = {name: np.array(x, np.float32) for name, x in zip(["start", "limit", "delta"], operands, strict=True)}
+        assert_same(loaded.run(feeds), run_oracle(model, feeds))
+
+
+def test_an_empty_part_need_not_fit(runtime):
+    model = parse_model("(float[a, b] past, float[c, d] next) => (float y) { y = Concat<axis = 0>(past, next) }")
+    check_model(runtime, model, {"past": normal(0, 1), "next": normal(2, 3)})
+    with pytest.raises(binding.InvalidInput, match="sizes on axis 1 are 1 and 3"):
+        runtime.load(model).run({"past": normal(1, 1), "next": normal(2, 3)})
 
 
 def test_slice_with_bounds_from_sizes(runtime):
@@ -146,7 +194,7 @@ IMAGE = normal(1, 2, 4, 4)
         (Case("Relu", IMAGE, opset=99), "opset 99 is not supported"),
         (Case("Pad", IMAGE, fixed([0] * 8), mode="mirror"), 'mode = "mirror" is not supported'),
         (Case("RoiAlign", IMAGE, normal(1, 4), np.array([0])), "adaptive sampling_ratio"),
-        (Case("Dropout", IMAGE, floats(0.5), fixed(True)), "training mode"),
+        (Case("Reshape", IMAGE, fixed([32] + [1] * 40)), "rank 41"),
         (Case("Cast", IMAGE, to=TensorProto.FLOAT8E5M2), "float8e5m2 tensors"),
         (Case("Identity", fixed(["text"], object)), "string tensors"),
         (Case("Relu", IMAGE, outputs=["", "second"]), "output 1 of Relu"),
@@ -167,7 +215,6 @@ def test_what_is_not_implemented_is_refused(runtime, case, message):
         (Case("Softmax", IMAGE, axis=4), "axis 4 is out of range for rank 4"),
         (Case("Transpose", IMAGE, perm=[0, 1, 1, 2]), "axis 1 is repeated"),
         (Case("Reshape", IMAGE, fixed([-1, -1])), "more than one -1"),
-        (Case("Reshape", IMAGE, fixed([32] + [1] * 40)), "rank 41"),
         (Case("Expand", IMAGE, fixed([-2, 1, 1, 1])), "size -2"),
         (Case("Slice", IMAGE, fixed([0]), fixed([1]), fixed([0]), fixed([0])), "a step is 0"),
         (Case("MaxPool", IMAGE, kernel_shape=[2, 2], strides=[0, 1]), "strides is 0"),
@@ -201,7 +248,7 @@ def test_an_output_of_another_type_is_invalid(runtime):
         (Case("Resize", normal(0), None, None, fixed([3])), "empty axis"),
         (Case("Conv", IMAGE, fixed(normal(1, 3, 1, 1))), "2 channels"),
         (Case("Conv", IMAGE, fixed(normal(3, 2, 1, 1)), normal(2)), "bias is 2; expected 3"),
-        (Case("MaxPool", IMAGE, kernel_shape=[5, 5]), "window of 5 does not fit"),
+        (Case("Conv", IMAGE, fixed(normal(1, 2, 5, 5))), "window of 5 does not fit"),
         (Case("LayerNormalization", IMAGE, normal(3)), "scale has size 3; expected 4"),
     ],
 )

@@ -142,6 +142,20 @@ def test_non_max_suppression(runtime, case, free):
     check_counted(runtime, case, free)
 
 
+@pytest.mark.parametrize("threshold", [-0.5, 1.5, np.nan])
+def test_an_overlap_out_of_range_fails_its_request(runtime, threshold):
+    case = Case("NonMaxSuppression", BOXES, SCORES, fixed([9]), np.array([threshold], np.float32))
+    with pytest.raises(binding.InvalidInput, match='"tested": iou_threshold is out of range'):
+        runtime.load(case.typed_model(TensorProto.INT64)).run(case.feeds)
+
+
+def test_nan_is_unique_once(runtime):
+    """As in ONNX's reference. ONNX Runtime takes NaN to equal every number."""
+    case = Case("Unique", np.array([np.nan, 1, np.nan, 0], np.float32), outputs=4)
+    outputs = runtime.load(case.typed_model(TensorProto.FLOAT, *[TensorProto.INT64] * 3)).run(case.feeds)
+    assert_same(outputs, np.unique(case.feeds["x0"], return_index=True, return_inverse=True, return_counts=True))
+
+
 @each_case(
     *(Case("NonZero", x) for x in (flags(3, 5, 7), TIES, flags(2100), np.zeros((2, 3), np.float32), normal(3, 0))),
     Case("NonZero", np.array([0, np.nan, -0.0, 1], np.float32)),
