@@ -233,6 +233,7 @@ typedef struct laneway_tensor_info {
  *   max_batch      the most rows that requests are merged into; 64 by default, and 1 turns batching off
  *   deterministic  false (default), or true: no batching, splitting or tuning, so that equal inputs give equal bits
  *   fallback       on: operators that the engine lacks run on ONNX Runtime's CPU provider; off: they are an error.
+ *                  late: an error while loading, but they fall back if a request is the first to find them.
  *                  By default LANEWAY_FALLBACK, else on
  *   seed           a whole number below 2^64. Handles with one seed give the same random numbers, run for run. By
  *                  default the system draws one

@@ -590,6 +590,7 @@ struct ModelOptions {
   int max_batch = 0;                  // 1 turns batching off
   bool deterministic = false;
   bool fallback = true;        // false, or LANEWAY_FALLBACK=off, makes an operator that the engine lacks an error
+  bool late_fallback = false;  // without `fallback`: a node that is refused only when a request reaches it falls back
   std::optional<uint64_t> seed = std::nullopt;      // of the random nodes; by default the system draws one
   std::filesystem::path external_data_folder = {};  // NOLINT(readability-redundant-member-init): for a model in memory
 };
@@ -667,7 +668,7 @@ class Runtime {
     given.add("priority", options.priority);
     given.add_number("max_batch", options.max_batch);
     given.add("deterministic", options.deterministic ? "true" : "false");
-    if (!options.fallback) given.add("fallback", "off");
+    if (!options.fallback) given.add("fallback", options.late_fallback ? "late" : "off");
     if (options.seed) given.add("seed", std::to_string(*options.seed));
     if (!options.external_data_folder.empty())
       given.add("external_data_folder", detail::utf8_of(options.external_data_folder));

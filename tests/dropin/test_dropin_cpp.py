@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from sample_models import REFUSED_SCORER, SCORER, expected
@@ -23,7 +24,11 @@ def build(folder, include, library, *flags):
 
 def run(program, model, *arguments, **variables):
     path = program.with_suffix(".onnx")
-    path.write_bytes(model)
+    parsed = onnx.load_from_string(model)
+    for weight in parsed.graph.initializer:
+        weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight), weight.name))
+    path.with_name("weights").unlink(missing_ok=True)
+    onnx.save(parsed, path, save_as_external_data=True, location="weights", size_threshold=0)
     environment = {name: value for name, value in os.environ.items() if name != "LANEWAY_DEVICE"} | variables
     return subprocess.run([program, path, *arguments], capture_output=True, text=True, timeout=120, env=environment)
 
@@ -56,6 +61,7 @@ def test_the_program_prints_the_same_with_either_header(with_laneway, tmp_path):
     assert real.returncode == 0, real.stderr
     assert threaded_results(real.stdout) == list(right_results())
     assert real.stdout.count("refused") == 7
+    assert "failed" not in real.stdout
 
     on_cpu = run(with_laneway, SCORER)
     assert (on_cpu.stdout, on_cpu.stderr) == (real.stdout, "on cpu\n")

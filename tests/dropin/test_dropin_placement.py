@@ -168,11 +168,23 @@ def test_strings_and_containers_are_as_in_ort(any_device, model, inputs):
         ours.run(None, {})
 
 
-def test_an_output_without_a_type_runs_on_ort_s_own_module(any_device):
-    with pytest.warns(RuntimeWarning, match="runs on ONNX Runtime's.*declares no type"):
-        session = ort.InferenceSession(parse("g (float[1] x) => (y) { y = Neg(x) }"))
-    assert session.laneway_model is None
+def test_an_output_without_a_type_stays_on_the_device(any_device):
+    session = ort.InferenceSession(parse("g (float[1] x) => (y) { y = Neg(x) }"))
+    assert session.laneway_model.device == any_device
     assert session.run(None, {"x": np.float32([2])})[0] == -2
+
+
+def test_an_added_initializer_moves_the_model_to_ort_s_own_module(engine):
+    options = ort.SessionOptions()
+    options.add_initializer("table", ort.OrtValue.ortvalue_from_numpy(np.zeros((2, 2), np.float32)))
+    with pytest.warns(RuntimeWarning, match="runs on ONNX Runtime's.*add_initializer"):
+        session = ort.InferenceSession(SCORER, options)
+    assert session.laneway_model is None
+    assert_same(session.run(["y"], feed()), expected(feed())[1:])
+
+
+def test_a_limit_may_be_a_float(engine, no_other_sessions):
+    assert stats(with_cuda(SCORER, gpu_mem_limit=0.3 * 1024 * MIB))["memory_budget"] == int(0.3 * 1024 * MIB)
 
 
 def test_tuning_options_are_accepted(any_device):
@@ -241,3 +253,71 @@ def test_install_redirects_imports_and_keeps_the_real_package_within_reach(first
     result = run_python(code)
     assert result.stdout == "cpu a\n"
     assert result.stderr.count("imported before install()") == (first != "pass")
+
+
+def test_ort_s_own_tools_work_after_install(tmp_path):
+    (tmp_path / "wide.onnx").write_bytes(wide(1))
+    code = f"""
+        import os
+        import laneway.onnxruntime as ours
+        ours.install()
+        os.chdir({str(tmp_path)!r})
+        import onnxruntime.capi.build_and_package_info
+        from laneway.onnxruntime.quantization import QuantType
+        from onnxruntime import backend, quantization
+        from onnxruntime.capi._pybind_state import quantize_matmul_4bits
+        from onnxruntime.quantization.shape_inference import quant_pre_process
+        from onnxruntime.tools.onnx_model_utils import optimize_model
+
+        assert QuantType is quantization.QuantType is ours.quantization.QuantType
+        x = np.ones((1, 1024), np.float32)
+        batches = iter([{{"x": x}}])
+
+        class Reader(quantization.CalibrationDataReader):
+            def get_next(self):
+                return next(batches, None)
+
+        quant_pre_process("wide.onnx", "ready.onnx", skip_symbolic_shape=True)
+        quantization.quantize_static("ready.onnx", "quantised.onnx", Reader())
+        from pathlib import Path
+        optimize_model(Path("wide.onnx"), Path("optimised.onnx"))
+        for name in ("quantised.onnx", "optimised.onnx"):
+            print(round(backend.run(name, x)[0][0, 0]))"""
+    assert run_python(code, LANEWAY_DEVICE="reference").stdout == "1024\n1024\n"
+
+
+def test_the_engine_needs_no_onnxruntime():
+    code = """
+        import sys
+        sys.modules["onnxruntime"] = None
+        import laneway.onnxruntime
+        laneway.onnxruntime.install()
+        import onnxruntime as ort
+        from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+
+        ort.set_seed(1)
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.add_free_dimension_override_by_name("batch", 2)
+        session = ort.InferenceSession(SCORER, options)
+        assert_same(session.run(None, feed() | {"spare": None}, ort.RunOptions()), expected(feed()))
+        try:
+            session.run(None, feed() | {"z": np.zeros(1)})
+        except InvalidArgument:
+            print(session.get_inputs()[0].shape, hasattr(ort, "OrtDevice"))"""
+    assert run_python(code, LANEWAY_DEVICE="reference").stdout == "[2, 3] False\n"
+
+
+def test_a_cpu_session_runs_in_a_forked_child():
+    code = """
+        import os
+        import laneway.onnxruntime as ort
+        session = ort.InferenceSession(SCORER, providers=[CPU])
+        session.run(None, feed())
+        if os.fork() == 0:
+            for used in (session, ort.InferenceSession(REFUSED_SCORER, providers=[CPU])):
+                assert_same(used.run(None, feed(1)), expected(feed(1)))
+                print(used.laneway_model.runtime.stats()["succeeded"] > 0, flush=True)
+            os._exit(0)
+        assert os.wait()[1] == 0"""
+    assert run_python(code).stdout == "True\nTrue\n"

@@ -81,11 +81,7 @@ def test_exit_with_work_in_flight_is_clean(python, any_device):
     assert printed == "200.0\n"
 
 
-def test_use_after_a_fork_is_an_error_and_the_parent_goes_on(python, any_device):
-    printed = python(
-        "-W",
-        "ignore::DeprecationWarning",
-        *program(f"""
+IN_CHILD = """
         def in_child(*actions):
             if os.fork() == 0:
                 for action in actions:
@@ -95,15 +91,40 @@ def test_use_after_a_fork_is_an_error_and_the_parent_goes_on(python, any_device)
                         print("spawn" in str(error), flush=True)
                 raise SystemExit
             assert os.wait()[1] == 0
+"""
 
-        in_child(lambda: load("{any_device}").run(ones(2))["y"])
-        model = load("{any_device}")
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+def test_a_forked_child_runs_models_and_the_parent_goes_on(python, device):
+    body = f"""{IN_CHILD}
+        model = load("{device}")
         future = model.submit(ones(300))
-        in_child(lambda: model.run(ones(2)), lambda: model.submit(ones(2)), lambda: laneway.pinned_empty(3))
+        def by_the_finisher():
+            import concurrent.futures
+            (done,), _ = concurrent.futures.wait([model.submit(ones(3))])
+            return done.result()["y"]
+        in_child(lambda: model.run(ones(2))["y"], by_the_finisher, lambda: load("{device}").run(ones(4))["y"])
         print(future.result()["y"])
-    """),
-    )
-    assert printed.split() == ["2.0", "True", "True", "True", "300.0"]
+    """
+    assert python("-W", "ignore::DeprecationWarning", *program(body)).split() == ["2.0", "3.0", "4.0", "300.0"]
+
+
+@pytest.mark.gpu
+def test_a_gpu_is_refused_after_a_fork_and_the_parent_goes_on(python):
+    body = f"""{IN_CHILD}
+        in_child(lambda: load("cuda").run(ones(2))["y"])
+        model, on_cpu = load("cuda"), load("cpu")
+        future = model.submit(ones(300))
+        in_child(
+            lambda: model.run(ones(2)),
+            lambda: model.submit(ones(2)),
+            lambda: laneway.pinned_empty(3),
+            lambda: on_cpu.run(ones(4))["y"],
+        )
+        print(future.result()["y"])
+    """
+    printed = python("-W", "ignore::DeprecationWarning", *program(body))
+    assert printed.split() == ["2.0", "True", "True", "True", "4.0", "300.0"]
 
 
 ORDERS = ["laneway, torch, onnxruntime", "torch, onnxruntime, laneway", "onnxruntime, laneway, torch"]

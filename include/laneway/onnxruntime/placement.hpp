@@ -146,10 +146,15 @@ std::unique_ptr<Placement> place(const Source& source, const std::optional<OrtCU
   provider.device_id = gpu_ordinal(device).value_or(provider.device_id);
   options.precision = provider.use_tf32 ? "default" : "fp32";
   options.fallback = false;
+  options.late_fallback = may_use_cpu;
   std::string refusal;
+  laneway_status status = LANEWAY_OK;
   try {
     return std::make_unique<Placement>(device, provider, source, options);
-  } catch (const laneway::Unsupported& error) {
+  } catch (const laneway::Error& error) {
+    // ONNX Runtime has the last word on what is invalid.
+    status = error.status();
+    if (status != LANEWAY_UNSUPPORTED && status != LANEWAY_INVALID_MODEL) throw;
     if (device == "cpu" || device.starts_with("ort:")) throw;
     refusal = error.what();
   }
@@ -167,7 +172,7 @@ std::unique_ptr<Placement> place(const Source& source, const std::optional<OrtCU
       last_problem = "\nNor can " + fallback + " run it: " + error.what();
     }
   }
-  throw laneway::Unsupported(refusal + last_problem);
+  throw laneway::Error(status, refusal + last_problem);
 }
 
 }  // namespace detail

@@ -53,12 +53,9 @@ class Placement:
                 continue
             try:
                 backend = self._on_device(device, in_regions)
-            except laneway.UnsupportedError as error:
+            except (laneway.UnsupportedError, laneway.InvalidModelError) as error:
+                # ONNX Runtime has the last word on what is invalid, and also reads a format of its own.
                 cause, is_refused = cause or error.with_traceback(None), True
-            except laneway.InvalidModelError as error:
-                # ONNX Runtime also reads its own format, and has an error of its own for each kind of fault.
-                cause, is_refused = cause or error.with_traceback(None), True
-                break
             except laneway.DeviceUnavailableError as error:
                 if cause is None and (forced_device() or not may_lack_device):
                     raise _errors.translated(error) from None
@@ -80,10 +77,7 @@ class Placement:
     def _on_device(self, device: str, in_regions: bool) -> Backend:
         given = self._devices[device]
         shared = shared_runtime(device, given)
-        # ONNX Runtime's C API has no seed.
-        if _options.seed is not None and not is_engine(shared.runtime.device) and _real.package is not None:
-            return self._on_ort_module()
-        fallback = None if in_regions else "off"
+        fallback = None if in_regions else "late" if self.may_use_cpu else "off"
         return OnLaneway(shared, self._source, self._options, self._cuda, given, self.real, fallback=fallback)
 
     def _on_ort_module(self) -> OnOrtModule:

@@ -6,8 +6,13 @@
 #include <onnxruntime_cxx_api.h>
 #endif
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <array>
 #include <cstdio>
+#include <filesystem>
+#include <fstream>
 #include <functional>
 #include <string>
 #include <thread>
@@ -130,6 +135,28 @@ void run_in_other_ways(Ort::Session& session) {
   }
 }
 
+void run_from_bytes(const Ort::Env& env, const std::filesystem::path& path, Ort::SessionOptions& options) {
+  std::string bytes(std::filesystem::file_size(path), '\0');
+  std::ifstream(path, std::ios::binary).read(bytes.data(), std::ssize(bytes));
+  options.AddConfigEntry("session.model_external_initializers_file_folder_path", path.parent_path().c_str());
+  Ort::Session session(env, bytes.data(), bytes.size(), options);
+  Request request(3, 2);
+  request.run(session);
+  print("from bytes", request.output);
+}
+
+bool runs_in_a_child(Ort::Session& session) {
+  Request in_parent(4, 2);
+  in_parent.run(session);
+  if (fork() == 0) {
+    Request in_child(4, 2);
+    in_child.run(session);
+    _exit(in_child.y == in_parent.y ? 0 : 1);
+  }
+  int status = 0;
+  return wait(&status) > 0 && status == 0;
+}
+
 void print_error(const char* label, const std::function<void()>& action) {
   try {
     action();
@@ -169,5 +196,7 @@ int main(int argc, char** argv) {
   describe(session);
   run_from_threads(session);
   run_in_other_ways(session);
+  run_from_bytes(env, argv[1], options);
   make_mistakes(env, session);
+  if (argc == 2 && !runs_in_a_child(session)) std::printf("the child failed\n");
 }
