@@ -121,11 +121,10 @@ DiskCache DiskCache::from_environment() {
   }
   if (const auto written = environment("LANEWAY_CACHE_SIZE")) {
     static std::atomic_flag has_warned;
-    const std::optional<uint64_t> size = parse_byte_size(*written);
-    cache.limit = size.value_or(cache.limit);
-    if (!size) {
-      warn_once(has_warned, text("LANEWAY_CACHE_SIZE: expected a size such as 512MiB, got {}; using {}",
-                                 quote(*written), format_bytes(cache.limit)));
+    try {
+      cache.limit = parse_byte_size(*written, "LANEWAY_CACHE_SIZE");
+    } catch (const Error& error) {
+      warn_once(has_warned, text("{}; using {}", error.what(), format_bytes(cache.limit)));
     }
   }
   return cache;

@@ -104,9 +104,10 @@ class TiedExecutable final : public Executable {
 
 }  // namespace
 
-std::shared_ptr<const Executable> load_planned(const std::shared_ptr<Device>& device, const onnx::Model& model,
+std::shared_ptr<const Executable> load_planned(const std::shared_ptr<Device>& device, onnx::Model& model,
                                                Precision precision) {
   onnx::TiedGraph lowered = onnx::lower_tied(model);
+  model.signature = std::move(lowered.signature);
   plan::Plan plan = plan::make_plan(std::move(lowered.graph), model.signature, precision);
   if (!lowered.has_ties) return device->load_plan(std::move(plan), model.name);
   return std::make_shared<TiedExecutable>(device, model, std::move(plan));

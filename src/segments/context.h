@@ -28,6 +28,9 @@ class Context {
   // Throws Unsupported, with all the refusals, unless there are none or ONNX Runtime may take them.
   void accept(const onnx::Refusals& refusals);
 
+  // From now on. Before any request.
+  void allow_fallback() { falls_back_ = true; }
+
   // Logs the operators that have been accepted since the last call.
   void announce();
 
@@ -41,7 +44,7 @@ class Context {
   const Engine engine;
 
  private:
-  const bool falls_back_;
+  bool falls_back_;
   mutable std::atomic<const ort::Library*> library_ = nullptr;
   std::mutex mutex_;  // guards what follows
   std::set<std::string> operators_;

@@ -142,6 +142,7 @@ SegmentedModel::SegmentedModel(const onnx::Model& model, Precision precision, Fa
   if (!completed_.untyped_outputs.empty())
     ort::infer_untyped_outputs(library_for_types(context_, completed_), completed_);
   context_.announce();
+  if (fallback == FallbackMode::Late) context_.allow_fallback();
 }
 
 SegmentedModel::~SegmentedModel() = default;

@@ -12,9 +12,6 @@ namespace {
 // Smaller tensors share one copy to and from the host with their neighbours, which costs less than a copy each.
 constexpr size_t kLeastBytesKeptOnDevice = size_t{16} << 10U;
 
-// Choosing a part takes a look at all the nodes that are left.
-constexpr int kMostParts = 1000;
-
 bool conforms(const Tensor& tensor, const ValueType& type) {
   const auto fits = [](int64_t size, const Dim& dim) { return dim.is_symbol || dim.number == size; };
   return type.shape && tensor.dtype == type.dtype && std::ranges::equal(tensor.shape, *type.shape, fits);
@@ -74,11 +71,7 @@ std::optional<Values> Walk::run(Program& program, Values inputs, Targets targets
   for (const std::string_view name : position->live)
     live->push_back(find_value(program, program.block().inputs(), inputs, name));
   inputs.clear();
-  for (int parts = 0; live && !position->pending.empty(); ++parts) {
-    if (parts == kMostParts)
-      fail(ErrorKind::Unsupported, "{} would run in more than {} parts", context_.model.name, kMostParts);
-    live = step(program, position, *std::move(live), targets);
-  }
+  while (live && !position->pending.empty()) live = step(program, position, *std::move(live), targets);
   if (!live) return std::nullopt;
   Values outputs;
   for (const std::string_view name : program.block().outputs())
