@@ -89,6 +89,7 @@ class Protector {
   // Whole numbers come from inputs, positions and sorts. Those of quantised layers are activations.
   bool keeps_exact_values(const Node& node) const {
     if (size_of(node.dtype) == 1 || node.main_operand_count() > 0) return false;
+    if (node.dtype == DType::Float64) return true;
     if (node.operands.empty() || node.is_routine()) return !is_float(node.dtype);
     const auto* map = node.as<ir::Map>();
     const auto is_exact = [&](Value operand) { return is_exact_[operand] && !is_constant_[operand]; };
@@ -100,7 +101,7 @@ class Protector {
   const ir::Graph& graph_;
   std::vector<bool> is_constant_;
   std::vector<Sensitivity> uses_;
-  std::vector<bool> is_exact_;  // a spectrum or whole numbers, perhaps scaled
+  std::vector<bool> is_exact_;  // a spectrum, whole numbers or float64, perhaps scaled
   std::vector<bool> fits_half_;
 };
 

@@ -137,11 +137,11 @@ TEST(RowIndependence, TellsInputsWithRowsFromSharedOnes) {
 
 TEST(Stacking, FoldsRequestsIntoAMatmulsRowsAndReadsItsWeightsOnce) {
   const Case fixed{"", [](Builder& b) {
-                     return std::vector{matmul(b, b.input(kFloat, {1, 5, 16}), weights(b, {16, 32}))};
+                     return std::vector{matmul(b, b.input(kFloat, {1, 5, 24}), weights(b, {24, 32}))};
                    }};
   const plan::Plan plan = plan_of(fixed, Precision::Default, true);
   ASSERT_EQ(plan.steps.size(), 1);
-  EXPECT_EQ(summarise(plan, plan.steps[0]), "matmul    float32 m=5*requests n=32 k=16");
+  EXPECT_EQ(summarise(plan, plan.steps[0]), "matmul    float32 m=5*requests n=32 k=24");
 }
 
 TEST(Stacking, LeavesOutAConvolutionWhoseFiltersAreAnInput) {

@@ -259,7 +259,7 @@ const std::vector<Case>& product_cases() {
        [](Builder& b) {
          return Values{gelu(b, linear(b, b.input(kFloat, {b.add_size("m"), 200}), 136))};
        },
-       {{1}, {3}, {17}, {150}, {0}}},
+       {{1}, {3}, {9}, {17}, {150}, {0}}},
       {"DeepResidual",
        [](Builder& b) {
          const Expr rows = b.add_size("m");

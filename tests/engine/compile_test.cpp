@@ -20,8 +20,11 @@ void add_forms(const std::string& name, size_t turn, const codegen::Target& targ
     const plan::Plan plan = plan_of(find_case(name), precision);
     const auto step = std::ranges::find_if(plan.steps, [](const plan::Step& s) { return s.work.index() != 0; });
     const auto add = [&](const auto& configs, auto generate) {
-      for (size_t i = turn++ % kPrecisions.size(); i < configs.size(); i += kPrecisions.size())
-        sources.insert(generate(configs[i]).text);
+      for (size_t i = 0; i < configs.size(); ++i) {
+        if (i % kPrecisions.size() == turn % kPrecisions.size() || configs[i].math == codegen::Math::Split)
+          sources.insert(generate(configs[i]).text);
+      }
+      ++turn;
     };
     if (const auto* product = std::get_if<plan::Product>(&step->work)) {
       add(product_configs(plan, *product, target),

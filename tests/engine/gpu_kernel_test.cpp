@@ -90,6 +90,8 @@ TEST_P(GpuKernels, AgreeWithReference) {
   const std::set<std::string> families = check(cases);
   for (const char* family : {"Thin", "Attention", "cublasLt", "cudnn"})
     EXPECT_TRUE(families.contains(family)) << family;
+  const bool has_tf32 = GetParam() == Precision::Default && cuda::chosen_target(GpuRig::gpu()).has_tf32();
+  for (const char* family : {"Split", "SplitAttention"}) EXPECT_TRUE(!has_tf32 || families.contains(family)) << family;
 }
 
 TEST(GpuRoutines, GiveTheBitsOfReference) {

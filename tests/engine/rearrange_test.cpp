@@ -32,7 +32,9 @@ TEST(Rearranging, GivesTheInterpretersBits) {
   for (uint32_t seed = 0; seed < 30; ++seed) {
     const auto build = [&](ir::Builder& b) {
       std::mt19937 random(seed);
-      return std::vector{matmul(b, b.input(kFloat, {2, 6}), shuffled_weights(b, random))};
+      // A shorter inner axis would stay float32.
+      const ir::Value w = concat(b, {shuffled_weights(b, random), weights(b, {12, 10})}, 0);
+      return std::vector{matmul(b, b.input(kFloat, {2, 18}), w)};
     };
     const plan::Plan plan =
         plan_of({"", build}, std::array{Precision::Fp32, Precision::Fp16, Precision::Bf16}[seed % 3]);
