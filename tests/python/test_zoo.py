@@ -30,6 +30,15 @@ def test_exports(runtime, name):
     check(runtime, entry, path_or_skip(entry))
 
 
+@pytest.mark.parametrize("precision", ["default", "fp16"])
+@pytest.mark.parametrize("name", zoo.SMALL)
+def test_exports_with_rounding(tf32_runtime, name, precision):
+    entry = zoo.SMALL[name]
+    path = path_or_skip(entry)
+    cases = cases_of(entry, path, {"batch": 3}, entry.other_sizes)
+    error_alone(entry, precision, tf32_runtime.load(path, precision), cases)
+
+
 @pytest.mark.parametrize("name", zoo.SMALL)
 def test_files_saved_by_a_session(runtime, name, tmp_path):
     entry = zoo.SMALL[name]

@@ -3,6 +3,7 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import cuda_provider
 import numpy as np
 import onnx
 import pytest
@@ -24,7 +25,7 @@ SEEDED = [
 # A quantised model's tolerance is the same in every precision.
 ON_GPU = [(name, "default") for name in zoo.MODELS]
 ON_GPU += [(name, "fp32") for name, entry in zoo.MODELS.items() if entry.comparison != "cosine"]
-ON_GPU += [("yolov8n", "fp16"), ("vit", "fp16")]
+ON_GPU += [(name, "fp16") for name in ("yolov8n", "vit", "t5_encoder", "rotary_decoder")]
 
 
 def error_from_threads(entry, precision, model, cases):
@@ -54,14 +55,38 @@ def test_a_model_agrees_on_a_gpu(runtime, name, precision):
     report(f"cuda zoo {name} {precision}: {figures} ({entry.comparison}, {time.monotonic() - start:.0f} s)")
 
 
-@pytest.mark.full
+@pytest.mark.gpu
+@pytest.mark.skipif(not cuda_provider.LIBRARY, reason="LANEWAY_ORT_CUDA_LIBRARY is not set")
+@pytest.mark.parametrize("device", ["cuda"], scope="session")
 @pytest.mark.parametrize("name", zoo.MODELS)
-def test_a_model_agrees_on_reference(name):
+def test_a_model_is_as_precise_as_on_the_cuda_provider(runtime, name):
+    entry = zoo.MODELS[name]
+    path = path_or_skip(entry)
+    cases = cases_of(entry, path, entry.sizes, entry.sizes, entry.other_sizes)
+
+    requests = [feeds for feeds, _ in cases]
+
+    def error_of(results):
+        return max(entry.error(actual, expected) for actual, (_, expected) in zip(results, cases, strict=True))
+
+    theirs = error_of(cuda_provider.run(path, requests))
+    model = runtime.load(path)
+    first = error_of(map(model.run, requests))
+    model.warm(requests[0])
+    warm = error_of(map(model.run, requests))
+    report(f"cuda beside ORT {name}: first run {first:.1e}, warm {warm:.1e}, CUDA provider {theirs:.1e}")
+    assert max(first, warm) <= max(2 * theirs, 1e-3)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("precision", ["fp32", "default"])
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_a_model_agrees_on_reference(name, precision):
     entry = zoo.MODELS[name]
     path = path_or_skip(entry)
     cases = cases_of(entry, path, entry.other_sizes)
-    error = error_alone(entry, "fp32", runtime_of("reference").load(path, "fp32"), cases)
-    report(f"reference zoo {name} fp32: first run {error:.1e} ({entry.comparison})")
+    error = error_alone(entry, precision, runtime_of("reference", tf32="true").load(path, precision), cases)
+    report(f"reference zoo {name} {precision}: first run {error:.1e} ({entry.comparison})")
 
 
 @pytest.mark.full

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
-from model_checks import report, runtime_of
+from model_checks import ort_model, relative_error, report, runtime_of
 from zoo_checks import cases_of, error_alone
 
 from bench.models import zoo
+from bench.models.zoo.entry import TOLERANCES
 
 pytestmark = pytest.mark.trained
 
@@ -24,3 +26,79 @@ def test_a_trained_model_agrees(name, tmp_path):
     model = runtime_of("reference").load(path, "fp32")
     path.unlink()
     report(f"reference trained {name} fp32: {error_alone(entry, 'fp32', model, cases):.1e}")
+
+
+@pytest.fixture
+def flan_t5():
+    """Its feed-forward layers pass the range of float16. Gives the model and a request."""
+    import torch
+    import transformers
+
+    from bench.models.zoo.exporters import pytorch
+
+    def logits(model, ids, mask, answer):
+        return model(input_ids=ids, attention_mask=mask, decoder_input_ids=answer, use_cache=False).logits
+
+    name = "google/flan-t5-small"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    request = dict(tokenizer(["Translate to German: the river is wide, and the old bridge is closed for the winter."]))
+    request["decoder_input_ids"] = [[0, *tokenizer("Der Fluss ist breit, und die alte").input_ids[:-1]]]
+    model = transformers.T5ForConditionalGeneration.from_pretrained(name, attn_implementation="eager")
+    specimen = pytorch.Specimen(model, lambda name: {1: "answer" if "decoder" in name else "sequence"}, logits)
+    with torch.no_grad():
+        graph = pytorch.trace(specimen, {name: torch.tensor(ids) for name, ids in request.items()}, dynamo=False)
+    return graph.SerializeToString(), {name: np.array(ids) for name, ids in request.items()}
+
+
+def test_flan_t5_is_right_in_fp16(flan_t5):
+    model, feeds = flan_t5
+    actual, expected = runtime_of("reference").load(model, "fp16").run(feeds)["y"], ort_model(model)(feeds)["y"]
+    report(f"reference trained flan-t5-small fp16: {relative_error(actual, expected):.1e}")
+    assert relative_error(actual, expected) < TOLERANCES["fp16"]
+    np.testing.assert_array_equal(actual.argmax(-1), expected.argmax(-1))
+
+
+def spectrogram(sound):
+    frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), 1024)[::256]
+    return np.abs(np.fft.rfft(frames * np.hanning(1024)))
+
+
+def mean_style(path):
+    """A random style gives noise. Training moves each weight by its bias's step times the style, a real voice."""
+    tensors = {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer if ".fc." in t.name}
+    halves = [
+        sum(
+            tensors[name.replace("bias", "weight")].T @ b for name, b in tensors.items() if part in name and b.ndim == 1
+        )
+        for part in ("decoder", "predictor")
+    ]
+    return np.concatenate([half / np.linalg.norm(half) for half in halves])[None]
+
+
+def with_real_bins(path):
+    """ONNX Runtime leaves a residue in the first and last bins, and Kokoro takes a phase from its sign."""
+    model = onnx.load(path)
+    (place,) = (i for i, node in enumerate(model.graph.node) if node.op_type == "STFT")
+    spectrum, kept = model.graph.node[place].output[0], np.ones((11, 2), bool)
+    kept[[0, -1], 1] = False
+    model.graph.node[place].output[0] = "raw"
+    model.graph.node.insert(place + 1, onnx.helper.make_node("Where", ["kept", "raw", "zero"], [spectrum]))
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (kept, np.float32(0)), ("kept", "zero")))
+    return model.SerializeToString()
+
+
+def test_kokoro_is_as_right_in_fp16_as_in_tf32():
+    """Its phases are sums of a pitch over all samples, so any rounding moves the wave. What is heard is compared."""
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    phonemes = [0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 16, 81, 102, 61, 4, 0]
+    feeds = {"input_ids": np.array([phonemes]), "style": mean_style(path), "speed": np.float32([1.5])}
+    expected = spectrogram(ort_model(with_real_bins(path))(feeds)["waveform"])
+    errors = {}
+    for precision in ("fp32", "default", "fp16"):
+        sound = runtime_of("reference", tf32="true").load(path, precision, fallback="on").run(feeds)["waveform"]
+        errors[precision] = np.linalg.norm(spectrogram(sound) - expected) / np.linalg.norm(expected)
+        report(f"reference trained Kokoro {precision}: spectrogram {errors[precision]:.1e}")
+    assert errors["fp32"] < 1e-2
+    assert errors["fp16"] <= 2 * errors["default"] < 0.2
