@@ -51,6 +51,11 @@ def test_an_optional_without_a_value_has_no_file(laneway, tmp_path):
     assert not (tmp_path / "y.npy").exists()
 
 
+def test_an_output_without_a_type_is_written(laneway, tmp_path):
+    assert laneway("run", "(float[n] x) => (y) { y = Neg(x) }", x=np.float32([2])).returncode == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), np.float32([-2]), strict=True)
+
+
 def test_containers_are_shown_and_refused_by_name(laneway):
     shown = laneway("inspect", ZIP).stdout
     assert "y: sequence of map from int64 to float32" in shown
