@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/loaded_library.h"
 #include "base/os.h"
 
 namespace lw {
@@ -88,6 +89,12 @@ SharedLibrary SharedLibrary::open(std::span<const std::string> names) {
 std::filesystem::path SharedLibrary::path() const {
   const link_map* entry = nullptr;
   return dlinfo(handle_, RTLD_DI_LINKMAP, &entry) == 0 ? entry->l_name : name_;
+}
+
+std::filesystem::path find_loaded_library(const std::string& name) {
+  const std::unique_ptr<void, int (*)(void*)> handle(dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  const link_map* entry = nullptr;
+  return handle && dlinfo(handle.get(), RTLD_DI_LINKMAP, &entry) == 0 ? entry->l_name : "";
 }
 
 void* SharedLibrary::find(const char* symbol) const { return dlsym(handle_, symbol); }

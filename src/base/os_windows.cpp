@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/loaded_library.h"
 #include "base/os.h"
 #include "base/paths.h"
 #include "base/windows_api.h"
@@ -118,6 +119,11 @@ SharedLibrary SharedLibrary::open(std::span<const std::string> names) {
 }
 
 fs::path SharedLibrary::path() const { return file_of(static_cast<HMODULE>(handle_)); }
+
+fs::path find_loaded_library(const std::string& name) {
+  HMODULE module = GetModuleHandleW(win32::widen(name).c_str());
+  return module != nullptr ? file_of(module) : fs::path();
+}
 
 void* SharedLibrary::find(const char* symbol) const {
   return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle_), symbol));

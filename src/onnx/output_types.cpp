@@ -16,20 +16,16 @@ void complete_output(Model& model, size_t output, const ValueType& type, std::sp
     info.name = name;
   }
   if (!type.shape || info.dtype != type.dtype) return;
-  if (!std::exchange(info.has_shape, true)) {
+  // Exporters leave wrong shapes in files, and ONNX Runtime runs them.
+  if (!std::exchange(info.has_shape, true) || info.shape.size() != type.shape->size()) {
     info.shape.assign(type.shape->size(), -1);
-    info.dim_names.resize(type.shape->size());
-  }
-  // As in ONNX Runtime, nothing is promised where the file and the graph disagree.
-  if (info.shape.size() != type.shape->size()) {
-    info = {info.name, info.dtype};
-    return;
+    info.dim_names.assign(type.shape->size(), "");
   }
   for (size_t axis = 0; axis < info.shape.size(); ++axis) {
     int64_t& size = info.shape[axis];
     std::string& name = info.dim_names[axis];
     if (const Dim dim = (*type.shape)[axis]; !dim.is_symbol) {
-      size = size < 0 || size == dim.number ? dim.number : -1;
+      size = dim.number;
       name.clear();
     } else if (size < 0 && name.empty() && dim.number < std::ssize(symbol_names)) {
       name = symbol_names[dim.number];

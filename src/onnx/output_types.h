@@ -6,7 +6,8 @@
 
 namespace lw::onnx {
 
-// Fills in what the file leaves out about an output. A symbol in `type` is a position in `symbol_names`, or past them.
+// Fills in what the file leaves out or gets wrong about an output.
+// A symbol in `type` is a position in `symbol_names`, or past them.
 void complete_output(Model& model, size_t output, const ValueType& type,
                      std::span<const std::string> symbol_names = {});
 

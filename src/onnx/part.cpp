@@ -3,11 +3,26 @@
 #include <algorithm>
 
 #include "onnx/part_lowerer.h"
+#include "onnx/read/decode.h"
 
 namespace lw::onnx {
 namespace {
 
 constexpr int64_t kMostKnownElements = 128;
+
+// The outputs of a loop's body end with those that are stacked. It has an input for each of the others.
+bool stacks_foreign_values(const Node& node) {
+  const auto body = std::ranges::find(node.attributes, "body", &Attribute::name);
+  if (body == node.attributes.end() || body->graphs.empty()) return false;
+  const Graph& graph = body->graphs.front();
+  const auto scanned = std::ranges::find(node.attributes, "num_scan_inputs", &Attribute::name);
+  const int64_t not_carried = scanned == node.attributes.end() || scanned->ints.empty() ? 1 : scanned->ints[0];
+  for (size_t i = graph.inputs.size() - not_carried; i < graph.outputs.size(); ++i) {
+    const std::optional<TensorInfo> declared = declared_type(graph, graph.outputs[i]);
+    if (declared && !is_plain(declared->dtype)) return true;
+  }
+  return false;
+}
 
 class Surveyor final : public PartLowerer {
  public:
@@ -75,6 +90,8 @@ class Surveyor final : public PartLowerer {
     for (const std::string_view name : block_.reads(node)) {
       if (const Binding input = find(name); !input.refusal.empty()) obstacles.add(block_[node], input.refusal);
     }
+    if (stacks_foreign_values(block_[node]))
+      obstacles.add(block_[node], "it stacks values of a type that only ONNX Runtime has");
     return obstacles;
   }
 

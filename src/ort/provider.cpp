@@ -6,6 +6,10 @@
 #include <map>
 #include <optional>
 
+#include "base/loaded_library.h"
+#include "base/paths.h"
+#include "base/platform.h"
+
 namespace lw::ort {
 namespace {
 
@@ -36,6 +40,21 @@ std::string find_provider(const Library& library, std::string_view name) {
        "ONNX Runtime {} from {} has no provider {}; it has {}. Name a build that has it in ort_library or "
        "LANEWAY_ORT_LIBRARY",
        printable(library.version()), printable(library.name()), quote(name), join(providers, ", ", printable));
+}
+
+// A provider in a library of its own reaches ORT through a bridge, and would crash on that of another build.
+void check_bridge(const Library& library, const std::string& provider) {
+  constexpr std::array kBridged{"CUDA", "MIGraphX", "OpenVINO", "TensorRT", "VitisAI"};
+  if (std::ranges::count(kBridged, provider) == 0) return;
+  const std::string file = kOnWindows ? "onnxruntime_providers_shared.dll" : "libonnxruntime_providers_shared.so";
+  std::error_code absent;
+  const std::filesystem::path own = real_path(find_loaded_library(library.name()).parent_path() / file, absent);
+  const std::filesystem::path loaded = real_path(find_loaded_library(file), absent);
+  if (own.empty() || loaded.empty() || own == loaded) return;
+  fail(ErrorKind::DeviceUnavailable,
+       "{} cannot use its {} provider, since this process has loaded {} from another build of ONNX Runtime; use that "
+       "build, or do not import it",
+       printable(library.name()), provider, printable(loaded.string()));
 }
 
 // Two builds of ORT may share the libraries below a provider, so there is one for each name, whatever the build.
@@ -151,6 +170,7 @@ Provider::Provider(const Library& library, std::string_view name, ProviderOption
   if (name_ == "CUDA") kind_ = Kind::Cuda;
   if (name_ == "TensorRT") kind_ = Kind::TensorRt;
   if (name_ == "DML") kind_ = Kind::DirectMl;
+  check_bridge(library, name_);
   // TensorRT's sessions use the CUDA provider too.
   if (!is_cpu()) turns_ = &turns_of(kind_ == Kind::TensorRt ? "CUDA" : name_);
 

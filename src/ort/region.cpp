@@ -122,11 +122,14 @@ void infer_untyped_outputs(const Library& library, onnx::Model& model) {
   const onnx::Block block(*model.document, model.document->graph, nullptr);
   onnx::Frontier inputs{block.inputs()};
   for (const TensorInfo& input : model.signature.inputs) inputs.types.push_back({.foreign = onnx::encode_type(input)});
-  const Region whole(library, model, encode_region(model, block, block.all_nodes(), inputs, block.outputs()));
-  for (const size_t output : std::vector(model.untyped_outputs)) {
-    onnx::ValueType type = whole.output_types()[output];
+  const std::vector<size_t> untyped = model.untyped_outputs;
+  onnx::Names names;
+  for (const size_t output : untyped) names.push_back(block.outputs()[output]);
+  const Region whole(library, model, encode_region(model, block, block.all_nodes(), inputs, names));
+  for (size_t i = 0; i < untyped.size(); ++i) {
+    onnx::ValueType type = whole.output_types()[i];
     if (type.shape && type.shape->empty()) type.shape.reset();
-    onnx::complete_output(model, output, type);
+    onnx::complete_output(model, untyped[i], type);
   }
 }
 

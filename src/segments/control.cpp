@@ -198,6 +198,8 @@ class ControlNode {
         type = (*results)[output].type;
       } else if (declared && is_plain(declared->dtype)) {
         type = {declared->dtype, std::vector(declared->shape.size(), walk_.symbols().fresh())};
+      } else if (results && (*results)[output].type.foreign.empty()) {
+        type = {(*results)[output].type.dtype, std::vector<Dim>()};
       } else {
         refuse("it runs no round, and its body does not declare the types of its outputs");
       }

@@ -1,5 +1,6 @@
 """Models that are huge, deep or built to blow up, each loaded by a process whose memory, stack and time are capped."""
 
+import re
 import resource
 import subprocess
 
@@ -117,23 +118,23 @@ def test_a_model_with_the_most_nodes_loads(capped, monkeypatch):
 
 
 @pytest.mark.full
-def test_unrolling_is_limited(capped):
+def test_unrolling_is_limited(capped, tmp_path):
     layer = """@a = LSTM<hidden_size = 1>(@x, gates, gates) @y = Squeeze(@a, one)"""
     model = parse_model(chain(layer, 10_000, "128, 1, 1"))
     model.graph.initializer.append(onnx.numpy_helper.from_array(normal(1, 4, 1), "gates"))
-    assert "unrolls into more than 500000" in capped("inspect", model, status=1)
+    arguments = ["--device", "reference", "--no-fallback", "--input", "x=x.npy", "--output-dir", "out"]
+    np.save(tmp_path / "x.npy", normal(128, 1, 1))
+    assert "unrolls into more than 500000" in capped("run", model, *arguments, status=1)
 
 
-def test_the_rank_of_a_result_is_limited(capped):
-    assert "rank 33, and the limit is 32" in capped(
-        "inspect", parse_model(chain("@y = Unsqueeze(@x, one)", 5000)), status=1
-    )
+def test_a_result_of_too_high_a_rank_falls_back(capped):
+    assert "rank 33, and the limit is 32" in capped("inspect", parse_model(chain("@y = Unsqueeze(@x, one)", 40)))
 
 
-def test_the_number_of_parts_is_limited(capped):
+def test_what_follows_the_most_parts_falls_back(capped):
     link = "@a = NonZero(@x) @b = Cast<to = 1>(@a) @y = Squeeze(@b, zero)"
-    model = parse_model(chain(link, 1001, "n"))
-    assert "more than 1000 parts" in capped("inspect", model)
+    report = capped("inspect", parse_model(chain(link, 1001, "n")))
+    assert re.search(r"Part 1000: ONNX Runtime.*\n.*more than 1000 parts", report)
 
 
 def test_constants_beyond_the_limit_are_left_to_the_request_and_its_budget(capped, tmp_path):

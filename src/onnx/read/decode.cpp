@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "onnx/read/extent.h"
+#include "onnx/read/sparse.h"
 #include "onnx/read/wire.h"
 #include "onnx/refusals.h"
 
@@ -23,12 +24,6 @@ void add_opset(std::string_view message, Opsets& opsets) {
 }
 
 std::string_view name_of_value_info(std::string_view message) { return find_field(message, 1).value_or(""); }
-
-StoredTensor decode_sparse_tensor(std::string_view message, Storage& storage) {
-  enum Field : uint8_t { kValues = 1, kIndices = 2 };
-  storage.decode_tensor(find_field(message, kIndices).value_or(""));
-  return {storage.decode_tensor(find_field(message, kValues).value_or("")).name, std::nullopt, "sparse", message};
-}
 
 Graph decode_graph(std::string_view message, Storage& storage, int depth);
 
@@ -59,7 +54,9 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
       case kString: attribute.string = fields.bytes(); break;
       case kStrings: attribute.strings.push_back(fields.bytes()); break;
       case kTensor: attribute.tensor = std::make_shared<StoredTensor>(storage.decode_tensor(fields.bytes())); break;
-      case kSparseTensor: decode_sparse_tensor(fields.bytes(), storage); break;
+      case kSparseTensor:
+        attribute.tensor = std::make_shared<StoredTensor>(decode_sparse_tensor(fields.bytes(), storage));
+        break;
       case kGraph:
       case kGraphs: attribute.graphs.push_back(decode_graph(fields.bytes(), storage, depth + 1)); break;
       case kReference: attribute.reference = fields.bytes(); break;
@@ -71,6 +68,10 @@ Attribute decode_attribute(std::string_view message, Storage& storage, int depth
       }
       default: break;
     }
+  }
+  if (attribute.name == "sparse_value" && attribute.tensor) {
+    attribute.name = "value";
+    attribute.kind = AttributeKind::Tensor;
   }
   // A proto3 writer leaves a zero out.
   if (attribute.kind == AttributeKind::Int) attribute.ints.resize(1);
@@ -103,7 +104,8 @@ Node decode_node(std::string_view message, Storage& storage, int depth) {
 }
 
 // As in ONNX Runtime, a constant that is defined again takes the later value, and nodes come after initializers.
-void drop_redefined_constants(Graph& graph) {
+// An input that is also a constant need not be fed.
+void settle_constants(Graph& graph) {
   std::unordered_set<std::string_view> later;
   const auto keep_latest = [&](auto& items, const auto& name_of_constant) {
     std::ranges::reverse(items);
@@ -117,6 +119,8 @@ void drop_redefined_constants(Graph& graph) {
     return is_standard(node, "Constant") && node.outputs.size() == 1 ? node.outputs[0] : std::string_view();
   });
   keep_latest(graph.initializers, [](const StoredTensor& stored) { return stored.name; });
+  std::erase_if(graph.initializers, [](const StoredTensor& stored) { return stored.name.empty(); });
+  std::erase_if(graph.inputs, [&](std::string_view name) { return later.contains(name); });
 }
 
 // Only ONNX Runtime can make a value of a type that the engine lacks, and for that it needs a node.
@@ -148,10 +152,7 @@ Graph decode_graph(std::string_view message, Storage& storage, int depth) {
     }
     check_node_count(graph.nodes.size());
   }
-  std::unordered_set<std::string_view> initialized;
-  for (const StoredTensor& initializer : graph.initializers) initialized.insert(initializer.name);
-  std::erase_if(graph.inputs, [&](std::string_view name) { return initialized.contains(name); });
-  drop_redefined_constants(graph);
+  settle_constants(graph);
   give_foreign_outputs_by_nodes(graph);
   link(graph);
   return graph;
@@ -214,7 +215,8 @@ Document decode_document(const Outline& outline, Storage& storage) {
   check_closed(document.graph);
   if (document.graph.outputs.empty()) fail(ErrorKind::InvalidModel, "the graph has no outputs");
   for (const std::string_view function : outline.functions) {
-    document.functions.insert(decode_function(function, storage));
+    auto [name, decoded] = decode_function(function, storage);
+    document.functions.insert_or_assign(name, std::move(decoded));
   }
   return document;
 }

@@ -104,7 +104,9 @@ Signature decode_signature(const Graph& graph, std::vector<size_t>& untyped_outp
     const std::string_view info = fields.bytes();
     const std::string_view name = find_field(info, kValueName).value_or("");
     if (is_input) {
-      if (fed.contains(name)) signature.inputs.push_back(decode_value_info(info, "input"));
+      if (!fed.contains(name)) continue;
+      const std::optional<TensorInfo> elsewhere = declares_type(info) ? std::nullopt : declared_type(graph, name);
+      signature.inputs.push_back(elsewhere ? *elsewhere : decode_value_info(info, "input"));
     } else if (declares_type(info)) {
       signature.outputs.push_back(decode_value_info(info, "output"));
     } else {
