@@ -88,12 +88,4 @@ uint64_t parse_byte_size(std::string_view written, std::string_view setting) {
   return static_cast<uint64_t>(bytes);
 }
 
-std::optional<uint64_t> parse_byte_size(std::string_view written) {
-  try {
-    return parse_byte_size(written, "");
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
 }  // namespace lw

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 
 namespace lw {
@@ -9,8 +8,5 @@ namespace lw {
 // "1048576", "2e9", "512Mi" or "1.5 GB", in any case, rounded down to whole bytes. K, M, G and T alone are powers of
 // 1024. Throws an InvalidArgument error that starts with `setting` and names the cause.
 uint64_t parse_byte_size(std::string_view written, std::string_view setting);
-
-// Nothing in place of the error.
-std::optional<uint64_t> parse_byte_size(std::string_view written);
 
 }  // namespace lw
