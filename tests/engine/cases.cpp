@@ -236,6 +236,17 @@ const std::vector<Case>& loop_cases() {
          return Values{broadcast_to(b, slice(b, pairs, 3, 1, 1), {2, 4, 15, 1})};
        },
        {{}}},
+      {"CheckedDivision",
+       [](Builder& b) {
+         const Value x = b.input(DType::Int32, {b.add_size("n"), 8});
+         const int check = b.add_check("{} is out of range");
+         return Values{b.map(b.shape(x), [&](ir::MapBuilder& m, const Dims& i) {
+           const Scalar divisor = m.load(x, i) + 1.0;
+           const Scalar hash = cast(m.index(i[0] * 8 + i[1]), DType::Int32) * 1103515245.0;
+           return hash / m.checked(divisor, apply(Op::Less, 0.0, divisor), check, divisor);
+         })};
+       },
+       {{5}, {301}}},
       {"GatherPadAndJoin",
        [](Builder& b) {
          const Expr count = b.add_size("n");
