@@ -98,8 +98,8 @@ class Draw:
 
 def convolution(d):
     spatial, groups = d.pick(1, 2, 2, 3), d.pick(1, 1, 2, 3)
-    kernel, inputs, outputs = d.list(spatial, 1, 3), d.size(3), d.size(3)
-    x = d.data(d.size(2), inputs * groups, *d.sizes(spatial, 7))
+    kernel, inputs, outputs = d.list(spatial, 1, 3), d.between(1, 3), d.between(1, 3)
+    x = d.data(d.size(2), inputs * groups, *d.list(spatial, 1, 7))  # other sizes of 0 crash ONNX Runtime
     attributes = d.window(spatial, dilations=d.list(spatial, 1, 2), kernel_shape=kernel) | {"group": groups}
     bias = d.maybe(d.weights(outputs * groups))
     if d.chance():
@@ -193,7 +193,7 @@ def normalization(d):
 def recurrent(d):
     operator, gates, count = d.pick(("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3))
     direction = d.pick("forward", "reverse", "bidirectional")
-    directions, steps = 1 + (direction == "bidirectional"), d.size(4)
+    directions, steps = 1 + (direction == "bidirectional"), d.between(1, 4)
     batch, width, hidden = d.list(3, 1, 3)  # ONNX Runtime aborts if one is 0
     operands = [
         d.finite(steps, batch, width),
@@ -224,6 +224,8 @@ def resize(d):
     if d.chance(0.15):
         x = d.integers(0, 127, *x.shape, dtype=d.pick(np.uint8, np.int8, np.int32))
     factors = [d.pick(0.3, 0.5, 0.6, 0.75, 1, 1.2, 1.5, 1.7, 2, 2.5, 3, 10 / 3) for _ in range(2)]
+    # ONNX Runtime ignores a scale that leaves the size as it is.
+    factors = [1 if int(size * factor) == size else factor for size, factor in zip(x.shape[-2:], factors, strict=True)]
     scales = [1.0] * len(outer) + [float(factor) for factor in factors]
     if opset == 7:
         return Case("Upsample", x, scales=scales, mode=mode, opset=opset)
@@ -245,6 +247,8 @@ def resize(d):
         last = x.ndim - 1 if "keep_aspect_ratio_policy" in attributes else -1
         attributes["axes"] = d.pick([last - 1, last], [last, last - 1])
         scales, sizes, outer = scales[-2:], sizes[-2:], []
+    if coordinates == "tf_crop_and_resize":
+        x = np.nan_to_num(x, posinf=9, neginf=-9)  # the reference, which must then decide, would spread them
     nothing = floats([]) if opset == 11 else None
     region = [0] * len(outer) + [d.pick(-0.25, 0, 0.25)] * 2 + [1] * len(outer) + [d.pick(0.75, 1, 1.5)] * 2
     roi = d.stored(np.float32(region)) if coordinates == "tf_crop_and_resize" else nothing
@@ -275,7 +279,7 @@ def sampling(d):
             attributes = d.some(mode="max", output_height=2, output_width=3, spatial_scale=0.5)
             attributes |= d.some(coordinate_transformation_mode="output_half_pixel") if opset > 10 else {}
             regions = d.finite(count, 4) * 2 + d.real([1, 1, 4, 4]), d.integers(0, batch - 1, count)
-            x = d.finite(batch, channels, *d.sizes(2, 7))
+            x = d.finite(batch, channels, *d.list(2, 1, 7))
             return Case("RoiAlign", x, *regions, sampling_ratio=d.between(0, 3), opset=opset, **attributes)
     groups, fields, kernel, counts = d.between(1, 2), d.between(1, 2), d.list(2, 1, 3), d.list(2, 1, 3)
     x = d.finite(batch, 2 * channels, *(count + size - 1 for count, size in zip(counts, kernel, strict=True)))
@@ -306,10 +310,12 @@ def signal(d):
 
 
 def loss(d):
-    batch, classes, rest = d.size(), d.size(), d.sizes(d.between(0, 2), 3)
+    batch, classes, rest = d.size(), d.between(1, 5), d.sizes(d.between(0, 2), 3)
     labels = d.integers(0, classes - 1, batch, *rest, dtype=d.pick(np.int32, np.int64))
     attributes = d.some(reduction=d.pick("none", "sum", "mean"), ignore_index=d.pick(0, -100, 9))
-    if "ignore_index" in attributes and labels.size:
+    if not labels.size:
+        attributes["reduction"] = d.pick("none", "sum")  # ONNX Runtime's mean of nothing is 0
+    elif "ignore_index" in attributes:
         labels.flat[0] = attributes["ignore_index"]
     operator, outputs = d.pick(("NegativeLogLikelihoodLoss", 1), ("SoftmaxCrossEntropyLoss", d.between(1, 2)))
     weights = [d.scale(classes)] if d.chance() else []
@@ -371,11 +377,11 @@ def padding_mask(d, batch, queries, keys):
 
 
 def fused_attention(d):
-    batch, queries, width, value_width = d.sizes(4, 3)
+    batch, queries, width, value_width = *d.sizes(2, 3), *d.list(2, 1, 3)
     heads, past = d.between(1, 2), d.maybe(d.size(3), 0.3)
     operator = d.pick("Attention", "MultiHeadAttention", "QAttention")
     if operator == "QAttention":
-        batch, queries, width = d.list(3, 1, 3)  # ONNX Runtime would divide by zero
+        batch, queries = d.list(2, 1, 3)  # ONNX Runtime would divide by zero
     keys = d.pick(queries, d.size()) if operator == "MultiHeadAttention" else queries
     value_width = width if past is not None or operator == "QAttention" else d.pick(width, value_width)
     widths, total = [heads * width, heads * width, heads * value_width], keys + (past or 0)
@@ -423,14 +429,16 @@ def fused_normalization(d):
 
 def quantization(d):
     shape, opset = d.sizes(d.between(0, 3)), d.pick(10, 13, 19, 21, 23)
-    x = np.nan_to_num(d.data(*shape), posinf=np.inf, neginf=-np.inf) * d.pick(0.5, 1, 30)
+    # The specification leaves NaN open. It saturates an infinity, which both oracles wrap in blocks and in 16 bits.
+    largest = 999 if d.real == np.float16 or opset >= 21 else np.inf
+    x = np.nan_to_num(d.data(*shape), posinf=largest, neginf=-largest) * d.pick(0.5, 1, 30)
     if d.chance(0.15):
         return Case("DynamicQuantizeLinear", d.finite(*shape), outputs=3, opset=11)
     each, attributes = d.pick([], [1]), {}
     if shape and opset >= 13 and d.chance():
         attributes["axis"] = axis = d.between(-len(shape), len(shape) - 1)
         each = [shape[axis]]
-        if opset >= 21 and d.chance():
+        if opset >= 21 and all(shape) and d.chance():
             attributes["block_size"] = block = d.between(1, 3)
             each = list(shape)
             each[axis] = -(-shape[axis] // block)
@@ -469,6 +477,7 @@ def quantized_layer(d):
             operator, attributes = d.pick(("QLinearSigmoid", {}), ("QLinearLeakyRelu", d.some(alpha=0.3)))
             return Case(MS + operator, *operand(*shape), *parameters(), **attributes)
         case 2:
+            shape = [size and size + 1 for size in shape]  # ONNX Runtime overflows on a probability of 1
             result = floats(1 / 250), fixed(np.iinfo(dtype).min, dtype)
             case = Case(MS + "QLinearSoftmax", *operand(*shape), *result, **d.some(axis=axis))
             return case.with_attribute("opset", d.pick(11, 13))
@@ -481,7 +490,7 @@ def quantized_layer(d):
             image = operand(*d.sizes(spatial + 2))
             return Case(MS + "QLinearGlobalAveragePool", *image, *parameters(), **d.some(channels_last=1))
     attributes = d.window(spatial, ceil_mode=1, count_include_pad=1, channels_last=1)
-    image = operand(*d.sizes(spatial + 2))
+    image = operand(d.between(1, 2), *d.list(spatial + 1, 3, 6))
     return Case(MS + "QLinearAveragePool", *image, *parameters(), kernel_shape=d.list(spatial, 1, 3), **attributes)
 
 
@@ -492,7 +501,7 @@ def quantized_product(d):
     batch = d.sizes(d.between(0, 2), 2)
     x = d.bytes(left, *d.pick([*batch, rows, depth], [*batch, rows, depth], [depth]))
     matrix = d.pick([depth, columns], [depth, columns], [*batch, depth, columns], [depth])
-    each = d.pick([], [1], *([[columns], [*matrix[:-2], 1, columns]] if len(matrix) > 1 else []))
+    each = d.pick([], [1], *({1: [], 2: [[columns], [1, columns]]}.get(len(matrix), [[*batch, 1, columns]])))
     weights, bias = d.stored(d.bytes(right, *matrix)), d.maybe(d.weights(columns)) if len(matrix) > 1 else None
     (x_scale, x_zero), (scale, zero) = d.quantized(left, *d.pick([], [1])), d.quantized(right, *each)
     result = floats(d.pick(0.5, 3)), d.stored(d.bytes(left))

@@ -92,6 +92,8 @@ BYTES = integers(0, 99, 3, 4, dtype=np.uint8)
     Case("MeanVarianceNormalization", normal(3, 2, 5)),
     Case("MaxPool", IMAGE, kernel_shape=[5, 2], strides=[2, 2]),
     Case("AveragePool", IMAGE, kernel_shape=[5, 7], strides=[1, 2]),
+    Case("MaxPool", normal(1, 2, 8, 6), kernel_shape=[1, 1], strides=[4, 3], auto_pad="SAME_UPPER", outputs=2),
+    Case("AveragePool", normal(1, 2, 8, 6), kernel_shape=[1, 1], strides=[4, 3], auto_pad="SAME_LOWER"),
     Case("TensorScatter", normal(2, 6, 4), normal(2, 0, 4), np.array([5, 6]), opset=24),
     *(
         Case(MS + "Attention", TOKENS, *PROJECTION, np.int32(bounds), num_heads=2, do_rotary=0)
@@ -187,6 +189,17 @@ def test_real_bins_of_each_frame_have_an_imaginary_part_of_plus_zero(runtime):
     assert not y[0, :, [0, 10], 1].view(np.uint32).any()
 
 
+@pytest.mark.parametrize("length", [20, 400, 1200])
+def test_a_faint_bin_is_not_cancelled_to_zero(runtime, length):
+    time = np.arange(3 * length)
+    x = np.float32([np.full(time.shape, 0.1), 0.1 + 0.01 * np.sin(time / length) + 0.02 * np.sin(3 * time / length)])
+    window = np.float32(np.hanning(length + 1)[:length])
+    y = as_complex(run(runtime, Case("STFT", x[..., None], fixed(length // 4), fixed(window))))
+    frames = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), length, 1)[:, :: length // 4]
+    bins = slice(None) if length == 20 else [0, -1]
+    np.testing.assert_allclose(y[..., bins], np.fft.rfft(frames * window)[..., bins], rtol=1e-6, atol=1e-13)
+
+
 @pytest.mark.parametrize("length", [1500, 2025])
 def test_long_transforms_cut_fill_and_invert(runtime, length):
     x = normal(2, 1800, 1)
@@ -206,6 +219,19 @@ def test_a_transform_of_a_large_prime_length_falls_back(runtime):
 def recurrent(operator, gates, length):
     weights = fixed(normal(1, gates, 1))
     return Case(operator, normal(3, 2, 1), weights, weights, None, np.int32([2, length]), hidden_size=1)
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_a_sequence_of_no_steps_ends_in_zeros(runtime, free):
+    weights = fixed(normal(1, 3, 1))
+    case = Case("GRU", normal(0, 2, 1), weights, weights, None, None, normal(1, 2, 1), hidden_size=1, outputs=2)
+    outputs = runtime.load(case.typed_model(TensorProto.FLOAT, TensorProto.FLOAT, free=free)).run(case.feeds)
+    assert (outputs["y0"].shape, outputs["y1"].tolist()) == ((0, 1, 2, 1), [[[0], [0]]])
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_a_transform_of_no_samples_has_no_bins(runtime, free):
+    assert run(runtime, Case("DFT", normal(1, 0, 1)), free).shape == (1, 0, 2)
 
 
 def embedding(ids):

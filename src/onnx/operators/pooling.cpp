@@ -37,7 +37,7 @@ Expr pooled_size(Builder& b, const ir::Window& window, size_t axis, const Expr& 
 
 Pooling read_pooling(Builder& b, Call& call, Value x) {
   const Dims shape = shape_of_rank(b, x, "the input", 3);
-  Pooling pooling{read_padded_window(call, call.integers("kernel_shape"), shape), {}};
+  Pooling pooling{read_padded_window(call, call.integers("kernel_shape"), shape, Windowed::Pool), {}};
   for (size_t axis = 0; axis < pooling.window.sizes.size(); ++axis)
     pooling.counts.push_back(pooled_size(b, pooling.window, axis, shape[axis + 2], call.flag("ceil_mode")));
   return pooling;
@@ -174,7 +174,7 @@ constexpr Operator kPoolingOperators[] = {
 
 }  // namespace
 
-Value average_pool(Builder& b, Call& call, Value x) {
+Value average_pool(Builder& b, Call& call, Value x, bool counts_overhang) {
   const Dims shape = b.shape(x);
   const Pooling pooling = read_pooling(b, call, x);
   const ir::Window& window = pooling.window;
@@ -183,8 +183,10 @@ Value average_pool(Builder& b, Call& call, Value x) {
   return b.map(b.shape(sums), [&](MapBuilder& m, const Dims& index) {
     Expr taps = 1;
     for (size_t axis = 0; axis < window.sizes.size(); ++axis) {
-      taps = taps * taps_between(window, axis, index[axis + 2], -counts_padding * window.pads_before[axis],
-                                 shape[axis + 2] + counts_padding * window.pads_after[axis]);
+      taps = taps * (counts_overhang && counts_padding == 1
+                         ? window.sizes[axis]
+                         : taps_between(window, axis, index[axis + 2], -counts_padding * window.pads_before[axis],
+                                        shape[axis + 2] + counts_padding * window.pads_after[axis]));
     }
     return cast(m.load(sums, index) / cast(m.index(taps), b.dtype(sums)), b.dtype(x));
   });

@@ -81,7 +81,7 @@ Value softmax(Builder& b, Call& call, Value x) {
 }
 
 Value window_mean(Builder& b, Call& call, Value x) {
-  return with_channels_first(b, call, x, [&](Value images) { return average_pool(b, call, images); });
+  return with_channels_first(b, call, x, [&](Value images) { return average_pool(b, call, images, true); });
 }
 
 Value global_mean(Builder& b, Call& call, Value x) {

@@ -20,13 +20,18 @@ Quantized weights_input(Builder& b, Call& call, size_t scale_position, size_t ze
           along_axis(b, call.input(scale_position), b.rank(call.input(1)), axis)};
 }
 
+Value without_axis(Builder& b, Value scale, int axis_from_end) {
+  const int axis = b.rank(scale) - axis_from_end;
+  if (axis < 0) return scale;
+  require_equal(b, "a size of a scale", b.shape(scale)[axis], 1);
+  return drop_axes(b, scale, {axis});
+}
+
 Value scaled_product(Builder& b, const Quantized& x, const Quantized& weights) {
-  const Value sums = integer_product(b, x.steps, weights.steps);
-  // The product of a vector has no axis of rows, and a scale for each column of each matrix has one.
-  const int rows = b.rank(weights.scale) - 2;
-  if (b.rank(x.steps.values) > 1 || rows < 0) return scale_sums(b, sums, x.scale, weights.scale);
-  require_equal(b, "the number of rows of scales", b.shape(weights.scale)[rows], 1);
-  return scale_sums(b, sums, x.scale, drop_axes(b, weights.scale, {rows}));
+  // A vector leaves the product without its axis of rows, or of columns.
+  const Value x_scale = b.rank(weights.steps.values) == 1 ? without_axis(b, x.scale, 1) : x.scale;
+  const Value weight_scale = b.rank(x.steps.values) == 1 ? without_axis(b, weights.scale, 2) : weights.scale;
+  return scale_sums(b, integer_product(b, x.steps, weights.steps), x_scale, weight_scale);
 }
 
 Value add_bias(Builder& b, Call& call, Value y, size_t position) {

@@ -150,7 +150,7 @@ Value unroll(Builder& b, Call& call, const Layer& layer) {
     return is_batch_first ? ir::transpose(b, x, {1, 0, 2}) : x;
   };
   const Value x = swapped(call.input(kX));
-  const int64_t steps = unrolled_steps(b.shape(x)[0]);
+  const int64_t steps = b.shape(x)[0] == 0 ? 0 : unrolled_steps(b.shape(x)[0]);
   const std::string_view order = call.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = order == "bidirectional" ? 2 : 1;
   std::optional<Value> lengths;
@@ -179,8 +179,9 @@ Value unroll(Builder& b, Call& call, const Layer& layer) {
       state = {by_length(b, lengths, step, next.hidden, state.hidden),
                by_length(b, lengths, step, next.cell, state.cell)};
     }
-    sequences.push_back(stacked(b, outputs));
+    sequences.push_back(steps == 0 ? ir::fill(b, joined({{0}, shape}), 0, b.dtype(x)) : stacked(b, outputs));
     // As in ONNX Runtime, an empty sequence ends in zeros rather than in its initial state.
+    if (steps == 0) state = {zeros, zeros};
     last_hidden.push_back(by_length(b, lengths, 0, state.hidden, zeros));
     last_cells.push_back(by_length(b, lengths, 0, state.cell, zeros));
   }

@@ -11,6 +11,9 @@ namespace {
 // factors.
 constexpr int64_t kLongestUnfactored = 1024;
 constexpr int64_t kLongestMatrix = 4096;
+// The phase of a bin is often taken as atan(imaginary / real), which is NaN where float32 cancels a faint bin to 0. So
+// the transform of a real signal is summed in float64 up to this length, and beyond it the bins that are real are.
+constexpr int64_t kLongestInFloat64 = 64;
 constexpr double kTurn = 2 * std::numbers::pi;
 
 Expr size_input(Call& call, size_t position, std::string_view role) {
@@ -41,6 +44,7 @@ struct Transform {
   Expr length;
   bool is_inverse = false;
   bool is_one_sided = false;  // the spectrum, on whichever side it is, is that of a real signal
+  std::optional<Value> window;
 };
 
 // What part `from` of a complex number gives to part `to` when it turns by steps / length; part 1 is the imaginary one.
@@ -106,15 +110,33 @@ int64_t second_factor(int64_t length) {
   return best;
 }
 
+// `spectrum`, with the real parts of its first and middle bins summed anew from `samples`.
+Value with_real_bins_from(Builder& b, Value spectrum, Value samples, int64_t length) {
+  const Dims shape = b.shape(spectrum);
+  const int axis = b.rank(spectrum) - 2;
+  const Value terms =
+      b.map(joined({part(shape, 0, axis), {2, b.shape(samples)[axis]}}), [&](MapBuilder& m, const Dims& i) {
+        const Scalar sample = m.load(samples, joined({part(i, 0, axis), {i.back(), 0}}));
+        return select(m.condition(i[axis] * mod(i.back(), 2)), -sample, sample);
+      });
+  const Value sums = ir::cast(b, ir::reduce(b, Op::Add, terms, {axis + 1}), b.dtype(spectrum));
+  return b.map(shape, [&](MapBuilder& m, const Dims& i) {
+    const Expr is_real = equal(i.back(), 0) * either(equal(i[axis], 0), equal(i[axis] * 2, length));
+    return select(m.condition(is_real), m.load(sums, joined({part(i, 0, axis), {min(i[axis], 1), 0}})),
+                  m.load(spectrum, i));
+  });
+}
+
 // Along the middle axis of [..., samples, 1 or 2], which is cut or filled with zeros to the transform's length.
 Value fourier(Builder& b, Value x, const Transform& transform) {
   const Dims shape = b.shape(x);
   const int axis = b.rank(x) - 2;
+  require_sizes(b, {transform.length});
   const int64_t length = transform.length.constant().value_or(0);
   const int64_t second = second_factor(length);
-  if (length < 1 || length / second > kLongestMatrix || !is_float(b.dtype(x))) {
+  if (!transform.length.constant() || length / second > kLongestMatrix || !is_float(b.dtype(x))) {
     fail(ErrorKind::Unsupported,
-         "only transforms of floats are supported, whose length is fixed and the product of two numbers from 1 to {}",
+         "only transforms of floats are supported, whose length is fixed and the product of two numbers up to {}",
          kLongestMatrix);
   }
   b.require(less(0, shape.back()) * less(shape.back(), 3), "the last axis has size {}; expected 1 or 2",
@@ -123,17 +145,24 @@ Value fourier(Builder& b, Value x, const Transform& transform) {
   const int64_t half = length / 2 + 1;
   const int64_t bins = transform.is_one_sided && !gives_real ? half : length;
   const int64_t parts = gives_real ? 1 : 2;
+  if (length == 0) return ir::fill(b, joined({part(shape, 0, axis), {bins, parts}}), 0, b.dtype(x));
 
-  const Value samples =
-      b.map(with(shape, axis, min(shape[axis], gives_real ? half : length)), [&](MapBuilder& m, const Dims& i) {
-        const Scalar sample = widen(m.load(x, i));
-        // A frequency also stands for its mirror image, unless it is its own.
-        return gives_real ? sample * cast(m.index(1 + less(0, i[axis]) * less(i[axis] * 2, length)), sample.type())
-                          : sample;
-      });
-  const Value sums = second == 1
-                         ? sums_by_matrix(b, samples, length, transform.is_inverse, bins, parts)
-                         : sums_by_factors(b, samples, length / second, second, transform.is_inverse, bins, parts);
+  const auto samples = [&](DType type) {
+    const Expr count = min(shape[axis], gives_real ? half : length);
+    return b.map(with(shape, axis, count), [&](MapBuilder& m, const Dims& i) {
+      const Scalar sample = cast(m.load(x, i), type);
+      if (transform.window) return sample * cast(m.load(*transform.window, {i[axis]}), type);
+      // A frequency also stands for its mirror image, unless it is its own.
+      return gives_real ? sample * cast(m.index(1 + less(0, i[axis]) * less(i[axis] * 2, length)), type) : sample;
+    });
+  };
+  const bool may_be_real_signal = !transform.is_inverse && shape.back() != 2;
+  const DType type = may_be_real_signal && length <= kLongestInFloat64 ? DType::Float64 : widened(b.dtype(x));
+  Value sums = second == 1
+                   ? sums_by_matrix(b, samples(type), length, transform.is_inverse, bins, parts)
+                   : sums_by_factors(b, samples(type), length / second, second, transform.is_inverse, bins, parts);
+  if (may_be_real_signal && type != DType::Float64)
+    sums = with_real_bins_from(b, sums, samples(DType::Float64), length);
   return ir::cast(b, transform.is_inverse ? scale_by(b, sums, 1 / static_cast<double>(length)) : sums, b.dtype(x));
 }
 
@@ -146,7 +175,7 @@ Value lower_dft(Builder& b, Call& call) {
                                                : -2,
                            rank);
   if (axis == rank - 1) fail(ErrorKind::InvalidModel, "the last axis holds the real and imaginary parts");
-  Transform transform{shape[axis], call.flag("inverse"), call.flag("onesided")};
+  Transform transform{shape[axis], call.flag("inverse"), call.flag("onesided"), {}};
   if (transform.is_inverse && transform.is_one_sided) transform.length = (shape[axis] - 1) * 2;
   if (call.has_input(1)) transform.length = size_input(call, 1, "length");
   std::vector<int> swap = axis_range(0, rank);
@@ -167,10 +196,9 @@ Value lower_stft(Builder& b, Call& call) {
   const Expr count = max(floor_div(shape[1] - length, step) + 1, 0);
   const Value frames =
       b.map({shape[0], count, length, shape.size() == 3 ? shape[2] : 1}, [&](MapBuilder& m, const Dims& i) {
-        const Scalar sample = m.load(signal, part({i[0], i[1] * step + i[2], i[3]}, 0, shape.size()));
-        return window ? widen(sample) * widen(m.load(*window, {i[2]})) : sample;
+        return m.load(signal, part({i[0], i[1] * step + i[2], i[3]}, 0, shape.size()));
       });
-  return ir::cast(b, fourier(b, frames, {length, false, call.flag("onesided", true)}), b.dtype(signal));
+  return fourier(b, frames, {length, false, call.flag("onesided", true), window});
 }
 
 constexpr Operator kSignalOperators[] = {

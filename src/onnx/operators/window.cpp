@@ -45,7 +45,7 @@ ir::Window read_window(Call& call, const std::vector<int64_t>& sizes) {
           part(pads, count)};
 }
 
-ir::Window read_padded_window(Call& call, const std::vector<int64_t>& sizes, const Dims& shape) {
+ir::Window read_padded_window(Call& call, const std::vector<int64_t>& sizes, const Dims& shape, Windowed kind) {
   check_count("kernel_shape", sizes.size(), shape.size() - 2);
   ir::Window window = read_window(call, sizes);
   const AutoPad mode = read_auto_pad(call);
@@ -53,7 +53,12 @@ ir::Window read_padded_window(Call& call, const std::vector<int64_t>& sizes, con
   for (size_t axis = 0; axis < sizes.size(); ++axis) {
     const Expr& extent = shape[axis + 2];
     const Expr last_start = (ceil_div(extent, window.strides[axis]) - 1) * window.strides[axis];
-    spread_padding(window, axis, max(last_start + reach_of(window, axis) - extent, 0), mode);
+    const Expr total = last_start + reach_of(window, axis) - extent;
+    spread_padding(window, axis, max(total, 0), mode);
+    if (kind == Windowed::Pool && window.strides[axis] > reach_of(window, axis) + 1) {
+      const Expr skipped = floor_div(max(-total - (mode == AutoPad::SameLower ? 1 : 0), 0), 2);
+      window.pads_before[axis] = window.pads_before[axis] - skipped;
+    }
   }
   return window;
 }

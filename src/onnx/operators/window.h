@@ -19,14 +19,18 @@ Shape kernel_sizes(Builder& b, Call& call, Value x, Value weights);
 // Strides, dilations and explicit pads.
 ir::Window read_window(Call& call, const std::vector<int64_t>& sizes);
 
-// The same with auto_pad applied to an input of `shape`.
-ir::Window read_padded_window(Call& call, const std::vector<int64_t>& sizes, const Dims& shape);
+// The same with auto_pad applied to an input of `shape`. A stride that is longer than the window can leave the input's
+// end unread: a pool's padding is then negative, and a convolution's is 0.
+enum class Windowed : uint8_t { Convolution, Pool };
+ir::Window read_padded_window(Call& call, const std::vector<int64_t>& sizes, const Dims& shape,
+                              Windowed kind = Windowed::Convolution);
 
 // Splits `total` between the two ends of `axis`. The odd element goes to the end for SameUpper, else to the start.
 void spread_padding(ir::Window& window, size_t axis, const Expr& total, AutoPad mode);
 
-// AveragePool of x, by the node's attributes.
-Value average_pool(Builder& b, Call& call, Value x);
+// AveragePool of x, by the node's attributes. With `counts_overhang`, count_include_pad also counts what ceil_mode lets
+// a window hang over the padding.
+Value average_pool(Builder& b, Call& call, Value x, bool counts_overhang = false);
 
 // From a window's first element to its last, inclusive.
 inline int64_t reach_of(const ir::Window& window, size_t axis) {
