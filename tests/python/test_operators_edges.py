@@ -92,6 +92,7 @@ BYTES = integers(0, 99, 3, 4, dtype=np.uint8)
     Case("MeanVarianceNormalization", normal(3, 2, 5)),
     Case("MaxPool", IMAGE, kernel_shape=[5, 2], strides=[2, 2]),
     Case("AveragePool", IMAGE, kernel_shape=[5, 7], strides=[1, 2]),
+    *(Case("AveragePool", IMAGE, kernel_shape=[5, 2], strides=[2, 2], count_include_pad=1, opset=v) for v in (11, 19)),
     Case("MaxPool", normal(1, 2, 8, 6), kernel_shape=[1, 1], strides=[4, 3], auto_pad="SAME_UPPER", outputs=2),
     Case("AveragePool", normal(1, 2, 8, 6), kernel_shape=[1, 1], strides=[4, 3], auto_pad="SAME_LOWER"),
     Case("TensorScatter", normal(2, 6, 4), normal(2, 0, 4), np.array([5, 6]), opset=24),
@@ -164,6 +165,15 @@ def test_resizing_a_long_axis_does_not_overflow(runtime):
 @pytest.mark.parametrize("scale", [0.3, 0.6, 0.75, 1.2, 1.5, 2.2])
 def test_resizing_by_a_scale_rounds_as_onnx_runtime_does(runtime, scale, rounding):
     Case("Resize", np.arange(50, dtype=np.float32), None, floats([scale]), nearest_mode=rounding).check(runtime, False)
+
+
+def test_a_deep_pyramid_of_free_sizes_is_one_graph(runtime):
+    down = [f"p{i + 1} = MaxPool<kernel_shape = [3, 3], strides = [2, 2]>(p{i})" for i in range(6)]
+    up = [f"s{i} = Shape(p{i}) r{i} = Resize(u{i + 1}, , , s{i}) u{i} = Add(p{i}, r{i})" for i in range(5, -1, -1)]
+    nodes = " ".join([*down, "u6 = Identity(p6)", *up])
+    model = parse_model(f"(float[n, 1, h, w] p0) => (float[n, 1, h, w] u0) {{ {nodes} }}")
+    check_model(runtime, model, {"p0": normal(1, 1, 127, 150)})
+    assert runtime.load(model).run({"p0": normal(2, 1, 140, 100)})["u0"].shape == (2, 1, 140, 100)
 
 
 def as_complex(parts):

@@ -132,7 +132,10 @@ Expr taps_between(const ir::Window& window, size_t axis, const Expr& position, c
   return min(ceil_div(high - start, dilation), window.sizes[axis]) - max(ceil_div(low - start, dilation), 0);
 }
 
-Value lower_average_pool(Builder& b, Call& call) { return average_pool(b, call, call.input(0)); }
+Value lower_average_pool(Builder& b, Call& call) {
+  // Without ceil_mode only a window larger than the input hangs over, and ONNX Runtime counts all of it until opset 19.
+  return average_pool(b, call, call.input(0), call.opset() < 19 && !call.flag("ceil_mode"));
+}
 
 // The p-norm of what `sum` adds up.
 Value norm(Builder& b, Call& call, const std::function<Value(Value)>& sum) {
