@@ -201,6 +201,16 @@ def test_late_fallback_can_be_refused(runtime, monkeypatch):
             model.run({"x": normal(200, 1, 2)})
 
 
+def test_onnx_runtime_judges_a_node_that_the_engine_calls_invalid(runtime):
+    """ONNX Runtime does not look at the sizes until a round runs."""
+    model = loop("s", "next, float[7] row", "seven = Constant<value = int64[1] {7}>() row = Reshape(k, seven)")
+    with pytest.raises(binding.InvalidModel, match="Reshape"):
+        runtime.load(model)
+    check(runtime, model, {"x": normal(3), "n": 0}, fallback="on")
+    with pytest.raises(binding.InvalidInput, match=r"(?s)Reshape node.*ONNX Runtime"):
+        runtime.load(model, fallback="on").run({"x": normal(3), "n": 1})
+
+
 def test_a_node_that_both_call_invalid_keeps_the_engines_message(runtime):
     model = parse("(float[2, 3] x) => (float[] y) { y = MatMul(x, x) }")
     with pytest.raises(binding.InvalidModel, match="MatMul") as own:

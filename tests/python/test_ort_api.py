@@ -1,9 +1,13 @@
-"""src/ort/api.h against ONNX Runtime's own headers."""
+"""src/ort against ONNX Runtime's own headers and libraries."""
 
+import ctypes
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
+import binding
+import onnxruntime
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -71,3 +75,21 @@ def test_the_header_check_sees_a_wrong_index_type_or_value(tmp_path):
     assert "type of AddFreeDimensionOverrideByName" in complaints
     assert "type of DML" in complaints
     assert "value of kNoSuchFile" in complaints
+
+
+def test_a_provider_is_refused_where_another_build_has_loaded_its_bridge(build_dir, tmp_path):
+    bridge = Path(onnxruntime.__file__).parent / "capi/libonnxruntime_providers_shared.so"
+    ctypes.CDLL(str(bridge))
+    library = shutil.copy(build_dir / "libfake_ort.so", tmp_path)
+    source = """#include "ort/fake/fake_ort.h"
+        [[maybe_unused]] static auto& added = fake_ort()->providers.emplace_back("CUDAExecutionProvider");"""
+    compile_to = ["c++", "-std=c++20", "-shared", "-fPIC", f"-I{ROOT / 'tests'}", "-o", tmp_path / "offers_cuda.so"]
+    subprocess.run([*compile_to, "-xc++", "-", "-xnone", library], input=source, text=True, check=True)
+    ctypes.CDLL(str(tmp_path / "offers_cuda.so"))
+    own = tmp_path / bridge.name
+    own.symlink_to(bridge)
+    assert binding.Runtime("ort:CUDA", ort_library=library).device == "ort:CUDA"
+    own.unlink()
+    shutil.copy(bridge, own)
+    with pytest.raises(binding.DeviceUnavailable, match="from another build of ONNX Runtime"):
+        binding.Runtime("ort:CUDA", ort_library=library)
