@@ -73,7 +73,7 @@ Value concat(Builder& b, const std::vector<Value>& parts, int axis) {
            b.format(own));
     }
     for (int other = 0; other < b.rank(part) && own[axis] != 0; ++other) {
-      if (own[other].constant() || !shape[other].constant() || starts.back() == 0) shape[other] = own[other];
+      if (own[other].length() <= shape[other].length() || starts.back() == 0) shape[other] = own[other];
     }
     starts.push_back(starts.back() + own[axis]);
   }

@@ -138,7 +138,7 @@ std::optional<ir::Dims> follow(const ir::Builder& b, ir::Value value,
                                std::optional<Expr> (*to_integer)(const Fraction&)) {
   const ir::Dims shape = b.shape(value);
   const std::optional<int64_t> count = ir::product(shape).constant();
-  if (!count || *count > kMaxRank) return std::nullopt;
+  if (!ir::constant_shape(shape) || *count > kMaxRank) return std::nullopt;
   ir::Dims elements;
   for (int64_t position = 0; position < *count; ++position) {
     const std::optional<Fraction> fraction = Follower(b).element(value, ir::unflatten_index(position, shape));

@@ -419,7 +419,8 @@ class EdgeGraph:
 
     def grow_softmax(self, x):
         operator = self.pick(["Softmax", "LogSoftmax", "Hardmax"])
-        need(operator != "Hardmax" or not x.has_nan)  # as for ArgMax
+        # ONNX Runtime skips NaN in Hardmax, and in float64 its exponential is finite everywhere.
+        need(np.isfinite(x.array).all() or (operator != "Hardmax" and x.array.dtype != np.float64))
         return self.node(operator, x, axis=self.axis(x), rounds=operator != "Hardmax")
 
     def grow_product(self, x):

@@ -64,6 +64,10 @@ def test_floats_that_come_from_sizes_round_as_floats(runtime, factor, length):
     check_model(runtime, model, {"x": normal(0, length)})
 
 
+def test_an_empty_tensor_with_a_free_size_is_cast(runtime):
+    check_model(runtime, parse_model("(float[n, 0] x) => (int64 y) { y = Cast<to = 7>(x) }"), {"x": normal(3, 0)})
+
+
 def test_adding_zero_makes_minus_zero_positive(runtime):
     model = parse_model("""(float[n] x) => (float y, float z)
         <float zero = {0}, float minus_zero = {-0.0}, int64[2] pads = {1, 0}> {

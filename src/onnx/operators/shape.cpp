@@ -47,7 +47,7 @@ Value lower_reshape(Builder& b, Call& call) {
   Expr inferred_axes;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const Expr& size = given[axis];
-    if (!size.constant() && exact_div(count, size)) continue;
+    if (!size.constant() && count != 0 && exact_div(count, size)) continue;
     if (size.constant() || inferred_count == 0) is_inferred[axis] = equal(size, -1);
     inferred_axes = inferred_axes + is_inferred[axis];
     const bool may_copy =
