@@ -73,7 +73,9 @@ Value concat(Builder& b, const std::vector<Value>& parts, int axis) {
            b.format(own));
     }
     for (int other = 0; other < b.rank(part) && own[axis] != 0; ++other) {
-      if (own[other].length() <= shape[other].length() || starts.back() == 0) shape[other] = own[other];
+      // Of two free sizes the later one counts, since a part that may be empty usually comes first.
+      const bool are_free = own[other].length() == 1 && shape[other].length() == 1;
+      if (own[other].constant() || are_free || starts.back() == 0) shape[other] = own[other];
     }
     starts.push_back(starts.back() + own[axis]);
   }

@@ -177,8 +177,10 @@ class EdgeGraph:
 
     def node(self, operator, *operands, outputs=1, rounds=False, by_specification=False, **attributes):
         """With `rounds`, even a float result of few digits may be approximate."""
-        by_specification = by_specification and not self.falls_back
         domain, _, op_type = operator.rpartition(".")
+        # Of two int64 with equal high halves, ONNX Runtime compares the low halves as if they were signed.
+        compares_int64 = op_type in ("Min", "Max", "Clip") and operands[0].array.dtype == np.int64
+        by_specification = (by_specification or compares_int64) and not self.falls_back
         names = [f"v{len(self.nodes)}_{i}" for i in range(outputs)]
         node = helper.make_node(op_type, [x.name for x in operands], names, domain=domain, **attributes)
         feeds = {x.name: x.array for x in operands}

@@ -165,9 +165,10 @@ Value lower_clip(Builder& b, Call& call) {
       x = ir::binary(b, op, x, ir::fill(b, {}, call.opset() < 11 ? call.real(name, fallback) : fallback, dtype));
     }
   };
-  // A bound that is left out is the type's last finite number, so it still clips an infinity.
-  limit(Op::Max, "min", 1, -largest_finite(dtype));
-  limit(Op::Min, "max", 2, largest_finite(dtype));
+  // A bound that is left out is the last finite number of its type, so it still clips an infinity.
+  const double largest = largest_finite(call.opset() < 11 ? DType::Float32 : dtype);
+  limit(Op::Max, "min", 1, -largest);
+  limit(Op::Min, "max", 2, largest);
   return x;
 }
 
