@@ -106,22 +106,51 @@ void copy_stretch(const std::byte* source, const Line& line, To* target, int64_t
 }
 
 template <typename To>
+struct Copy {
+  const std::byte* source;
+  Line line;
+  To* target;
+  int64_t length;
+  bool narrows;
+};
+
+// A transpose's neighbouring stretches read the same cache lines, so they take turns, a few elements at a time.
+template <typename To>
+void copy_in_tiles(std::span<const Copy<To>> copies, bool saturates) {
+  constexpr size_t kStretches = 16;
+  constexpr int64_t kElements = 16;
+  for (size_t start = 0; start < copies.size(); start += kStretches) {
+    const auto tile = copies.subspan(start, std::min(kStretches, copies.size() - start));
+    const int64_t longest = std::ranges::max(tile, {}, &Copy<To>::length).length;
+    const int64_t step = tile.front().line.slope > 1 ? kElements : longest;
+    for (int64_t done = 0; done < longest; done += step) {
+      for (const auto& [source, whole, target, length, narrows] : tile) {
+        if (done >= length) continue;
+        const Line line{whole.start + done * whole.slope, whole.slope};
+        if (!narrows) {
+          copy_stretch<To>(source, line, target + done, std::min(step, length - done), false);
+        } else if constexpr (std::is_class_v<To>) {
+          copy_stretch<float>(source, line, target + done, std::min(step, length - done), saturates);
+        }
+      }
+    }
+  }
+}
+
+template <typename To>
 void rearrange_columns(const Plan& plan, const Kernel& kernel, std::span<void* const> buffers, int64_t first,
                        int64_t end) {
   const Buffer& output = plan.buffers[kernel.output];
+  std::vector<Copy<To>> copies;
   while (first < end) {
     Stretch stretch(kernel.body, first, end);
     To* const target = static_cast<To*>(buffers[kernel.output]) + first;
     const ir::Instruction* source = stretch.source();
     if (source != nullptr && source->op == Op::Load) {
       const BufferId buffer = kernel.reads[source->target];
-      const auto* data = static_cast<const std::byte*>(buffers[buffer]);
       const Line line = stretch.follow(source->index[0]);
-      if (plan.buffers[buffer].dtype == output.dtype) {
-        copy_stretch<To>(data, line, target, stretch.length(), false);
-      } else if constexpr (std::is_class_v<To>) {
-        copy_stretch<float>(data, line, target, stretch.length(), output.narrowed);
-      }
+      copies.push_back({static_cast<const std::byte*>(buffers[buffer]), line, target, stretch.length(),
+                        plan.buffers[buffer].dtype != output.dtype});
     } else {
       ir::store_elements(std::array{source == nullptr ? ir::Number{0} : source->constant}, target, output.dtype, 0,
                          output.narrowed);
@@ -129,6 +158,7 @@ void rearrange_columns(const Plan& plan, const Kernel& kernel, std::span<void* c
     }
     first += stretch.length();
   }
+  copy_in_tiles<To>(copies, output.narrowed);
 }
 
 }  // namespace
