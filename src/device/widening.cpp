@@ -27,27 +27,34 @@ class Untuned {
 
 class WideningExecutable final : public Executable, public std::enable_shared_from_this<WideningExecutable> {
  public:
-  explicit WideningExecutable(Version first) : latest_(std::move(first)) {}
+  explicit WideningExecutable(Version first) : first_(first), latest_(std::move(first)) {}
 
   bool is_planned() const override { return true; }
-  Demand admit(Request& request) const override { return latest()->admit(request); }
-  void stage(Request& request) const override { latest()->stage(request); }
+  void stage(Request& request) const override { first_->stage(request); }
   size_t lane_bytes(const Batch& batch) const override { return latest()->lane_bytes(batch); }
-  std::vector<bool> inputs_with_rows() const override { return latest()->inputs_with_rows(); }
-  void warm(const Request& like, int64_t rows) const override { latest()->warm(like, rows); }
-  void catch_up() const override { latest()->catch_up(); }
-
+  std::vector<bool> inputs_with_rows() const override { return first_->inputs_with_rows(); }
+  void warm(const Request& like, int64_t rows) const override { version_for(like)->warm(like, rows); }
   std::vector<Shape> output_shapes(const std::vector<Tensor>& inputs) const override {
-    return latest()->output_shapes(inputs);
+    return first_->output_shapes(inputs);
+  }
+
+  void catch_up() const override {
+    first_->catch_up();
+    if (has_widened_) latest()->catch_up();
+  }
+
+  Demand admit(Request& request) const override {
+    const Version widest = request.deterministic ? read(widest_) : nullptr;
+    return (widest ? widest : version_for(request))->admit(request);
   }
 
   void run(Lane& lane, const Batch& batch) const override {
+    if (batch.requests[0]->deterministic) return run_deterministically(lane, batch);
     std::optional<Untuned> untuned;
     while (true) {
       const Version version = latest();
-      if (has_widened_ && !lane.try_grow(version->lane_bytes(batch))) throw LaneTooSmall();
       try {
-        return version->run(lane, batch);
+        return run_on(*version, lane, batch);
       } catch (const plan::Overflow& overflow) {
         // Only generated kernels say where, and tell an overflow from an input that is not finite.
         if (overflow.status.saw_non_finite == 0) {
@@ -61,6 +68,7 @@ class WideningExecutable final : public Executable, public std::enable_shared_fr
   }
 
   std::shared_ptr<Ticket> enqueue(void* stream, const Request& request) const override {
+    // Also for a deterministic request, which has no second try here.
     const Version version = latest();
     has_enqueued_ = true;
     std::shared_ptr<Ticket> ticket;
@@ -104,9 +112,35 @@ class WideningExecutable final : public Executable, public std::enable_shared_fr
     std::weak_ptr<const PlannedExecutable> version_;
   };
 
-  Version latest() const {
+  Version read(const Version& version) const {
     const std::lock_guard lock(mutex_);
-    return latest_;
+    return version;
+  }
+  Version latest() const { return has_widened_ ? read(latest_) : first_; }
+  Version version_for(const Request& request) const { return request.deterministic ? first_ : latest(); }
+
+  void run_on(const PlannedExecutable& version, Lane& lane, const Batch& batch) const {
+    if (&version != first_.get() && !lane.try_grow(version.lane_bytes(batch))) throw LaneTooSmall();
+    version.run(lane, batch);
+  }
+
+  // Its bits may not depend on earlier requests, so nothing is learnt: it is narrow all through, or else wide.
+  void run_deterministically(Lane& lane, const Batch& batch) const {
+    try {
+      first_->run(lane, batch);
+    } catch (const plan::Overflow&) {
+      run_on(*widest(), lane, batch);
+    }
+  }
+
+  Version widest() const {
+    const std::lock_guard one_at_a_time(widening_);
+    if (Version known = read(widest_)) return known;
+    plan::Status everywhere;
+    everywhere.overflowed.fill(UINT32_MAX);
+    const Version made = first_->with_plan(plan::widened(first_->plan(), everywhere));
+    const std::lock_guard lock(mutex_);
+    return widest_ = made;
   }
 
   // Nothing, if another thread has replaced the version that overflowed.
@@ -129,13 +163,15 @@ class WideningExecutable final : public Executable, public std::enable_shared_fr
     }
     Version wider = overflowed->with_plan(std::move(plan));
     if (has_enqueued_) on_streams_.push_back(overflowed);
-    has_widened_ = true;
     const std::lock_guard lock(mutex_);
     latest_ = std::move(wider);
+    has_widened_ = true;
   }
 
-  mutable std::mutex mutex_;  // guards latest_
+  const Version first_;
+  mutable std::mutex mutex_;  // guards these two
   mutable Version latest_;
+  mutable Version widest_;                   // null until it is needed
   mutable std::mutex widening_;              // guards on_streams_; taken before mutex_
   mutable std::vector<Version> on_streams_;  // letting go of these would wait for the callers' streams
   mutable std::atomic<bool> has_widened_ = false;

@@ -24,6 +24,12 @@ bool has_short_k(const ir::Graph& graph, const Node& node) {
   return k && *k <= ir::kLongestShortK;
 }
 
+// As points and boxes have. A plan does not round so narrow a matmul to TF32.
+bool has_few_columns(const Node& node) {
+  constexpr int64_t kMostCoordinates = 4;
+  return node.as<ir::MatMul>() != nullptr && node.shape[3].constant().value_or(INT64_MAX) <= kMostCoordinates;
+}
+
 // A filter bank over a raw signal, which is how exporters write an STFT.
 bool filters_a_signal(const ir::Graph& graph, const Node& node) {
   if (node.as<ir::Conv>() == nullptr) return false;
@@ -69,7 +75,7 @@ class Protector {
       return LeastPrecision::Float32;
     }
     const bool needs_range = (use.is_divisor && !use.is_activation) || any_operand(fits_half_, false);
-    return needs_range ? LeastPrecision::Tf32 : LeastPrecision::Half;
+    return needs_range || has_few_columns(node) ? LeastPrecision::Tf32 : LeastPrecision::Half;
   }
 
  private:

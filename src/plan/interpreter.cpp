@@ -20,7 +20,9 @@ using Values = std::vector<Number>;
 constexpr int64_t kBlockElements = 2048;
 
 void note_overflow(const Values& values, BufferId buffer, Status& status) {
-  const auto is_too_large = [](Number value) { return std::abs(value.real) > Half::kLargest; };
+  const auto is_too_large = [](Number value) {
+    return std::abs(value.real) > Half::kLargest && std::isfinite(value.real);
+  };
   if (std::ranges::any_of(values, is_too_large)) status.note_overflow(buffer);
 }
 

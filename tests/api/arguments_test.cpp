@@ -37,7 +37,7 @@ TEST(Options, AnUnknownNameGivesTheNearestKnownOne) {
 TEST(Options, AnUnknownValueGivesTheNearestKnownOne) {
   const std::pair<const char*, std::string> guesses[] = {{"refrence", "reference"}, {"gpu", "cuda"},
                                                          {"cuda:x", "cuda:0"},      {"cuda:-1", "cuda:0"},
-                                                         {"cuda:0 ", "cuda:0"},     {"cuda:99999999999", "cuda:0"}};
+                                                         {"cuda:0x", "cuda:0"},     {"cuda:99999999999", "cuda:0"}};
   for (const auto& [device, guess] : guesses) {
     EXPECT_TRUE(is_refused(create_runtime({{"device", device}}), "did you mean \"" + guess + "\"?"));
   }

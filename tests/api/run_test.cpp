@@ -24,7 +24,7 @@ TEST_P(Api, DescribesTheModel) {
   EXPECT_EQ(features.dim_names, (std::vector<std::string>{"batch", ""}));
   ASSERT_EQ(model.outputs().size(), 2U);
   EXPECT_EQ(model.outputs()[0].name, "scores");
-  EXPECT_EQ(model.outputs()[0].shape, std::nullopt);
+  EXPECT_EQ(model.outputs()[0].shape, (Shape{-1, scorer::kClasses}));
 }
 
 TEST_P(Api, TakesInputsInAnyOrderAndGivesOutputsInTheModels) {

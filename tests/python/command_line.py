@@ -10,8 +10,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 VOCABULARY = 100
-TABLE = np.random.default_rng(0).standard_normal((VOCABULARY, 16), dtype=np.float32)
-WEIGHT = np.random.default_rng(1).standard_normal((16, 8), dtype=np.float32)
+TABLE = np.random.default_rng(0).standard_normal((VOCABULARY, 24), dtype=np.float32)
+WEIGHT = np.random.default_rng(1).standard_normal((24, 8), dtype=np.float32)
 IDS = np.array([[3, 99, 0], [7, 7, 42]])
 MASK = np.array([[1, 1, 0], [1, 1, 1]], np.float32)
 DEVICES = ["reference", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

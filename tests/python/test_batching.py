@@ -43,7 +43,8 @@ def test_a_batched_request_gets_what_it_would_get_alone(runtime, device, kind, p
 
         assert_blind_to_neighbours(runtime, model, requests, seed)
         if device == "cuda":  # where tensor cores take other kernels
-            assert_blind_to_neighbours(runtime, runtime.load(source, ["default", "fp16"][seed % 2]), requests, seed)
+            precision = ["default", "fp16"][seed % 2]
+            assert_blind_to_neighbours(runtime, runtime.load(source, precision), requests, seed, precision)
 
 
 @pytest.mark.parametrize("precision", ["default", "fp16"])
@@ -59,7 +60,7 @@ def test_a_whole_model_is_right_in_a_batch_before_and_after_tuning(runtime, devi
         assert batches == 1
         for feeds, outputs in zip(requests, batched, strict=True):
             assert_agrees(outputs, oracle(feeds), TOLERANCES[precision])
-        assert_blind_to_neighbours(runtime, model, requests, seed=1)
+        assert_blind_to_neighbours(runtime, model, requests, seed=1, precision=precision)
 
 
 def run_in_one_page(runtime, graph):

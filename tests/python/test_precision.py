@@ -101,6 +101,13 @@ def test_whole_numbers_are_not_rounded(tf32_runtime, precision):
     assert error_of(tf32_runtime, model, precision, ids=np.arange(40 * 32).reshape(40, 32) * 1237) < FLOAT32
 
 
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_mean_of_coordinates_is_not_rounded(tf32_runtime, precision):
+    grid = np.random.default_rng(0).uniform(0, 4000, (64, 2)).astype(np.float32)
+    model = parse("(float[m, 64] x) => (float[m, 2] y)", "p = Softmax(x) y = MatMul(p, grid)", grid=grid)
+    assert error_of(tf32_runtime, model, precision, x=noise(40, 64)) < FLOAT32
+
+
 def test_a_periodic_activation_is_no_angle(tf32_runtime):
     """Vocoders put x + sin(x) after each layer, and would be several times slower without tensor cores."""
     body = "p = MatMul(x, w) s = Sin(p) h = Add(p, s) y = MatMul(h, pick)"
@@ -194,13 +201,23 @@ def test_an_overflow_is_remembered_and_takes_no_more_weights(device):
     assert runtime.stats().weight_bytes == weights
 
 
+def test_an_overflow_moves_no_bit_of_a_deterministic_model(runtime):
+    model, calm = runtime.load(two_layers(), "fp16", deterministic="true"), {"x": noise(1, 40, 64)}
+    requests = [calm, {"x": calm["x"] * 500}, {"x": calm["x"] * 1e6}]
+    first = [model.run(feeds)["y"] for feeds in requests]
+    runtime.load(two_layers(), "fp16").run(requests[1])
+    for feeds, before in zip(requests, first, strict=True):
+        np.testing.assert_array_equal(model.run(feeds)["y"], before)
+        assert relative_error(before, ort_model(two_layers())(feeds)["y"]) < 3e-3
+
+
 @pytest.mark.parametrize("is_tuned", [False, True])
 def test_nan_in_a_request_is_no_overflow(runtime, is_tuned):
     model, x = runtime.load(two_layers(), "fp16"), noise(1, 512, 64)
     if is_tuned:
         model.warm({"x": x})
     before, broken = model.run({"x": x})["y"], x.copy()
-    broken[0, 7, 7] = np.nan
+    broken[0, 7, 7:9] = np.nan, np.inf
     y = model.run({"x": broken})["y"][0]
     assert np.isnan(y[7]).all()
     assert np.isfinite(np.delete(y, 7, 0)).all()

@@ -14,7 +14,7 @@ class OverflowWatch {
 
   LW_DEVICE ~OverflowWatch() {
     if (residue_ != 0) status_->saw_non_finite = 1;
-    if (largest_ <= 65504.0f) return;
+    if (!has_overflowed_) return;
     status_->has_overflowed = 1;
     u32& word = status_->overflowed[output_ / 32 % 32];
 #ifdef __CUDACC_RTC__
@@ -24,9 +24,9 @@ class OverflowWatch {
 #endif
   }
 
-  // For a value on its way to the kernel's output.
+  // For a value on its way to the kernel's output. Infinity fits.
   LW_DEVICE float narrowing(float x) {
-    largest_ = fmaxf(largest_, fabsf(x));
+    has_overflowed_ |= fabsf(x) > 65504.0f && fabsf(x) <= 0x1.FFFFFEp127f;
     return x;
   }
 
@@ -42,7 +42,7 @@ class OverflowWatch {
  private:
   Status* status_;
   u32 output_;
-  float largest_ = 0;
+  bool has_overflowed_ = false;
   float residue_ = 0;
 };
 
