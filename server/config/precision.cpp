@@ -17,7 +17,7 @@ std::string in_lower_case(std::string word) {
 // Providers name these as they like: precision_mode, trt_fp16_enable, use_tf32. Empty where it chooses none.
 std::string precision_of_parameter(const std::string& written_key, const std::string& written_value) {
   const std::string key = in_lower_case(written_key);
-  const std::string value = in_lower_case(written_value);
+  std::string value = in_lower_case(written_value);
   const auto mentions = [&](const char* word) { return key.find(word) != std::string::npos; };
   const bool is_on = value == "1" || value == "true";
   const bool is_off = value == "0" || value == "false";

@@ -7,7 +7,7 @@
 namespace lw::server {
 namespace {
 
-const laneway::TensorInfo& tensor_in(const laneway::TensorInfo& declared) {
+laneway::TensorInfo tensor_in(const laneway::TensorInfo& declared) {
   return declared.dtype == laneway::DType::Optional ? *declared.element : declared;
 }
 

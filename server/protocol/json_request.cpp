@@ -118,7 +118,7 @@ bool parse_float(std::string_view token, T& number) {
   if (error != std::errc::result_out_of_range) return error == std::errc();
   // A number that is too small rounds to 0.
   long double wide = 1;
-  std::from_chars(token.data(), end, wide);
+  std::from_chars(token.data(), token.data() + token.size(), wide);
   if (std::abs(wide) >= 1) return false;
   number = static_cast<T>(wide);
   return true;
