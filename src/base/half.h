@@ -8,6 +8,7 @@ namespace lw {
 // IEEE binary16. Conversions round to nearest, ties to even.
 struct Half {
   static constexpr float kLargest = 65504.0F;
+  static constexpr float kLeastNormal = 0x1p-14F;
   uint16_t bits = 0;
 
   Half() = default;

@@ -177,7 +177,9 @@ std::string Emitter::inspection(int id) {
   return may_hide_overflow ? for_lanes(per_lane_[id], text("watch.inspect({})", name(id))) : std::string();
 }
 
-std::string Emitter::watch() const { return has_watch_ ? "OverflowWatch watch(a.status, u32(a.output_id));\n" : ""; }
+std::string Emitter::watch(int sampled_blocks) const {
+  return has_watch_ ? text("OverflowWatch<{}> watch(a.status, u32(a.range_slot));\n", sampled_blocks) : "";
+}
 
 std::string Emitter::watched_result() {
   const plan::Buffer& output = plan_.buffers[kernel_.output];
@@ -202,14 +204,17 @@ std::string Emitter::store_result() {
 Source Emitter::finish(const std::string& code, std::string_view header) const {
   Source source{text("#include \"{}\"\n{}using namespace lw;\n\nstruct Args {{\n", header,
                      has_watch_ ? "#include \"overflow.cuh\"\n" : ""),
-                {kernel_.reads, indices_.arguments(), has_watch_}};
+                {kernel_.reads, indices_.arguments()}};
   for (size_t i = 0; i < kernel_.reads.size(); ++i) {
     source.text += text("const {}* p{};\n", stored_type(plan_.buffers[kernel_.reads[i]].dtype), i);
   }
   source.arguments.buffers.push_back(kernel_.output);
   source.text += text("{}* output;\nlw::Status* status;\n", stored_type(plan_.buffers[kernel_.output].dtype));
   for (size_t i = 0; i < indices_.arguments().size(); ++i) source.text += text("i64 s{};\n", i);
-  if (has_watch_) source.text += "i64 output_id;\n";
+  if (has_watch_) {
+    source.text += "i64 range_slot;\n";
+    source.arguments.range_slot = plan_.buffers[kernel_.output].range_slot;
+  }
   source.text += "};\n\n" + code;
   return source;
 }

@@ -35,7 +35,7 @@ class Emitter {
   // The watch must be in scope of those and of the store, and is empty if they need none.
   void inspect_accumulator() { inspects_accumulator_ = true; }
   std::string inspection(int id);
-  std::string watch() const;
+  std::string watch(int sampled_blocks = 4) const;
 
   // For a Reduce or a Scan: before the first column, and after the last. statement() is for each column.
   std::string start_reduction(int id) const;

@@ -97,8 +97,8 @@ Source generate_product(const plan::Plan& plan, const plan::Product& product, co
   const DType type = type_of(plan, product.left);
   const ir::Expr columns = floor_div(product.shape[3], product.conv ? product.conv->groups : 1);
   Source source =
-      generate_fused(plan, product.epilogue, FusedRole::Epilogue, !config.is_thin && exact_div(columns, 4) ? 4 : 1,
-                     {product.left.buffer, product.right.buffer});
+      generate_fused(plan, product.epilogue, config.is_thin ? FusedRole::ThinEpilogue : FusedRole::Epilogue,
+                     !config.is_thin && exact_div(columns, 4) ? 4 : 1, {product.left.buffer, product.right.buffer});
   const bool has_tf32 = has_tf32_weights(plan, product, target);
   source.text += text(
       "#include \"{}_product.cuh\"\nstruct Config {{\nusing Element = {};\nusing Sum = {};\n"

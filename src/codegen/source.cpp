@@ -5,14 +5,14 @@ namespace lw::codegen {
 std::vector<int64_t> Arguments::pack_sizes(std::span<const int64_t> values) const {
   std::vector<int64_t> packed(buffers.size() + 1);
   for (const ir::Expr& size : sizes) packed.push_back(evaluate(size, values));
-  if (names_output) packed.emplace_back();
+  if (range_slot) packed.emplace_back();
   return packed;
 }
 
 void Arguments::pack_addresses(const plan::Frame& frame, std::span<int64_t> packed) const {
   for (size_t i = 0; i < buffers.size(); ++i) packed[i] = reinterpret_cast<intptr_t>(frame.buffers[buffers[i]]);
   packed[buffers.size()] = reinterpret_cast<intptr_t>(frame.status);
-  if (names_output) packed.back() = buffers.back();
+  if (range_slot) packed.back() = *range_slot;
 }
 
 std::string_view stored_type(DType type) {

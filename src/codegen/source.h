@@ -26,7 +26,8 @@ struct Target {
 struct Arguments {
   std::vector<plan::BufferId> buffers;
   std::vector<ir::Expr> sizes;
-  bool names_output = false;  // the output's id comes last, for the report of an overflow
+  // The output's slot in the status comes last. It is packed with the addresses, so that alike steps tune as one.
+  std::optional<int> range_slot;
 
   // With the sizes filled in, and room for the rest.
   std::vector<int64_t> pack_sizes(std::span<const int64_t> values) const;
@@ -65,7 +66,7 @@ LoopSource generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, Loo
 //   load(args, row, run)                 all that does not need the accumulators
 //   finish(args, row, run, accumulators) stores the results or, for a score, puts them in the accumulators' place
 // The accumulators are the products of `factors`.
-enum class FusedRole : uint8_t { Epilogue, Score };
+enum class FusedRole : uint8_t { Epilogue, ThinEpilogue, Score };
 Source generate_fused(const plan::Plan& plan, const plan::Kernel& kernel, FusedRole role, int width,
                       std::initializer_list<plan::BufferId> factors = {});
 

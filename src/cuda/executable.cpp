@@ -223,7 +223,7 @@ class CudaExecutable final : public PlannedExecutable {
     const plan::Binding& binding = schedule.binding();
     const auto in_arena = [&](const plan::Port& port) { return placement.arena + binding.offsets[port.buffer]; };
     std::byte* const status = placement.arena + binding.status_offset;
-    const size_t status_bytes = plan_.has_status() ? sizeof(plan::Status) : 0;
+    const size_t status_bytes = plan::status_bytes(plan_);
 
     for (size_t i = 0; i < plan_.inputs.size(); ++i) {
       copy_async(in_arena(plan_.inputs[i]), request.inputs[i].data, request.inputs[i].bytes(), stream);

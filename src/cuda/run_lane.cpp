@@ -63,7 +63,8 @@ void RunLane::run(const plan::Plan& plan, const Schedule& schedule, const Placem
   const trace::Span staging_outputs = staging_span();
   for (const Transfer& transfer : downloads_) {
     if (transfer.staged != nullptr) copy_in_pieces(transfer.outside, transfer.staged, transfer.bytes);
-    throw_if_failed(plan.checks, schedule.binding().sizes, status, schedule.calls_library());
+    if (&transfer == &downloads_.front())
+      throw_if_failed(plan.checks, schedule.binding().sizes, status, schedule.calls_library());
   }
 }
 
@@ -75,8 +76,8 @@ void RunLane::list_transfers(const plan::Plan& plan, const plan::Binding& bindin
     uploads_.push_back({static_cast<std::byte*>(stretch.data), arena + binding.offsets[stretch.buffer] + stretch.offset,
                         stretch.bytes, stretch.memory == Memory::Host});
   });
-  if (plan.has_status()) {
-    uploads_.push_back({reinterpret_cast<std::byte*>(&status), arena + binding.status_offset, sizeof(status)});
+  if (const size_t bytes = status_bytes(plan); bytes > 0) {
+    uploads_.push_back({reinterpret_cast<std::byte*>(&status), arena + binding.status_offset, bytes});
     downloads_.push_back(uploads_.back());
   }
   for (size_t i = 0; i < plan.outputs.size(); ++i) {

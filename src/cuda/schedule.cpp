@@ -120,10 +120,12 @@ bool Schedule::capture(Placement& placement, std::shared_ptr<const void> permit)
   return true;
 }
 
-void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, plan::Status status,
+void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, const plan::Status& status,
                      bool calls_library) {
-  if (!calls_library) status.saw_non_finite = 0;
-  plan::throw_if_failed(checks, sizes, status);
+  if (calls_library || status.saw_non_finite == 0) return plan::throw_if_failed(checks, sizes, status);
+  plan::Status own = status;
+  own.saw_non_finite = 0;
+  plan::throw_if_failed(checks, sizes, own);
 }
 
 }  // namespace lw::cuda

@@ -63,7 +63,7 @@ class Schedule {
 };
 
 // As plan::throw_if_failed. Without a library, what is not finite comes from the request, and is no overflow.
-void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, plan::Status status,
+void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, const plan::Status& status,
                      bool calls_library);
 
 }  // namespace lw::cuda

@@ -137,7 +137,7 @@ class WideningExecutable final : public Executable, public std::enable_shared_fr
     const std::lock_guard one_at_a_time(widening_);
     if (Version known = read(widest_)) return known;
     plan::Status everywhere;
-    everywhere.overflowed.fill(UINT32_MAX);
+    everywhere.ranges.fill({.has_overflow = 1});
     const Version made = first_->with_plan(plan::widened(first_->plan(), everywhere));
     const std::lock_guard lock(mutex_);
     return widest_ = made;
@@ -151,11 +151,10 @@ class WideningExecutable final : public Executable, public std::enable_shared_fr
     const plan::Plan& narrow = in_packed_plan ? *plan.packed : plan;
     std::vector<std::string> origins;
     for (const plan::Step& step : narrow.steps) {
-      if (narrow.buffers[step.output()].may_overflow() && status.has_overflowed_in(step.output()))
-        origins.push_back(step.origin);
+      if (status.calls_for_float32(narrow.buffers[step.output()])) origins.push_back(step.origin);
     }
     ensure(!origins.empty(), "what overflows is narrowed");
-    log(LogLevel::Debug, text("these overflow float16, and are float32 from now on: {}", join(origins)));
+    log(LogLevel::Debug, text("these do not fit float16, and are float32 from now on: {}", join(origins)));
     if (in_packed_plan) {
       plan.packed = std::make_shared<const plan::Plan>(plan::widened(narrow, status));
     } else {

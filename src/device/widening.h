@@ -1,4 +1,4 @@
-// Keeps an overflow of float16 from passing as a result.
+// Keeps an overflow of float16, or a tensor that vanishes in it, from passing as a result.
 #pragma once
 
 #include "device/planned_executable.h"

@@ -13,15 +13,22 @@ using ir::Node;
 using ir::Op;
 using ir::Value;
 
-// Below this, float16's subnormals leave even the largest weight fewer bits than usual.
-constexpr double kLeastHalfMagnitude = 0x1p-12;
+// A router's or a codebook's weights. Without tensor cores, larger ones would take much of a model's time.
+constexpr int64_t kMostRankingWeights = 1 << 18;
+
+std::optional<int64_t> inner_length(const ir::Graph& graph, const Node& node) {
+  if (node.as<ir::Attention>() != nullptr) return std::nullopt;
+  const ir::Dims& right = graph[node.operands[1]].shape;
+  return (node.as<ir::Conv>() != nullptr ? right[1] * right[2] * right[3] : right[3]).constant();
+}
+
+bool is_small(const ir::Graph& graph, const Node& node) {
+  const std::optional<int64_t> k = inner_length(graph, node);
+  return k && node.shape[3].constant().value_or(INT64_MAX) <= kMostRankingWeights / std::max<int64_t>(*k, 1);
+}
 
 bool has_short_k(const ir::Graph& graph, const Node& node) {
-  if (node.as<ir::Attention>() != nullptr) return false;
-  const ir::Dims& right = graph[node.operands[1]].shape;
-  const std::optional<int64_t> k =
-      (node.as<ir::Conv>() != nullptr ? right[1] * right[2] * right[3] : right[3]).constant();
-  return k && *k <= ir::kLongestShortK;
+  return inner_length(graph, node).value_or(INT64_MAX) <= ir::kLongestShortK;
 }
 
 // As points and boxes have. A plan does not round so narrow a matmul to TF32.
@@ -70,7 +77,8 @@ class Protector {
     const bool makes_spectrum =
         node.least_precision() == LeastPrecision::Float32 || (use.is_spectrum && !use.is_activation);
     is_exact_[value] = makes_spectrum;
-    if (makes_spectrum || use.is_coordinate || (use.is_angle && !use.is_activation) || any_operand(is_exact_, true) ||
+    const bool makes_indices = use.is_coordinate || (use.is_ranked && is_small(graph_, node));
+    if (makes_spectrum || makes_indices || (use.is_angle && !use.is_activation) || any_operand(is_exact_, true) ||
         has_short_k(graph_, node) || filters_a_signal(graph_, node)) {
       return LeastPrecision::Float32;
     }
@@ -88,7 +96,7 @@ class Protector {
     const std::vector<double> bounds = bound_magnitudes(graph_, is_weight);
     for (Value value = 0; value < graph_.size(); ++value) {
       const double bound = bounds[value];
-      fits_half_[value] = !is_weight[value] || bound == 0 || (bound >= kLeastHalfMagnitude && bound <= Half::kLargest);
+      fits_half_[value] = !is_weight[value] || bound == 0 || (bound >= Half::kLeastNormal && bound <= Half::kLargest);
     }
   }
 

@@ -75,6 +75,8 @@ class Tracer {
       const bool adds_pairs = reduce->combine == Op::Add && product(operand.shape) == product(node.shape) * 2;
       found_[node.operands[0]] |=
           adds_pairs && is_square(operand) ? consumed_as(&Sensitivity::is_spectrum, own) : through_a_statistic(own);
+    } else if (node.as<ir::Sort>() != nullptr) {
+      found_[node.operands[0]].is_ranked = true;
     } else if (node.as<ir::Scan>() != nullptr) {
       found_[node.operands[0]] |= own;
     } else if (node.as<ir::Scatter>() != nullptr) {
@@ -88,6 +90,9 @@ class Tracer {
     const auto loads_square = [&](int id) {
       return body[id].op == Op::Load && is_square(graph_[node.operands[body[id].target]]);
     };
+    const auto loads_reduction = [&](int id) {
+      return body[id].op == Op::Load && graph_[node.operands[body[id].target]].as<ir::Reduce>() != nullptr;
+    };
     std::vector<Sensitivity> uses(body.size());
     uses.back() = own;
     for (int id = body.size() - 1; id >= 0; --id) {
@@ -98,6 +103,9 @@ class Tracer {
       }
       if (in.op == Op::Add && std::ranges::all_of(in.args, loads_square))
         uses[id] = consumed_as(&Sensitivity::is_spectrum, uses[id]);
+      if (in.op == Op::Equal && std::ranges::any_of(in.args, loads_reduction)) {
+        for (const int arg : in.args) uses[arg].is_ranked = true;
+      }
       for (size_t i = 0; i < in.args.size(); ++i) uses[in.args[i]] |= of_argument(body, in, i, uses[id]);
     }
   }
@@ -127,8 +135,9 @@ class Tracer {
 }  // namespace
 
 Sensitivity& Sensitivity::operator|=(const Sensitivity& other) {
-  for (const auto use : {&Sensitivity::is_coordinate, &Sensitivity::is_angle, &Sensitivity::is_spectrum,
-                         &Sensitivity::is_divisor, &Sensitivity::is_normalised, &Sensitivity::is_activation}) {
+  for (const auto use :
+       {&Sensitivity::is_coordinate, &Sensitivity::is_ranked, &Sensitivity::is_angle, &Sensitivity::is_spectrum,
+        &Sensitivity::is_divisor, &Sensitivity::is_normalised, &Sensitivity::is_activation}) {
     this->*use = this->*use || other.*use;
   }
   return *this;

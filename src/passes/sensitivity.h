@@ -10,6 +10,7 @@ namespace lw::passes {
 // How a value is used, through any maps and reductions, before a product reads it.
 struct Sensitivity {
   bool is_coordinate = false;  // it is cut to a whole number, or becomes an index
+  bool is_ranked = false;      // it is sorted, or the position of its largest or smallest element is wanted
   bool is_angle = false;       // of a sine, cosine or tangent
   bool is_spectrum = false;    // its square is added to another, as a complex number's parts are
   bool is_divisor = false;     // or the argument of a logarithm or a root

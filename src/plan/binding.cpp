@@ -1,6 +1,7 @@
 #include "plan/binding.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <utility>
 
 #include "base/offset_allocator.h"
@@ -104,15 +105,21 @@ Binding bind(const Plan& plan, Sizes sizes) {
   return binding;
 }
 
+size_t status_bytes(const Plan& plan) {
+  if (plan.may_overflow) return sizeof(Status);
+  return plan.checks.empty() ? 0 : offsetof(Status, has_overflowed);
+}
+
 Overflow::Overflow(const Status& found)
     : Error(ErrorKind::InvalidInput,
-            "a value overflowed float16, or was not finite, and a request on a stream cannot run again by itself; "
-            "the model now keeps such values in float32, so send the request again"),
+            "a value overflowed float16, vanished in it or was not finite, and a request on a stream cannot run again "
+            "by itself; the model now keeps such values in float32, so send the request again"),
       status(found) {}
 
 void throw_if_failed(std::span<const ir::IndexCheck> checks, const Sizes& sizes, const Status& status) {
   // First, since it may be what put an index out of range.
-  if (status.has_overflowed != 0 || status.saw_non_finite != 0) throw Overflow(status);
+  if (status.saw_non_finite != 0 || std::ranges::any_of(status.ranges, &Status::Range::misses_float16))
+    throw Overflow(status);
   if (status.failed_check == 0) return;
   const ir::IndexCheck& check = checks[status.failed_check - 1];
   if (!check.message.empty()) {

@@ -13,20 +13,30 @@ using Sizes = std::vector<int64_t>;
 
 // What kernels report of a run.
 struct Status {
+  // Which magnitudes were narrowed into a buffer. Only a sample of the values reports the first two.
+  struct Range {
+    uint8_t has_subnormal = 0;
+    uint8_t has_normal = 0;
+    uint8_t has_overflow = 0;
+
+    bool misses_float16() const { return has_overflow != 0 || (has_subnormal != 0 && has_normal == 0); }
+  };
+
   int64_t failed_check = 0;  // the first, by its number plus one
   int64_t index = 0;         // that it found out of range
   uint32_t has_overflowed = 0;
-  uint32_t saw_non_finite = 0;            // in a buffer that may hide an overflow
-  std::array<uint32_t, 32> overflowed{};  // a bit for each buffer; far apart ones share theirs
+  uint32_t saw_non_finite = 0;  // in a buffer that may hide an overflow
+  std::array<Range, kRangeSlots> ranges{};
 
-  bool has_overflowed_in(BufferId buffer) const { return (overflowed[buffer / 32 % 32] >> (buffer % 32U) & 1U) != 0; }
-  void note_overflow(BufferId buffer) {
-    has_overflowed = 1;
-    overflowed[buffer / 32 % 32] |= 1U << (buffer % 32U);
+  bool calls_for_float32(const Buffer& buffer) const {
+    return buffer.may_overflow() && ranges[buffer.range_slot].misses_float16();
   }
 };
 
-// A run's results are void, since a value did not fit in float16.
+// How much of its Status a run of the plan may write.
+size_t status_bytes(const Plan& plan);
+
+// A run's results are void, since a value overflowed float16, or all of a tensor's vanished in it.
 struct Overflow : Error {
   explicit Overflow(const Status& found);
   Status status;

@@ -19,11 +19,12 @@ using Values = std::vector<Number>;
 
 constexpr int64_t kBlockElements = 2048;
 
-void note_overflow(const Values& values, BufferId buffer, Status& status) {
-  const auto is_too_large = [](Number value) {
-    return std::abs(value.real) > Half::kLargest && std::isfinite(value.real);
-  };
-  if (std::ranges::any_of(values, is_too_large)) status.note_overflow(buffer);
+void note_range(const Values& values, Status::Range& range) {
+  for (const Number value : values) {
+    const double magnitude = std::abs(value.real);
+    if (magnitude > 0) (magnitude < Half::kLeastNormal ? range.has_subnormal : range.has_normal) = 1;
+    if (magnitude > Half::kLargest && std::isfinite(magnitude)) range.has_overflow = 1;
+  }
 }
 
 class Interpreter {
@@ -67,7 +68,7 @@ class Interpreter {
 
   void store() {
     const Buffer& output = plan_.buffers[kernel_.output];
-    if (output.may_overflow()) note_overflow(values_.back(), kernel_.output, *frame_.status);
+    if (output.may_overflow()) note_range(values_.back(), frame_.status->ranges[output.range_slot]);
     Values positions;
     evaluate_index(kernel_.position, positions);
     const int64_t step = kernel_.stores_once_a_row() ? width_ : 1;

@@ -75,6 +75,10 @@ std::vector<bool> choose_narrowed(const ir::Graph& graph, Precision precision) {
 
 void mark_overflows(Plan& plan) {
   plan.may_overflow = std::ranges::any_of(plan.buffers, &Buffer::may_overflow);
+  int slots = 0;
+  for (Buffer& buffer : plan.buffers) {
+    if (buffer.may_overflow()) buffer.range_slot = slots++ % kRangeSlots;
+  }
   const auto may_hide = [&](BufferId id) { return plan.buffers[id].may_hide_overflow; };
   for (const Step& step : plan.steps) {
     if (std::holds_alternative<Kernel>(step.work) || step.routine() != nullptr) continue;
@@ -86,8 +90,8 @@ void mark_overflows(Plan& plan) {
 }
 
 Plan widened(Plan plan, const Status& status) {
-  for (BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
-    if (plan.buffers[id].may_overflow() && status.has_overflowed_in(id)) widen(plan.buffers[id]);
+  for (Buffer& buffer : plan.buffers) {
+    if (status.calls_for_float32(buffer)) widen(buffer);
   }
   const auto is_narrowed = [&](const View* view) { return plan.buffers[view->buffer].narrowed; };
   for (Step& step : std::exchange(plan.steps, {})) {

@@ -13,7 +13,7 @@ bool multiplies_in_half(const ir::Node& node, Precision precision);
 // anyway.
 std::vector<bool> choose_narrowed(const ir::Graph& graph, Precision precision);
 
-// Sets Plan::may_overflow and Buffer::may_hide_overflow.
+// Sets Plan::may_overflow, Buffer::may_hide_overflow and Buffer::range_slot.
 void mark_overflows(Plan& plan);
 
 // The same plan over the same weights, with the buffers that `status` names in float32. A product that reads one

@@ -20,6 +20,8 @@ using BufferId = int;
 
 enum class BufferKind : uint8_t { Input, Output, Intermediate, Constant };
 
+constexpr int kRangeSlots = 512;
+
 struct Buffer {
   BufferKind kind = BufferKind::Intermediate;
   DType dtype = DType::Float32;  // as stored
@@ -30,6 +32,7 @@ struct Buffer {
       false;  // steps read it only as the right operand of matmuls, or of convolutions, that allow TF32
   std::optional<Tensor> contents;    // of a constant that the model file holds as it is needed
   std::optional<BufferId> borrowed;  // a packed plan's constant that the model's own plan holds, under this id
+  int range_slot = 0;                // in a run's Status, if it may overflow; far apart buffers share one
 
   // Weights that would overflow are not narrowed.
   bool may_overflow() const { return narrowed && dtype == DType::Float16 && kind != BufferKind::Constant; }
@@ -152,9 +155,6 @@ struct Plan {
   // The constants that steps read, but for borrowed ones.
   std::vector<BufferId> weights() const;
   size_t bytes_of(BufferId buffer, std::span<const int64_t> sizes = {}) const;
-
-  // Whether a run may leave something in its Status.
-  bool has_status() const { return !checks.empty() || may_overflow; }
 
   // Lets go of the model file, once a device holds the weights.
   void forget_constants();

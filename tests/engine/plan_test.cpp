@@ -39,7 +39,7 @@ TEST(Fusion, NothingIsCopiedBetweenConvolutions) {
 }
 
 TEST(Plan, HalfPrecisionNarrowsOnlyWhatProductsTouch) {
-  const plan::Plan plan = plan_of(find_case("DeepResidual"), Precision::Fp16);
+  const plan::Plan plan = plan_of(find_case("LinearGelu"), Precision::Fp16);
   const auto& last = std::get<plan::Product>(plan.steps.back().work);
   EXPECT_EQ(plan.buffers[last.left.buffer].dtype, DType::Float16);
   EXPECT_EQ(plan.buffers[last.right.buffer].dtype, DType::Float16);

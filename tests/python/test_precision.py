@@ -108,6 +108,16 @@ def test_a_mean_of_coordinates_is_not_rounded(tf32_runtime, precision):
     assert error_of(tf32_runtime, model, precision, x=noise(40, 64)) < FLOAT32
 
 
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("choice", ["y = ArgMin<axis=1>(p)", "scores = Softmax(p) best, y = TopK(scores, two)"])
+def test_a_codebook_or_a_router_chooses_as_in_float32(tf32_runtime, choice, precision):
+    # Rounded, this would be all ties.
+    x = np.float32(1 + np.random.default_rng(0).permuted(np.tile(np.arange(32), (40, 1)), axis=1) * 2.0**-17)
+    weights = {"w": np.eye(32, dtype=np.float32), "two": np.int64([2])}
+    model = parse("(float[m, 32] x) => (int64[m, n] y)", f"p = MatMul(x, w) {choice}", **weights)
+    assert error_of(tf32_runtime, model, precision, x=x) == 0
+
+
 def test_a_periodic_activation_is_no_angle(tf32_runtime):
     """Vocoders put x + sin(x) after each layer, and would be several times slower without tensor cores."""
     body = "p = MatMul(x, w) s = Sin(p) h = Add(p, s) y = MatMul(h, pick)"
@@ -189,6 +199,23 @@ def test_a_request_that_overflows_runs_again_in_float32(runtime, model, shape, s
         loaded.warm({"x": noise(*shape)})
     for x in (noise(*shape), noise(*shape) * np.float32(size), noise(*shape, seed=1) * np.float32(size), noise(*shape)):
         assert relative_error(loaded.run({"x": x})["y"], oracle({"x": x})["y"]) < 3e-3
+
+
+@pytest.mark.parametrize("rows", [1, 40, 3000])
+@pytest.mark.parametrize(
+    ("body", "size"),
+    [
+        ("y = MatMul(x, w)", 1e-8),
+        ("p = MatMul(x, w) small = Mul(p, tiny) q = MatMul(small, w) y = LpNormalization(q)", 1),
+        ("faint = Mul(w, tiny) p = MatMul(x, faint) h = Relu(p) q = MatMul(h, w) y = LpNormalization(q)", 1),
+        ("low = Sub(x, offset) e = Exp(low) q = MatMul(e, w) total = ReduceSum(e) y = Div(q, total)", 1),
+    ],
+    ids=["the input", "a layer", "the weights", "exponentials"],
+)
+def test_a_tensor_that_vanishes_is_computed_again_in_float32(runtime, body, size, rows):
+    weights = {"w": noise(64, 64), "tiny": np.float32(1e-9), "offset": np.float32(25)}
+    model = parse("(float[m, 64] x) => (float[m, 64] y)", body, **weights)
+    assert error_of(runtime, model, "fp16", x=noise(rows, 64) * np.float32(size)) < 3e-3
 
 
 def test_an_overflow_is_remembered_and_takes_no_more_weights(device):

@@ -1,5 +1,6 @@
 """Operators that draw random numbers: their distributions, their independence and their seeds."""
 
+import binding
 import numpy as np
 import onnx
 import pytest
@@ -49,12 +50,12 @@ def test_bernoulli(runtime):
 
 
 def test_multinomial(runtime):
-    logits = np.float32([[0, np.log(3), -np.inf, np.log(4)], [900, -np.inf, 900, -np.inf]])
+    logits = np.float32([[0, np.log(3), -np.inf, np.log(4)], [900, np.nan, 900, -np.inf]])
     model = parse(f"y = Multinomial<sample_size={COUNT}>(x)", "int32[n, k] y")
     y = runtime.load(model, seed=1).run({"x": logits})["y"]
     shares = np.array([np.bincount(row, minlength=4) / COUNT for row in y])
     np.testing.assert_allclose(shares, [[1 / 8, 3 / 8, 0, 1 / 2], [1 / 2, 0, 1 / 2, 0]], atol=CHANCE / 2)
-    assert not shares[np.isinf(logits)].any()
+    assert not shares[~np.isfinite(logits)].any()
 
 
 def test_dropout_in_training(runtime):
@@ -62,6 +63,12 @@ def test_dropout_in_training(runtime):
     results = runtime.load(parse(body, "float[n, m] y, bool[n, m] kept"), seed=1).run({"x": ZEROS["x"] + 4})
     assert results["kept"].mean() == pytest.approx(0.8, abs=CHANCE / 2)
     np.testing.assert_allclose(results["y"], 5 * results["kept"], 1e-6)
+
+
+def test_dropout_of_everything_is_an_error(runtime):
+    model = parse("on = Constant<value=bool {1}>() y = Dropout(x, ratio, on)", inputs="float[n, m] x, float ratio")
+    with pytest.raises(binding.InvalidInput, match="ratio must be at least 0 and below 1"):
+        runtime.load(model).run(ZEROS | {"ratio": np.float32(1)})
 
 
 TWO_NODES = parse("a = RandomNormalLike(x) b = RandomNormalLike(x)", "float[n, m] a, float[n, m] b")

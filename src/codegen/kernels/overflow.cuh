@@ -6,27 +6,25 @@
 
 namespace lw {
 
-// One thread's watch, which reports when it ends.
+// One thread's watch, which reports when it ends. Stores to one address queue up, so only kSampledBlocks to twice as
+// many blocks say what magnitudes they saw.
+template <u32 kSampledBlocks>
 class OverflowWatch {
  public:
-  LW_DEVICE OverflowWatch(Status* status, u32 output) : status_(status), output_(output) {}
+  LW_DEVICE OverflowWatch(Status* status, u32 slot) : status_(status), slot_(slot) {}
   OverflowWatch(const OverflowWatch&) = delete;
 
   LW_DEVICE ~OverflowWatch() {
+    auto& range = status_->ranges[slot_];
     if (residue_ != 0) status_->saw_non_finite = 1;
-    if (!has_overflowed_) return;
-    status_->has_overflowed = 1;
-    u32& word = status_->overflowed[output_ / 32 % 32];
-#ifdef __CUDACC_RTC__
-    atomicOr(&word, 1u << output_ % 32);
-#else
-    word |= 1u << output_ % 32;
-#endif
+    if (has_overflowed_) status_->has_overflowed = range.has_overflow = 1;
+    if (is_sampled() && largest_ > 0) (largest_ < 0x1p-14f ? range.has_subnormal : range.has_normal) = 1;
   }
 
   // For a value on its way to the kernel's output. Infinity fits.
   LW_DEVICE float narrowing(float x) {
     has_overflowed_ |= fabsf(x) > 65504.0f && fabsf(x) <= 0x1.FFFFFEp127f;
+    largest_ = fmaxf(largest_, fabsf(x));
     return x;
   }
 
@@ -40,8 +38,17 @@ class OverflowWatch {
   }
 
  private:
+  static LW_DEVICE bool is_sampled() {
+#ifdef __CUDACC_RTC__
+    return (blockIdx.x & 0x7FFFFFFFu >> __clz(gridDim.x / kSampledBlocks | 1)) == 0;
+#else
+    return true;
+#endif
+  }
+
   Status* status_;
-  u32 output_;
+  u32 slot_;
+  float largest_ = 0;
   bool has_overflowed_ = false;
   float residue_ = 0;
 };

@@ -244,7 +244,9 @@ struct Status {
   i64 index;
   u32 has_overflowed;
   u32 saw_non_finite;
-  u32 overflowed[32];
+  struct {
+    u8 has_subnormal, has_normal, has_overflow;
+  } ranges[512];
 };
 
 LW_DEVICE i32 checked_index(i64 index, i64 extent, bool is_reported, i64 check, Status* status) {

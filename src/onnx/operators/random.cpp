@@ -113,7 +113,11 @@ Value lower_multinomial(Builder& b, Call& call) {
   require_readable(b, shape[1], samples);
   const DType dtype = call.dtype("dtype", DType::Int32);
   const Source source = source_of(b, call);
-  const Value weights = ir::softmax(b, ir::cast(b, call.input(0), DType::Float64), {1});
+  // As in ONNX Runtime, NaN has no chance.
+  const Value logits = ir::elementwise(b, {call.input(0)}, [](Scalars in) {
+    return cast(select(apply(Op::IsNan, in[0]), constant_like(in[0], -kInfinity), in[0]), DType::Float64);
+  });
+  const Value weights = ir::softmax(b, logits, {1});
   const Value cumulative = ir::scan(b, Op::Add, weights, 1);
   const Value classes = b.map({samples[0], samples[1], shape[1]}, [&](MapBuilder& m, const Dims& i) {
     const Scalar total = m.load(cumulative, {i[0], shape[1] - 1});
@@ -139,8 +143,11 @@ Value lower_dropout(Builder& b, Call& call) {
   const Value ratio =
       call.has_input(1) ? ir::cast(b, as_scalar(b, call.input(1), "ratio"), wide) : ir::fill(b, {}, 0.5, wide);
   const Source source(b, call.has("seed") ? std::optional(static_cast<uint64_t>(call.integer("seed"))) : std::nullopt);
+  const int check = b.add_check("its ratio must be at least 0 and below 1");
   const Value is_kept = b.map(shape, [&](MapBuilder& m, const Dims& index) {
-    return apply(Op::LessEqual, m.load(ratio, {}), fraction_of(source.bits(m, index, shape), wide));
+    const Scalar share = m.load(ratio, {});
+    const Scalar is_share = apply(Op::And, apply(Op::LessEqual, 0.0, share), apply(Op::Less, share, 1.0));
+    return apply(Op::LessEqual, m.checked(share, is_share, check), fraction_of(source.bits(m, index, shape), wide));
   });
   if (call.wants_output(1)) call.set_output(1, is_kept);
   return ir::elementwise(b, {x, is_kept, ratio}, [](Scalars in) {
