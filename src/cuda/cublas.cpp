@@ -14,7 +14,7 @@ namespace {
   X(cublasLtMatmulDescCreate) X(cublasLtMatmulDescDestroy) X(cublasLtMatmulDescSetAttribute) \
   X(cublasLtMatrixLayoutCreate) X(cublasLtMatrixLayoutDestroy) X(cublasLtMatrixLayoutSetAttribute) \
   X(cublasLtMatmulPreferenceCreate) X(cublasLtMatmulPreferenceDestroy) X(cublasLtMatmulPreferenceSetAttribute) \
-  X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulAlgoConfigGetAttribute)
+  X(cublasLtMatmulAlgoGetHeuristic) X(cublasLtMatmulAlgoConfigGetAttribute) X(cublasLtMatmulAlgoCapGetAttribute)
 // clang-format on
 
 struct Cublas {
@@ -74,12 +74,15 @@ Owner<cublasLtMatrixLayout_t> make_layout(DType type, int64_t rows, int64_t colu
   return layout;
 }
 
+bool uses_tf32(const LibraryProduct& problem) {
+  return problem.allows_tf32 && problem.product.left.dtype == DType::Float32;
+}
+
 Owner<cublasLtMatmulDesc_t> make_operation(const LibraryProduct& problem) {
   const Cublas& api = cublas();
-  const bool uses_tf32 = problem.allows_tf32 && problem.product.left.dtype == DType::Float32;
   cublasLtMatmulDesc_t created = nullptr;
-  check_cublas(api.cublasLtMatmulDescCreate(&created, uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-                                            CUDA_R_32F));
+  check_cublas(api.cublasLtMatmulDescCreate(
+      &created, uses_tf32(problem) ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
   Owner<cublasLtMatmulDesc_t> operation(created, api.cublasLtMatmulDescDestroy);
   set(api.cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
   cublasLtEpilogue_t epilogue = problem.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
@@ -91,7 +94,7 @@ Owner<cublasLtMatmulDesc_t> make_operation(const LibraryProduct& problem) {
   return operation;
 }
 
-Owner<cublasLtMatmulPreference_t> make_preference(const LibraryProduct& problem) {
+Owner<cublasLtMatmulPreference_t> make_preference() {
   const Cublas& api = cublas();
   cublasLtMatmulPreference_t created = nullptr;
   check_cublas(api.cublasLtMatmulPreferenceCreate(&created));
@@ -102,9 +105,6 @@ Owner<cublasLtMatmulPreference_t> make_preference(const LibraryProduct& problem)
   set(setter, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   set(setter, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, uint32_t{16});
   set(setter, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, uint32_t{16});
-  // Only tensor cores ignore the low bits of packed weights.
-  if (problem.allows_tf32)
-    set(setter, preference, CUBLASLT_MATMUL_PREF_IMPL_MASK, ~uint64_t{CUBLASLT_NUMERICAL_IMPL_FLAGS_FMA});
   return preference;
 }
 
@@ -128,6 +128,15 @@ bool is_known_to_be_wrong(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) 
   return read(CUBLASLT_ALGO_CONFIG_ID) == 66 && splits > 1 && depth % splits != 0;
 }
 
+// Asked of each algorithm: CUBLASLT_MATMUL_PREF_IMPL_MASK would also hide Hopper's fastest kernels.
+bool lacks_tensor_cores(const cublasLtMatmulAlgo_t& algorithm) {
+  cublasLtNumericalImplFlags_t flags = 0;
+  size_t written = 0;
+  check_cublas(cublas().cublasLtMatmulAlgoCapGetAttribute(&algorithm, CUBLASLT_ALGO_CAP_NUMERICAL_IMPL_FLAGS, &flags,
+                                                          sizeof(flags), &written));
+  return (flags & CUBLASLT_NUMERICAL_IMPL_FLAGS_OP_TYPE_MASK) == CUBLASLT_NUMERICAL_IMPL_FLAGS_FMA;
+}
+
 }  // namespace
 
 // The bias runs along cuBLASLt's rows, so this computes the transposed product: right times left transposed.
@@ -146,7 +155,7 @@ std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& p
   std::array<cublasLtMatmulHeuristicResult_t, 6> found{};
   int count = 0;
   if (api.cublasLtMatmulAlgoGetHeuristic(handle, operation.get(), right.get(), left.get(), result.get(), result.get(),
-                                         make_preference(problem).get(), found.size(), found.data(),
+                                         make_preference().get(), found.size(), found.data(),
                                          &count) != CUBLAS_STATUS_SUCCESS) {
     return {};
   }
@@ -155,6 +164,8 @@ std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& p
   for (int i = 0; i < count; ++i) {
     const cublasLtMatmulHeuristicResult_t choice = found[i];
     if (choice.state != CUBLAS_STATUS_SUCCESS || is_known_to_be_wrong(choice.algo, p.k)) continue;
+    // Only tensor cores ignore the low bits of packed weights.
+    if (uses_tf32(problem) && lacks_tensor_cores(choice.algo)) continue;
     const auto launch = [=](const Launch& where) {
       const float one = 1;
       const float residual_weight = problem.residual ? 1 : 0;
