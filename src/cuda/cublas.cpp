@@ -128,13 +128,13 @@ bool is_known_to_be_wrong(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) 
   return read(CUBLASLT_ALGO_CONFIG_ID) == 66 && splits > 1 && depth % splits != 0;
 }
 
-// Asked of each algorithm: CUBLASLT_MATMUL_PREF_IMPL_MASK would also hide Hopper's fastest kernels.
-bool lacks_tensor_cores(const cublasLtMatmulAlgo_t& algorithm) {
+// By input type, because Hopper's fastest kernels report FMA although they run on tensor cores.
+bool reads_tf32(const cublasLtMatmulAlgo_t& algorithm) {
   cublasLtNumericalImplFlags_t flags = 0;
   size_t written = 0;
   check_cublas(cublas().cublasLtMatmulAlgoCapGetAttribute(&algorithm, CUBLASLT_ALGO_CAP_NUMERICAL_IMPL_FLAGS, &flags,
                                                           sizeof(flags), &written));
-  return (flags & CUBLASLT_NUMERICAL_IMPL_FLAGS_OP_TYPE_MASK) == CUBLASLT_NUMERICAL_IMPL_FLAGS_FMA;
+  return (flags & CUBLASLT_NUMERICAL_IMPL_FLAGS_INPUT_TF32) != 0;
 }
 
 }  // namespace
@@ -165,7 +165,7 @@ std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& p
     const cublasLtMatmulHeuristicResult_t choice = found[i];
     if (choice.state != CUBLAS_STATUS_SUCCESS || is_known_to_be_wrong(choice.algo, p.k)) continue;
     // Only tensor cores ignore the low bits of packed weights.
-    if (uses_tf32(problem) && lacks_tensor_cores(choice.algo)) continue;
+    if (uses_tf32(problem) && !reads_tf32(choice.algo)) continue;
     const auto launch = [=](const Launch& where) {
       const float one = 1;
       const float residual_weight = problem.residual ? 1 : 0;
