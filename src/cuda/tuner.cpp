@@ -161,6 +161,8 @@ class Tuner {
   std::string find_fastest(Bench& bench, const Family& family) const {
     if (options_.should_stop()) return {};
     std::vector<Entrant> entrants = find_entrants(bench, family);
+    // What other steps left in the arena can read as NaN, which is slow for a kernel to report.
+    for (const size_t step : family.steps) bench.expect(step, launchers_[step]);
     const double typical = bench.time(entrants[0].launchers, std::numeric_limits<double>::max());
     // Each round times again those that are close to the best, and keeps the least of their times.
     double limit = std::numeric_limits<double>::infinity();
