@@ -7,19 +7,15 @@
 
 namespace lw {
 
-// Calls `action` in each forked child, before any other code runs there.
-inline void after_fork([[maybe_unused]] void (*action)()) {
-#ifndef _WIN32
-  pthread_atfork(nullptr, nullptr, action);
-#endif
-}
-
-// The same, with `before` on the thread that forks, and `in_parent` there afterwards.
+// Calls `before` on the thread that forks, `in_parent` there afterwards, and `in_child` before any other code runs in
+// the child.
 inline void around_fork([[maybe_unused]] void (*before)(), [[maybe_unused]] void (*in_parent)(),
                         [[maybe_unused]] void (*in_child)()) {
 #ifndef _WIN32
   pthread_atfork(before, in_parent, in_child);
 #endif
 }
+
+inline void after_fork(void (*in_child)()) { around_fork(nullptr, nullptr, in_child); }
 
 }  // namespace lw

@@ -139,7 +139,7 @@ Names Block::free_names(const NodeSet& nodes, const Names& also) const {
 
 bool Block::lacks(const Node& node) const {
   return find_lowering(node.domain, node.op_type) == nullptr && !is_control(node) &&
-         !document_.functions.contains({node.domain, node.op_type, node.overload});
+         document_.function_called_by(node) == nullptr;
 }
 
 void Block::add_missing_operators(const Node& node, Refusals& refusals) const {
@@ -155,9 +155,8 @@ void Block::add_missing_operators(const Node& node, Refusals& refusals, std::uno
   for (const Attribute& attribute : node.attributes) {
     for (const Graph& graph : attribute.graphs) graphs.push_back(&graph);
   }
-  const auto function = document_.functions.find({node.domain, node.op_type, node.overload});
-  if (function != document_.functions.end() && find_lowering(node.domain, node.op_type) == nullptr)
-    graphs.push_back(&function->second.body);
+  const Function* function = document_.function_called_by(node);
+  if (function != nullptr && find_lowering(node.domain, node.op_type) == nullptr) graphs.push_back(&function->body);
   for (const Graph* graph : graphs) {
     if (depth > kMaxNesting || !seen.insert(graph).second) continue;
     for (const Node* inner : live_nodes(*graph)) add_missing_operators(*inner, refusals, seen, depth + 1);

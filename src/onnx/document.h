@@ -81,6 +81,12 @@ struct Document {
   Graph graph;
   Opsets opsets;
   std::map<FunctionName, Function> functions;
+
+  // Null unless the file defines the node's operator.
+  const Function* function_called_by(const Node& node) const {
+    const auto found = functions.find({node.domain, node.op_type, node.overload});
+    return found == functions.end() ? nullptr : &found->second;
+  }
 };
 
 inline std::string_view canonical_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }

@@ -167,11 +167,9 @@ Bindings Lowerer::inline_branch(Call& call, const Scope& scope) {
 }
 
 Bindings Lowerer::inline_function(const Node& node, const Scope& scope) {
-  const auto found = model_.document->functions.find({node.domain, node.op_type, node.overload});
-  if (found == model_.document->functions.end()) {
-    throw Error(ErrorKind::Unsupported, explain_missing_operator(node));
-  }
-  const Function& function = found->second;
+  const Function* found = model_.document->function_called_by(node);
+  if (found == nullptr) throw Error(ErrorKind::Unsupported, explain_missing_operator(node));
+  const Function& function = *found;
   const Graph& body = function.body;
   if (node.inputs.size() > body.inputs.size() || node.outputs.size() > body.outputs.size()) {
     fail(ErrorKind::InvalidModel, "it has more inputs or outputs than its function");

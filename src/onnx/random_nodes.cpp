@@ -11,11 +11,6 @@
 namespace lw::onnx {
 namespace {
 
-const Function* function_called_by(const Node& node, const Document& document) {
-  const auto found = document.functions.find({node.domain, node.op_type, node.overload});
-  return found == document.functions.end() ? nullptr : &found->second;
-}
-
 class Seeder {
  public:
   Seeder(const Document& document, uint64_t seed) : document_(document), seeds_(seed) {}
@@ -42,7 +37,7 @@ class Seeder {
     for (Fields fields(message); fields.next();) {
       if (fields.number() == kInput) node.inputs.push_back(fields.bytes());
     }
-    const Function* function = function_called_by(node, document_);
+    const Function* function = document_.function_called_by(node);
     bool has_seed = false;
     Message out;
     out.add_fields(rewrite(message, {kOpType, kAttribute}, [&](uint32_t field, std::string_view inner) {
@@ -88,7 +83,7 @@ bool is_random(const Node& node) {
 
 bool draws_numbers(const Node& node, const Document& document) {
   const auto draws = [&](const Graph& graph) { return draws_numbers(graph, document); };
-  const Function* function = function_called_by(node, document);
+  const Function* function = document.function_called_by(node);
   return is_random(node) || (function != nullptr && draws(function->body)) ||
          std::ranges::any_of(node.attributes,
                              [&](const Attribute& attribute) { return std::ranges::any_of(attribute.graphs, draws); });

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import laneway
 from laneway.onnxruntime import _real
-from laneway.onnxruntime._execution import Delivery, Targets
+from laneway.onnxruntime._execution import Delivery, Targets, gpus_of
 from laneway.onnxruntime._value import ElementType, OrtValue, as_ortvalue, borrow, content_of, device_named
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Waits for all the work of each GPU that holds an input, since any stream may be writing it."""
-        for device in {tensor.device for tensor in _tensors(self._inputs).values()} - {"cpu"}:
+        for device in gpus_of(self._inputs.values()):
             laneway.default_runtime(device).synchronize()
 
     def synchronize_outputs(self) -> None:

@@ -24,7 +24,7 @@ def execute(
     waits: bool,
 ) -> Delivery:
     out = {name: target for name, target in targets.items() if isinstance(target, laneway.Tensor)}
-    gpus = _gpus_of([*feed.values(), *out.values()])
+    gpus = gpus_of([*feed.values(), *out.values()])
     new_on = {target for target in targets.values() if isinstance(target, str)}
 
     # A run that is all in host memory needs no order, so it stays off the stream and can join a batch.
@@ -46,7 +46,7 @@ def execute(
 
 
 def wait_for_producers(values: Iterable[Any], stream: int | None) -> None:
-    for gpu in _gpus_of(values):
+    for gpu in gpus_of(values):
         _ordering.wait_for_producers(gpu, stream)
 
 
@@ -58,7 +58,7 @@ def delivered(results: Mapping[str, Any], targets: Targets) -> dict[str, Any]:
     return {name: _moved(results[name], target) for name, target in targets.items()}
 
 
-def _gpus_of(values: Iterable[Any]) -> set[str]:
+def gpus_of(values: Iterable[Any]) -> set[str]:
     return {value.device for value in values if isinstance(value, laneway.Tensor)} - {"cpu"}
 
 

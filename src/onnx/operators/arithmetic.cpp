@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/half.h"
 #include "onnx/float_sizes.h"
 #include "onnx/operators/table.h"
 
@@ -150,8 +151,8 @@ Value lower_where(Builder& b, Call& call) {
 }
 
 double largest_finite(DType type) {
-  if (type == DType::Float16) return 65504;
-  if (type == DType::BFloat16) return 0x1.FEp127;
+  if (type == DType::Float16) return Half::kLargest;
+  if (type == DType::BFloat16) return BHalf::kLargest;
   return type == DType::Float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
 }
 

@@ -33,8 +33,7 @@ class Measurer {
     };
     for (const Node& node : graph.nodes) {
       for (const Attribute& attribute : node.attributes) std::ranges::for_each(attribute.graphs, add);
-      const auto called = document_.functions.find({node.domain, node.op_type, node.overload});
-      if (called != document_.functions.end()) add(called->second.body);
+      if (const Function* called = document_.function_called_by(node)) add(called->body);
     }
     return extents_[&graph] = extent;
   }
