@@ -4,9 +4,9 @@
 #include <mutex>
 #include <string>
 
+#include "base/turnstile.h"
 #include "codegen/source.h"
 #include "cuda/driver.h"
-#include "cuda/turnstile.h"
 
 namespace lw::cuda {
 

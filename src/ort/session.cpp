@@ -1,12 +1,37 @@
 #include "ort/session.h"
 
 #include <algorithm>
+#include <shared_mutex>
 
+#include "base/fork.h"
+#include "base/turnstile.h"
 #include "onnx/detach.h"
 #include "onnx/read/storage.h"
 
 namespace lw::ort {
 namespace {
+
+// A fork waits for the calls that hold this, since its child would find their locks inside ORT taken for ever.
+std::shared_lock<Turnstile> hold_off_forks() {
+  struct Gate {
+    std::mutex forking;
+    Turnstile calls;
+  };
+  static Gate* const gate = new Gate;  // it outlives the models that statics hold
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    const auto close = [] {
+      gate->forking.lock();
+      gate->calls.lock();
+    };
+    const auto open = [] {
+      gate->calls.unlock();
+      gate->forking.unlock();
+    };
+    around_fork(close, open, [] { std::construct_at(gate); });
+  });
+  return std::shared_lock(gate->calls);
+}
 
 std::vector<const char*> names_of(const std::vector<TensorInfo>& tensors) {
   std::vector<const char*> names;
@@ -29,6 +54,7 @@ Owned<OrtSession> load_bytes(const Library& library, const std::string& name, st
          "{} has {}, and ONNX Runtime reads no more than 2 GiB; save its weights as external data", name,
          format_bytes(bytes.size()));
   }
+  const auto no_fork = hold_off_forks();
   OrtSession* session = nullptr;
   library.check(library.api().CreateSessionFromArray(library.env(), bytes.data(), bytes.size(), options, &session),
                 ErrorKind::InvalidModel, name);
@@ -88,6 +114,7 @@ void Session::run(std::span<OrtValue* const> inputs, std::span<Owned<OrtValue>> 
     names = present_names.data();
     inputs = present;
   }
+  const auto no_fork = hold_off_forks();
   OrtStatus* status = library_.api().Run(session_.get(), nullptr, names, inputs.data(), inputs.size(),
                                          output_names_.data(), results.size(), results.data());
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -1,4 +1,4 @@
-#include "cuda/turnstile.h"
+#include "base/turnstile.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 
 #include "support/threads.h"
 
-namespace lw::cuda {
+namespace lw {
 namespace {
 
 // A lost wake-up hangs it.
@@ -34,4 +34,4 @@ TEST(Turnstile, LetsTheTunerInAloneAndWakesEveryone) {
 }
 
 }  // namespace
-}  // namespace lw::cuda
+}  // namespace lw

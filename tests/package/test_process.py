@@ -109,6 +109,23 @@ def test_a_forked_child_runs_models_and_the_parent_goes_on(python, device):
     assert python("-W", "ignore::DeprecationWarning", *program(body)).split() == ["2.0", "3.0", "4.0", "300.0"]
 
 
+def test_a_fork_in_the_middle_of_a_run_leaves_the_child_no_lock(python):
+    body = """
+        model, endings = load("cpu"), set()
+        for delay in range(200):
+            future, start = model.submit(ones(300)), time.perf_counter()
+            while time.perf_counter() < start + delay * 3e-6:
+                pass
+            if os.fork() == 0:
+                signal.alarm(10)
+                os._exit(0 if model.run(ones(300))["y"] == 300 else 1)
+            endings.add(os.wait()[1])
+            future.result()
+        print(endings)
+    """
+    assert python("-W", "ignore::DeprecationWarning", *program(body)).split() == ["{0}"]
+
+
 @pytest.mark.gpu
 def test_a_gpu_is_refused_after_a_fork_and_the_parent_goes_on(python):
     body = f"""{IN_CHILD}

@@ -4,10 +4,10 @@
 #include <condition_variable>
 #include <mutex>
 
-namespace lw::cuda {
+namespace lw {
 
-// Lets the tuner have the GPU to itself for a moment, since a kernel that is timed beside others is timed wrongly.
-// Runs take it as a shared lock. Unlike std::shared_mutex, a steady flow of them cannot starve the tuner.
+// Holds runs back for a moment: for the tuner, since a kernel that is timed beside others is timed wrongly, or for a
+// fork. Runs take it as a shared lock. Unlike with std::shared_mutex, a steady flow of them starves nobody.
 class Turnstile {
  public:
   void lock_shared() {
@@ -50,4 +50,4 @@ class Turnstile {
   std::atomic<bool> closed_ = false;
 };
 
-}  // namespace lw::cuda
+}  // namespace lw
