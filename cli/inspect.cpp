@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "plan/describe.h"
+#include "plan/plan.h"
 #include "segments/describe.h"
 
 namespace lw::cli {
@@ -15,7 +16,7 @@ void print_tensors(std::string_view title, const std::vector<TensorInfo>& tensor
 
 std::string describe_engine(const onnx::Model& model, Precision precision) {
   try {
-    std::string kernels = plan::describe(model, precision);
+    std::string kernels = plan::describe(plan::make_plan(model, precision));
     if (kernels.ends_with('\n')) kernels.pop_back();
     return kernels + "\n\nThe engine runs the whole model.";
   } catch (const Error& error) {

@@ -98,8 +98,6 @@ std::string to_string(const Plan& plan) {
   return listing;
 }
 
-std::string describe(const onnx::Model& model, Precision precision) { return describe(make_plan(model, precision)); }
-
 std::string describe(const Plan& plan) {
   size_t weight_bytes = 0;
   for (const BufferId weight : plan.weights()) weight_bytes += plan.bytes_of(weight);

@@ -1,16 +1,12 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
-
-#include "base/precision.h"
-#include "onnx/model.h"
 
 namespace lw::plan {
 
-// For people: the kernels that the engine would launch for this model, one a line, the size of its weights, and how
-// it is batched. Needs no GPU. Throws as onnx::lower does.
-std::string describe(const onnx::Model& model, Precision precision);
-
+// For people: the plan's kernels, one a line, the size of its weights, and how it is batched.
 struct Plan;
 std::string describe(const Plan& plan);
 
