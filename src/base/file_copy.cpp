@@ -24,9 +24,11 @@ FileCopy fill_and_hash(size_t size, const FillPart& fill) {
   if (data == nullptr) fail(ErrorKind::OutOfMemory, "cannot allocate {} of host memory", format_bytes(size));
   const std::shared_ptr<void> owner(data, [alignment](void* block) { operator delete(block, alignment); });
   const std::span bytes(data, size);
-  if (is_huge) prefer_huge_pages(bytes);
-  return {bytes, owner,
-          digest(bytes, [&](size_t offset, size_t count) { fill(offset, bytes.subspan(offset, count)); })};
+  if (is_huge) prefer_huge_pages(bytes, true);
+  std::string hash = digest(bytes, [&](size_t offset, size_t count) { fill(offset, bytes.subspan(offset, count)); });
+  // Linux would otherwise fill in discarded pages to make huge ones again.
+  if (is_huge) prefer_huge_pages(bytes, false);
+  return {bytes, owner, std::move(hash)};
 }
 
 }  // namespace

@@ -41,7 +41,10 @@ class FileReader {
   std::unique_ptr<Native> native_;
 };
 
-// Asks for memory that has not been touched yet to be backed by huge pages.
-void prefer_huge_pages(std::span<std::byte> memory);
+// Whether the system is to back memory with huge pages from now on.
+void prefer_huge_pages(std::span<std::byte> memory, bool prefers);
+
+// Gives back the pages that lie wholly inside. They stay usable, and lose their contents.
+void discard_pages(std::span<std::byte> memory);
 
 }  // namespace lw

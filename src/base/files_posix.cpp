@@ -116,7 +116,16 @@ size_t FileReader::read(uint64_t offset, std::span<std::byte> into) const {
   }
 }
 
-void prefer_huge_pages(std::span<std::byte> memory) { madvise(memory.data(), memory.size(), MADV_HUGEPAGE); }
+void prefer_huge_pages(std::span<std::byte> memory, bool prefers) {
+  madvise(memory.data(), memory.size(), prefers ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+
+void discard_pages(std::span<std::byte> memory) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  void* first = memory.data();
+  if (size_t bytes = memory.size(); std::align(page, page, first, bytes) != nullptr)
+    madvise(first, bytes / page * page, MADV_DONTNEED);
+}
 
 void write_file_atomically(const std::filesystem::path& path, std::string_view contents) {
   make_private_folders(path.parent_path());

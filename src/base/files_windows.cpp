@@ -103,6 +103,15 @@ size_t FileReader::read(uint64_t offset, std::span<std::byte> into) const {
 }
 
 // On Windows they take a privilege that programs seldom have.
-void prefer_huge_pages(std::span<std::byte> /*memory*/) {}
+void prefer_huge_pages(std::span<std::byte> /*memory*/, bool /*prefers*/) {}
+
+void discard_pages(std::span<std::byte> memory) {
+  constexpr size_t kPage = 4096;
+  void* first = memory.data();
+  size_t bytes = memory.size();
+  if (std::align(kPage, kPage, first, bytes) == nullptr) return;
+  VirtualAlloc(first, bytes / kPage * kPage, MEM_RESET, PAGE_READWRITE);
+  VirtualUnlock(first, bytes / kPage * kPage);  // pages that are not locked leave the working set
+}
 
 }  // namespace lw
