@@ -284,7 +284,7 @@ typedef struct laneway_request {
   size_t struct_size;                 /* sizeof(laneway_request), so that later releases can add fields */
   const laneway_named_tensor* inputs; /* an optional one that is left out is absent */
   size_t input_count;
-  const laneway_named_tensor* outputs; /* to write into, also over inputs; any other is allocated in host memory */
+  const laneway_named_tensor* outputs; /* to write into, also over inputs; any other is allocated */
   size_t output_count;
 
   /* For run and submit. A request that has not started after this long fails with LANEWAY_DEADLINE_EXCEEDED. 0 sets
@@ -295,6 +295,9 @@ typedef struct laneway_request {
    * the queue. A result other than 0 fails the call with LANEWAY_CANCELLED. */
   int (*should_cancel)(void* context);
   void* cancel_context;
+
+  /* Where the outputs that it does not name are allocated. Strings and containers are always in host memory. */
+  laneway_memory output_memory;
 } laneway_request;
 
 typedef struct laneway_named_shape {
@@ -351,9 +354,13 @@ LANEWAY_API void laneway_future_release(laneway_future* future);
 
 /* Orders the request on `stream`, a cudaStream_t of the device's primary context, and returns without waiting for
  * the GPU. The stream may be under capture. Tensors are in pinned or device memory, and outputs that the request does
- * not name are dropped. `ticket` may be NULL. Without a GPU, the request runs at once and `stream` is ignored. */
+ * not name are dropped if its output_memory is the host's. `ticket` may be NULL. Without a GPU, the request runs at
+ * once and `stream` is ignored. */
 LANEWAY_API laneway_status laneway_model_enqueue(const laneway_model* model, void* stream,
                                                  const laneway_request* request, laneway_ticket** ticket);
+
+/* Gives the request's outputs at once, with NULL for one that is dropped. The stream has yet to write them. */
+LANEWAY_API laneway_status laneway_ticket_outputs(const laneway_ticket* ticket, laneway_tensor** results);
 
 LANEWAY_API int laneway_ticket_ready(const laneway_ticket* ticket);
 

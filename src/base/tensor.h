@@ -19,13 +19,20 @@ int64_t element_count(std::span<const int64_t> shape);
 // "[1, 128]"
 std::string format_shape(std::span<const int64_t> shape);
 
-// Dense and row-major, in host, pinned or device memory. Copies share the data. base/values.h makes and reads those
+enum class Memory : uint8_t {
+  Host = LANEWAY_MEMORY_HOST,  // pageable
+  Pinned = LANEWAY_MEMORY_PINNED,
+  Device = LANEWAY_MEMORY_DEVICE,  // of the device that the request is for
+};
+
+// Dense and row-major. Copies share the data. base/values.h makes and reads those
 // that hold strings or other tensors.
 struct Tensor {
   DType dtype = DType::Float32;
   Shape shape;
   void* data = nullptr;               // a tensor that points into a model file may be unaligned
   std::shared_ptr<const void> owner;  // empty when the memory is borrowed
+  Memory memory = Memory::Host;       // that of a caller's tensor is found when it enters a request
 
   // Uninitialised host memory.
   static Tensor allocate(DType dtype, Shape shape);

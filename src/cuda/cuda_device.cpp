@@ -2,6 +2,7 @@
 
 #include "base/host_copy.h"
 #include "cuda/callers_graph.h"
+#include "cuda/cuda_stream.h"
 #include "cuda/executable.h"
 #include "cuda/run_lane.h"
 #include "device/tensor_pool.h"
@@ -30,6 +31,8 @@ class CudaDevice final : public Device {
     budget()->add_reclaimer(released_graphs_);
     scratch_ = std::make_shared<StreamLanes>(gpu_, budget());
     budget()->add_reclaimer(scratch_);
+    streams_ = std::make_shared<StreamPool>(gpu_, commons_->pinned);
+    budget()->add_reclaimer(streams_);
     tensors_ = TensorPool::create(budget(), [&gpu](size_t bytes) { return try_allocate(gpu, bytes); });
     // Streams that are created one after another get different hardware queues.
     const DriverMemory::Watch watch(*commons_->driver_memory);
@@ -75,7 +78,7 @@ class CudaDevice final : public Device {
 
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) override {
     if (memory == Memory::Host) return Tensor::allocate(dtype, shape);
-    Tensor tensor{dtype, shape};
+    Tensor tensor{.dtype = dtype, .shape = shape, .memory = memory};
     std::shared_ptr<std::byte> owner;
     if (memory == Memory::Pinned) {
       owner = commons_->pinned->take(tensor.bytes());
@@ -89,8 +92,12 @@ class CudaDevice final : public Device {
     return tensor;
   }
 
-  bool is_on_host(const Tensor& tensor, std::string_view role, const std::string& name) const override {
-    return tensor.count() == 0 || locate(gpu_, tensor, role, name) != Memory::Device;
+  Memory locate(const Tensor& tensor, std::string_view role, std::string_view name) const override {
+    return cuda::locate(gpu_, tensor, role, name);
+  }
+
+  std::unique_ptr<DeviceStream> open_stream(std::optional<void*> callers) override {
+    return streams_->open(*this, callers);
   }
 
   void copy(void* to, const void* from, size_t bytes) override {
@@ -104,7 +111,7 @@ class CudaDevice final : public Device {
     constexpr size_t kLeastPieceBytes = size_t{1} << 20U;
     const Gpu::Scope scope(gpu_);
     const size_t bytes = from.bytes();
-    const bool is_pageable = bytes > 0 && locate(gpu_, from, "tensor", "") == Memory::Host;
+    const bool is_pageable = bytes > 0 && from.memory == Memory::Host;
     const PinnedPool::Block staging = is_pageable ? commons_->pinned->try_take_for_staging(bytes) : nullptr;
     if (!staging) return copy(to.data, from.data, bytes);
     CUstream stream = copy_stream();
@@ -137,12 +144,13 @@ class CudaDevice final : public Device {
   }
 
   void enqueue_upload(void* stream, const Tensor& to, const Tensor& from, const std::string& name) override {
-    check_not_pageable(gpu_, from, "input", name);
+    check_not_pageable(from, "input", name);
     copy_async(to.data, from.data, from.bytes(), static_cast<CUstream>(stream));
   }
 
   void trim() override {
     free_what_graphs_released();
+    streams_->trim();
     tensors_->trim();
     commons_->stream_lanes->trim();
     scratch_->trim();
@@ -170,6 +178,7 @@ class CudaDevice final : public Device {
   Gpu& gpu_;
   std::shared_ptr<Commons> commons_;
   std::shared_ptr<TensorPool> tensors_;
+  std::shared_ptr<StreamPool> streams_;
   std::shared_ptr<StreamLanes> scratch_;  // apart from the models' own, which are lent while one of these is
   std::shared_ptr<Reclaimer> released_graphs_ = std::make_shared<ReleasedGraphs>();
   std::mutex mutex_;  // guards what follows

@@ -69,32 +69,16 @@ class CudaExecutable final : public PlannedExecutable {
     return std::make_shared<CudaExecutable>(std::make_shared<const Program>(*program_, std::move(plan)), commons_);
   }
 
-  Demand admit(Request& request) const override {
-    Demand demand = PlannedExecutable::admit(request);
-    const auto place_of = [&](const Tensor& tensor, std::string_view role, const plan::Port& port) {
-      return tensor.data == nullptr || tensor.count() == 0 ? Memory::Host : locate(gpu_, tensor, role, port.name);
-    };
-    const size_t inputs = plan_.inputs.size();
-    request.places.assign(inputs + plan_.outputs.size(), Memory::Host);
-    for (size_t i = 0; i < inputs; ++i) request.places[i] = place_of(request.inputs[i], "input", plan_.inputs[i]);
-    for (size_t i = 0; i < request.outputs.size(); ++i) {
-      if (const std::optional<Tensor>& given = request.outputs[i])
-        request.places[inputs + i] = place_of(*given, "output", plan_.outputs[i]);
-    }
-    return demand;
-  }
-
   void stage(Request& request) const override {
-    for (size_t i = 0; i < request.inputs.size(); ++i) {
-      Tensor& input = request.inputs[i];
-      if (request.places[i] != Memory::Host || input.bytes() < kLeastOwnBlockBytes) continue;
+    for (Tensor& input : request.inputs) {
+      if (input.memory != Memory::Host || input.bytes() < kLeastOwnBlockBytes) continue;
       const PinnedPool::Block block = commons_->pinned->try_take_for_staging(input.bytes());
       if (!block) continue;
       const trace::Span span = span_of(trace::Kind::Stage);
       copy_in_pieces(block.get(), static_cast<const std::byte*>(input.data), input.bytes());
       input.data = block.get();
       input.owner = block;
-      request.places[i] = Memory::Pinned;
+      input.memory = Memory::Pinned;
     }
   }
 
@@ -200,8 +184,7 @@ class CudaExecutable final : public PlannedExecutable {
       const PinnedPool::Block block =
           output.bytes() < kLeastOwnBlockBytes ? nullptr : commons_->pinned->try_take_for_output(output.bytes());
       if (block) {
-        request.outputs[i] = {output.dtype, std::move(output.shape), block.get(), block};
-        request.places[plan_.inputs.size() + i] = Memory::Pinned;
+        request.outputs[i] = {output.dtype, std::move(output.shape), block.get(), block, Memory::Pinned};
       } else {
         request.outputs[i] = Tensor::allocate(output.dtype, std::move(output.shape));
       }
@@ -210,11 +193,11 @@ class CudaExecutable final : public PlannedExecutable {
 
   void check_tensors(const Request& request, const plan::Binding& binding) const {
     for (size_t i = 0; i < plan_.inputs.size(); ++i)
-      check_not_pageable(gpu_, request.inputs[i], "input", plan_.inputs[i].name);
+      check_not_pageable(request.inputs[i], "input", plan_.inputs[i].name);
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
       if (!request.outputs[i]) continue;
       check_output(*request.outputs[i], plan_.outputs[i].name, plan_.outputs[i].dtype, binding.output_shapes[i]);
-      check_not_pageable(gpu_, *request.outputs[i], "output", plan_.outputs[i].name);
+      check_not_pageable(*request.outputs[i], "output", plan_.outputs[i].name);
     }
   }
 
@@ -266,8 +249,8 @@ void check_context_of(CUstream stream, const Gpu& gpu) {
        "the stream belongs to another CUDA context; create it in the primary context of cuda:{}", gpu.ordinal);
 }
 
-void check_not_pageable(const Gpu& gpu, const Tensor& tensor, std::string_view role, const std::string& name) {
-  if (tensor.count() == 0 || locate(gpu, tensor, role, name) != Memory::Host) return;
+void check_not_pageable(const Tensor& tensor, std::string_view role, const std::string& name) {
+  if (tensor.count() == 0 || tensor.memory != Memory::Host) return;
   fail(ErrorKind::InvalidInput,
        "{} {}: enqueue needs device memory, or memory pinned in the primary context, and got pageable memory; "
        "allocate it with the runtime, or call run or submit",

@@ -14,7 +14,7 @@ constexpr ptrdiff_t kBytesWorthACopy = ptrdiff_t{256} * 1024;
 
 }  // namespace
 
-Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, const std::string& name) {
+Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, std::string_view name) {
   unsigned type = 0;
   CUcontext context = nullptr;
   int ordinal = 0;
@@ -85,8 +85,7 @@ void RunLane::list_transfers(const plan::Plan& plan, const plan::Binding& bindin
     for (const Request* request : batch.requests) {
       const Tensor& output = *request->outputs[i];
       if (output.count() == 0) continue;
-      downloads_.push_back({static_cast<std::byte*>(output.data), next, output.bytes(),
-                            request->places[request->inputs.size() + i] == Memory::Host});
+      downloads_.push_back({static_cast<std::byte*>(output.data), next, output.bytes(), output.memory == Memory::Host});
       next += output.bytes();
     }
   }

@@ -10,7 +10,7 @@ namespace lw::cuda {
 
 // Where a tensor lies. Memory that another context has pinned counts as pageable. Throws WrongContext for device
 // memory of another context or GPU; `role` and `name` say which tensor it is.
-Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, const std::string& name);
+Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, std::string_view name);
 
 // Runs batches on its own stream, staging pageable tensors through pinned memory while the pool has any.
 class RunLane final : public Lane {
@@ -24,7 +24,7 @@ class RunLane final : public Lane {
 
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
-  // Every request has all its outputs, and the places of its tensors.
+  // Every request has all its outputs.
   void run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement, const Batch& batch,
            std::span<const Tensor> tables = {});
 

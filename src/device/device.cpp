@@ -1,6 +1,7 @@
 #include "device/device.h"
 
 #include "base/os.h"
+#include "device/stream.h"
 #include "onnx/lower.h"
 #include "plan/plan.h"
 
@@ -12,6 +13,10 @@ std::shared_ptr<const Executable> Device::load(const onnx::Model& model, Precisi
 
 std::shared_ptr<const Executable> Device::load_plan(plan::Plan&& /*plan*/, const std::string& name) {
   fail(ErrorKind::Unsupported, "{} cannot run a segment of {}", this->name(), name);
+}
+
+std::unique_ptr<DeviceStream> Device::open_stream(std::optional<void*> /*callers*/) {
+  return std::make_unique<DeviceStream>(*this);
 }
 
 void Device::copy(void* to, const void* from, size_t bytes) {

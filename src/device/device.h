@@ -19,19 +19,15 @@ namespace plan {
 struct Plan;
 }
 
-enum class Memory : uint8_t {
-  Host = LANEWAY_MEMORY_HOST,
-  Pinned = LANEWAY_MEMORY_PINNED,
-  Device = LANEWAY_MEMORY_DEVICE,
-};
+class DeviceStream;
 
 // Tensors in the order of the model's signature. Input types, ranks and fixed sizes agree with it already.
 struct Request {
   std::vector<Tensor> inputs;
   std::vector<std::optional<Tensor>> outputs;  // where to write; the device checks their types and shapes
   bool deterministic = false;                  // use nothing that tuning chose
-  std::vector<Memory> places;                  // the device's note of where each input, then each output, lies
   RandomKey random_key;
+  Memory output_memory = Memory::Host;  // for the outputs that are empty; a device sees only Host
 };
 
 // What the scheduler needs to know of a request that a device has accepted.
@@ -75,6 +71,11 @@ class Ticket {
   virtual bool ready() const = 0;
   // Throws the request's error.
   virtual void wait() const = 0;
+};
+
+struct Enqueued {
+  std::shared_ptr<Ticket> ticket;              // null where the device has no streams, and the request has run already
+  std::vector<std::optional<Tensor>> outputs;  // empty where one is dropped
 };
 
 // A loaded model. Safe from any thread; it keeps what it needs of its device alive.
@@ -146,10 +147,13 @@ class Device {
 
   virtual Tensor allocate(Memory /*memory*/, DType dtype, const Shape& shape) { return Tensor::allocate(dtype, shape); }
 
-  // Whether the host can read a caller's tensor. `role` and `name` are for the error, if it is another device's.
-  virtual bool is_on_host(const Tensor& /*tensor*/, std::string_view /*role*/, const std::string& /*name*/) const {
-    return true;
+  // Where a caller's tensor lies. `role` and `name` are for the error, if it is another device's.
+  virtual Memory locate(const Tensor& /*tensor*/, std::string_view /*role*/, std::string_view /*name*/) const {
+    return Memory::Host;
   }
+
+  // On a caller's stream, or else on one that is ours while it lives. Destroying it waits only for ours.
+  virtual std::unique_ptr<DeviceStream> open_stream(std::optional<void*> callers = std::nullopt);
 
   // Between any kinds of memory. It waits for the copy, and needs no lane.
   virtual void copy(void* to, const void* from, size_t bytes);

@@ -9,14 +9,14 @@ namespace lw {
 namespace {
 
 // NOLINTNEXTLINE(misc-no-recursion)
-Tensor private_copy(const Tensor& input, const std::string& name, const Request& request, Device& device) {
+Tensor private_copy(const Tensor& input, const Request& request, Device& device) {
   if (!is_overwritten(input, request)) return input;
   if (is_container(input.dtype)) {
     std::vector<Tensor> items;
-    for (const Tensor& item : items_of(input)) items.push_back(private_copy(item, name, request, device));
+    for (const Tensor& item : items_of(input)) items.push_back(private_copy(item, request, device));
     return make_container(input.dtype, std::move(items));
   }
-  if (device.is_on_host(input, "input", name)) {
+  if (input.memory != Memory::Device) {
     Tensor copy = Tensor::allocate(input.dtype, input.shape);
     std::memcpy(copy.data, input.data, input.bytes());
     return copy;
@@ -44,10 +44,9 @@ bool is_overwritten(const Tensor& input, const Request& request) {  // NOLINT(mi
   return is_flat(input.dtype) && std::ranges::any_of(request.outputs, lies_over);
 }
 
-Request with_inputs_apart(Request request, const Signature& signature, Device& device) {
-  for (size_t i = 0; i < request.inputs.size(); ++i) {
-    Tensor& input = request.inputs[i];
-    if (is_overwritten(input, request)) input = private_copy(input, signature.inputs[i].name, request, device);
+Request with_inputs_apart(Request request, Device& device) {
+  for (Tensor& input : request.inputs) {
+    if (is_overwritten(input, request)) input = private_copy(input, request, device);
   }
   return request;
 }

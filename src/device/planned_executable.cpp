@@ -86,8 +86,7 @@ void for_each_stretch(const plan::Plan& plan, const plan::Binding& binding, cons
       const Request& request = *batch.requests[i % batch.requests.size()];
       const size_t bytes = std::min(request.inputs[input].bytes(), buffer_bytes - offset);
       ensure(bytes > 0, "the requests of a batch differ only in their rows");
-      visit({buffer, offset, bytes, request.inputs[input].data,
-             request.places.empty() ? Memory::Host : request.places[input]});
+      visit({buffer, offset, bytes, request.inputs[input].data, request.inputs[input].memory});
       offset += bytes;
     }
   }

@@ -112,7 +112,7 @@ std::shared_ptr<Ticket> enqueue_padded(const Program& program, void* stream, con
       check_output(*given, program.signature.outputs[*slot.output].name, tensor.dtype, tensor.shape);
       tensor = *given;
     } else if (number >= request.inputs.size() || is_overwritten(tensor, request) ||
-               (slot.device_readers > 1 && device.is_on_host(tensor, "input", slot.port.type.name))) {
+               (slot.device_readers > 1 && tensor.memory != Memory::Device)) {
       offsets[number] = std::exchange(bytes, bytes + plan::aligned_size(tensor.bytes()));
     }
   }
@@ -122,6 +122,7 @@ std::shared_ptr<Ticket> enqueue_padded(const Program& program, void* stream, con
   device.with_scratch(stream, bytes, describe, [&](std::byte* scratch) {
     for (const auto& [number, offset] : offsets) {
       tensors[number].data = scratch + offset;
+      tensors[number].memory = Memory::Device;
       if (number < request.inputs.size())
         device.enqueue_upload(stream, tensors[number], request.inputs[number], program.signature.inputs[number].name);
     }

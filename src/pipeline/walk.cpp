@@ -53,7 +53,7 @@ class Walk {
 
  private:
   Content content_of(const Tensor& callers, std::string_view role, const std::string& name) const {
-    const bool is_on_host = !is_plain(callers.dtype) || device_.is_on_host(callers, role, name);
+    const bool is_on_host = !is_plain(callers.dtype) || device_.locate(callers, role, name) != Memory::Device;
     return is_on_host ? Content{.on_host = callers} : Content{.on_device = callers};
   }
 

@@ -201,12 +201,18 @@ class ReferenceDevice final : public Device {
     return ReferenceExecutable::load(std::move(plan), {memory_checking_requested(), emulates_tf32_}, std::move(charge));
   }
 
+  // All of it is the host's, but what this device has allocated is treated as on a GPU.
+  Memory locate(const Tensor& tensor, std::string_view /*role*/, std::string_view /*name*/) const override {
+    return tensor.memory;
+  }
+
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) override {
     if (memory != Memory::Device) return Tensor::allocate(dtype, shape);
     const Tensor wanted{dtype, shape};
     Charge charge = budget()->charge(Use::Tensors, charged_for_tensor(wanted.bytes()),
                                      [&] { return "a device tensor of " + format_type(wanted); });
     Tensor tensor = Tensor::allocate(dtype, shape);
+    tensor.memory = memory;
     tensor.owner = std::make_shared<std::pair<Charge, std::shared_ptr<const void>>>(std::move(charge), tensor.owner);
     return tensor;
   }

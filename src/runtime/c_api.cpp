@@ -26,10 +26,8 @@ void hand_out(std::vector<std::optional<lw::Tensor>> tensors, laneway_tensor** r
   if (results == nullptr) return;
   std::vector<std::unique_ptr<laneway_tensor>> handles;
   handles.reserve(tensors.size());
-  for (auto& tensor : tensors) {
-    lw::ensure(tensor.has_value(), "the device fills in every output");
-    handles.push_back(std::make_unique<laneway_tensor>(laneway_tensor{std::move(*tensor)}));
-  }
+  for (auto& tensor : tensors)
+    handles.push_back(tensor ? std::make_unique<laneway_tensor>(laneway_tensor{std::move(*tensor)}) : nullptr);
   for (auto& handle : handles) *results++ = handle.release();
 }
 
@@ -245,20 +243,24 @@ laneway_status laneway_model_enqueue(const laneway_model* model, void* stream, c
   return guarded([&] {
     // The handle comes first: nothing may fail once the work is on the stream.
     auto handle = std::make_unique<laneway_ticket>();
-    handle->ticket = model_of(model).enqueue(stream, read_request(request));
+    handle->request = model_of(model).enqueue(stream, read_request(request));
     if (ticket != nullptr) *ticket = handle.release();
   });
 }
 
+laneway_status laneway_ticket_outputs(const laneway_ticket* ticket, laneway_tensor** results) {
+  return guarded([&] { hand_out(not_null(ticket, "ticket")->request.outputs, not_null(results, "results")); });
+}
+
 int laneway_ticket_ready(const laneway_ticket* ticket) {
   bool ready = true;  // also where asking fails, so that the caller goes on to wait and gets the error
-  if (ticket != nullptr && ticket->ticket) guarded([&] { ready = ticket->ticket->ready(); });
+  if (ticket != nullptr && ticket->request.ticket) guarded([&] { ready = ticket->request.ticket->ready(); });
   return ready ? 1 : 0;
 }
 
 laneway_status laneway_ticket_wait(const laneway_ticket* ticket) {
   return guarded([&] {
-    if (not_null(ticket, "ticket")->ticket) ticket->ticket->wait();
+    if (not_null(ticket, "ticket")->request.ticket) ticket->request.ticket->wait();
   });
 }
 

@@ -140,7 +140,8 @@ void check_struct_size(const char* name, size_t given, size_t expected) {
 }
 
 NamedRequest read_request(const laneway_request* request) {
-  check_struct_size("request", not_null(request, "request")->struct_size, sizeof(laneway_request));
+  const bool ends_early = not_null(request, "request")->struct_size == offsetof(laneway_request, output_memory);
+  if (!ends_early) check_struct_size("request", request->struct_size, sizeof(laneway_request));
   if (std::isnan(request->timeout_seconds)) fail(ErrorKind::InvalidArgument, "the timeout is not a number");
   Patience patience;
   if (request->timeout_seconds != 0)
@@ -152,7 +153,7 @@ NamedRequest read_request(const laneway_request* request) {
   }
   return {read_tensors(read_array(request->inputs, request->input_count, "request->inputs"), "input"),
           read_tensors(read_array(request->outputs, request->output_count, "request->outputs"), "output"),
-          std::move(patience)};
+          std::move(patience), ends_early ? Memory::Host : read_memory(request->output_memory)};
 }
 
 }  // namespace lw::c_boundary

@@ -45,7 +45,7 @@ struct laneway_future {
 };
 
 struct laneway_ticket {
-  std::shared_ptr<lw::Ticket> ticket;  // null for a request that ran at once
+  lw::Enqueued request;
 };
 
 namespace lw::c_boundary {

@@ -38,9 +38,7 @@ class ModelGroup {
   std::unique_ptr<Future> submit(const NamedRequest& named) const { return chosen_for(named).submit(named); }
 
   // The caller of these two must know the GPU beforehand: that of the request's tensors, or else the first.
-  std::shared_ptr<Ticket> enqueue(void* stream, const NamedRequest& named) const {
-    return holding(named).enqueue(stream, named);
-  }
+  Enqueued enqueue(void* stream, const NamedRequest& named) const { return holding(named).enqueue(stream, named); }
   std::vector<Tensor> allocate_outputs(const NamedRequest& named, Memory memory) const {
     return holding(named).allocate_outputs(named, memory);
   }

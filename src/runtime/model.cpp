@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/values.h"
 #include "device/overlap.h"
 
 namespace lw {
@@ -15,28 +16,55 @@ Model::Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> schedule
       binder_(queue_->model->signature) {}
 
 Request Model::request_of(const NamedRequest& named) const {
-  Request request = binder_.bind(named);
+  Request request = located(named);
   request.random_key = random_keys_->next();
+  if (named.output_memory == Memory::Host) return request;
+  const std::vector<Shape> shapes = executable().output_shapes(request.inputs);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const DType dtype = signature().outputs[i].dtype;
+    if (!request.outputs[i] && is_flat(dtype))
+      request.outputs[i] = device_->allocate(named.output_memory, dtype, shapes[i]);
+  }
   return request;
 }
 
+Request Model::located(const NamedRequest& named) const {
+  Request request = binder_.bind(named);
+  for (size_t i = 0; i < request.inputs.size(); ++i) locate(request.inputs[i], "input", signature().inputs[i].name);
+  for (size_t i = 0; i < request.outputs.size(); ++i) {
+    if (std::optional<Tensor>& output = request.outputs[i]) locate(*output, "output", signature().outputs[i].name);
+  }
+  return request;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+void Model::locate(Tensor& tensor, std::string_view role, std::string_view name) const {
+  if (is_flat(tensor.dtype)) {
+    tensor.memory = tensor.count() == 0 ? Memory::Host : device_->locate(tensor, role, name);
+  } else if (const std::span<const Tensor> given = items_of(tensor); !given.empty()) {
+    std::vector items(given.begin(), given.end());
+    for (Tensor& item : items) locate(item, role, name);
+    tensor = make_container(tensor.dtype, std::move(items));
+  }
+}
+
 Request Model::run(const NamedRequest& named) const {
-  return scheduler_->run(queue_, with_inputs_apart(request_of(named), signature(), *device_), named.patience);
+  return scheduler_->run(queue_, with_inputs_apart(request_of(named), *device_), named.patience);
 }
 
 std::unique_ptr<Future> Model::submit(const NamedRequest& named) const {
-  Request request = with_inputs_apart(request_of(named), signature(), *device_);
+  Request request = with_inputs_apart(request_of(named), *device_);
   executable().catch_up();
   return scheduler_->submit(queue_, std::move(request), named.patience);
 }
 
-std::shared_ptr<Ticket> Model::enqueue(void* stream, const NamedRequest& named) const {
+Enqueued Model::enqueue(void* stream, const NamedRequest& named) const {
   Request request = request_of(named);
   request.deterministic = queue_->options.deterministic;
   // On a stream, a plan has read all its inputs before it writes an output.
   std::shared_ptr<Ticket> ticket = executable().enqueue(stream, request);
-  if (!ticket) scheduler_->run(queue_, with_inputs_apart(std::move(request), signature(), *device_));
-  return ticket;
+  if (!ticket) scheduler_->run(queue_, with_inputs_apart(request, *device_));
+  return {std::move(ticket), std::move(request.outputs)};
 }
 
 void Model::warm(std::span<const NamedShape> shapes, size_t callers) const {
@@ -45,7 +73,7 @@ void Model::warm(std::span<const NamedShape> shapes, size_t callers) const {
 
 std::vector<Tensor> Model::allocate_outputs(const NamedRequest& named, Memory memory) const {
   for (const TensorInfo& output : signature().outputs) check_has_memory(output, ErrorKind::Unsupported);
-  const std::vector<Shape> shapes = executable().output_shapes(binder_.bind(named).inputs);
+  const std::vector<Shape> shapes = executable().output_shapes(located(named).inputs);
   ensure(shapes.size() == signature().outputs.size(), "the device gives a shape for each output");
   std::vector<Tensor> outputs;
   outputs.reserve(shapes.size());

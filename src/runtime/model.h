@@ -21,8 +21,7 @@ class Model {
   Request run(const NamedRequest& named) const;
   std::unique_ptr<Future> submit(const NamedRequest& named) const;
 
-  // Null where the device has no streams, and the request has run already.
-  std::shared_ptr<Ticket> enqueue(void* stream, const NamedRequest& named) const;
+  Enqueued enqueue(void* stream, const NamedRequest& named) const;
 
   void warm(std::span<const NamedShape> shapes, size_t callers) const;
   std::vector<Tensor> allocate_outputs(const NamedRequest& named, Memory memory) const;
@@ -31,6 +30,8 @@ class Model {
 
  private:
   Request request_of(const NamedRequest& named) const;
+  Request located(const NamedRequest& named) const;
+  void locate(Tensor& tensor, std::string_view role, std::string_view name) const;
   const Executable& executable() const { return *queue_->model->executable; }
 
   std::shared_ptr<Device> device_;

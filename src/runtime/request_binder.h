@@ -18,6 +18,7 @@ struct NamedRequest {
   std::vector<NamedTensor> inputs;
   std::vector<NamedTensor> outputs;
   Patience patience;
+  Memory output_memory = Memory::Host;
 };
 
 struct NamedShape {

@@ -9,7 +9,7 @@ namespace {
 
 Tensor all_on_host(const Tensor& tensor, Device& device, const std::string& name) {  // NOLINT(misc-no-recursion)
   if (is_flat(tensor.dtype)) {
-    Value value{.tensor = tensor, .is_on_device = !device.is_on_host(tensor, "input", name)};
+    Value value{.tensor = tensor, .is_on_device = tensor.memory == Memory::Device};
     return on_host(value, device);
   }
   if (items_of(tensor).empty()) return tensor;

@@ -114,7 +114,7 @@ class SegmentedModel::Runner final : public Executable {
     const Tensor& output = prepare_output(outputs[position], info.name, tensor.dtype, tensor.shape);
     if (output.data == tensor.data || tensor.count() == 0) return;
     Device& device = *model_->context_.engine.device;
-    if (device.is_on_host(output, "output", info.name) && !value.is_on_device) {
+    if (output.memory != Memory::Device && !value.is_on_device) {
       std::memcpy(output.data, tensor.data, tensor.bytes());
     } else {
       device.copy(output.data, tensor.data, tensor.bytes());

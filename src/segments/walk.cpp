@@ -58,7 +58,7 @@ Values Walk::model_inputs(std::span<const Tensor> tensors) {
     if (options_.knowledge != Knowledge::Types) {
       value.tensor = tensors[values.size()];
       if (!input.has_shape) value.type = symbols_.any_like(value.tensor);
-      value.is_on_device = has_data() && !context_.engine.device->is_on_host(value.tensor, "input", input.name);
+      value.is_on_device = has_data() && value.tensor.memory == Memory::Device;
     }
     values.push_back(std::move(value));
   }
@@ -155,7 +155,7 @@ Values Walk::run_segment(const Program& program, const Program::Choice& choice, 
     }
     value.tensor = done.outputs[*result.port].value_or(Tensor{});
     if (!has_data()) continue;
-    value.is_on_device = done.places[segment.part.sources.size() + *result.port] == Memory::Device;
+    value.is_on_device = value.tensor.memory == Memory::Device;
     if (!result.counted_axis) continue;
     const double count = to_doubles(done.outputs[*result.port + 1].value_or(Tensor{})).at(0);
     value.tensor = take(value.tensor, *result.counted_axis, 0, static_cast<int64_t>(count));
@@ -175,7 +175,6 @@ Request Walk::run_plan(const Program& program, const Program::Choice& choice, co
                                             : live[source.index].tensor);
   const std::vector<Shape> shapes = segment.loaded->executable().output_shapes(request.inputs);
   request.outputs.resize(shapes.size());
-  request.places.resize(request.inputs.size() + shapes.size(), Memory::Host);
   const auto layout = [&](size_t port) { return Tensor{part.signature.outputs[port].dtype, shapes[port]}; };
   if (!has_data()) {
     scheduler.warm(*queue, request, options_.callers);
@@ -194,7 +193,6 @@ Request Walk::run_plan(const Program& program, const Program::Choice& choice, co
       request.outputs[*port] = targets[output];
     } else if (may_keep && !segment.is_read_by_region[i] && layout(*port).bytes() >= kLeastBytesKeptOnDevice) {
       request.outputs[*port] = device.allocate(Memory::Device, layout(*port).dtype, shapes[*port]);
-      request.places[request.inputs.size() + *port] = Memory::Device;
     }
   }
   if (options_.caller_waits) return scheduler.run(queue, std::move(request));

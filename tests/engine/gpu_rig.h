@@ -39,7 +39,7 @@ class GpuRig {
     cuda::fill_async(lane.arena()->base(), 0xFF, schedule.arena_bytes(), stream.get());
     cuda::synchronise(stream.get());
 
-    Request request{.inputs = inputs, .places = std::vector(inputs.size() + plan.outputs.size(), Memory::Host)};
+    Request request{.inputs = inputs};
     request.outputs.reserve(plan.outputs.size());
     for (size_t i = 0; i < plan.outputs.size(); ++i)
       request.outputs.emplace_back(Tensor::allocate(plan.outputs[i].dtype, schedule.binding().output_shapes[i]));

@@ -128,6 +128,15 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
   return mock::gpu().region_of(to) != nullptr && mock::gpu().region_of(from) != nullptr ? result : mock::gpu().finish();
 }
 
+CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D* rows, CUstream stream) {
+  CUresult result = CUDA_SUCCESS;
+  for (size_t row = 0; row < rows->Height && result == CUDA_SUCCESS; ++row) {
+    result = cuMemcpyAsync(rows->dstDevice + row * rows->dstPitch, rows->srcDevice + row * rows->srcPitch,
+                           rows->WidthInBytes, stream);
+  }
+  return result;
+}
+
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
   return cuMemcpyAsync(to, reinterpret_cast<CUdeviceptr>(from), bytes, stream);
 }
