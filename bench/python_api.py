@@ -5,6 +5,7 @@ LANEWAY_ORT_CUDA_LIBRARY names, through its C API.
 """
 
 import argparse
+import functools
 import itertools
 import os
 import statistics
@@ -31,6 +32,9 @@ THREADS = 16
 TOLERANCE = 1e-2  # of the default precision
 
 TINY = "tiny (float[batch, 16] x) => (float[batch, 16] y) { y = Neg(x) }"
+
+NEGATE = "negate (float[n] x) => (float[n] y) { y = Neg(x) }"
+TORCH_TARGETS = {"1 KiB": (1 << 8, 35), "128 MiB": (1 << 25, 125)}  # elements and microseconds
 
 # The sizes of a detector's batch of four, 19.7 MB in and 11.3 MB out, with next to no work between them.
 WIDE = """
@@ -80,6 +84,29 @@ class Bench:
         python = self._median(lambda: model.run(inputs)) * 1e6
         np.testing.assert_array_equal(model.run(inputs)["y"], -inputs["x"])
         yield f"a call: {python:.1f} µs, {python - cpp:+.1f} µs on C++'s {cpp:.1f} µs (target +15)", python - cpp <= 15
+
+    def torch(self) -> Verdicts:
+        import torch
+
+        def negate(x: torch.Tensor, y: torch.Tensor) -> None:
+            torch.neg(x, out=y)
+            current.synchronize()
+
+        current, stream = torch.cuda.current_stream(), torch.cuda.Stream()
+        model = laneway.Runtime(self.device).load(self._save("negate", NEGATE))
+        for label, (count, target) in TORCH_TARGETS.items():
+            x, y = torch.randn(count, device=self.device), torch.empty(count, device=self.device)
+            model.warm({"x": (count,)}, callers=1)
+            own = self._median(functools.partial(negate, x, y)) * 1e6
+            for on_stream, out in itertools.product((None, stream), (None, {"y": y})):
+                run = functools.partial(_run_and_wait, model, {"x": x}, out, on_stream)
+                ours = self._median(run) * 1e6
+                y.zero_()
+                way = ("run" if on_stream is None else "on a stream") + ("" if out is None else " with out=")
+                yield (
+                    f"torch tensors of {label}, {way}: {ours:.1f} µs, and torch takes {own:.1f} (target {target})",
+                    ours <= target and torch.equal(torch.from_dlpack(run()["y"]), -x),
+                )
 
     def pinned(self) -> Verdicts:
         model, ordinary, expected = self._wide()
@@ -168,6 +195,14 @@ class Bench:
         return statistics.median(end - start for start, end in itertools.pairwise(marks))
 
 
+def _run_and_wait(model: laneway.Model, inputs: Tensors, out: Tensors | None, stream: Any) -> Tensors:
+    if stream is None:
+        return model.run(inputs, out=out)
+    outputs = model.run(inputs, out=out, stream=stream)
+    outputs.wait()
+    return outputs
+
+
 def _from_threads(model: laneway.Model, requests: list[Tensors], seconds: float) -> tuple[float, dict[int, Tensors]]:
     """Requests a second, and the latest outputs of each request."""
     latest = {}
@@ -207,7 +242,7 @@ def _error(outputs: Tensors, expected: Tensors) -> float:
 
 def main() -> int:
     # The trace comes last, since CUPTI slows every later call.
-    parts = ("overhead", "pinned", "ordinary", "throughput", "trace")
+    parts = ("overhead", "torch", "pinned", "ordinary", "throughput", "trace")
     parser = argparse.ArgumentParser(prog="python -m bench.python_api", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--models", nargs="+", choices=catalog.FULL + catalog.SMALL, default=("resnet50", "roberta"))

@@ -298,6 +298,9 @@ typedef struct laneway_request {
 
   /* Where the outputs that it does not name are allocated. Strings and containers are always in host memory. */
   laneway_memory output_memory;
+
+  /* Unless 0, a named output of another shape than its result is allocated as if it were not named, not refused. */
+  int reallocate_outputs;
 } laneway_request;
 
 typedef struct laneway_named_shape {
@@ -353,9 +356,9 @@ LANEWAY_API int laneway_future_cancel(laneway_future* future);
 LANEWAY_API void laneway_future_release(laneway_future* future);
 
 /* Orders the request on `stream`, a cudaStream_t of the device's primary context, and returns without waiting for
- * the GPU. The stream may be under capture. Tensors are in pinned or device memory, and outputs that the request does
- * not name are dropped if its output_memory is the host's. `ticket` may be NULL. Without a GPU, the request runs at
- * once and `stream` is ignored. */
+ * the GPU, unless it names an output in pageable memory. Pageable inputs are copied before it returns. The stream may
+ * be under capture, if no tensor is pageable. Outputs that the request does not name are dropped if its output_memory
+ * is the host's. `ticket` may be NULL. Without a GPU, the request runs at once and `stream` is ignored. */
 LANEWAY_API laneway_status laneway_model_enqueue(const laneway_model* model, void* stream,
                                                  const laneway_request* request, laneway_ticket** ticket);
 
@@ -370,6 +373,23 @@ LANEWAY_API laneway_status laneway_ticket_wait(const laneway_ticket* ticket);
 
 /* Does not wait. */
 LANEWAY_API void laneway_ticket_release(laneway_ticket* ticket);
+
+/* Streams, for bindings that exchange tensors with other libraries and have no CUDA of their own. `stream` is a
+ * cudaStream_t of the primary context of the GPU numbered `gpu`. */
+
+/* A ticket for the work that the stream has now. It fails with LANEWAY_UNSUPPORTED under capture. */
+LANEWAY_API laneway_status laneway_stream_mark(int gpu, void* stream, laneway_ticket** mark);
+
+/* Makes later work on the stream follow a ticket from laneway_stream_mark. It does nothing under capture. */
+LANEWAY_API laneway_status laneway_stream_follow(int gpu, void* stream, const laneway_ticket* mark);
+
+/* Orders a copy between two tensors of one size, in any memory. */
+LANEWAY_API laneway_status laneway_stream_copy(int gpu, void* stream, const laneway_tensor* to,
+                                               const laneway_tensor* from);
+
+/* Lends a stream that has no work. It may still have some when it is released. */
+LANEWAY_API laneway_status laneway_stream_acquire(int gpu, void** stream);
+LANEWAY_API void laneway_stream_release(int gpu, void* stream);
 
 #ifdef __cplusplus
 }

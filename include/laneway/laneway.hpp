@@ -16,6 +16,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <map>
 #include <memory>
@@ -363,6 +364,16 @@ struct TensorInfo {
 struct RequestOptions {
   // A request that has not started after this long throws DeadlineExceeded.
   std::optional<std::chrono::duration<double>> timeout = std::nullopt;
+
+  // Where the outputs that are not given are allocated. On a stream, Host drops them.
+  Memory output_memory = Memory::Host;
+
+  // An output that is given in another shape than its result is allocated too, not refused.
+  bool reallocate_outputs = false;
+
+  // Asked on the caller's thread while the call waits, and between a model's stages and rounds. True throws Cancelled.
+  // It must not throw.
+  std::function<bool()> should_cancel = nullptr;
 };
 
 namespace detail {
@@ -386,7 +397,7 @@ struct Signature {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
 
-  // Calls `produce`, which fills in a handle for each output, and names the results.
+  // Calls `produce`, which fills in a handle for each output that is not dropped, and names the results.
   template <typename Produce>
   Tensors collect(const Produce& produce) const {
     TensorHandles handles(outputs.size());
@@ -394,16 +405,16 @@ struct Signature {
     Tensors results;
     for (size_t i = 0; i < outputs.size(); ++i) {
       Tensor result(handles.take(i));
-      results.add(outputs[i].name, std::move(result));
+      if (result.handle() != nullptr) results.add(outputs[i].name, std::move(result));
     }
     return results;
   }
 };
 
-// A laneway_request that borrows from the tensors it was made of.
+// A laneway_request that borrows from the tensors and options it was made of.
 class Request {
  public:
-  Request(const Tensors& inputs, const Tensors& outputs, const RequestOptions& options = {}) {
+  Request(const Tensors& inputs, const Tensors& outputs, const RequestOptions& options) {
     tensors_.reserve(inputs.size() + outputs.size());
     for (const NamedTensor& input : inputs) tensors_.push_back({input.name.c_str(), input.tensor.handle()});
     for (const NamedTensor& output : outputs) tensors_.push_back({output.name.c_str(), output.tensor.handle()});
@@ -413,6 +424,13 @@ class Request {
     view_.outputs = tensors_.data() + inputs.size();
     view_.output_count = outputs.size();
     if (options.timeout) view_.timeout_seconds = options.timeout->count() == 0 ? -1 : options.timeout->count();
+    view_.output_memory = static_cast<laneway_memory>(options.output_memory);
+    view_.reallocate_outputs = options.reallocate_outputs ? 1 : 0;
+    if (!options.should_cancel) return;
+    view_.cancel_context = const_cast<RequestOptions*>(&options);
+    view_.should_cancel = [](void* given) noexcept {
+      return static_cast<RequestOptions*>(given)->should_cancel() ? 1 : 0;
+    };
   }
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
@@ -482,6 +500,13 @@ class [[nodiscard]] Future {
 // A request on a caller's stream. Destroying it neither waits nor cancels.
 class Ticket {
  public:
+  // Those that were given or allocated, which the stream has yet to write. Keep them until it has.
+  Tensors outputs() const {
+    if (!handle_) throw InvalidArgument("the ticket was moved from");
+    return signature_->collect(
+        [&](laneway_tensor** results) { return laneway_ticket_outputs(handle_.get(), results); });
+  }
+
   bool ready() const { return laneway_ticket_ready(handle_.get()) != 0; }
 
   // Waits for the request and throws its error, such as an index out of range. The ticket of a captured request never
@@ -490,9 +515,11 @@ class Ticket {
 
  private:
   friend class Model;
-  explicit Ticket(laneway_ticket* handle) : handle_(handle) {}
+  Ticket(laneway_ticket* handle, std::shared_ptr<const detail::Signature> signature)
+      : handle_(handle), signature_(std::move(signature)) {}
 
   std::unique_ptr<laneway_ticket, detail::Releaser<laneway_ticket_release>> handle_;
+  std::shared_ptr<const detail::Signature> signature_;
 };
 
 class Model {
@@ -500,8 +527,8 @@ class Model {
   const std::vector<TensorInfo>& inputs() const { return signature().inputs; }
   const std::vector<TensorInfo>& outputs() const { return signature().outputs; }
 
-  // Runs and waits. Gives every output: those in `outputs` are written in place, and the rest are allocated in host
-  // memory. Device inputs must be complete.
+  // Runs and waits. Gives every output: those in `outputs` are written in place, and the rest are allocated.
+  // Device inputs must be complete.
   Tensors run(const Tensors& inputs, const Tensors& outputs = {}, const RequestOptions& options = {}) const {
     const detail::Request request(inputs, outputs, options);
     return signature().collect(
@@ -515,12 +542,13 @@ class Model {
     return {future, signature_};
   }
 
-  // Orders the request on `stream`, a cudaStream_t that may be under capture, and does not wait for the GPU. Tensors
-  // are in pinned or device memory; outputs that are not named are dropped. Without a GPU, it runs at once.
-  Ticket enqueue(void* stream, const Tensors& inputs, const Tensors& outputs) const {
+  // Orders the request on `stream`, a cudaStream_t that may be under capture. laneway_model_enqueue says when it waits
+  // for the GPU. Without a GPU, it runs at once.
+  Ticket enqueue(void* stream, const Tensors& inputs, const Tensors& outputs,
+                 const RequestOptions& options = {}) const {
     laneway_ticket* ticket = nullptr;
-    detail::check(laneway_model_enqueue(handle(), stream, detail::Request(inputs, outputs).get(), &ticket));
-    return Ticket(ticket);
+    detail::check(laneway_model_enqueue(handle(), stream, detail::Request(inputs, outputs, options).get(), &ticket));
+    return {ticket, signature_};
   }
 
   // Tunes and captures now, for inputs of these shapes and for the batches that up to `callers` such requests form,
@@ -534,7 +562,8 @@ class Model {
 
   // Uninitialised outputs of the shapes that these inputs give.
   Tensors allocate_outputs(const Tensors& inputs, Memory memory = Memory::Host) const {
-    const detail::Request request(inputs, {});
+    const RequestOptions options;
+    const detail::Request request(inputs, {}, options);
     return signature().collect([&](laneway_tensor** results) {
       return laneway_model_allocate_outputs(handle(), request.get(), static_cast<laneway_memory>(memory), results);
     });

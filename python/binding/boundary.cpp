@@ -49,6 +49,15 @@ void enter_child() {
   main_thread = PyThread_get_thread_ident();
 }
 
+void restore_thread(PyThreadState* thread) {
+  try {
+    PyEval_RestoreThread(thread);
+  } catch (...) {
+    // An interpreter that is shutting down ends daemon threads here by unwinding them, which would abort the process.
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+  }
+}
+
 }  // namespace
 
 void watch_process() {
@@ -92,21 +101,28 @@ WithoutGil::WithoutGil(bool holds_up_exit) noexcept : holds_up_exit_(holds_up_ex
 
 WithoutGil::~WithoutGil() {
   if (holds_up_exit_) --threads_in_library;
-  try {
-    PyEval_RestoreThread(thread_);
-  } catch (...) {
-    // An interpreter that is shutting down ends daemon threads here by unwinding them, which would abort the process.
-    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
-  }
+  restore_thread(thread_);
 }
 
 int Interruption::has_come(void* self) noexcept {
-  if (is_exiting) return 1;
-  if (PyThread_get_thread_ident() != main_thread) return 0;
-  const nb::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() == 0) return 0;
-  static_cast<Interruption*>(self)->exception_ = std::make_exception_ptr(nb::python_error());
-  return 1;
+  auto& interruption = *static_cast<Interruption*>(self);
+  if (is_exiting || interruption.exception_) return 1;
+  const bool can_cancel = !interruption.is_cancelled_.is_none();
+  if (Clock::now() < interruption.next_check_ || (!can_cancel && PyThread_get_thread_ident() != main_thread)) return 0;
+  PyThreadState* const thread = PyGILState_GetThisThreadState();
+  // It may never come back, and must not hold up the exit then.
+  --threads_in_library;
+  restore_thread(thread);
+  ++threads_in_library;
+  try {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (can_cancel && nb::bool_(interruption.is_cancelled_())) raise(LANEWAY_CANCELLED, "the request was cancelled");
+  } catch (const std::exception&) {
+    interruption.exception_ = std::current_exception();
+  }
+  PyEval_SaveThread();
+  interruption.next_check_ = Clock::now() + kBetweenChecks;
+  return interruption.exception_ ? 1 : 0;
 }
 
 void add_live_future(laneway_future* future) {

@@ -4,6 +4,7 @@
 #include <laneway/laneway.h>
 #include <nanobind/nanobind.h>
 
+#include <chrono>
 #include <exception>
 #include <memory>
 #include <string>
@@ -12,6 +13,7 @@
 namespace lw::python {
 
 namespace nb = nanobind;
+using Clock = std::chrono::steady_clock;
 
 // Called once, on import.
 void watch_process();
@@ -49,19 +51,25 @@ class WithoutGil {
   PyThreadState* thread_;
 };
 
+template <typename Call>
+auto without_gil(const Call& action) {
+  const WithoutGil unlocked;
+  return action();
+}
+
 // For a call to the C API that may take time.
 template <typename Call>
 void call(const Call& action, bool needs_gpu = true) {
   check_process(needs_gpu);
-  check([&] {
-    const WithoutGil unlocked;
-    return action();
-  }());
+  check(without_gil(action));
 }
 
-// Ends a wait when a signal handler raises an exception, or when the interpreter has gone.
+// Ends a wait or a run when a signal handler raises an exception, or when the interpreter has gone.
 class Interruption {
  public:
+  // Also when this callable, unless it is None, gives true.
+  explicit Interruption(nb::handle is_cancelled = Py_None) : is_cancelled_(is_cancelled) {}
+
   // For laneway_request. Called without the GIL.
   static int has_come(void* self) noexcept;
 
@@ -70,6 +78,11 @@ class Interruption {
   }
 
  private:
+  // A loop asks in every round, and taking the GIL from a busy thread takes 5 ms.
+  static constexpr std::chrono::milliseconds kBetweenChecks{10};
+
+  nb::handle is_cancelled_;
+  Clock::time_point next_check_ = Clock::now() + kBetweenChecks;
   std::exception_ptr exception_;
 };
 

@@ -1,13 +1,16 @@
 #include "buffer.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
 #include <numpy/arrayobject.h>
 
 #include <array>
+#include <cstring>
+
+#include "dlpack.h"
 
 namespace lw::python {
 namespace {
@@ -100,12 +103,6 @@ int dtype_code(nb::handle dtype) {
   return type->dtype;
 }
 
-TensorHandle wrap(void* data, laneway_dtype dtype, const int64_t* shape, size_t rank) {
-  laneway_tensor* tensor = nullptr;
-  check(laneway_tensor_wrap(data, dtype, shape, rank, &tensor));
-  return TensorHandle(tensor);
-}
-
 nb::object array_over(const laneway_tensor* tensor, nb::object owner) {
   auto* descriptor = reinterpret_cast<PyArray_Descr*>(numpy_dtype(laneway_tensor_dtype(tensor)).release().ptr());
   nb::object array = nb::steal(PyArray_NewFromDescr(
@@ -118,30 +115,13 @@ nb::object array_over(const laneway_tensor* tensor, nb::object owner) {
   return array;
 }
 
-template <typename... Access>
-std::optional<Buffer> from_capsule(nb::handle capsule) {
-  using Array = nb::ndarray<nb::c_contig, Access...>;
-  Array array;
-  if (!nb::try_cast(capsule, array, false)) return std::nullopt;
-  const nb::dlpack::dtype given = array.dtype();
-  const ElementType* type = find_type([&](const ElementType& known) { return known.as_dlpack() == given; });
-  if (type == nullptr) {
-    raise(LANEWAY_INVALID_INPUT, "Laneway has no tensors of DLPack's type code " + std::to_string(given.code) +
-                                     " with " + std::to_string(given.bits) + " bits");
-  }
-  TensorHandle tensor = wrap(const_cast<void*>(array.data()), type->dtype, array.shape_ptr(), array.ndim());
-  auto kept = std::make_unique<Array>(std::move(array));
-  nb::capsule owner(kept.get(), [](void* object) noexcept { delete static_cast<Array*>(object); });
-  std::ignore = kept.release();
-  return Buffer{std::move(owner), std::move(tensor)};
-}
-
 std::vector<int64_t> shape_of(const Buffer& buffer) {
   const int64_t* sizes = laneway_tensor_shape(buffer.tensor.get());
   return {sizes, sizes + laneway_tensor_rank(buffer.tensor.get())};
 }
 
-nb::ndarray<nb::array_api> as_dlpack(nb::pointer_and_handle<Buffer> self, std::optional<int> gpu) {
+nb::ndarray<nb::array_api> as_dlpack(nb::pointer_and_handle<Buffer> self) {
+  const int gpu = self.p->gpu;
   const laneway_tensor* tensor = self.p->tensor.get();
   const ElementType& type = type_of(laneway_tensor_dtype(tensor));
   if (type.bits == 0) throw nb::buffer_error("DLPack packs elements of under 8 bits; call numpy() instead");
@@ -153,14 +133,71 @@ nb::ndarray<nb::array_api> as_dlpack(nb::pointer_and_handle<Buffer> self, std::o
           self.h,
           nullptr,
           type.as_dlpack(),
-          gpu ? nb::device::cuda::value : nb::device::cpu::value,
-          gpu.value_or(0)};
+          gpu == kHost ? nb::device::cpu::value : nb::device::cuda::value,
+          std::max(gpu, 0)};
+}
+
+// Makes a consumer's stream follow the buffer's earlier users.
+void lend_to(Buffer& buffer, uintptr_t stream, nb::object keeper) {
+  Prerequisites users{.stream = stream};
+  buffer.add_users_to(users);
+  users.order_before({buffer.gpu, stream});
+  buffer.readers.try_emplace(stream, std::move(keeper));
+}
+
+// They have one type and shape.
+void copy_into(Buffer& to, const Buffer& from) {
+  Prerequisites users;
+  to.add_users_to(users);
+  from.add_users_to(users);
+  users.wait();  // the copy itself would wait where no signal gets through
+  to.writer = nullptr;
+  const size_t bytes = laneway_tensor_bytes(to.tensor.get());
+  if (bytes == 0) return;
+  if (to.gpu == kHost && from.gpu == kHost) {
+    without_gil(
+        [&] { std::memmove(laneway_tensor_data(to.tensor.get()), laneway_tensor_data(from.tensor.get()), bytes); });
+    return;
+  }
+  const PrivateStream stream(to.gpu == kHost ? from.gpu : to.gpu);
+  call([&] { return laneway_stream_copy(stream.gpu, stream.handle(), to.tensor.get(), from.tensor.get()); });
+  const Ticket end = mark(stream);
+  call([&] { return laneway_ticket_wait(end.get()); });
 }
 
 }  // namespace
 
+// A consumer lets go when its kernels are queued, not when they have run.
+Buffer::~Buffer() {
+  if (readers.empty()) return;
+  const auto memory = std::make_shared<std::pair<nb::object, TensorHandle>>(std::move(owner), std::move(tensor));
+  for (auto& [stream, keeper] : readers)
+    hold_behind({gpu, stream},
+                std::make_shared<std::pair<std::shared_ptr<void>, nb::object>>(memory, std::move(keeper)));
+}
+
+void Buffer::add_users_to(Prerequisites& work) const {
+  if (writer) work.add(writer->end());
+  for (const auto& [stream, keeper] : readers) work.try_add({gpu, stream});
+}
+
+laneway_dtype dtype_from(nb::dlpack::dtype given, const std::string& what) {
+  const ElementType* type = find_type([&](const ElementType& known) { return known.as_dlpack() == given; });
+  if (type != nullptr) return type->dtype;
+  raise(LANEWAY_INVALID_INPUT, what + ": Laneway has no tensors of DLPack's type code " + std::to_string(given.code) +
+                                   " with " + std::to_string(given.bits) + " bits");
+}
+
+TensorHandle wrap(void* data, laneway_dtype dtype, const int64_t* shape, size_t rank) {
+  laneway_tensor* tensor = nullptr;
+  check(laneway_tensor_wrap(data, dtype, shape, rank, &tensor));
+  return TensorHandle(tensor);
+}
+
+bool is_array(nb::handle object) { return PyArray_Check(object.ptr()); }
+
 TensorHandle borrow_array(nb::handle object, bool must_be_writable) {
-  if (!PyArray_Check(object.ptr())) return nullptr;
+  if (!is_array(object)) return nullptr;
   auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
   const ElementType* type = type_of(PyArray_DESCR(array));
   if (type == nullptr || !PyArray_CHKFLAGS(array, must_be_writable ? NPY_ARRAY_CARRAY : NPY_ARRAY_CARRAY_RO))
@@ -189,10 +226,19 @@ void bind_buffers(nb::module_& module) {
                           wrap(reinterpret_cast<void*>(address), type_of(dtype).dtype, shape.data(), shape.size())};
           },
           nb::arg("address"), nb::arg("dtype"), nb::arg("shape"), nb::arg("owner").none())
-      .def_static("from_capsule",
-                  [](nb::handle capsule, bool writable) {
-                    return writable ? from_capsule<>(capsule) : from_capsule<nb::ro>(capsule);
-                  })
+      .def_static(
+          "from_dlpack",
+          [](nb::handle source, const std::string& what, bool is_written) {
+            Prerequisites producers;
+            Buffer buffer = borrow_tensor(source, is_written, what, producers);
+            producers.wait();
+            return buffer;
+          },
+          nb::arg("source").none(), nb::arg("what"), nb::arg("writable"))
+      .def_prop_rw(
+          "gpu", [](const Buffer& self) { return self.gpu == kHost ? std::nullopt : std::optional(self.gpu); },
+          [](Buffer& self, std::optional<int> gpu) { self.gpu = gpu.value_or(kHost); },
+          nb::for_setter(nb::arg("gpu").none()))
       .def_prop_ro(
           "address",
           [](const Buffer& self) { return reinterpret_cast<uintptr_t>(laneway_tensor_data(self.tensor.get())); })
@@ -202,7 +248,12 @@ void bind_buffers(nb::module_& module) {
       .def_prop_ro("nbytes", [](const Buffer& self) { return laneway_tensor_bytes(self.tensor.get()); })
       .def("as_array",
            [](nb::pointer_and_handle<Buffer> self) { return array_over(self.p->tensor.get(), nb::borrow(self.h)); })
-      .def("as_dlpack", as_dlpack, nb::arg("gpu").none());
+      .def("as_dlpack", as_dlpack)
+      .def("lend_to", lend_to, nb::arg("stream"), nb::arg("keeper").none())
+      .def("copy_from", copy_into)
+      .def("wait", [](const Buffer& self) {
+        if (const std::shared_ptr<Enqueued> writer = self.writer) writer->wait();
+      });
 }
 
 }  // namespace lw::python

@@ -3,7 +3,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "buffer.h"
 #include "requests.h"
 #include "values.h"
 #include "wires.h"
@@ -17,11 +16,13 @@ struct Runtime {
   // For a call to the C API, which gets the handle.
   template <typename Call>
   void use(const Call& action) const {
+    release_finished();
     call([&] { return action(handle.get()); }, needs_gpu);
   }
 
   RuntimeHandle handle;
   bool needs_gpu;
+  std::vector<int> gpus;  // of the engine's
 };
 
 const char* without_nulls(const std::string& text) {
@@ -40,17 +41,30 @@ void create_runtime(Runtime* self, const Options& options) {
   const std::vector<laneway_option> list = listed(options);
   laneway_runtime* runtime = nullptr;
   call([&] { return laneway_runtime_create(list.data(), list.size(), &runtime); }, uses_gpu(options.at("device")));
-  const bool needs_gpu = uses_gpu(laneway_runtime_device(runtime));
+  const std::string device = laneway_runtime_device(runtime);
+  const bool needs_gpu = uses_gpu(device);
+  std::vector<int> gpus;
+  if (device.starts_with("cuda:")) {
+    for (size_t at = device.find(':'); at != std::string::npos; at = device.find(',', at + 1))
+      gpus.push_back(std::stoi(device.substr(at + 1)));
+  }
   if (needs_gpu) note_gpu_in_use();
-  new (self) Runtime{RuntimeHandle(runtime), needs_gpu};
+  new (self) Runtime{RuntimeHandle(runtime), needs_gpu, std::move(gpus)};
 }
 
 Model with_names(const Runtime& runtime, ModelHandle handle) {
   nb::list names;
-  for (size_t i = 0; i < laneway_model_output_count(handle.get()); ++i) {
-    names.append(decoded(laneway_model_output(handle.get(), i)->name));
+  bool are_flat = true;
+  while (const laneway_tensor_info* output = laneway_model_output(handle.get(), names.size())) {
+    names.append(decoded(output->name));
+    are_flat = are_flat && is_flat(output->dtype);
   }
-  return {std::move(handle), nb::tuple(names), runtime.needs_gpu};
+  return {.handle = std::move(handle),
+          .device = laneway_runtime_device(runtime.handle.get()),
+          .gpus = runtime.gpus,
+          .needs_gpu = runtime.needs_gpu,
+          .output_names = nb::tuple(names),
+          .has_flat_outputs = are_flat};
 }
 
 Model load_file(const Runtime& runtime, const nb::bytes& path, const Options& options) {
@@ -74,11 +88,14 @@ Model load_bytes(const Runtime& runtime, const nb::bytes& encoded, const Options
 
 Buffer allocate(const Runtime& runtime, int memory, int dtype, const std::vector<int64_t>& shape) {
   laneway_tensor* tensor = nullptr;
-  runtime.use([&](auto* handle) {
-    return laneway_tensor_create(handle, static_cast<laneway_memory>(memory), static_cast<laneway_dtype>(dtype),
-                                 shape.data(), shape.size(), &tensor);
-  });
-  return {nb::none(), TensorHandle(tensor)};
+  check_process(runtime.needs_gpu);
+  release_finished();
+  check(with_room([&] {
+    return laneway_tensor_create(runtime.handle.get(), static_cast<laneway_memory>(memory),
+                                 static_cast<laneway_dtype>(dtype), shape.data(), shape.size(), &tensor);
+  }));
+  const bool is_on_gpu = memory == LANEWAY_MEMORY_DEVICE && !runtime.gpus.empty();
+  return {nb::none(), TensorHandle(tensor), is_on_gpu ? runtime.gpus[0] : kHost};
 }
 
 nb::dict stats_of(const Runtime& runtime) {
@@ -150,8 +167,7 @@ void bind(nb::module_& module) {
   nb::set_leak_warnings(false);
   watch_process();
   module.attr("__version__") = laneway_version();
-  module.def("check_process", [] { check_process(); });
-  module.def("is_forked", is_forked);
+  bind_streams(module);
   bind_buffers(module);
   bind_values(module);
 
@@ -159,7 +175,8 @@ void bind(nb::module_& module) {
   model.def("inputs", ports_of<laneway_model_input>)
       .def("outputs", ports_of<laneway_model_output>)
       .def("metadata", metadata_of)
-      .def("warm", warm);
+      .def("warm", warm)
+      .def_rw("convert_input", &Model::convert_input);
   bind_requests(module, model);
   bind_wires(module);
 
@@ -170,7 +187,10 @@ void bind(nb::module_& module) {
       .def("load_bytes", load_bytes)
       .def("join",
            [](const Runtime& self, const nb::dict& outputs) {
-             return with_names(self, create_pipeline(self.handle.get(), outputs));
+             release_finished();
+             Model pipeline = with_names(self, create_pipeline(self.handle.get(), outputs));
+             pipeline.prefers_host = true;
+             return pipeline;
            })
       .def("allocate", allocate)
       .def("stats", stats_of)

@@ -1,91 +1,25 @@
 #include "requests.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <condition_variable>
-#include <cstring>
 #include <mutex>
 #include <utility>
 #include <vector>
 
 #include "base/fork.h"
-#include "values.h"
 
 namespace lw::python {
 namespace {
 
-// The caller's tensors, kept alive apart from the dicts that named them.
-class Operands {
- public:
-  // False unless each is None, or a dict from names to plain arrays and Buffers.
-  bool take(nb::handle inputs, nb::handle outputs) {
-    if (!take_all(inputs, false)) return false;
-    input_count_ = named_.size();
-    return outputs.is_none() || take_all(outputs, true);
-  }
-
-  laneway_request request(std::optional<double> timeout = {}, Interruption* interruption = nullptr) const {
-    return {.struct_size = sizeof(laneway_request),
-            .inputs = named_.data(),
-            .input_count = input_count_,
-            .outputs = named_.data() + input_count_,
-            .output_count = named_.size() - input_count_,
-            .timeout_seconds = timeout == 0.0 ? -1 : timeout.value_or(0),
-            .should_cancel = interruption != nullptr ? Interruption::has_come : nullptr,
-            .cancel_context = interruption};
-  }
-
-  // The caller's own object for an output that it gave, and a new one for any other.
-  nb::dict name(const nb::tuple& output_names, std::vector<TensorHandle> results) const {
-    nb::dict outputs;
-    for (size_t i = 0; i < results.size(); ++i) {
-      const nb::handle name = output_names[i];
-      const auto given = std::find_if(held_.begin() + static_cast<ptrdiff_t>(input_count_), held_.end(),
-                                      [&](const Held& output) { return output.name.equal(name); });
-      outputs[name] = given != held_.end() ? given->value : into_object(std::move(results[i]));
-    }
-    return outputs;
-  }
-
- private:
-  struct Held {
-    nb::object name;
-    nb::object value;
-    TensorHandle borrowed;
-  };
-
-  bool take_all(nb::handle tensors, bool are_written) {
-    if (!PyDict_CheckExact(tensors.ptr())) return false;
-    for (const auto& [key, value] : nb::borrow<nb::dict>(tensors)) {
-      Py_ssize_t length = 0;
-      const char* name = PyUnicode_Check(key.ptr()) ? PyUnicode_AsUTF8AndSize(key.ptr(), &length) : nullptr;
-      if (PyErr_Occurred() != nullptr) throw nb::python_error();
-      if (name == nullptr || std::cmp_not_equal(std::strlen(name), length)) return false;
-      TensorHandle borrowed = borrow_array(value, are_written);
-      if (!borrowed && !nb::isinstance<Buffer>(value)) return false;
-      named_.push_back({name, borrowed ? borrowed.get() : nb::cast<Buffer&>(value).tensor.get()});
-      held_.push_back({nb::borrow(key), nb::borrow(value), std::move(borrowed)});
-    }
-    return true;
-  }
-
-  std::vector<laneway_named_tensor> named_;  // the inputs, then the outputs
-  std::vector<Held> held_;
-  size_t input_count_ = 0;
-};
-
-Operands converted(nb::handle inputs, nb::handle outputs) {
-  Operands operands;
-  if (!operands.take(inputs, outputs)) throw nb::type_error("expected dicts of plain arrays and buffers");
-  return operands;
-}
-
 // `fill` gets room for a result for each output.
 template <typename Fill>
-std::vector<TensorHandle> results_of(size_t count, const Fill& fill, const Interruption& interruption = {}) {
+std::vector<TensorHandle> results_of(size_t count, const Fill& fill,
+                                     const Interruption& interruption = Interruption()) {
   std::vector<laneway_tensor*> filled(count);
   std::vector<TensorHandle> results(count);
   const laneway_status status = fill(filled.data());
@@ -131,12 +65,27 @@ class EndedJobs {
 };
 
 struct Job {
-  explicit Job(const Model& model) : output_names(model.output_names), needs_gpu(model.needs_gpu) {}
-  Job(const Job&) = delete;
-  Job(Job&&) noexcept = default;
+  Job(const Model& model, nb::handle inputs, nb::handle outputs, nb::handle output_memory)
+      : needs_gpu(model.needs_gpu),
+        output_count(model.output_names.size()),
+        operands(model, inputs, outputs, output_memory) {}
+
+  void start(const Model& model, std::optional<double> timeout) {
+    operands.after.wait();
+    Interruption interruption;
+    const laneway_request request = operands.request(timeout, interruption);
+    laneway_future* started = nullptr;
+    const laneway_status status = with_room([&] {
+      const laneway_status submitted = laneway_model_submit(model.handle.get(), &request, &started);
+      if (submitted == LANEWAY_OK) add_live_future(started);
+      return submitted;
+    });
+    future.reset(started);
+    interruption.rethrow();
+    check(status);
+  }
 
   bool wait(std::optional<double> seconds) const {
-    using Clock = std::chrono::steady_clock;
     constexpr double kBetweenSignalChecks = 0.02;
     check_process(needs_gpu);
     if (laneway_future_wait_for(future.get(), 0) != 0) return true;
@@ -158,72 +107,76 @@ struct Job {
   nb::dict result() const {
     wait(std::nullopt);
     const auto get = [&](laneway_tensor** results) { return laneway_future_get(future.get(), results); };
-    return operands.name(output_names, results_of(output_names.size(), get));
+    return operands.name(results_of(output_count, get));
   }
 
-  nb::tuple output_names;
   bool needs_gpu;
+  size_t output_count;
   Operands operands;
   FutureHandle future;  // last, since releasing it is what frees the operands' memory
 };
 
-struct Ticket {
-  TicketHandle handle;
+// What the caller keeps of a request on a stream.
+struct Receipt {
+  std::shared_ptr<Enqueued> request;
+  std::shared_ptr<Operands> captured;  // the memory that the caller's graph names
 };
 
-nb::object run(const Model& model, nb::handle inputs, nb::handle outputs, std::optional<double> timeout) {
-  check_process(model.needs_gpu);
-  Operands operands;
-  if (!operands.take(inputs, outputs)) return nb::none();
-  Interruption interruption;
-  const laneway_request request = operands.request(timeout, &interruption);
+using Outcome = std::pair<nb::dict, std::optional<Receipt>>;
+
+// A failed request may have written over its inputs, so only one that names no output is tried again.
+nb::dict run_and_wait(const Model& model, const Operands& operands, const laneway_request& request,
+                      const Interruption& interruption) {
+  operands.after.wait();
   const auto fill = [&](laneway_tensor** results) {
-    const WithoutGil unlocked;
-    return laneway_model_run(model.handle.get(), &request, results);
+    return with_room([&] { return laneway_model_run(model.handle.get(), &request, results); },
+                     !operands.names_outputs());
   };
-  return operands.name(model.output_names, results_of(model.output_names.size(), fill, interruption));
+  return operands.name(results_of(model.output_names.size(), fill, interruption));
 }
 
-std::optional<Job> submit(const Model& model, nb::handle inputs, nb::handle outputs, std::optional<double> timeout) {
-  check_process(model.needs_gpu);
-  Job job(model);
-  if (!job.operands.take(inputs, outputs)) return std::nullopt;
-  Interruption interruption;
-  const laneway_request request = job.operands.request(timeout, &interruption);
-  laneway_future* future = nullptr;
-  laneway_status status = LANEWAY_OK;
-  {
-    const WithoutGil unlocked;
-    status = laneway_model_submit(model.handle.get(), &request, &future);
-    if (status == LANEWAY_OK) add_live_future(future);
+Outcome enqueue(const Model& model, Stream stream, std::shared_ptr<Operands> operands, const laneway_request& request,
+                const Interruption& interruption) {
+  wait_for_room(stream);
+  operands->after.order_before(stream);
+  try {
+    Ticket ticket;
+    const auto fill = [&](laneway_tensor** results) {
+      laneway_ticket* made = nullptr;
+      const laneway_status status =
+          with_room([&] { return laneway_model_enqueue(model.handle.get(), stream.handle(), &request, &made); },
+                    !operands->names_outputs());
+      ticket = TicketHandle(made);
+      return status == LANEWAY_OK ? laneway_ticket_outputs(made, results) : status;
+    };
+    std::vector<TensorHandle> results = results_of(model.output_names.size(), fill, interruption);
+    const auto enqueued = std::make_shared<Enqueued>(ticket, mark(stream));
+    size_t new_bytes = 0;
+    nb::dict outputs = operands->name(std::move(results), enqueued, &new_bytes);
+    if (!enqueued->end()) return {std::move(outputs), Receipt{enqueued, std::move(operands)}};
+    hold_behind(stream, operands, enqueued, new_bytes);
+    return {std::move(outputs), Receipt{enqueued, nullptr}};
+  } catch (...) {
+    hold_behind(stream, std::move(operands));  // some of the work may be on the stream
+    throw;
   }
-  job.future.reset(future);
-  interruption.rethrow();
-  check(status);
-  return job;
 }
 
-Ticket enqueue(const Model& model, uintptr_t stream, nb::handle inputs, nb::handle outputs) {
-  const Operands operands = converted(inputs, outputs);
-  const laneway_request request = operands.request();
-  laneway_ticket* ticket = nullptr;
-  call([&] { return laneway_model_enqueue(model.handle.get(), reinterpret_cast<void*>(stream), &request, &ticket); });
-  return {TicketHandle(ticket)};
-}
-
-nb::list allocate_outputs(const Model& model, nb::handle inputs, int memory) {
-  check_process(model.needs_gpu);
-  const Operands operands = converted(inputs, nb::none());
-  const laneway_request request = operands.request();
-  const auto allocate = [&](laneway_tensor** results) {
-    const WithoutGil unlocked;
-    return laneway_model_allocate_outputs(model.handle.get(), &request, static_cast<laneway_memory>(memory), results);
-  };
-  nb::list buffers;
-  for (TensorHandle& tensor : results_of(model.output_names.size(), allocate)) {
-    buffers.append(Buffer{nb::none(), std::move(tensor)});
+Outcome run(const Model& model, nb::handle inputs, nb::handle outputs, std::optional<uintptr_t> stream,
+            nb::handle output_memory, std::optional<double> timeout, nb::handle is_cancelled, bool reallocates) {
+  if (model.gpus.empty()) stream.reset();
+  Operands operands(model, inputs, outputs, output_memory, stream);
+  operands.reallocates_outputs = reallocates;
+  Interruption interruption(is_cancelled);
+  const laneway_request request = operands.request(timeout, interruption);
+  if (stream) {
+    const Stream callers{operands.gpu(), *stream};
+    if (model.has_flat_outputs && !operands.allocates_on_host())
+      return enqueue(model, callers, std::make_shared<Operands>(std::move(operands)), request, interruption);
+    operands.after.stream.reset();
+    operands.after.add(callers);
   }
-  return buffers;
+  return {run_and_wait(model, operands, request, interruption), std::nullopt};
 }
 
 }  // namespace
@@ -232,12 +185,14 @@ void bind_requests(nb::module_& module, nb::class_<Model>& model) {
   using nb::arg;
   EndedJobs::start();
   after_fork(EndedJobs::start);
-  model.def("run", run, arg("inputs").none(), arg("out").none(), arg("timeout").none())
-      .def("submit", submit, arg("inputs").none(), arg("out").none(), arg("timeout").none())
-      .def("enqueue", enqueue)
-      .def("allocate_outputs", allocate_outputs);
+  model.def("run", run, arg("inputs").none(), arg("out").none(), arg("stream").none(), arg("output_memory").none(),
+            arg("timeout").none(), arg("is_cancelled") = nb::none(), arg("reallocates") = false);
 
   nb::class_<Job>(module, "Job")
+      .def(nb::init<const Model&, nb::handle, nb::handle, nb::handle>(), arg("model"), arg("inputs").none(),
+           arg("out").none(), arg("output_memory").none())
+      .def("awaits_producers", [](const Job& job) { return !job.operands.after.unfinished.empty(); })
+      .def("start", &Job::start, arg("model"), arg("timeout").none())
       .def("wait", &Job::wait, arg("seconds").none())
       .def("result", &Job::result)
       .def("cancel",
@@ -251,9 +206,9 @@ void bind_requests(nb::module_& module, nb::class_<Model>& model) {
       });
   module.def("wait_for_ended_jobs", EndedJobs::wait);
 
-  nb::class_<Ticket>(module, "Ticket").def("wait", [](const Ticket& ticket) {
-    call([&] { return laneway_ticket_wait(ticket.handle.get()); });
-  });
+  nb::class_<Receipt>(module, "Receipt")
+      .def("ready", [](const Receipt& receipt) { return laneway_ticket_ready(receipt.request->end().get()) != 0; })
+      .def("wait", [](const Receipt& receipt) { receipt.request->wait(); });
 }
 
 }  // namespace lw::python

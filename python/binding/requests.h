@@ -1,14 +1,18 @@
 #pragma once
 
-#include "boundary.h"
+#include "operands.h"
 
 namespace lw::python {
 
-struct Model {
-  ModelHandle handle;
-  nb::tuple output_names;
-  bool needs_gpu = true;
-};
+// Calls `attempt`, without the GIL, until it gives another status than LANEWAY_OUT_OF_MEMORY or no stream is about to
+// give memory back.
+template <typename Attempt>
+laneway_status with_room(const Attempt& attempt, bool may_repeat = true) {
+  while (true) {
+    const laneway_status status = without_gil(attempt);
+    if (status != LANEWAY_OUT_OF_MEMORY || !may_repeat || !wait_for_release()) return status;
+  }
+}
 
 // All that runs a model.
 void bind_requests(nb::module_& module, nb::class_<Model>& model);

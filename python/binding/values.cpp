@@ -49,13 +49,15 @@ Buffer create_strings(const std::vector<nb::bytes>& strings, const std::vector<i
 Buffer create_container(int kind, const nb::tuple& items) {
   std::vector<TensorHandle> borrowed;
   std::vector<const laneway_tensor*> handles;
+  int gpu = kHost;
   for (const nb::handle item : items) {
     const TensorHandle& array = borrowed.emplace_back(borrow_array(item, false));
     handles.push_back(array ? array.get() : nb::cast<Buffer&>(item).tensor.get());
+    if (!array) gpu = std::max(gpu, nb::cast<Buffer&>(item).gpu);
   }
   laneway_tensor* tensor = nullptr;
   check(laneway_tensor_create_container(static_cast<laneway_dtype>(kind), handles.data(), handles.size(), &tensor));
-  return {items, TensorHandle(tensor)};
+  return {items, TensorHandle(tensor), gpu};
 }
 
 }  // namespace

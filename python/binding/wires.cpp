@@ -10,8 +10,7 @@
 #include <thread>
 
 #include "base/fork.h"
-#include "buffer.h"
-#include "requests.h"
+#include "operands.h"
 
 namespace lw::python {
 namespace {

@@ -4,7 +4,6 @@ import atexit
 import concurrent.futures
 import os
 import threading
-from collections.abc import Mapping
 from typing import Any
 
 from laneway import _core
@@ -13,10 +12,9 @@ from laneway import _core
 class Future(concurrent.futures.Future[dict[str, Any]]):
     """A submitted request. It runs whether or not this is kept, and `cancel` withdraws one that has not started."""
 
-    def __init__(self, job: _core.Job, replacements: Mapping[str, Any]) -> None:
+    def __init__(self, job: _core.Job) -> None:
         super().__init__()
         self._job: _core.Job | None = job
-        self._replacements = replacements
         _start_finisher()
         _unfinished[id(self)] = self
         job.report_end(id(self))
@@ -46,7 +44,7 @@ class Future(concurrent.futures.Future[dict[str, Any]]):
         if job is None or _unfinished.pop(id(self), None) is None:
             return
         try:
-            outputs = {**job.result(), **self._replacements}
+            outputs = job.result()
         except concurrent.futures.CancelledError:
             super().cancel()
             self.set_running_or_notify_cancel()

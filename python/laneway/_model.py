@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from laneway import _core
 from laneway._errors import InvalidArgumentError
 from laneway._futures import Future
-from laneway._memory import Allocator
-from laneway._request import Arrays, OutputMemory, Request
-from laneway._streams import StreamLike, StreamOutputs
-from laneway._types import describe, is_flat
+from laneway._streams import StreamLike, StreamOutputs, handle_of
+from laneway._types import describe
+from laneway._values import as_input
 
 if TYPE_CHECKING:
     from laneway._runtime import Runtime
+
+Arrays = Mapping[str, Any]
+OutputMemory = Literal["host", "device"]
 
 
 @dataclass(frozen=True)
@@ -37,19 +40,13 @@ class Metadata:
 class Model:
     """Made by `laneway.load` or `Runtime.load`. Safe from any thread; concurrent requests are batched."""
 
-    _prefers_host = False  # for the outputs of a call that waits, also where an input is on the GPU
-
-    def __init__(self, runtime: Runtime, native: _core.Model, allocator: Allocator, max_queue: int) -> None:
+    def __init__(self, runtime: Runtime, native: _core.Model) -> None:
         self.runtime = runtime
         self.inputs = tuple(map(describe, native.inputs()))
         self.outputs = tuple(map(describe, native.outputs()))
         self._native = native
-        self._allocator = allocator
-        self._max_queue = max_queue
-        self._input_types = {info.name: info for info in self.inputs}
-        self._has_flat_outputs = all(map(is_flat, self.outputs))
-        self._output_names = [info.name for info in self.outputs]
-        self._awaited: set[Request] = set()
+        native.convert_input = functools.partial(as_input, {info.name: info for info in self.inputs})
+        self._awaited: set[_core.Job] = set()
 
     @property
     def device(self) -> str:
@@ -101,12 +98,9 @@ class Model:
         With `stream`, the request follows the work on that stream, and the call does not wait for it unless an output
         goes to ordinary host memory.
         """
-        if stream is None and output_memory is None:
-            outputs = self._native.run(inputs, out, timeout)
-            if outputs is not None:
-                return outputs
-        request = Request(self, inputs, out, output_memory, stream)
-        return request.run(timeout) if stream is None else request.run_on_stream(timeout)
+        if stream is None:
+            return self._native.run(inputs, out, None, output_memory, timeout)[0]
+        return StreamOutputs(*self._native.run(inputs, out, handle_of(stream), output_memory, timeout))
 
     def submit(
         self,
@@ -117,7 +111,7 @@ class Model:
         timeout: float | None = None,
     ) -> Future:
         """Starts a request, whose arrays must not change until it ends. Blocks while the model's queue is full."""
-        return Future(*self._start(inputs, out, output_memory, timeout))
+        return Future(self._start(inputs, out, output_memory, timeout))
 
     async def run_async(
         self,
@@ -130,16 +124,16 @@ class Model:
         """As `run`, for asyncio. Cancelling the task withdraws a request that has not started."""
         import asyncio
 
-        request = Request(self, inputs, out, output_memory)
-        self._awaited.add(request)
+        job = _core.Job(self._native, inputs, out, output_memory)
+        self._awaited.add(job)
         try:
-            if request.awaits_producers() or len(self._awaited) > self._max_queue:
-                job = await asyncio.to_thread(request.submit, timeout)
+            if job.awaits_producers() or len(self._awaited) > self.runtime._max_queue:
+                await asyncio.to_thread(job.start, self._native, timeout)
             else:
-                job = request.submit(timeout)
-            return await asyncio.wrap_future(Future(job, request.replacements))
+                job.start(self._native, timeout)
+            return await asyncio.wrap_future(Future(job))
         finally:
-            self._awaited.discard(request)
+            self._awaited.discard(job)
 
     def map(
         self, requests: Iterable[Arrays], *, window: int = 32, output_memory: OutputMemory | None = None
@@ -160,26 +154,21 @@ class Model:
         self._native.warm(shapes, callers)
 
     def __repr__(self) -> str:
-        return f"<laneway.{type(self).__name__} {list(self._input_types)} -> {self._output_names} on {self.device}>"
+        inputs, outputs = ([info.name for info in ports] for ports in (self.inputs, self.outputs))
+        return f"<laneway.{type(self).__name__} {inputs} -> {outputs} on {self.device}>"
 
     def _start(
         self, inputs: Arrays, out: Arrays | None, output_memory: OutputMemory | None, timeout: float | None
-    ) -> tuple[_core.Job, Arrays]:
-        if output_memory is None and (job := self._native.submit(inputs, out, timeout)) is not None:
-            return job, {}
-        request = Request(self, inputs, out, output_memory)
-        return request.submit(timeout), request.replacements
+    ) -> _core.Job:
+        job = _core.Job(self._native, inputs, out, output_memory)
+        job.start(self._native, timeout)
+        return job
 
     def _map(
         self, requests: Iterator[Arrays], window: int, output_memory: OutputMemory | None
     ) -> Iterator[dict[str, Any]]:
-        started: deque[tuple[_core.Job, Arrays]] = deque()
+        started: deque[_core.Job] = deque()
         failure = None
-
-        def oldest() -> dict[str, Any]:
-            job, replacements = started.popleft()
-            return {**job.result(), **replacements}
-
         try:
             while True:
                 try:
@@ -190,13 +179,13 @@ class Model:
                     failure = error
                     break
                 # A slow source, such as a camera, gets what has ended without waiting for the window to fill.
-                while len(started) == window or (started and started[0][0].wait(0)):
-                    yield oldest()
+                while len(started) == window or (started and started[0].wait(0)):
+                    yield started.popleft().result()
             while started:
-                yield oldest()
+                yield started.popleft().result()
             if failure is not None:
                 raise failure
         finally:
-            for job, _ in reversed(started):
+            for job in reversed(started):
                 job.cancel()
             started.clear()

@@ -21,15 +21,12 @@ class Pipeline(Model):
     It runs on its models' runtime. One without models runs on `runtime`, or else on the default one.
     """
 
-    _prefers_host = True
-
     def __init__(self, outputs: Mapping[str, Wire], *, runtime: Runtime | None = None) -> None:
         if not isinstance(outputs, Mapping):
             raise TypeError(f"outputs: expected a dict from names to wires, got {type(outputs).__name__}")
         natives = dict(zip(map(checked_name, outputs), natives_of(outputs.values()), strict=True))
         runtime = runtime or runtime_of(outputs.values()) or default_runtime()
-        runtime._allocator.collect()
-        super().__init__(runtime, runtime._native.join(natives), runtime._allocator, runtime._max_queue)
+        super().__init__(runtime, runtime._native.join(natives))
 
 
 def checked_name(name: str) -> str:

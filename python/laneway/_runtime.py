@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from laneway import _core
-from laneway._memory import DEVICE, PINNED, Allocator
 from laneway._model import Model
 from laneway._tensor import Tensor, as_shape, dtype_code
 
@@ -21,6 +20,10 @@ Precision = Literal["default", "fp32", "fp16", "bf16"]
 Priority = Literal["low", "normal", "high"]
 
 _DEFAULT_MAX_QUEUE = 1024
+
+# laneway_memory
+_PINNED = 1
+_DEVICE = 2
 
 
 class Runtime:
@@ -60,7 +63,6 @@ class Runtime:
             **{f"provider.{key}": value for key, value in (provider_options or {}).items()},
         )
         self._native = _core.Runtime(options)
-        self._allocator = Allocator(self._native)
         self._max_queue = int(max_queue or _DEFAULT_MAX_QUEUE)
 
     @property
@@ -98,30 +100,26 @@ class Runtime:
     def _load(self, model: Source, **given: object) -> Model:
         """Takes the options as the C API spells them."""
         options = _options(**given)
-        self._allocator.collect()
         if isinstance(model, bytes | bytearray | memoryview):
             native = self._native.load_bytes(bytes(model), options)
         else:
             native = self._native.load_file(os.fsencode(model), options)
-        return Model(self, native, self._allocator, self._max_queue)
+        return Model(self, native)
 
     def pinned_empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> NDArray[Any]:
         """An uninitialised array in pinned memory, which the GPU reads and writes with no staging."""
-        return self._allocator.allocate(PINNED, dtype_code(dtype), as_shape(shape)).as_array()
+        return self._native.allocate(_PINNED, dtype_code(dtype), as_shape(shape)).as_array()
 
     def device_empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Tensor:
         """An uninitialised tensor on the GPU, within the budget. Without a GPU it is in host memory."""
-        buffer = self._allocator.allocate(DEVICE, dtype_code(dtype), as_shape(shape))
-        return Tensor(buffer, self._allocator.gpu)
+        return Tensor(self._native.allocate(_DEVICE, dtype_code(dtype), as_shape(shape)))
 
     def set_memory_budget(self, size: Size | None) -> None:
         """Replaces the budget; None lifts it. Raises OutOfMemoryError if what is loaded and held would not fit."""
-        self._allocator.collect()
         self._native.set_memory_budget(0 if size is None else _bytes_of(size))
 
     def stats(self) -> dict[str, Any]:
         """Memory, queue and batch figures, under the names of the C API's laneway_stats."""
-        self._allocator.collect()
         return self._native.stats()
 
     def synchronize(self) -> None:
@@ -130,7 +128,6 @@ class Runtime:
 
     def trim(self) -> None:
         """Gives back the device and pinned memory that nothing is using."""
-        self._allocator.collect()
         self._native.trim()
 
     def __repr__(self) -> str:

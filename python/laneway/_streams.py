@@ -1,13 +1,11 @@
 """Callers' streams, and requests that are ordered on them."""
 
 import sys
-import warnings
 from typing import Any, Protocol
 
 from laneway import _core
-from laneway._backlog import wait_until
-from laneway._cuda import LEGACY_STREAM, Gpu, Pooled
-from laneway._errors import Error
+
+LEGACY_STREAM = 1
 
 
 class _TorchStream(Protocol):
@@ -53,43 +51,12 @@ def keeper_of(handle: int) -> object:
     return current if current.ptr == handle else None
 
 
-class Enqueued:
-    """A request that has been put on a stream."""
-
-    def __init__(self, gpu: Gpu, ticket: _core.Ticket, end: Pooled | None) -> None:
-        self._gpu = gpu
-        self._ticket = ticket
-        self._end = end
-        self._is_watched = False
-
-    def ready(self) -> bool:
-        return self._end is None or self._gpu.has_passed(self._end)
-
-    def wait(self) -> None:
-        self._is_watched = True
-        wait_until(self.ready)
-        self._gpu.backlog.collect()
-        self._ticket.wait()
-
-    def order_before(self, stream: int) -> None:
-        # A capture can wait for nothing outside it, and need not: its graph is launched later.
-        if self._end is not None and not self._gpu.driver.is_capturing(stream):
-            self._gpu.driver.make_wait(stream, self._end.handle)
-
-    def retire(self) -> None:
-        """Warns of an error that the caller has not asked about, since the outputs are then wrong."""
-        try:
-            self._ticket.wait()
-        except Error as error:
-            if not self._is_watched:
-                warnings.warn(f"an earlier request on a stream failed: {error}", RuntimeWarning, stacklevel=1)
-
-
 class StreamOutputs(dict[str, Any]):
     """The outputs of `run(stream=...)`. Later work on that stream sees them; the host does after `wait`."""
 
-    _request: Enqueued | None = None
-    _captured: object = None  # the memory that the caller's graph names
+    def __init__(self, outputs: dict[str, Any], request: _core.Receipt | None = None) -> None:
+        super().__init__(outputs)
+        self._request = request
 
     def ready(self) -> bool:
         return self._request is None or self._request.ready()

@@ -1,6 +1,6 @@
 """A caller's Python objects as the extension module takes them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,23 +13,31 @@ from laneway._types import CODES, MAP, OPTIONAL, SEQUENCE, STRING, TensorInfo
 Operand = NDArray[Any] | _core.Buffer
 
 
-def as_operand(value: Any, declared: TensorInfo | None, what: str, borrow: Callable[[Any, str], Operand]) -> Operand:
-    """`borrow` takes the tensors of other libraries."""
-    if declared is None:
-        return _core.create_container(OPTIONAL, ())  # the library refuses the name, and suggests the nearest
+def as_input(declared: Mapping[str, TensorInfo], name: str, value: Any) -> Operand:
+    what = f'input "{name}"'
+    if name in declared:
+        return as_operand(value, declared[name], what)
+    # An initializer may be fed, as an array. The library refuses any other name, and suggests the nearest.
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSUT":
+        return _as_plain_array(np.asarray(value), what)
+    return _core.create_container(OPTIONAL, ())
+
+
+def as_operand(value: Any, declared: TensorInfo, what: str) -> Operand:
+    """It waits for the work that produces another library's tensor."""
     code = CODES[declared.dtype_name]
     if declared.element is None:
         if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-            return borrow(value, what)
+            return _core.Buffer.from_dlpack(value, what, writable=False)
         return _as_elements(value, code, what)
 
     element = declared.element
     if code == OPTIONAL:
-        return _core.create_container(OPTIONAL, ()) if value is None else as_operand(value, element, what, borrow)
+        return _core.create_container(OPTIONAL, ()) if value is None else as_operand(value, element, what)
     if code == SEQUENCE:
         if not isinstance(value, list | tuple):
             raise InvalidInputError(f"{what}: expected a list, got {type(value).__name__}")
-        items = (as_operand(item, element, f"{what}, item {i}", borrow) for i, item in enumerate(value))
+        items = (as_operand(item, element, f"{what}, item {i}") for i, item in enumerate(value))
         return _core.create_container(SEQUENCE, tuple(items))
     if not isinstance(value, Mapping):
         raise InvalidInputError(f"{what}: expected a dict, got {type(value).__name__}")
@@ -38,13 +46,6 @@ def as_operand(value: Any, declared: TensorInfo | None, what: str, borrow: Calla
     if len(keys.shape) != 1 or len(values.shape) != 1:
         raise InvalidInputError(f"{what}: expected a number or a string as each key and each value")
     return _core.create_container(MAP, (keys, values))
-
-
-def check_type(array: NDArray[Any], what: str) -> None:
-    try:
-        _core.dtype_code(array.dtype)
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{what}: {error}") from None
 
 
 def _as_elements(value: Any, declared: int, what: str) -> Operand:
@@ -62,8 +63,15 @@ def _as_elements(value: Any, declared: int, what: str) -> Operand:
         raise InvalidInputError(f"{what}: {error}") from None
     if array.dtype.kind in "SUT":
         raise InvalidInputError(f"{what}: expected {_core.dtype_name(declared)}, got strings")
+    return _as_plain_array(array, what)
+
+
+def _as_plain_array(array: NDArray[Any], what: str) -> NDArray[Any]:
     array = np.require(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="), ["C", "A"])
-    check_type(array, what)
+    try:
+        _core.dtype_code(array.dtype)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{what}: {error}") from None
     return array
 
 

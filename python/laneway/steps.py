@@ -13,13 +13,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from laneway import _core, _cuda, _dlpack
+from laneway import _core
 from laneway._errors import InvalidArgumentError
 from laneway._model import Model
 from laneway._pipeline import Wire, checked_name, natives_of, runtime_of
-from laneway._tensor import Tensor, dtype_code
+from laneway._tensor import Tensor, dtype_code, gpu_named
 from laneway._types import STRING, TensorInfo
-from laneway._values import Operand, as_operand
+from laneway._values import as_operand
 
 __all__ = [
     "Wire",
@@ -78,12 +78,13 @@ def function(
     kinds = [TensorInfo("", _core.dtype_name(code), None) for code in codes]
 
     def call(buffers: list[_core.Buffer], device: str) -> list[Any]:
-        gpu = _cuda.gpu_named(device) if on_device and device.startswith("cuda") else None
-        results = function(*(Tensor(buffer, gpu) if on_device else _read_only(buffer) for buffer in buffers))
+        for buffer in buffers:
+            buffer.gpu = gpu_named(device) if on_device and device.startswith("cuda") else None
+        results = function(*map(Tensor if on_device else _read_only, buffers))
         results = results if isinstance(results, tuple) else (results,)
         if len(results) != len(codes):
             raise InvalidArgumentError(f"expected {len(codes)} outputs, got {len(results)}")
-        return [as_operand(result, kind, "an output", _finished) for result, kind in zip(results, kinds, strict=True)]
+        return [as_operand(result, kind, "an output") for result, kind in zip(results, kinds, strict=True)]
 
     name = checked_name(getattr(function, "__name__", type(function).__name__))
     natives = _core.Wire.function(name, call, natives_of(inputs), codes, on_device)
@@ -178,14 +179,3 @@ def _read_only(buffer: _core.Buffer) -> Any:
     array = buffer.as_array()
     array.flags.writeable = False
     return array
-
-
-def _finished(tensor: Any, what: str) -> Operand:
-    """Another library's tensor, once no stream is writing it."""
-    gpu = _dlpack.gpu_of(tensor, what)
-    if gpu is None:
-        return _dlpack.borrow(tensor, None, what, writable=False)
-    stream = gpu.private_stream()
-    buffer = _dlpack.borrow(tensor, stream.handle, what, writable=False)
-    gpu.wait_for(stream.handle)
-    return buffer

@@ -19,7 +19,7 @@ namespace lw::cuda {
   X(cuMemcpyAsync) X(cuMemcpy2DAsync) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async) \
   X(cuStreamCreateWithPriority) X(cuCtxGetStreamPriorityRange) \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamGetCtx) \
-  X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture) \
+  X(cuStreamQuery) X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture) \
   X(cuThreadExchangeStreamCaptureMode) \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \

@@ -265,3 +265,40 @@ laneway_status laneway_ticket_wait(const laneway_ticket* ticket) {
 }
 
 void laneway_ticket_release(laneway_ticket* ticket) { delete ticket; }
+
+// Streams
+
+laneway_status laneway_stream_mark(int gpu, void* stream, laneway_ticket** mark) {
+  return create(mark, "mark", [&] {
+    const std::shared_ptr<lw::cuda::StreamMark> end = lw::cuda::mark_stream(gpu, stream);
+    return new laneway_ticket{{.ticket = end}, end.get()};
+  });
+}
+
+laneway_status laneway_stream_follow(int gpu, void* stream, const laneway_ticket* mark) {
+  return guarded([&] {
+    if (!not_null(mark, "mark")->request.ticket) return;
+    if (mark->mark == nullptr) lw::fail(lw::ErrorKind::InvalidArgument, "the ticket is not from laneway_stream_mark");
+    mark->mark->order_before(gpu, stream);
+  });
+}
+
+laneway_status laneway_stream_copy(int gpu, void* stream, const laneway_tensor* to, const laneway_tensor* from) {
+  return guarded([&] {
+    const lw::Tensor& target = not_null(to, "to")->tensor;
+    const lw::Tensor& source = not_null(from, "from")->tensor;
+    if (!lw::is_flat(target.dtype) || !lw::is_flat(source.dtype) || target.bytes() != source.bytes()) {
+      lw::fail(lw::ErrorKind::InvalidArgument, "cannot copy {} into {}", lw::format_type(source),
+               lw::format_type(target));
+    }
+    lw::cuda::copy_on_stream(gpu, stream, target, source);
+  });
+}
+
+laneway_status laneway_stream_acquire(int gpu, void** stream) {
+  return create(stream, "stream", [&] { return lw::cuda::acquire_stream(gpu); });
+}
+
+void laneway_stream_release(int gpu, void* stream) {
+  if (stream != nullptr) guarded([&] { lw::cuda::release_stream(gpu, stream); });
+}

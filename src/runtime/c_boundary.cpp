@@ -153,7 +153,8 @@ NamedRequest read_request(const laneway_request* request) {
   }
   return {read_tensors(read_array(request->inputs, request->input_count, "request->inputs"), "input"),
           read_tensors(read_array(request->outputs, request->output_count, "request->outputs"), "output"),
-          std::move(patience), ends_early ? Memory::Host : read_memory(request->output_memory)};
+          std::move(patience), ends_early ? Memory::Host : read_memory(request->output_memory),
+          !ends_early && request->reallocate_outputs != 0};
 }
 
 }  // namespace lw::c_boundary

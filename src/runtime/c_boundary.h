@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "cuda/stream_mark.h"
 #include "onnx/metadata.h"
 #include "runtime/group.h"
 
@@ -46,6 +47,7 @@ struct laneway_future {
 
 struct laneway_ticket {
   lw::Enqueued request;
+  const lw::cuda::StreamMark* mark = nullptr;  // its ticket, where that is one
 };
 
 namespace lw::c_boundary {

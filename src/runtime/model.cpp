@@ -1,9 +1,12 @@
 #include "runtime/model.h"
 
+#include <algorithm>
 #include <utility>
 
+#include "base/host_copy.h"
 #include "base/values.h"
 #include "device/overlap.h"
+#include "device/stream.h"
 
 namespace lw {
 
@@ -18,10 +21,12 @@ Model::Model(std::shared_ptr<Device> device, std::shared_ptr<Scheduler> schedule
 Request Model::request_of(const NamedRequest& named) const {
   Request request = located(named);
   request.random_key = random_keys_->next();
-  if (named.output_memory == Memory::Host) return request;
+  if (named.output_memory == Memory::Host && !named.reallocate_outputs) return request;
   const std::vector<Shape> shapes = executable().output_shapes(request.inputs);
   for (size_t i = 0; i < shapes.size(); ++i) {
     const DType dtype = signature().outputs[i].dtype;
+    if (named.reallocate_outputs && request.outputs[i] && request.outputs[i]->shape != shapes[i])
+      request.outputs[i].reset();
     if (!request.outputs[i] && is_flat(dtype))
       request.outputs[i] = device_->allocate(named.output_memory, dtype, shapes[i]);
   }
@@ -61,6 +66,27 @@ std::unique_ptr<Future> Model::submit(const NamedRequest& named) const {
 Enqueued Model::enqueue(void* stream, const NamedRequest& named) const {
   Request request = request_of(named);
   request.deterministic = queue_->options.deterministic;
+  const auto is_pageable = [](const std::optional<Tensor>& tensor) {
+    return tensor && tensor->memory == Memory::Host && is_flat(tensor->dtype) && tensor->count() > 0;
+  };
+  const bool must_wait = std::ranges::any_of(request.outputs, is_pageable);
+  std::unique_ptr<DeviceStream> staging;
+  if (device_->traits().pads_batches && (must_wait || std::ranges::any_of(request.inputs, is_pageable))) {
+    staging = device_->open_stream(stream);
+    if (staging->is_capturing())
+      fail(ErrorKind::InvalidInput, "while the stream is being captured, every tensor must be on the GPU or pinned");
+    const bool is_staged = !must_wait && std::ranges::all_of(request.inputs, [&](Tensor& input) {
+      if (!is_pageable(input)) return true;
+      Tensor pinned = staging->allocate(Memory::Pinned, input.dtype, input.shape);
+      copy_in_pieces(static_cast<std::byte*>(pinned.data), static_cast<const std::byte*>(input.data), input.bytes());
+      input = std::move(pinned);
+      return input.memory == Memory::Pinned;
+    });
+    if (!is_staged) {
+      staging->wait();
+      return {nullptr, scheduler_->run(queue_, with_inputs_apart(request, *device_), named.patience).outputs};
+    }
+  }
   // On a stream, a plan has read all its inputs before it writes an output.
   std::shared_ptr<Ticket> ticket = executable().enqueue(stream, request);
   if (!ticket) scheduler_->run(queue_, with_inputs_apart(request, *device_));

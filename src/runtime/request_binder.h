@@ -19,6 +19,7 @@ struct NamedRequest {
   std::vector<NamedTensor> outputs;
   Patience patience;
   Memory output_memory = Memory::Host;
+  bool reallocate_outputs = false;
 };
 
 struct NamedShape {

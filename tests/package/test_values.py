@@ -148,8 +148,7 @@ def test_only_a_run_makes_such_outputs(any_device):
     model, inputs = laneway.load(APPEND, device=any_device), {"items": [], "x": [1]}
     with pytest.raises(laneway.InvalidInputError, match="which only a run can make"):
         model.run(inputs, out={"y": np.zeros(1, np.float32)})
-    with pytest.raises(laneway.UnsupportedError, match="which only a run can make"):
-        model.run(inputs, output_memory="device")
+    assert [item.tolist() for item in model.run(inputs, output_memory="device")["y"]] == [[-1]]
     model.warm({"items": (), "x": (1,)})
     assert model.run(inputs)["y"] == [-1]
 

@@ -178,7 +178,7 @@ class RunOptions {
     return *this;
   }
 
-  // Runs that have started go on; later ones fail.
+  // Later runs fail, and one that has started fails before its next stage or round of a loop.
   RunOptions& SetTerminate() {
     terminate_.value = true;
     return *this;

@@ -132,6 +132,21 @@ struct Placement {
       : share(SharedRuntime::of(device, cuda.device_id), cuda.gpu_mem_limit),
         model(share->runtime().load(source, options)) {}
 
+  // Between tensors of one size, of which one is on the GPU. It waits for the copy.
+  void copy_on_gpu(const laneway::Tensor& from, const laneway::Tensor& to) const {
+    using laneway::detail::check;
+    const int gpu = gpu_ordinal(share->runtime().device()).value_or(0);
+    void* stream = nullptr;
+    check(laneway_stream_acquire(gpu, &stream));
+    laneway_ticket* end = nullptr;
+    laneway_status status = laneway_stream_copy(gpu, stream, to.handle(), from.handle());
+    if (status == LANEWAY_OK) status = laneway_stream_mark(gpu, stream, &end);
+    if (status == LANEWAY_OK) status = laneway_ticket_wait(end);
+    laneway_ticket_release(end);
+    laneway_stream_release(gpu, stream);
+    check(status);
+  }
+
   Share share;
   laneway::Model model;
 };

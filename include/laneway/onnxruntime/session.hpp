@@ -6,6 +6,7 @@
 #include <cstring>
 #include <laneway/onnxruntime/io_binding.hpp>
 #include <laneway/onnxruntime/placement.hpp>
+#include <set>
 
 namespace Ort {  // NOLINT(modernize-concat-nested-namespaces): clang-format cannot read the result
 inline namespace on_laneway {
@@ -167,76 +168,68 @@ class Session {
     return is_one ? laneway::Tensor::wrap(tensor.data(), tensor.dtype(), {}) : tensor;
   }
 
-  // An output keeps the memory that an earlier run gave it, unless its shape has changed.
-  static void adopt(detail::Slot& output, const laneway::Tensor& fresh) {
-    if (!output.value || output.value.tensor().shape() != fresh.shape())
-      output.value = Value(fresh, *output.allocate_in);
+  // An output keeps the memory that an earlier run gave it, unless its shape has changed. `result` is in `memory`.
+  void adopt(detail::Slot& output, const laneway::Tensor& result, laneway::Memory memory) const {
+    if (output.value && as_declared(output, outputs()).shape() == result.shape()) return;
+    if (!output.allocate_in)
+      throw Exception("output \"" + output.name + "\" is bound in another shape than its result", ORT_INVALID_ARGUMENT);
+    laneway::Tensor kept = result;
+    if (memory_of(output) != memory) {
+      kept = GetLanewayRuntime().allocate(memory_of(output), result.dtype(), result.shape());
+      memory == laneway::Memory::Device ? placed().copy_on_gpu(result, kept) : copy(result, kept);
+    }
+    output.value = Value(kept, *output.allocate_in);
   }
 
   // Gives the ticket of a run that it did not wait for.
   std::optional<laneway::Ticket> run(const RunOptions& options, const std::vector<detail::Slot>& given,
                                      std::vector<detail::Slot>& wanted) const {
-    if (options.terminate_.value) throw Exception("Exiting due to terminate flag being set to true.", ORT_FAIL);
+    const auto terminated = [] { return Exception("Exiting due to terminate flag being set to true.", ORT_FAIL); };
+    if (options.terminate_.value) throw terminated();
     if (wanted.empty()) throw Exception("At least one output should be requested.", ORT_INVALID_ARGUMENT);
 
-    // A stream cannot be at work on ordinary host memory, so such a run needs no order and can join a batch.
-    bool all_on_host = true;
-    for (const detail::Slot& input : given) all_on_host &= memory_of(input) == laneway::Memory::Host;
-    for (const detail::Slot& output : wanted) all_on_host &= memory_of(output) == laneway::Memory::Host;
-    const std::optional<void*> stream = all_on_host ? std::nullopt : options.stream_ ? options.stream_ : stream_;
-
-    // A stream reaches ordinary host memory through pinned copies.
-    const auto is_staged = [&](const detail::Slot& slot) { return stream && memory_of(slot) == laneway::Memory::Host; };
-    bool waits = options.waits_;
-    const auto request_tensor = [&](const detail::Slot& slot, const Declared& declared) {
-      laneway::Tensor tensor = as_declared(slot, declared);
-      if (!is_staged(slot)) return tensor;
-      waits = true;
-      return GetLanewayRuntime().allocate(laneway::Memory::Pinned, tensor.dtype(), tensor.shape());
-    };
-
+    laneway::RequestOptions request{.should_cancel = [&] { return options.terminate_.value.load(); }};
     laneway::Tensors sources;
-    for (const detail::Slot& input : given) {
-      sources.add(input.name, request_tensor(input, inputs()));
-      if (is_staged(input)) copy(input.value.tensor(), sources[sources.size() - 1]);
-    }
-    const auto left_to_run = [&](const detail::Slot& slot) {
-      return !stream && slot.allocate_in && memory_of(slot) == laneway::Memory::Host;
-    };
     laneway::Tensors targets;
-    std::map<laneway::Memory, laneway::Tensors> allocated;
-    for (detail::Slot& output : wanted) {
-      if (left_to_run(output)) continue;
-      if (output.allocate_in) {
-        const auto [entry, is_new] = allocated.try_emplace(memory_of(output));
-        if (is_new) entry->second = GetLanewayModel().allocate_outputs(sources, entry->first);
-        adopt(output, entry->second[output.name]);
-        waits = true;  // the next run may give this memory back to its pool
-      }
-      targets.add(output.name, request_tensor(output, outputs()));
-    }
-
-    if (!stream) {
-      const laneway::Tensors results = GetLanewayModel().run(sources, targets);
-      for (detail::Slot& output : wanted) {
-        if (!left_to_run(output)) continue;
-        adopt(output, results[output.name]);
-        copy(results[output.name], output.value.tensor());
-      }
-      return std::nullopt;
-    }
-    try {
-      laneway::Ticket ticket = GetLanewayModel().enqueue(*stream, sources, targets);
-      if (!waits) return ticket;
-      ticket.wait();
-    } catch (const laneway::Unsupported&) {
-      // A model in parts waits for the host between them, so it cannot go on a stream.
-      GetLanewayRuntime().synchronize();
-      GetLanewayModel().run(sources, targets);
+    std::set<laneway::Memory> memories;
+    bool allocates = false;
+    for (const detail::Slot& input : given) {
+      memories.insert(memory_of(input));
+      sources.add(input.name, as_declared(input, inputs()));
     }
     for (const detail::Slot& output : wanted) {
-      if (is_staged(output)) copy(targets[output.name], output.value.tensor());
+      memories.insert(memory_of(output));
+      if (output.value || !output.allocate_in) targets.add(output.name, as_declared(output, outputs()));
+      if (!output.allocate_in) continue;
+      allocates = true;
+      request.output_memory = std::max(request.output_memory, memory_of(output));
+      if (output.value) request.reallocate_outputs = true;
     }
+
+    // A stream cannot be at work on ordinary host memory, so such a run needs no order and can join a batch.
+    const bool is_all_on_host = *memories.rbegin() == laneway::Memory::Host;
+    const std::optional<void*> stream = is_all_on_host ? std::nullopt : options.stream_ ? options.stream_ : stream_;
+    laneway::Tensors results;
+    try {
+      if (stream) {
+        if (allocates) request.output_memory = std::max(request.output_memory, laneway::Memory::Pinned);
+        laneway::Ticket ticket = GetLanewayModel().enqueue(*stream, sources, targets, request);
+        // The next run may give allocated memory back to its pool.
+        if (!options.waits_ && !allocates && !memories.contains(laneway::Memory::Host)) return ticket;
+        ticket.wait();
+        results = ticket.outputs();
+      } else {
+        results = GetLanewayModel().run(sources, targets, request);
+      }
+    } catch (const laneway::Cancelled&) {
+      throw terminated();
+    } catch (const laneway::Unsupported&) {
+      if (!stream) throw;
+      // A model in parts waits for the host between them, so it cannot go on a stream.
+      GetLanewayRuntime().synchronize();
+      results = GetLanewayModel().run(sources, targets, request);
+    }
+    for (detail::Slot& output : wanted) adopt(output, results[output.name], request.output_memory);
     return std::nullopt;
   }
 

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from laneway.onnxruntime import _description, _keys, _options
-from laneway.onnxruntime._execution import Delivery, Targets, execute, on_host
+from laneway.onnxruntime._execution import Delivery, Reusable, Targets, execute, on_host
 from laneway.onnxruntime._feeds import Feeds
 from laneway.onnxruntime._options import RunOptions, SessionOptions
 from laneway.onnxruntime._ort_module import OnDemand, OnOrtModule
@@ -71,9 +71,9 @@ class OnLaneway:
 
     def run(self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None) -> list[Any]:
         if self._feeds.is_plain(feed):
-            results = self.model.run(feed)
+            results, _ = self.model._native.run(feed, None, None, None, None, _terminate_flag(options))
         else:
-            results, _ = self.run_into(dict.fromkeys(names, "cpu"), feed, None)
+            results, _ = self.run_into(dict.fromkeys(names, "cpu"), {}, feed, options)
         return [results[name] for name in names]
 
     def submit(self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None) -> Future[list[Any]]:
@@ -88,14 +88,27 @@ class OnLaneway:
         self.model.submit(on_host(self._feeds.adapted(feed))).add_done_callback(finish)
         return ordered
 
-    def run_into(self, targets: Targets, feed: Mapping[str, Any], options: RunOptions | None) -> Delivery:
+    def run_into(
+        self, targets: Targets, reusable: Reusable, feed: Mapping[str, Any], options: RunOptions | None
+    ) -> Delivery:
         waits = options is None or not _options.is_set(options, _keys.NO_SYNCHRONIZE)
         return execute(
-            self.model, self._feeds.adapted(feed), targets, self._stream, may_enqueue=self._may_enqueue, waits=waits
+            self.model,
+            self._feeds.adapted(feed),
+            targets,
+            reusable,
+            self._stream,
+            _terminate_flag(options),
+            may_enqueue=self._may_enqueue,
+            waits=waits,
         )
 
 
 Backend = OnLaneway | OnOrtModule
+
+
+def _terminate_flag(options: RunOptions | None) -> Callable[[], bool] | None:
+    return None if options is None else lambda: options.terminate
 
 
 def _precision(device: str, cuda: CudaOptions) -> str:

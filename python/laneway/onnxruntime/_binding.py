@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 import laneway
+from laneway import _core
 from laneway.onnxruntime import _real
-from laneway.onnxruntime._execution import Delivery, Targets, gpus_of
+from laneway.onnxruntime._execution import Delivery, Reusable, Targets, gpus_of
 from laneway.onnxruntime._value import ElementType, OrtValue, as_ortvalue, borrow, content_of, device_named
 
 if TYPE_CHECKING:
@@ -25,8 +26,7 @@ class IOBinding:
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, laneway.Tensor | str] = {}  # a device's name stands for memory that a run allocates
         self._results: dict[str, OrtValue] = {}
-        self._latest_shapes: dict[str, object] = {}
-        self._unfinished: laneway.StreamOutputs | None = None
+        self._unfinished: _core.Receipt | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
         self.bind_ortvalue_input(name, OrtValue.ortvalue_from_numpy(arr_on_cpu))
@@ -102,39 +102,15 @@ class IOBinding:
         self._outputs.clear()
         self._results.clear()
 
-    def _run(self, run: Callable[[Targets], Delivery]) -> None:
+    def _run(self, run: Callable[[Targets, Reusable], Delivery]) -> None:
         """A result stays bound, and later runs write into it. One that has changed its shape gets new memory."""
         allocated = [name for name, target in self._outputs.items() if isinstance(target, str)]
-        held = _tensors({name: content_of(self._results.get(name)) for name in allocated})
-        shapes: dict[str, object] = {name: tensor.shape for name, tensor in _tensors(self._inputs).items()}
-        fits = held and shapes == self._latest_shapes
-        try:
-            results, self._unfinished = run(self._outputs | held if fits else self._outputs)
-        except laneway.InvalidInputError:
-            # A shape may depend on data. The run can be repeated unless it may have written over an input.
-            if not fits or _overlap(_tensors(self._outputs | held), _tensors(self._inputs)):
-                raise
-            results, self._unfinished = run(self._outputs)
-        self._latest_shapes = shapes
-
+        earlier = {name: content_of(self._results.get(name)) for name in allocated}
+        held = {name: value for name, value in earlier.items() if isinstance(value, laneway.Tensor)}
+        results, self._unfinished = run(self._outputs, held)
         for name in allocated:
-            result, tensor = results[name], held.get(name)
-            if tensor is None or tensor.shape != getattr(result, "shape", None):
-                self._results[name] = as_ortvalue(result, self._session._output_types[name])
-            elif result is not tensor:
-                tensor.copy_from(result)
-
-
-def _tensors(values: dict[str, Any]) -> dict[str, laneway.Tensor]:
-    return {name: value for name, value in values.items() if isinstance(value, laneway.Tensor)}
-
-
-def _overlap(firsts: dict[str, laneway.Tensor], seconds: dict[str, laneway.Tensor]) -> bool:
-    return any(
-        first.data_ptr() < second.data_ptr() + second.nbytes and second.data_ptr() < first.data_ptr() + first.nbytes
-        for first in firsts.values()
-        for second in seconds.values()
-    )
+            if name not in held or results[name] is not held[name]:
+                self._results[name] = as_ortvalue(results[name], self._session._output_types[name])
 
 
 def _host_copy(value: OrtValue) -> Any:

@@ -17,7 +17,7 @@ import laneway
 from laneway.onnxruntime import _keys, _real
 from laneway.onnxruntime._description import ModelMetadata, NodeArg, copied
 from laneway.onnxruntime._errors import ORT_ERRORS
-from laneway.onnxruntime._execution import Delivery, Targets, delivered, wait_for_producers
+from laneway.onnxruntime._execution import Delivery, Reusable, Targets, delivered, wait_for_producers
 from laneway.onnxruntime._options import RunOptions, SessionOptions, entry
 from laneway.onnxruntime._providers import CPU, Requested
 from laneway.onnxruntime._value import OrtValue, content_of, is_real
@@ -55,14 +55,16 @@ class OnOrtModule:
         future.set_result(self.run(names, feed, options))
         return future
 
-    def run_into(self, targets: Targets, feed: Mapping[str, Any], options: RunOptions | None) -> Delivery:
+    def run_into(
+        self, targets: Targets, reusable: Reusable, feed: Mapping[str, Any], options: RunOptions | None
+    ) -> Delivery:
         values = self._real_feed(feed)
         # Only the first takes strings and containers, and only the second gives types that NumPy lacks.
         has_objects = not all(isinstance(value, OrtValue) or is_real(value) for value in values.values())
         run = self.session.run if has_objects else self.session.run_with_ort_values
         results = map(content_of, run(list(targets), values, options))
-        wait_for_producers(targets.values(), self._stream)
-        return delivered(dict(zip(targets, results, strict=True)), targets), None
+        wait_for_producers([*targets.values(), *reusable.values()], self._stream)
+        return delivered(dict(zip(targets, results, strict=True)), targets, reusable), None
 
     def _real_feed(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         values = {name: value if is_real(value) else content_of(value) for name, value in feed.items()}

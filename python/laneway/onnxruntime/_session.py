@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
 import laneway
@@ -20,6 +20,7 @@ from laneway.onnxruntime._value import ElementType, OrtValue, as_ortvalue
 
 _Result = TypeVar("_Result")
 _REQUEST_ERRORS: tuple[type[Exception], ...] = (ValueError, *_errors.ORT_ERRORS)
+_TERMINATED = "Exiting due to terminate flag being set to true."
 
 
 class InferenceSession:
@@ -128,7 +129,7 @@ class InferenceSession:
     ) -> list[OrtValue]:
         names, feed = list(output_names or self._output_names), input_dict_ort_values
         targets = dict.fromkeys(names, "cpu")
-        results, _ = self._attempt(lambda on: on.run_into(targets, feed, run_options), names, feed, run_options)
+        results, _ = self._attempt(lambda on: on.run_into(targets, {}, feed, run_options), names, feed, run_options)
         return [as_ortvalue(results[name], self._output_types[name]) for name in names]
 
     def run_async(
@@ -164,7 +165,7 @@ class InferenceSession:
         def run(on: Backend) -> None:
             if not iobinding._outputs:
                 raise laneway.InvalidArgumentError("no output is bound")
-            iobinding._run(lambda targets: on.run_into(targets, feed, run_options))
+            iobinding._run(lambda targets, reusable: on.run_into(targets, reusable, feed, run_options))
 
         try:
             self._attempt(run, iobinding._outputs, feed, run_options)
@@ -186,6 +187,8 @@ class InferenceSession:
                 return run(self._backend)
             except laneway.UnsupportedError as refusal:
                 return self._run_refused(run, refusal)
+        except CancelledError:
+            raise _errors.translated(laneway.Error(_TERMINATED)) from None
         except laneway.Error as error:
             required = [port.name for port in self._inputs_meta if not port.type.startswith("optional")]
             if missing := [name for name in required if name not in feed]:
@@ -209,7 +212,7 @@ class InferenceSession:
             if name not in self._output_types:
                 raise laneway.InvalidArgumentError(f'unknown output "{name}"; the model has {self._output_names}')
         if options is not None and options.terminate:
-            raise laneway.Error("Exiting due to terminate flag being set to true.")
+            raise laneway.Error(_TERMINATED)
         if (call := ort_only_call(options)) and not isinstance(self._backend, OnOrtModule):
             raise laneway.UnsupportedError(f"only ONNX Runtime honours {call}")
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import laneway
-from laneway._dlpack import Capsule
 from laneway.onnxruntime import _real
 from laneway.onnxruntime._description import ELEMENT_TYPES, type_string
 
@@ -80,7 +79,7 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: Any, /) -> OrtValue:
         with as_runtime_error():
-            return cls(laneway.Tensor.from_dlpack(data if hasattr(data, "__dlpack__") else Capsule(data)))
+            return cls(laneway.Tensor.from_dlpack(data))
 
     def data_ptr(self) -> int:
         return self._tensor.data_ptr()
@@ -144,7 +143,7 @@ class OrtValue:
     @functools.cached_property
     def _ortvalue(self) -> Any:
         tensor, is_bool = self._tensor, self._tensor.dtype_name == "bool"
-        tensor._wait()
+        tensor._buffer.wait()
         if is_bool:  # which ONNX Runtime takes only as bytes
             tensor = borrow(tensor.data_ptr(), tensor.shape, np.uint8, tensor.device, owner=tensor)._tensor
         return _real.package.capi._pybind_state.OrtValue.from_dlpack(tensor.__dlpack__(), is_bool)
@@ -225,7 +224,7 @@ def reshaped(value: Any, shape: Sequence[int]) -> Any:
         return value.reshape(shape)
     if value.shape == tuple(shape):
         return value
-    value._wait()
+    value._buffer.wait()
     return laneway.Tensor.from_pointer(value.data_ptr(), shape, value.dtype_name, device=value.device, owner=value)
 
 

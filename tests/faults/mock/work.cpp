@@ -1,4 +1,6 @@
 // The mock's streams, events, kernels and graphs.
+#include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <thread>
@@ -20,12 +22,17 @@ struct CUuserObject_st {
   std::shared_ptr<void> object;
 };
 
+// Words that work waits for, and the value that each must reach.
+using Gates = std::map<const std::atomic<uint32_t>*, uint32_t>;
+
 struct CUstream_st {
+  Gates gates;
   std::shared_ptr<mock::Capture> capture;
   uint64_t kernels = 0;
 };
 
 struct CUevent_st {
+  Gates gates;
   uint64_t position = 0;  // in all the work that there has been
   uint64_t kernels = 0;   // of its stream, until it was recorded
 };
@@ -51,8 +58,23 @@ CUresult put_on(CUstream stream, std::function<void()> work) {
   return CUDA_SUCCESS;
 }
 
-CUresult wait_for_all() {
-  const std::lock_guard lock(gpu().mutex);
+// These two need the mutex.
+Gates& gates_of(CUstream stream) {
+  static auto& of_default_streams = *new std::map<CUstream, Gates>;
+  return is_created(stream) ? stream->gates : of_default_streams[stream == nullptr ? CU_STREAM_LEGACY : stream];
+}
+
+bool are_open(const Gates& gates) {
+  return std::ranges::all_of(gates, [](const auto& gate) { return *gate.first >= gate.second; });
+}
+
+CUresult wait_for_all(const std::function<bool()>& can_end = [] { return true; }) {
+  std::unique_lock lock(gpu().mutex);
+  while (!can_end()) {
+    lock.unlock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    lock.lock();
+  }
   return gpu().finish();
 }
 
@@ -88,18 +110,43 @@ CUresult cuCtxSynchronize() { return mock::wait_for_all(); }
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return mock::create(stream); }
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned /*flags*/, int /*rank*/) { return mock::create(stream); }
 CUresult cuStreamDestroy(CUstream stream) { return mock::destroy(stream); }
-CUresult cuStreamSynchronize(CUstream /*stream*/) { return mock::wait_for_all(); }
 
-CUresult cuStreamWaitEvent(CUstream stream, CUevent /*event*/, unsigned /*flags*/) {
+CUresult cuStreamSynchronize(CUstream stream) {
+  return mock::wait_for_all([&] { return mock::are_open(mock::gates_of(stream)); });
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  if (mock::is_capturing(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  const bool is_idle = mock::gpu().pending.empty() && mock::are_open(mock::gates_of(stream));
+  return is_idle ? mock::gpu().fatal_error : CUDA_ERROR_NOT_READY;
+}
+
+// It holds up whoever waits for the stream, and not the work itself.
+CUresult cuStreamWaitValue32(CUstream stream, CUdeviceptr word, cuuint32_t value, unsigned /*flags*/) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  mock::gates_of(stream)[reinterpret_cast<const std::atomic<uint32_t>*>(word)] = value;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/) {
+  {
+    const std::lock_guard lock(mock::gpu().mutex);
+    mock::gates_of(stream).insert(event->gates.begin(), event->gates.end());
+  }
   return mock::put_on(stream, [] {});
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) { return mock::create(event); }
 CUresult cuEventDestroy(CUevent event) { return mock::destroy(event); }
-CUresult cuEventSynchronize(CUevent /*event*/) { return mock::wait_for_all(); }
+
+CUresult cuEventSynchronize(CUevent event) {
+  return mock::wait_for_all([&] { return mock::are_open(event->gates); });
+}
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   const std::lock_guard lock(mock::gpu().mutex);
+  event->gates = mock::gates_of(stream);
   event->position = mock::gpu().finished + mock::gpu().pending.size();
   if (mock::is_created(stream)) event->kernels = stream->kernels;
   return mock::gpu().fatal_error;
@@ -108,6 +155,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 // Whoever asks a second time finds the work done.
 CUresult cuEventQuery(CUevent event) {
   const std::lock_guard lock(mock::gpu().mutex);
+  if (!mock::are_open(event->gates)) return CUDA_ERROR_NOT_READY;
   if (event->position <= mock::gpu().finished) return mock::gpu().fatal_error;
   mock::gpu().finish();
   return CUDA_ERROR_NOT_READY;
