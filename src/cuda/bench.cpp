@@ -40,6 +40,8 @@ Bench::Bench(const Program& program, const plan::Binding& binding, const std::sh
 
 Bench::~Bench() { driver().cuStreamSynchronize(stream_.get()); }
 
+Launch Bench::launch_here() const { return schedule_.launch_in(*placement_, placement_->buffers, stream_.get()); }
+
 int64_t Bench::count_of(plan::BufferId buffer) const {
   return evaluate(program_.plan().buffers[buffer].count, schedule_.binding().sizes);
 }
@@ -90,7 +92,7 @@ void Bench::expect_with_nan(const plan::View& operand, const Launcher& trusted) 
 }
 
 void Bench::keep_result_of(const Launcher& trusted) {
-  trusted.launch(schedule_.launch_in(*placement_, stream_.get()));
+  trusted.launch(launch_here());
   copy_async(expected_, placement_->buffers[output_], program_.plan().bytes_of(output_, schedule_.binding().sizes),
              stream_.get());
 }
@@ -98,7 +100,7 @@ void Bench::keep_result_of(const Launcher& trusted) {
 double Bench::error_of(const Launcher& launcher) {
   const DType type = program_.plan().buffers[output_].dtype;
   fill_async(placement_->buffers[output_], 0xFF, count_of(output_) * size_of(type), stream_.get());
-  launcher.launch(schedule_.launch_in(*placement_, stream_.get()));
+  launcher.launch(launch_here());
   std::array<float, 2> largest{};
   // Only generated kernels store other types, and a last bit can flip an integer result.
   if (has_tuning_tasks(type)) {
@@ -118,9 +120,9 @@ double Bench::time(const std::vector<Launcher>& launchers, double expected_micro
       std::clamp<int64_t>(static_cast<int64_t>(kMicrosecondsToMeasure / expected_microseconds), 1, 12);
   const int64_t slowness = is_library_candidate(launchers[0].name) ? 4 : 1;
   const Driver& api = driver();
-  Launch launch = schedule_.launch_in(*placement_, stream_.get());
+  Launch launch = launch_here();
 
-  std::unique_lock alone(program_.gpu().turnstile);
+  std::unique_lock alone(program_.gpu().timing);
   run_task(Task::Delay, DType::Float32, nullptr, (count + 2) * slowness * kNanosecondsToQueueALaunch);
   check(api.cuEventRecord(start_.get(), stream_.get()), "time a kernel");
   for (int64_t i = 0; i < count; ++i) {

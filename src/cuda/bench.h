@@ -33,6 +33,7 @@ class Bench {
   enum class Task : uint64_t { Fill, Compare, Delay };  // NOLINT(performance-enum-size): as in kernels/tuning.cuh
   void run_task(Task task, DType type, void* data, int64_t count);
   void keep_result_of(const Launcher& trusted);
+  Launch launch_here() const;
   int64_t count_of(plan::BufferId buffer) const;
 
   const Program& program_;

@@ -34,9 +34,21 @@ CUgraph graph_under_capture(CUstream stream) {
   return status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? graph : nullptr;
 }
 
-void append_to_capture(CUstream stream, CUgraph child) {
+void capture_as_child(const Gpu& gpu, CUstream stream, const std::function<void(CUstream)>& enqueue) {
   constexpr const char* kAction = "add the model to the stream's capture";
   const Driver& api = driver();
+  const Stream inner = create_stream(gpu);
+  CUgraph child = nullptr;
+  check(api.cuStreamBeginCapture(inner.get(), CU_STREAM_CAPTURE_MODE_RELAXED), kAction);
+  try {
+    enqueue(inner.get());
+  } catch (...) {
+    if (api.cuStreamEndCapture(inner.get(), &child) == CUDA_SUCCESS) api.cuGraphDestroy(child);
+    throw;
+  }
+  check(api.cuStreamEndCapture(inner.get(), &child), kAction);
+  const Graph owner(child, {&gpu});
+
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   CUgraph graph = nullptr;
   const CUgraphNode* last_nodes = nullptr;

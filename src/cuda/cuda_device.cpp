@@ -27,15 +27,15 @@ class CudaDevice final : public Device {
   CudaDevice(Gpu& gpu, const DeviceOptions& options)
       : Device(std::make_shared<Budget>(options.memory_budget, [&gpu] { return gpu.free_bytes(); })), gpu_(gpu) {
     const Gpu::Scope scope(gpu_);
-    commons_ = std::make_shared<Commons>(gpu_, budget(), options);
+    shared_ = std::make_shared<SharedResources>(gpu_, budget(), options);
     budget()->add_reclaimer(released_graphs_);
     scratch_ = std::make_shared<StreamLanes>(gpu_, budget());
     budget()->add_reclaimer(scratch_);
-    streams_ = std::make_shared<StreamPool>(gpu_, commons_->pinned);
+    streams_ = std::make_shared<StreamPool>(gpu_, shared_->pinned);
     budget()->add_reclaimer(streams_);
     tensors_ = TensorPool::create(budget(), [&gpu](size_t bytes) { return try_allocate(gpu, bytes); });
     // Streams that are created one after another get different hardware queues.
-    const DriverMemory::Watch watch(*commons_->driver_memory);
+    const DriverMemory::Watch watch(*shared_->driver_memory);
     for (int lane = 0; lane < kLanes; ++lane) spare_streams_.push_back(create_stream(gpu_));
   }
 
@@ -58,9 +58,9 @@ class CudaDevice final : public Device {
     const Gpu::Scope scope(gpu_);
     const std::lock_guard lock(mutex_);
     if (spare_streams_.empty()) spare_streams_.push_back(create_stream(gpu_));
-    const std::vector<std::shared_ptr<Arena>>& first = commons_->first_arenas;
+    const std::vector<std::shared_ptr<Arena>>& first = shared_->first_arenas;
     auto arena = lanes_ < first.size() ? first[lanes_] : std::make_shared<Arena>(gpu_, budget());
-    auto lane = std::make_unique<RunLane>(gpu_, std::move(spare_streams_.back()), std::move(arena), commons_->pinned);
+    auto lane = std::make_unique<RunLane>(gpu_, std::move(spare_streams_.back()), std::move(arena), shared_->pinned);
     spare_streams_.pop_back();
     ++lanes_;
     return lane;
@@ -69,11 +69,11 @@ class CudaDevice final : public Device {
   std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {
     free_what_graphs_released();
     const Gpu::Scope scope(gpu_);
-    const DriverMemory::Watch watch(*commons_->driver_memory);
+    const DriverMemory::Watch watch(*shared_->driver_memory);
     auto program = std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), *budget(), name,
                                                    memory_checking_requested());
-    commons_->pinned->prime();
-    return make_executable(std::move(program), commons_);
+    shared_->pinned->prime();
+    return make_executable(std::move(program), shared_);
   }
 
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) override {
@@ -81,7 +81,7 @@ class CudaDevice final : public Device {
     Tensor tensor{.dtype = dtype, .shape = shape, .memory = memory};
     std::shared_ptr<std::byte> owner;
     if (memory == Memory::Pinned) {
-      owner = commons_->pinned->take(tensor.bytes());
+      owner = shared_->pinned->take(tensor.bytes());
     } else {
       free_what_graphs_released();
       const Gpu::Scope scope(gpu_);
@@ -112,7 +112,7 @@ class CudaDevice final : public Device {
     const Gpu::Scope scope(gpu_);
     const size_t bytes = from.bytes();
     const bool is_pageable = bytes > 0 && from.memory == Memory::Host;
-    const PinnedPool::Block staging = is_pageable ? commons_->pinned->try_take_for_staging(bytes) : nullptr;
+    const PinnedPool::Block staging = is_pageable ? shared_->pinned->try_take_for_staging(bytes) : nullptr;
     if (!staging) return copy(to.data, from.data, bytes);
     CUstream stream = copy_stream();
     size_t sent = 0;
@@ -152,20 +152,20 @@ class CudaDevice final : public Device {
     free_what_graphs_released();
     streams_->trim();
     tensors_->trim();
-    commons_->stream_lanes->trim();
+    shared_->stream_lanes->trim();
     scratch_->trim();
-    commons_->pinned->trim();
+    shared_->pinned->trim();
   }
 
   void synchronise() override { gpu_.synchronise(); }
 
   void add_stats(laneway_stats& stats) const override {
-    stats.reserve_used_bytes = commons_->driver_memory->used_bytes();
-    stats.graphs = commons_->driver_memory->graphs();
-    stats.pinned_budget = commons_->pinned->limit();
-    stats.pinned_bytes = commons_->pinned->bytes();
-    stats.variants_compiled = commons_->variants_compiled;
-    stats.shapes_tuned = commons_->shapes_tuned;
+    stats.reserve_used_bytes = shared_->driver_memory->used_bytes();
+    stats.graphs = shared_->driver_memory->graphs();
+    stats.pinned_budget = shared_->pinned->limit();
+    stats.pinned_bytes = shared_->pinned->bytes();
+    stats.variants_compiled = shared_->variants_compiled;
+    stats.shapes_tuned = shared_->shapes_tuned;
   }
 
  private:
@@ -176,7 +176,7 @@ class CudaDevice final : public Device {
   }
 
   Gpu& gpu_;
-  std::shared_ptr<Commons> commons_;
+  std::shared_ptr<SharedResources> shared_;
   std::shared_ptr<TensorPool> tensors_;
   std::shared_ptr<StreamPool> streams_;
   std::shared_ptr<StreamLanes> scratch_;  // apart from the models' own, which are lent while one of these is

@@ -35,7 +35,7 @@ void check_cudnn(cudnnStatus_t status) {
   if (status != CUDNN_STATUS_SUCCESS) fail(ErrorKind::Device, "cuDNN failed: {}", cudnn().cudnnGetErrorString(status));
 }
 
-// One for each GPU is enough, as a recurring shape replays a graph. cudnnDestroy would synchronise the device.
+// One for each GPU, for good: cudnnDestroy would synchronise the device.
 struct Handle {
   std::recursive_mutex mutex;  // a handle serves one thread, or one capture, at a time
   cudnnHandle_t handle = nullptr;
@@ -131,7 +131,7 @@ Descriptor make_tensor(int64_t id, DType type, const Shape& shape, Shape strides
       .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, id >= kFirstVirtual ? CUDNN_DATA_FLOAT : cudnn_type(type))
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, {shape[0], shape[3], shape[1], shape[2]})
       .set(CUDNN_ATTR_TENSOR_STRIDES, {strides[0], strides[3], strides[1], strides[2]})
-      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {16})
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {kLeastAlignment})
       .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, id >= kFirstVirtual)
       .finalised();
 }

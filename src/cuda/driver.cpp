@@ -71,6 +71,8 @@ Driver::Driver() {
   library.bind(event_elapsed_time, "cuEventElapsedTime");
   library.bind(stream_capture_info, "cuStreamGetCaptureInfo_v2");
   library.bind(update_capture_dependencies, "cuStreamUpdateCaptureDependencies");
+  library.bind(add_edges, "cuGraphAddDependencies");
+  add_typed_edges = reinterpret_cast<decltype(add_typed_edges)>(library.find("cuGraphAddDependencies_v2"));
   if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
     fail(ErrorKind::DeviceUnavailable, "the NVIDIA driver did not start: {}", describe(*this, result));
   }

@@ -13,16 +13,18 @@ namespace lw::cuda {
   X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetName) X(cuDeviceGetAttribute) X(cuDeviceTotalMem) \
   X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) \
   X(cuCtxGetCurrent) X(cuCtxSynchronize) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
-  X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) X(cuPointerGetAttributes) \
+  X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost) \
+  X(cuPointerGetAttributes) X(cuMemHostGetDevicePointer) \
   X(cuMemAddressReserve) X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) \
   X(cuMemSetAccess) X(cuMemGetAllocationGranularity) \
   X(cuMemcpyAsync) X(cuMemcpy2DAsync) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async) \
   X(cuStreamCreateWithPriority) X(cuCtxGetStreamPriorityRange) \
   X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) X(cuStreamWaitEvent) X(cuStreamGetCtx) \
   X(cuStreamQuery) X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture) \
-  X(cuThreadExchangeStreamCaptureMode) \
+  X(cuStreamGetId) X(cuThreadExchangeStreamCaptureMode) \
   X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernelEx) \
+  X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphKernelNodeSetAttribute) X(cuGraphExecKernelNodeSetParams) \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) \
   X(cuGraphAddChildGraphNode) X(cuUserObjectCreate) X(cuUserObjectRelease) X(cuGraphRetainUserObject)
 // clang-format on
@@ -37,6 +39,11 @@ struct Driver {
   CUresult (*stream_capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
                                   const CUgraphNode** dependencies, size_t* dependency_count) = nullptr;
   CUresult (*update_capture_dependencies)(CUstream, CUgraphNode* nodes, size_t count, unsigned flags) = nullptr;
+  CUresult (*add_edges)(CUgraph, const CUgraphNode* from, const CUgraphNode* to, size_t count) = nullptr;
+
+  // Null in drivers before 12.3, whose graphs have no dependent launch.
+  CUresult (*add_typed_edges)(CUgraph, const CUgraphNode* from, const CUgraphNode* to, const CUgraphEdgeData*,
+                              size_t count) = nullptr;
 };
 
 // Loads and initialises the driver on first use. Throws DeviceUnavailable where it is missing or finds no GPU.

@@ -16,28 +16,28 @@ constexpr size_t kLeastOwnBlockBytes = size_t{128} * 1024;
 // It holds no weights, so that keeping a ticket keeps no model in memory.
 class StreamTicket final : public Ticket {
  public:
-  StreamTicket(const Gpu& gpu, std::shared_ptr<Receipt> receipt,
+  StreamTicket(const Gpu& gpu, std::shared_ptr<Completion> completion,
                std::shared_ptr<const std::vector<ir::IndexCheck>> checks, Sizes sizes, bool calls_library)
       : gpu_(gpu),
-        receipt_(std::move(receipt)),
+        completion_(std::move(completion)),
         checks_(std::move(checks)),
         sizes_(std::move(sizes)),
         calls_library_(calls_library) {}
 
   bool ready() const override {
     const Gpu::Scope scope(gpu_);
-    return is_complete(receipt_->done);
+    return is_complete(completion_->done);
   }
 
   void wait() const override {
     const Gpu::Scope scope(gpu_);
-    check(driver().cuEventSynchronize(receipt_->done.get()), "finish work on the GPU");
-    throw_if_failed(*checks_, sizes_, *receipt_->status, calls_library_);
+    check(driver().cuEventSynchronize(completion_->done.get()), "finish work on the GPU");
+    throw_if_failed(*checks_, sizes_, *completion_->status, calls_library_);
   }
 
  private:
   const Gpu& gpu_;
-  std::shared_ptr<Receipt> receipt_;
+  std::shared_ptr<Completion> completion_;
   std::shared_ptr<const std::vector<ir::IndexCheck>> checks_;
   Sizes sizes_;
   bool calls_library_;
@@ -45,34 +45,35 @@ class StreamTicket final : public Ticket {
 
 class CudaExecutable final : public PlannedExecutable {
  public:
-  CudaExecutable(std::shared_ptr<const Program> program, std::shared_ptr<Commons> commons)
-      : commons_(std::move(commons)),
+  CudaExecutable(std::shared_ptr<const Program> program, std::shared_ptr<SharedResources> shared)
+      : shared_(std::move(shared)),
         program_(std::move(program)),
         plan_(program_->plan()),
         gpu_(program_->gpu()),
         checks_(std::make_shared<const std::vector<ir::IndexCheck>>(plan_.checks)),
-        schedules_(*program_, *commons_) {
+        schedules_(*program_, *shared_) {
     if (const Program* packed = program_->packed())
-      packed_schedules_ = std::make_unique<ScheduleCache>(*packed, *commons_);
+      packed_schedules_ = std::make_unique<ScheduleCache>(*packed, *shared_);
+    gpu_.copy_kernel();  // not at the first request
   }
 
   ~CudaExecutable() override {
     const Gpu::Scope scope(gpu_);
-    if (has_enqueued_) commons_->stream_lanes->drain();
+    if (has_enqueued_) shared_->stream_lanes->drain();
   }
 
   const plan::Plan& plan() const override { return plan_; }
 
   std::shared_ptr<const PlannedExecutable> with_plan(plan::Plan plan) const override {
     const Gpu::Scope scope(gpu_);
-    const DriverMemory::Watch watch(*commons_->driver_memory);
-    return std::make_shared<CudaExecutable>(std::make_shared<const Program>(*program_, std::move(plan)), commons_);
+    const DriverMemory::Watch watch(*shared_->driver_memory);
+    return std::make_shared<CudaExecutable>(std::make_shared<const Program>(*program_, std::move(plan)), shared_);
   }
 
   void stage(Request& request) const override {
     for (Tensor& input : request.inputs) {
       if (input.memory != Memory::Host || input.bytes() < kLeastOwnBlockBytes) continue;
-      const PinnedPool::Block block = commons_->pinned->try_take_for_staging(input.bytes());
+      const PinnedPool::Block block = shared_->pinned->try_take_for_staging(input.bytes());
       if (!block) continue;
       const trace::Span span = span_of(trace::Kind::Stage);
       copy_in_pieces(block.get(), static_cast<const std::byte*>(input.data), input.bytes());
@@ -85,18 +86,10 @@ class CudaExecutable final : public PlannedExecutable {
   void warm(const Request& like, int64_t rows) const override {
     const Gpu::Scope scope(gpu_);
     const std::shared_ptr<const plan::Binding> binding = bind(like, rows);
-    std::vector<std::shared_ptr<Arena>> arenas = commons_->first_arenas;
+    std::vector<std::shared_ptr<Arena>> arenas = shared_->first_arenas;
     if (binding->sizes == bind(like)->sizes)
-      std::ranges::copy(commons_->stream_lanes->arenas(), std::back_inserter(arenas));
+      std::ranges::copy(shared_->stream_lanes->arenas(), std::back_inserter(arenas));
     schedules_.warm(*binding, !like.deterministic, arenas);
-  }
-
-  void catch_up() const override {
-    for (ScheduleCache* schedules : {&schedules_, packed_schedules_.get()}) {
-      if (schedules == nullptr || !schedules->has_catching_up()) continue;
-      const Gpu::Scope scope(gpu_);
-      schedules->catch_up();
-    }
   }
 
   void run(Lane& any_lane, const Batch& batch) const override {
@@ -106,12 +99,12 @@ class CudaExecutable final : public PlannedExecutable {
     const std::shared_ptr<const Program> program(program_, layout.is_packed() ? program_->packed() : program_.get());
     ScheduleCache& schedules = layout.is_packed() ? *packed_schedules_ : schedules_;
     const ScheduleCache::Use use = use_in(schedules, *lane.arena(), *layout.binding, *batch.requests[0]);
-    const Placement& placement = schedules.place(use, lane.arena(), batch.caller_waits);
+    Placement& placement = schedules.place(use, *lane.arena());
     for (Request* request : batch.requests) allocate_outputs(*request, layout);
-    lane.run(program->plan(), *use.schedule, placement, batch, layout.tables);
+    lane.run(*use.schedule, placement, batch, layout.tables);
     if (Profiler::is_on()) {
       Profiler::note(program->plan(), layout.binding->sizes, layout.tables, batch.requests.size(),
-                     step_timer(program, use.schedule, layout.tables, commons_->budget));
+                     step_timer(program, use.schedule, layout.tables, shared_->budget));
     }
   }
 
@@ -122,7 +115,7 @@ class CudaExecutable final : public PlannedExecutable {
     const Gpu::Scope scope(gpu_);
     const std::shared_ptr<const plan::Binding> binding = bind(request);
     check_tensors(request, *binding);
-    const std::shared_ptr<Receipt> receipt = commons_->stream_lanes->take_receipt();
+    const std::shared_ptr<Completion> completion = shared_->stream_lanes->take_completion();
     const auto describe = [&] { return describe_run(program_->name(), request); };
 
     bool calls_library = false;
@@ -135,23 +128,23 @@ class CudaExecutable final : public PlannedExecutable {
       free_what_graphs_released();
       const std::shared_ptr<const Schedule> schedule = schedules_.use(*binding, !request.deterministic).schedule;
       const auto kept = std::make_shared<Captured>(
-          Captured{program_, schedule, receipt,
-                   allocate_charged(gpu_, *commons_->budget, Use::Tensors, schedule->arena_bytes(), describe)});
+          Captured{program_, schedule, completion,
+                   allocate_charged(gpu_, *shared_->budget, Use::Tensors, schedule->arena_bytes(), describe)});
       kept->placement = schedule->place(kept->arena.get());
       keep_alive_with(graph, kept);
       calls_library = schedule->calls_library();
-      put_on(stream, *schedule, *kept->placement, request, *receipt, &Schedule::add_to_capture);
+      put_on(stream, *schedule, *kept->placement, request, *completion, &Schedule::add_to_capture);
     } else {
       has_enqueued_ = true;
-      commons_->stream_lanes->with_arena(
+      shared_->stream_lanes->with_arena(
           stream, binding->arena_bytes, describe, [&](const std::shared_ptr<Arena>& arena) {
             const ScheduleCache::Use use = use_in(schedules_, *arena, *binding, request);
             calls_library = use.schedule->calls_library();
-            put_on(stream, *use.schedule, schedules_.place(use, arena, true), request, *receipt, &Schedule::run);
-            check(driver().cuEventRecord(receipt->done.get(), stream), "record an event");
+            put_on(stream, *use.schedule, schedules_.place(use, *arena), request, *completion, &Schedule::run);
+            check(driver().cuEventRecord(completion->done.get(), stream), "record an event");
           });
     }
-    return std::make_shared<StreamTicket>(gpu_, receipt, checks_, binding->sizes, calls_library);
+    return std::make_shared<StreamTicket>(gpu_, completion, checks_, binding->sizes, calls_library);
   }
 
  private:
@@ -159,7 +152,7 @@ class CudaExecutable final : public PlannedExecutable {
   struct Captured {
     std::shared_ptr<const Program> program;
     std::shared_ptr<const Schedule> schedule;
-    std::shared_ptr<Receipt> receipt;
+    std::shared_ptr<Completion> completion;
     std::shared_ptr<std::byte> arena;
     std::unique_ptr<Placement> placement;
   };
@@ -182,7 +175,7 @@ class CudaExecutable final : public PlannedExecutable {
       if (request.outputs[i]) continue;
       Tensor output{plan_.outputs[i].dtype, output_shape(layout, request, i)};
       const PinnedPool::Block block =
-          output.bytes() < kLeastOwnBlockBytes ? nullptr : commons_->pinned->try_take_for_output(output.bytes());
+          output.bytes() < kLeastOwnBlockBytes ? nullptr : shared_->pinned->try_take_for_output(output.bytes());
       if (block) {
         request.outputs[i] = {output.dtype, std::move(output.shape), block.get(), block, Memory::Pinned};
       } else {
@@ -201,29 +194,18 @@ class CudaExecutable final : public PlannedExecutable {
     }
   }
 
-  void put_on(CUstream stream, const Schedule& schedule, const Placement& placement, const Request& request,
-              const Receipt& receipt, decltype(&Schedule::run) run_steps) const {
-    const plan::Binding& binding = schedule.binding();
-    const auto in_arena = [&](const plan::Port& port) { return placement.arena + binding.offsets[port.buffer]; };
-    std::byte* const status = placement.arena + binding.status_offset;
-    const size_t status_bytes = plan::status_bytes(plan_);
-
-    for (size_t i = 0; i < plan_.inputs.size(); ++i) {
-      copy_async(in_arena(plan_.inputs[i]), request.inputs[i].data, request.inputs[i].bytes(), stream);
-    }
-    // A copy from pageable memory has read its source by the time the call returns.
-    if (plan_.random_key)
-      copy_async(placement.arena + binding.offsets[*plan_.random_key], &request.random_key, sizeof(RandomKey), stream);
-    fill_async(status, 0, status_bytes, stream);
-    (schedule.*run_steps)(placement, stream);
-    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
-      if (const std::optional<Tensor>& output = request.outputs[i])
-        copy_async(output->data, in_arena(plan_.outputs[i]), output->bytes(), stream);
-    }
-    copy_async(receipt.status, status, status_bytes, stream);
+  // A copy from pageable memory, as of the random key, has read its source by the time that the call returns.
+  void put_on(CUstream stream, const Schedule& schedule, Placement& placement, const Request& request,
+              const Completion& completion, decltype(&Schedule::run) run_steps) const {
+    Transfers transfers;
+    transfers.list(schedule, placement, {std::array{const_cast<Request*>(&request)}}, {}, *completion.status,
+                   Memory::Pinned);
+    transfers.upload(gpu_, stream);
+    (schedule.*run_steps)(placement, transfers.buffers(), stream);
+    transfers.download(gpu_, stream);
   }
 
-  std::shared_ptr<Commons> commons_;
+  std::shared_ptr<SharedResources> shared_;
   std::shared_ptr<const Program> program_;
   const plan::Plan& plan_;
   Gpu& gpu_;
@@ -258,8 +240,8 @@ void check_not_pageable(const Tensor& tensor, std::string_view role, const std::
 }
 
 std::shared_ptr<const Executable> make_executable(std::shared_ptr<const Program> program,
-                                                  std::shared_ptr<Commons> commons) {
-  return widen_on_overflow(std::make_shared<CudaExecutable>(std::move(program), std::move(commons)));
+                                                  std::shared_ptr<SharedResources> shared) {
+  return widen_on_overflow(std::make_shared<CudaExecutable>(std::move(program), std::move(shared)));
 }
 
 }  // namespace lw::cuda

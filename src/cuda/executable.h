@@ -1,14 +1,14 @@
 #pragma once
 
-#include "cuda/commons.h"
 #include "cuda/program.h"
+#include "cuda/shared_resources.h"
 #include "device/device.h"
 
 namespace lw::cuda {
 
 // Its `run` takes a RunLane.
 std::shared_ptr<const Executable> make_executable(std::shared_ptr<const Program> program,
-                                                  std::shared_ptr<Commons> commons);
+                                                  std::shared_ptr<SharedResources> shared);
 
 // For work on a caller's stream. Call the first before ours is made current, since the default stream is that of
 // whichever context is.

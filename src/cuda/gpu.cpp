@@ -71,22 +71,9 @@ Gpu::OwnChange::~OwnChange() {
   ++gpu_.changes_ended_;
 }
 
-void Gpu::synchronise() {
+void Gpu::synchronise() const {
   const Scope scope(*this);
-  {
-    const std::lock_guard after_any_capture(capturing_);
-    ++synchronising_;
-  }
-  const CUresult result = driver().cuCtxSynchronize();
-  --synchronising_;
-  check(result, "wait for the GPU");
-}
-
-// Two captures at once would each last longer, and all that time is open to being broken.
-std::unique_lock<std::mutex> Gpu::try_to_capture() {
-  std::unique_lock lock(capturing_);
-  if (synchronising_ > 0) lock.unlock();
-  return lock;
+  check(driver().cuCtxSynchronize(), "wait for the GPU");
 }
 
 size_t Gpu::free_bytes() const {
@@ -144,6 +131,16 @@ Kernel Gpu::load_kernel(const std::string& source, const codegen::Target& for_ta
           "give a kernel its shared memory");
   }
   return kernels_[key] = Kernel(owner, function);
+}
+
+CUfunction Gpu::copy_kernel() {
+  if (copy_function_ == nullptr) {
+    Kernel kernel = load_kernel(codegen::kCopySource, target);
+    const std::lock_guard lock(kernels_mutex_);
+    copy_kernel_ = std::move(kernel);
+    copy_function_ = copy_kernel_.get();
+  }
+  return copy_function_;
 }
 
 codegen::Target chosen_target(const Gpu& gpu) {

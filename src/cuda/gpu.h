@@ -4,7 +4,7 @@
 #include <mutex>
 #include <string>
 
-#include "base/turnstile.h"
+#include "base/writer_first_mutex.h"
 #include "codegen/source.h"
 #include "cuda/driver.h"
 
@@ -47,11 +47,8 @@ class Gpu {
     const Gpu& gpu_;
   };
 
-  // Waits for all streams, at a time when none of ours is being captured.
-  void synchronise();
-
-  // The right to capture, which one thread has at a time. It is not given while a thread synchronises.
-  std::unique_lock<std::mutex> try_to_capture();
+  // Waits for all streams.
+  void synchronise() const;
 
   // By the driver's figure.
   size_t free_bytes() const;
@@ -62,6 +59,9 @@ class Gpu {
   // Compiles and loads the kernel, unless that has been done. It stays loaded at least while it is held.
   Kernel load_kernel(const std::string& source, const codegen::Target& for_target, size_t most_shared_bytes = 0);
 
+  // That of kernels/copy.cuh, which is loaded on the first call.
+  CUfunction copy_kernel();
+
   int ordinal = 0;
   CUdevice device = 0;
   CUcontext context = nullptr;
@@ -70,8 +70,8 @@ class Gpu {
   size_t total_bytes = 0;
   codegen::Target target;
 
-  Turnstile turnstile;
-  std::mutex tuning;  // held by the one thread that is timing kernels
+  WriterFirstMutex timing;  // shared by runs, and held alone while a kernel is timed
+  std::mutex tuning;        // held by the one thread that is timing kernels
 
  private:
   explicit Gpu(int number);
@@ -80,12 +80,11 @@ class Gpu {
   mutable std::atomic<uint64_t> changes_begun_ = 0;
   mutable std::atomic<uint64_t> changes_ended_ = 0;
 
-  std::mutex capturing_;
-  std::atomic<int> synchronising_ = 0;
-
   std::mutex kernels_mutex_;  // guards what follows
   std::map<std::string, Kernel> kernels_;
   size_t kernels_in_use_ = 0;  // when they were last counted
+  Kernel copy_kernel_;
+  std::atomic<CUfunction> copy_function_ = nullptr;
 };
 
 uint64_t kernels_loaded_by_this_thread();

@@ -1,10 +1,7 @@
-// Moving a batch's tensors into an arena and out of it.
 #pragma once
 
 #include "cuda/lane_timer.h"
-#include "cuda/pinned_pool.h"
-#include "cuda/schedule.h"
-#include "device/device.h"
+#include "cuda/transfers.h"
 
 namespace lw::cuda {
 
@@ -25,32 +22,15 @@ class RunLane final : public Lane {
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
   // Every request has all its outputs.
-  void run(const plan::Plan& plan, const Schedule& schedule, const Placement& placement, const Batch& batch,
-           std::span<const Tensor> tables = {});
+  void run(const Schedule& schedule, Placement& placement, const Batch& batch, std::span<const Tensor> tables = {});
 
  private:
-  struct Transfer {
-    std::byte* outside = nullptr;  // the caller's memory
-    std::byte* inside = nullptr;   // the arena's
-    size_t bytes = 0;
-    bool is_pageable = true;
-    std::byte* staged = nullptr;
-    bool joins_previous = false;  // one copy serves both
-  };
-
-  void list_transfers(const plan::Plan& plan, const plan::Binding& binding, std::byte* arena, const Batch& batch,
-                      std::span<const Tensor> tables, plan::Status& status);
-  PinnedPool::Block stage();
-  void upload(CUstream stream);
-  void download(CUstream stream);
-
   Gpu& gpu_;
   Stream stream_;
   Stream urgent_stream_;  // made when it is first needed
   std::shared_ptr<Arena> arena_;
   std::shared_ptr<PinnedPool> pinned_;
-  std::vector<Transfer> uploads_;  // both are in the arena's order
-  std::vector<Transfer> downloads_;
+  Transfers transfers_;
   LaneTimer timer_{gpu_};
 };
 

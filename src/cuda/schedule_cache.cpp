@@ -4,7 +4,6 @@
 #include <system_error>
 #include <utility>
 
-#include "base/log.h"
 #include "base/spin.h"
 #include "cuda/background.h"
 
@@ -13,8 +12,8 @@ namespace {
 
 constexpr size_t kMostShapes = 256;
 
-// A capture costs about as much as a few runs save.
-constexpr int64_t kUsesBeforeCapture = 4;
+// Building a graph costs about as much as a few runs save.
+constexpr int64_t kUsesBeforeGraphs = 4;
 
 // Tuning costs seconds, and pauses requests. It is for a shape that has a thirtieth of the traffic, or a long history.
 constexpr int64_t kUsesBeforeTuning = 32;
@@ -36,7 +35,7 @@ ScheduleCache::Entry& ScheduleCache::entry_for(const plan::Binding& binding, boo
     lock.unlock();
     const uint64_t loaded = kernels_loaded_by_this_thread();
     auto schedule = std::make_shared<const Schedule>(program_, binding, program_.first_choices(binding.sizes));
-    commons_.variants_compiled += kernels_loaded_by_this_thread() - loaded;
+    shared_.variants_compiled += kernels_loaded_by_this_thread() - loaded;
     if (is_new) evict_oldest(0);
     lock.lock();
     found = entries_.try_emplace(binding.sizes).first;
@@ -64,7 +63,7 @@ ScheduleCache::Use ScheduleCache::use(const plan::Binding& binding, bool may_be_
   ++entry.uses;
   if (may_be_tuned && entry.tuned) return {entry.tuned, true};
   if (may_be_tuned) count_towards_tuning(entry, binding);
-  return {entry.plain, entry.is_warmed || entry.uses >= kUsesBeforeCapture};
+  return {entry.plain, entry.is_warmed || entry.uses >= kUsesBeforeGraphs};
 }
 
 void ScheduleCache::count_towards_tuning(Entry& entry, const plan::Binding& binding) {
@@ -92,7 +91,7 @@ void ScheduleCache::count_towards_tuning(Entry& entry, const plan::Binding& bind
 }
 
 void ScheduleCache::tune_now(const plan::Binding& binding, const TuningOptions& options) {
-  std::optional<std::vector<Launcher>> launchers = tune(program_, binding, commons_, options);
+  std::optional<std::vector<Launcher>> launchers = tune(program_, binding, shared_, options);
   std::shared_ptr<const Schedule> schedule;
   if (launchers) schedule = std::make_shared<const Schedule>(program_, binding, *std::move(launchers));
 
@@ -104,7 +103,7 @@ void ScheduleCache::tune_now(const plan::Binding& binding, const TuningOptions& 
   if (!schedule || entry.tuned) return;
   entry.tuned = std::move(schedule);
   replaced = std::exchange(entry.plain, nullptr);
-  ++commons_.shapes_tuned;
+  ++shared_.shapes_tuned;
 }
 
 void ScheduleCache::warm(const plan::Binding& binding, bool may_be_tuned,
@@ -119,53 +118,18 @@ void ScheduleCache::warm(const plan::Binding& binding, bool may_be_tuned,
   entry.is_warmed = true;
   const std::shared_ptr<const Schedule> schedule = may_be_tuned && entry.tuned ? entry.tuned : entry.plain;
   lock.unlock();
-  if (commons_.graphs == Graphs::Off) return;
-  for (const std::shared_ptr<Arena>& arena : arenas) capture(*schedule, *arena);
+  if (shared_.graphs == Graphs::Off) return;
+  for (const std::shared_ptr<Arena>& arena : arenas) build_graphs(*schedule, schedule->placement_in(*arena));
 }
 
-const Placement& ScheduleCache::place(const Use& use, const std::shared_ptr<Arena>& arena, bool caller_is_blocked) {
-  Placement& placement = use.schedule->placement_in(*arena);
-  if (!use.recurs || placement.graph != nullptr || commons_.graphs != Graphs::On) return placement;
-  if (caller_is_blocked) {
-    capture(*use.schedule, *arena);
-  } else if (!placement.capture_requested.exchange(true)) {
-    const std::lock_guard lock(mutex_);
-    std::erase_if(deferred_captures_, [](const auto& deferred) { return deferred.first.expired(); });
-    deferred_captures_.emplace_back(use.schedule, arena);
-    has_deferred_captures_ = true;
-  }
+Placement& ScheduleCache::place(const Use& use, const Arena& arena) {
+  Placement& placement = use.schedule->placement_in(arena);
+  if (use.recurs && shared_.graphs == Graphs::On) build_graphs(*use.schedule, placement);
   return placement;
 }
 
-void ScheduleCache::catch_up() {
-  Lock lock(mutex_);
-  const auto deferred = std::exchange(deferred_captures_, {});
-  has_deferred_captures_ = false;
-  lock.unlock();
-  for (const auto& [weak_schedule, weak_arena] : deferred) {
-    const std::shared_ptr<const Schedule> schedule = weak_schedule.lock();
-    const std::shared_ptr<Arena> arena = weak_arena.lock();
-    if (!schedule || !arena || commons_.graphs != Graphs::On) continue;
-    capture(*schedule, *arena);
-    schedule->placement_in(*arena).capture_requested = false;
-  }
-}
-
-void ScheduleCache::capture(const Schedule& schedule, Arena& arena) {
-  Placement& placement = schedule.placement_in(arena);
-  if (placement.graph != nullptr || schedule.launches() == 0) return;
-  std::shared_ptr<const void> permit = commons_.driver_memory->permit_graph(schedule.launches());
-  if (!permit) return evict_oldest(kAgeOfAStaleShape);
-  const DriverMemory::Watch watch(*commons_.driver_memory);
-  // The driver checks the addresses of a library's memset when it builds the graph.
-  bool is_broken = false;
-  arena.while_mapped(schedule.arena_bytes(), [&] { is_broken = !schedule.capture(placement, std::move(permit)); });
-  if (!is_broken) return;
-  Graphs before = Graphs::On;
-  if (!commons_.graphs.compare_exchange_strong(before, Graphs::Load)) return;
-  log(LogLevel::Warning,
-      "a CUDA graph could not be captured, as happens when another thread synchronises the device; from now on only "
-      "warm captures graphs, and other shapes run more slowly");
+void ScheduleCache::build_graphs(const Schedule& schedule, Placement& placement) {
+  if (!schedule.build_graphs(placement, *shared_.driver_memory)) evict_oldest(kAgeOfAStaleShape);
 }
 
 }  // namespace lw::cuda

@@ -1,16 +1,16 @@
 #pragma once
 
-#include "cuda/commons.h"
 #include "cuda/schedule.h"
+#include "cuda/shared_resources.h"
 #include "cuda/tuner.h"
 
 namespace lw::cuda {
 
-// A model's schedules for its recent shapes. A shape starts on the first tier; if it recurs it is captured as a graph,
+// A model's schedules for its recent shapes. A shape starts on the first tier; if it recurs it gets graphs,
 // and if it keeps recurring it is tuned in the background. Safe from any thread, inside a Gpu::Scope.
 class ScheduleCache {
  public:
-  ScheduleCache(const Program& program, Commons& commons) : program_(program), commons_(commons) {}
+  ScheduleCache(const Program& program, SharedResources& shared) : program_(program), shared_(shared) {}
   ScheduleCache(const ScheduleCache&) = delete;
   ScheduleCache& operator=(const ScheduleCache&) = delete;
   ~ScheduleCache();
@@ -23,14 +23,11 @@ class ScheduleCache {
   // Counts one run at these sizes. A tuned schedule may need a larger arena than the binding's.
   Use use(const plan::Binding& binding, bool may_be_tuned);
 
-  // Tunes now, and captures a graph for each of the arenas.
+  // Tunes now, and builds graphs for each of the arenas.
   void warm(const plan::Binding& binding, bool may_be_tuned, const std::vector<std::shared_ptr<Arena>>& arenas);
 
-  // The schedule's placement in the arena. A capture can be broken by the program's own calls, so it is made only
-  // while the caller is blocked, and otherwise left for catch_up().
-  const Placement& place(const Use& use, const std::shared_ptr<Arena>& arena, bool caller_is_blocked);
-  bool has_catching_up() const { return has_deferred_captures_; }
-  void catch_up();
+  // The schedule's placement in the arena, with graphs if the shape recurs.
+  Placement& place(const Use& use, const Arena& arena);
 
  private:
   struct Entry {
@@ -51,16 +48,14 @@ class ScheduleCache {
   void count_towards_tuning(Entry& entry, const plan::Binding& binding);
   void tune_now(const plan::Binding& binding, const TuningOptions& options);
   void evict_oldest(int64_t least_age);
-  void capture(const Schedule& schedule, Arena& arena);
+  void build_graphs(const Schedule& schedule, Placement& placement);
 
   const Program& program_;
-  Commons& commons_;
-  std::atomic<bool> has_deferred_captures_ = false;
+  SharedResources& shared_;
   std::mutex mutex_;  // guards the members below
   std::map<Sizes, Entry> entries_;
   int64_t clock_ = 0;
   int awaiting_tuning_ = 0;
-  std::vector<std::pair<std::weak_ptr<const Schedule>, std::weak_ptr<Arena>>> deferred_captures_;
 };
 
 }  // namespace lw::cuda

@@ -36,8 +36,9 @@ Step::KernelLaunch Step::bind_form(size_t form, const Sizes& sizes, const Grid& 
     std::vector<int64_t> packed = sized;
     arguments.pack_addresses(launch.frame, packed);
     std::array<void*, 2> both{parameters, packed.data()};
-    launch_kernel(kernel, grid, launch.stream, may_start_early && launch.follows_kernel,
-                  &both[parameters == nullptr ? 1 : 0]);
+    void** const all = &both[parameters == nullptr ? 1 : 0];
+    if (launch.record) return launch.record(kernel, grid, all);
+    launch_kernel(kernel, grid, launch.stream, may_start_early && launch.follows_kernel, all);
   };
 }
 

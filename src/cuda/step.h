@@ -13,11 +13,24 @@ namespace lw::cuda {
 
 using plan::Sizes;
 
+// What kernels and libraries need of a buffer's address.
+constexpr size_t kLeastAlignment = 16;
+
+struct Grid {
+  int64_t blocks = 1;
+  int threads = 1;
+  size_t shared_bytes = 0;
+  unsigned cluster = 1;
+};
+
 struct Launch {
   plan::Frame frame;
   void* workspace = nullptr;
   CUstream stream = nullptr;
   bool follows_kernel = false;  // of this plan, so that it may start before that one ends
+
+  // If set, it is given each generated kernel in place of the stream.
+  std::function<void(CUfunction, const Grid&, void** arguments)> record;
 };
 
 // A step at fixed sizes. Launching allocates no device memory, and is safe from any thread.
@@ -45,13 +58,6 @@ struct Environment {
   codegen::Target target;
   const plan::Plan& plan;
   const Weights& weights;
-};
-
-struct Grid {
-  int64_t blocks = 1;
-  int threads = 1;
-  size_t shared_bytes = 0;
-  unsigned cluster = 1;
 };
 
 // A step has one or more forms of its generated kernel, each compiled when it is first needed. The first tier's are

@@ -20,7 +20,7 @@ StreamLanes::StreamLane& StreamLanes::add_lane() {
 
 // The stream's own last lane, else an idle one, else a new one, else the one that was used longest ago. Where the
 // budget has no room for another such arena, streams take turns at those that are large enough.
-StreamLanes::StreamLane* StreamLanes::choose_lane(const void* stream, size_t bytes) {
+StreamLanes::StreamLane* StreamLanes::choose_lane(StreamId stream, size_t bytes) {
   const auto is_large_enough = [&](const StreamLane& lane) { return lane.bytes >= bytes; };
   const Budget::Figures figures = budget_->figures();
   const bool must_share = figures.limit != 0 && figures.total + in_whole_pages(bytes) > figures.limit &&
@@ -41,9 +41,9 @@ StreamLanes::StreamLane* StreamLanes::choose_lane(const void* stream, size_t byt
 
 void StreamLanes::with_arena(CUstream stream, size_t bytes, const std::function<std::string()>& what,
                              const std::function<void(const std::shared_ptr<Arena>&)>& enqueue) {
-  // The per-thread stream has one handle for all threads.
-  thread_local const char this_thread = 0;
-  const void* const identity = stream == CU_STREAM_PER_THREAD ? static_cast<const void*>(&this_thread) : stream;
+  StreamId identity = 0;
+  check(driver().cuStreamGetId(stream, &identity), "use the stream");
+  bool is_ordered = false;
   StreamLane* lane = nullptr;
   // A lane is held only while it is certain to be used, so that whoever makes room can take any other.
   const auto try_to_borrow = [&] {
@@ -52,7 +52,7 @@ void StreamLanes::with_arena(CUstream stream, size_t bytes, const std::function<
     if (!lane->arena->try_grow(bytes)) return false;
     lane->bytes = lane->arena->bytes();
     lane->is_lent = true;
-    lane->last_stream = identity;
+    is_ordered = std::exchange(lane->last_stream, identity) == identity;
     lane->last_use = ++clock_;
     return true;
   };
@@ -72,8 +72,7 @@ void StreamLanes::with_arena(CUstream stream, size_t bytes, const std::function<
     lane_returned_.notify_all();
   };
   const std::unique_ptr<StreamLane, decltype(give_back)> loan(lane, give_back);
-  // Also on the same stream: its handle may have been reused.
-  check(driver().cuStreamWaitEvent(stream, lane->done.get(), 0), "order work on the stream");
+  if (!is_ordered) check(driver().cuStreamWaitEvent(stream, lane->done.get(), 0), "order work on the stream");
   enqueue(lane->arena);
 }
 
@@ -122,7 +121,7 @@ bool StreamLanes::reclaim(const Attempt& attempt) {
   }
 }
 
-std::shared_ptr<Receipt> StreamLanes::take_receipt() {
+std::shared_ptr<Completion> StreamLanes::take_completion() {
   std::unique_lock lock(mutex_);
   if (!released_.empty() && is_complete(released_.front().done)) {
     lent_.splice(lent_.begin(), released_, released_.begin());
@@ -136,12 +135,12 @@ std::shared_ptr<Receipt> StreamLanes::take_receipt() {
     lent_.push_front(
         {reinterpret_cast<plan::Status*>(status_blocks_.back().get()) + count % kStatusesInABlock, create_event(gpu_)});
   }
-  const auto receipt = lent_.begin();
+  const auto completion = lent_.begin();
   lock.unlock();  // if the pointer cannot be made, its deleter runs at once
-  *receipt->status = {};
-  return {&*receipt, [self = shared_from_this(), receipt](Receipt*) {
+  *completion->status = {};
+  return {&*completion, [self = shared_from_this(), completion](Completion*) {
             const std::lock_guard release_lock(self->mutex_);
-            self->released_.splice(self->released_.end(), self->lent_, receipt);
+            self->released_.splice(self->released_.end(), self->lent_, completion);
           }};
 }
 

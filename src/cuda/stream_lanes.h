@@ -10,7 +10,7 @@
 namespace lw::cuda {
 
 // Where a request's status lands on the host, and the event that says it has.
-struct Receipt {
+struct Completion {
   plan::Status* status = nullptr;
   Event done;
 };
@@ -35,23 +35,25 @@ class StreamLanes final : public Reclaimer, public std::enable_shared_from_this<
   bool reclaim(const Attempt& attempt) override;
 
   // It is used again once it has been released and its event has passed.
-  std::shared_ptr<Receipt> take_receipt();
+  std::shared_ptr<Completion> take_completion();
 
   // Waits for all that has been enqueued.
   void drain() noexcept;
 
  private:
+  using StreamId = unsigned long long;  // unlike a handle, it is never reused, nor shared by threads' default streams
+
   struct StreamLane {
     std::shared_ptr<Arena> arena;
     Event done;
-    const void* last_stream = nullptr;
+    std::optional<StreamId> last_stream;
     int64_t last_use = 0;
     size_t bytes = 0;  // the arena's, which only its borrower may read
     bool is_lent = false;
   };
 
   // These need `mutex_`.
-  StreamLane* choose_lane(const void* stream, size_t bytes);
+  StreamLane* choose_lane(StreamId stream, size_t bytes);
   StreamLane& add_lane();
 
   const Gpu& gpu_;
@@ -62,8 +64,8 @@ class StreamLanes final : public Reclaimer, public std::enable_shared_from_this<
   int64_t clock_ = 0;
   int reclaimers_ = 0;
   std::vector<PinnedMemory> status_blocks_;
-  std::list<Receipt> lent_;
-  std::list<Receipt> released_;
+  std::list<Completion> lent_;
+  std::list<Completion> released_;
 };
 
 }  // namespace lw::cuda

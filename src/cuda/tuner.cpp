@@ -13,6 +13,9 @@
 namespace lw::cuda {
 namespace {
 
+// A library's call cannot be a node. It ends a graph, and it and its neighbours take the host's time in every run.
+constexpr double kLibraryChargeMicroseconds = 2;
+
 // Steps that are tuned as one, as the layers of a transformer are.
 struct Family {
   std::string cache_key;
@@ -81,8 +84,8 @@ class Tuner {
     for (size_t index = 0; index < program_.steps().size(); ++index) {
       const std::string step_key = step_at(index).tuning_key(binding_.sizes);
       if (step_key.empty()) continue;
-      const std::string key =
-          codegen::cache_key({"tuning", program_.gpu().name, codegen::kernel_key(step_key, program_.target())});
+      const std::string key = codegen::cache_key({text("tuning {}", kLibraryChargeMicroseconds), program_.gpu().name,
+                                                  codegen::kernel_key(step_key, program_.target())});
       auto family = std::ranges::find(families, key, &Family::cache_key);
       if (family == families.end()) family = families.insert(family, {key, {}});
       family->steps.push_back(index);
@@ -171,7 +174,8 @@ class Tuner {
       for (Entrant& entrant : entrants) {
         if (entrant.microseconds > limit || options_.should_stop()) continue;
         const auto start = std::chrono::steady_clock::now();
-        entrant.microseconds = std::min(entrant.microseconds, bench.time(entrant.launchers, typical));
+        const double charge = is_library_candidate(entrant.launchers[0].name) ? kLibraryChargeMicroseconds : 0;
+        entrant.microseconds = std::min(entrant.microseconds, bench.time(entrant.launchers, typical) + charge);
         if (options_.in_background) std::this_thread::sleep_for(std::chrono::steady_clock::now() - start);
       }
       std::ranges::sort(entrants, {}, &Entrant::microseconds);
@@ -195,22 +199,22 @@ class Tuner {
 
 }  // namespace
 
-std::optional<std::vector<Launcher>> tune(const Program& program, const plan::Binding& binding, Commons& commons,
+std::optional<std::vector<Launcher>> tune(const Program& program, const plan::Binding& binding, SharedResources& shared,
                                           const TuningOptions& options) {
   const std::lock_guard one_at_a_time(program.gpu().tuning);
-  if (!commons.driver_memory->has_room_for_code()) return std::nullopt;
+  if (!shared.driver_memory->has_room_for_code()) return std::nullopt;
   const Gpu::Scope scope(program.gpu());
-  const DriverMemory::Watch watch(*commons.driver_memory);
+  const DriverMemory::Watch watch(*shared.driver_memory);
   // Once pressed, it stays stopped: a family that was cut short has no winner to keep.
   std::atomic<bool> is_stopped = false;
   const auto should_stop = [&] {
-    if (options.should_stop() || commons.budget->is_pressed()) is_stopped = true;
+    if (options.should_stop() || shared.budget->is_pressed()) is_stopped = true;
     return is_stopped.load();
   };
   const TuningOptions yielding{options.in_background, should_stop};
   std::optional<std::vector<Launcher>> launchers;
   try {
-    launchers = Tuner(program, binding, commons.budget, yielding).run();
+    launchers = Tuner(program, binding, shared.budget, yielding).run();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::OutOfMemory) throw;
     log(LogLevel::Debug, error.what());

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuda/commons.h"
 #include "cuda/program.h"
+#include "cuda/shared_resources.h"
 
 namespace lw::cuda {
 
@@ -12,7 +12,7 @@ struct TuningOptions {
 
 // The fastest way to run each step at these sizes, among those that agree with the first choice. Results are kept in
 // the disk cache. Nothing if it is stopped, or if requests need the memory that it would take.
-std::optional<std::vector<Launcher>> tune(const Program& program, const plan::Binding& binding, Commons& commons,
+std::optional<std::vector<Launcher>> tune(const Program& program, const plan::Binding& binding, SharedResources& shared,
                                           const TuningOptions& options);
 
 }  // namespace lw::cuda

@@ -4,7 +4,7 @@
 #include <shared_mutex>
 
 #include "base/fork.h"
-#include "base/turnstile.h"
+#include "base/writer_first_mutex.h"
 #include "onnx/detach.h"
 #include "onnx/read/storage.h"
 
@@ -12,10 +12,10 @@ namespace lw::ort {
 namespace {
 
 // A fork waits for the calls that hold this, since its child would find their locks inside ORT taken for ever.
-std::shared_lock<Turnstile> hold_off_forks() {
+std::shared_lock<WriterFirstMutex> hold_off_forks() {
   struct Gate {
     std::mutex forking;
-    Turnstile calls;
+    WriterFirstMutex calls;
   };
   static Gate* const gate = new Gate;  // it outlives the models that statics hold
   static std::once_flag registered;

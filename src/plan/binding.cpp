@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "base/offset_allocator.h"
+#include "base/pages.h"
+#include "plan/concurrency.h"
 
 namespace lw::plan {
 namespace {
@@ -39,27 +41,32 @@ void check_sizes(const Plan& plan, const Sizes& sizes) {
   }
 }
 
-void place_intermediates(const Plan& plan, Binding& binding) {
+// Each branch has a part of the arena to itself, since a step that reused another branch's room would wait for it.
+void place_intermediates(const Plan& plan, std::span<const size_t> bytes, Binding& binding) {
   std::vector<size_t> last_use(plan.buffers.size());
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     last_use[plan.steps[i].output()] = i;
     for (const BufferId read : plan.steps[i].reads()) last_use[read] = i;
   }
-  std::vector<std::vector<BufferId>> dying(plan.steps.size());
-  std::vector<size_t> bytes(plan.buffers.size());
-  OffsetAllocator allocator(binding.outputs_end);
+  std::vector<std::vector<std::pair<BufferId, uint8_t>>> dying(plan.steps.size());
+  std::vector<OffsetAllocator> parts(kMostBranches);
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const auto place = [&](BufferId buffer, size_t last_step) {
-      bytes[buffer] = aligned_size(plan.bytes_of(buffer, binding.sizes));
-      binding.offsets[buffer] = allocator.allocate(bytes[buffer]).value_or(0);
-      dying[last_step].push_back(buffer);
+      binding.offsets[buffer] = parts[binding.branches[i]].allocate(bytes[buffer]).value_or(0);
+      dying[last_step].emplace_back(buffer, binding.branches[i]);
     };
     const BufferId output = plan.steps[i].output();
     if (plan.buffers[output].kind == BufferKind::Intermediate) place(output, last_use[output]);
     if (const Routine* routine = plan.steps[i].routine()) place(routine->scratch, i);
-    for (const BufferId dead : dying[i]) allocator.release(binding.offsets[dead], bytes[dead]);
+    for (const auto& [dead, branch] : dying[i]) parts[branch].release(binding.offsets[dead], bytes[dead]);
   }
-  binding.arena_bytes = allocator.end();
+  std::array<size_t, kMostBranches> starts{};
+  binding.arena_bytes = binding.outputs_end;
+  for (size_t b = 0; b < kMostBranches; ++b)
+    starts[b] = std::exchange(binding.arena_bytes, binding.arena_bytes + parts[b].end());
+  for (const auto& buffers : dying) {
+    for (const auto& [buffer, branch] : buffers) binding.offsets[buffer] += starts[branch];
+  }
 }
 
 }  // namespace
@@ -91,18 +98,30 @@ Sizes sizes_of(const Plan& plan, std::span<const Tensor> inputs) {
 Binding bind(const Plan& plan, Sizes sizes) {
   check_sizes(plan, sizes);
   Binding binding{.sizes = std::move(sizes), .offsets = std::vector<size_t>(plan.buffers.size())};
+  std::vector<size_t> bytes(plan.buffers.size());
+  for (BufferId id = 0; id < std::ssize(bytes); ++id) bytes[id] = aligned_size(plan.bytes_of(id, binding.sizes));
   size_t end = 0;
-  const auto append = [&](size_t bytes) { return std::exchange(end, end + aligned_size(bytes)); };
-  for (const Port& port : plan.inputs) binding.offsets[port.buffer] = append(plan.bytes_of(port.buffer, binding.sizes));
-  if (plan.random_key) binding.offsets[*plan.random_key] = append(plan.bytes_of(*plan.random_key, binding.sizes));
-  binding.status_offset = append(sizeof(Status));
+  const auto append = [&](size_t room) { return std::exchange(end, end + room); };
+  for (const Port& port : plan.inputs) binding.offsets[port.buffer] = append(bytes[port.buffer]);
+  if (plan.random_key) binding.offsets[*plan.random_key] = append(bytes[*plan.random_key]);
+  binding.status_offset = append(aligned_size(sizeof(Status)));
   for (const Port& port : plan.outputs) {
     binding.output_shapes.push_back(evaluate(port.shape, binding.sizes));
-    binding.offsets[port.buffer] = append(plan.bytes_of(port.buffer, binding.sizes));
+    binding.offsets[port.buffer] = append(bytes[port.buffer]);
   }
   binding.outputs_end = end;
-  place_intermediates(plan, binding);
-  return binding;
+  binding.branches.resize(plan.steps.size());
+  place_intermediates(plan, bytes, binding);
+
+  std::vector<uint8_t> branches = assign_branches(plan, binding.sizes, bytes);
+  if (branches == binding.branches) return binding;
+  Binding branched = binding;
+  branched.branches = std::move(branches);
+  place_intermediates(plan, bytes, branched);
+  // Overlap may make the arena half as large again, or fill a page.
+  const size_t most_bytes =
+      std::max(binding.arena_bytes + binding.arena_bytes / 2, in_whole_pages(binding.arena_bytes));
+  return branched.arena_bytes <= most_bytes ? branched : binding;
 }
 
 size_t status_bytes(const Plan& plan) {

@@ -50,7 +50,8 @@ constexpr size_t aligned_size(size_t bytes) { return bytes == 0 ? 256 : (bytes +
 struct Binding {
   Sizes sizes;
   std::vector<Shape> output_shapes;
-  std::vector<size_t> offsets;  // by buffer; constants have none
+  std::vector<size_t> offsets;    // by buffer; constants have none
+  std::vector<uint8_t> branches;  // by step; see concurrency.h
   size_t status_offset = 0;
   size_t outputs_end = 0;
   size_t arena_bytes = 0;

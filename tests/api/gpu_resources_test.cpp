@@ -45,7 +45,7 @@ TEST_F(GpuBatches, OneBatchMixesHostPinnedAndDeviceTensors) {
   const Runtime own({.device = "cuda", .max_lanes = 1});
   const Model model = scorer::load(own);
   constexpr std::array kinds{Memory::Host, Memory::Pinned, Memory::Device};
-  for (uint32_t round = 0; round < 6; ++round) {  // past the run that captures a graph
+  for (uint32_t round = 0; round < 6; ++round) {  // past the run that builds a graph
     std::vector<Tensors> originals;
     std::vector<Tensors> inputs;
     std::vector<Tensors> outputs;
@@ -118,7 +118,7 @@ TEST_F(GpuPinned, RequestsLargerThanTheCapRunEvenWhereItIsZero) {
   }
 }
 
-TEST_F(GpuGraphs, AreCapturedOnlyWhenTheOptionAllows) {
+TEST_F(GpuGraphs, AreBuiltOnlyWhenTheOptionAllows) {
   for (const std::string graphs : {"on", "load", "off"}) {
     const Runtime own({.device = "cuda", .graphs = graphs});
     const Model model = scorer::load(own);
@@ -132,16 +132,18 @@ TEST_F(GpuGraphs, AreCapturedOnlyWhenTheOptionAllows) {
   }
 }
 
-TEST_F(GpuGraphs, WithoutCapturesAnotherThreadMaySynchroniseTheDevice) {
-  const Model model = scorer::load(Runtime({.device = "cuda", .graphs = "load"}));
+TEST_F(GpuGraphs, AreBuiltWhileAnotherThreadSynchronisesTheDevice) {
+  const Runtime own({.device = "cuda"});
+  const Model model = scorer::load(own);
   const std::jthread synchroniser([](const std::stop_token& stop) {
     const Context context(Context::kPrimary);
     while (!stop.stop_requested()) ASSERT_EQ(caller_driver().synchronize_context(), CUDA_SUCCESS);
   });
   for (uint32_t seed = 0; seed < 400; ++seed) {
     const Tensors inputs = scorer::inputs(seed, 1, 1 + seed / 40);
-    EXPECT_TRUE(scorer::is_right(model.run(inputs), inputs));
+    EXPECT_TRUE(scorer::is_right(model.submit(inputs).get(), inputs));
   }
+  EXPECT_GE(own.stats().graphs, 10U);
 }
 
 TEST_F(GpuGraphs, WarmCoversTheBatchesOfItsCallers) {

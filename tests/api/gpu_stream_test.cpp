@@ -199,7 +199,7 @@ TEST_F(GpuStreams, ATicketCarriesItsOwnIndexErrorAndNoOther) {
   }
 }
 
-TEST_F(GpuStreams, EnqueueRefusesPageableMemoryAndWrongOutputs) {
+TEST_F(GpuStreams, EnqueueStagesPageableMemoryAndRefusesWrongOutputs) {
   const Model model = scorer::load(runtime());
   const Stream stream;
   const Tensors inputs = clone(scorer::inputs(1), Memory::Pinned);
@@ -207,8 +207,11 @@ TEST_F(GpuStreams, EnqueueRefusesPageableMemoryAndWrongOutputs) {
   const auto refuses = [&](const Tensors& in, const Tensors& out, std::string_view phrase) {
     return throws<InvalidInput>([&] { model.enqueue(stream.get(), in, out); }, phrase);
   };
-  EXPECT_TRUE(refuses(scorer::inputs(1), outputs, "ids"));
-  EXPECT_TRUE(refuses(inputs, model.allocate_outputs(inputs, Memory::Host), "scores"));
+  model.enqueue(stream.get(), scorer::inputs(1), outputs).wait();
+  EXPECT_TRUE(scorer::is_right(outputs, inputs));
+  const Tensors pageable = model.allocate_outputs(inputs, Memory::Host);
+  model.enqueue(stream.get(), inputs, pageable);
+  EXPECT_TRUE(scorer::is_right(pageable, inputs));
   EXPECT_TRUE(refuses(inputs, {{"scores", outputs["pooled"]}}, "expected float32 [3, 8]"));
   model.enqueue(stream.get(), inputs, outputs).wait();
   EXPECT_TRUE(scorer::is_right(outputs, inputs));

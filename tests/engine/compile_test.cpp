@@ -40,7 +40,7 @@ void add_forms(const std::string& name, size_t turn, const codegen::Target& targ
 using Nvrtc = testing::TestWithParam<codegen::Target>;
 
 TEST_P(Nvrtc, CompilesEveryKernel) {
-  std::set<std::string> sources{codegen::generate_tuning_tasks(DType::BFloat16)};
+  std::set<std::string> sources{codegen::generate_tuning_tasks(DType::BFloat16), codegen::kCopySource};
   for (const Case& example : loop_cases()) {
     const plan::Plan plan = plan_of(example);
     for (const plan::Step& step : plan.steps)

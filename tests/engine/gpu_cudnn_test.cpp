@@ -23,10 +23,9 @@ std::vector<cuda::Launcher> with_cudnn_where_it_runs(const cuda::Program& progra
   return launchers;
 }
 
-TEST(GpuCudnn, ServesPlainRunsAndBothKindsOfCaptureAtOnce) {
+TEST(GpuCudnn, ServesRunsAndCallersCapturesAtOnce) {
   LANEWAY_NEEDS_GPU();
-  enum Role : uint8_t { kPlainRuns, kOwnCaptures, kCallersCaptures, kRoles };
-  constexpr uint32_t kThreads = 2 * kRoles;
+  constexpr uint32_t kThreads = 6;
   const GpuRig rig;
   const Case& example = find_case("Convolutions");
   const plan::Sizes& sizes = example.sizes[0];
@@ -58,15 +57,21 @@ TEST(GpuCudnn, ServesPlainRunsAndBothKindsOfCaptureAtOnce) {
     const laneway::test::Stream stream;
     cuda::Placement& placement = *placements[thread];
     do {
-      std::optional<laneway::test::Graph> callers_graph;
-      if (thread % kRoles == kOwnCaptures) {
-        ASSERT_TRUE(schedule.capture(placement, nullptr));
-      } else if (thread % kRoles == kCallersCaptures) {
-        callers_graph.emplace(stream.get(), [&] { schedule.add_to_capture(placement, stream.get()); });
-        placement.graph = callers_graph->get();
-      }
       ASSERT_TRUE(is_right(thread));
-      placement.graph = nullptr;
+      if (thread % 2 == 0) continue;
+      // The arena still holds the inputs.
+      const laneway::test::Graph graph(stream.get(),
+                                       [&] { schedule.add_to_capture(placement, placement.buffers, stream.get()); });
+      std::vector<Tensor> outputs;
+      for (const plan::Port& port : plan.outputs) {
+        outputs.push_back(Tensor::allocate(port.dtype, evaluate(port.shape, sizes)));
+        cuda::fill_async(placement.buffers[port.buffer], 0xFF, outputs.back().bytes(), stream.get());
+      }
+      graph.launch(stream.get());
+      for (size_t i = 0; i < outputs.size(); ++i)
+        cuda::copy_async(outputs[i].data, placement.buffers[plan.outputs[i].buffer], outputs[i].bytes(), stream.get());
+      cuda::synchronise(stream.get());
+      ASSERT_TRUE(are_close(outputs, expected, 1e-4));
     } while (std::chrono::steady_clock::now() < end);
   });
 }

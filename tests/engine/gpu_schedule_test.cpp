@@ -1,5 +1,6 @@
 // A shape's way from plain launches to a tuned graph.
 #include <chrono>
+#include <set>
 
 #include "cuda/schedule_cache.h"
 #include "engine/gpu_rig.h"
@@ -19,32 +20,27 @@ class GpuSchedules : public testing::Test {
   void SetUp() override {
     LANEWAY_NEEDS_GPU();
     program_ = rig_.emplace().load(plan_);
-    schedules_.emplace(*program_, rig_->commons());
+    schedules_.emplace(*program_, rig_->shared());
   }
 
   static cuda::Gpu& gpu() { return GpuRig::gpu(); }
-  const cuda::Program& program() const { return *program_; }
   std::unique_ptr<cuda::RunLane> new_lane() const { return rig_->new_lane(); }
-  bool captures_on_requests() const { return rig_->commons().graphs == cuda::Graphs::On; }
-  size_t graphs() const { return rig_->commons().driver_memory->graphs(); }
+  cuda::DriverMemory& driver_memory() const { return *rig_->shared().driver_memory; }
+  std::unique_ptr<cuda::Program> load(const plan::Plan& plan) const { return rig_->load(plan); }
+  size_t graphs() const { return driver_memory().graphs(); }
 
   // Runs `rows` rows, and checks the result.
-  Outcome run(cuda::RunLane& lane, int64_t rows, bool caller_is_blocked = true) {
+  Outcome run(cuda::RunLane& lane, int64_t rows) {
     const cuda::Gpu::Scope scope(gpu());
     const std::vector<Tensor> inputs = inputs_for(plan_, {rows});
     const cuda::ScheduleCache::Use use = schedules_->use(plan::bind(plan_, {rows}), true);
-    const cuda::Placement& placement = schedules_->place(use, lane.arena(), caller_is_blocked);
+    cuda::Placement& placement = schedules_->place(use, *lane.arena());
     EXPECT_TRUE(
         are_close(GpuRig::run(plan_, lane, *use.schedule, placement, inputs), expected_outputs(plan_, inputs), 3e-3));
-    return {use.schedule, placement.graph != nullptr};
+    return {use.schedule, placement.has_graphs};
   }
 
   void count_use(int64_t rows) { schedules_->use(plan::bind(plan_, {rows}), true); }
-
-  void catch_up() {
-    const cuda::Gpu::Scope scope(gpu());
-    schedules_->catch_up();
-  }
 
  private:
   plan::Plan plan_ = plan_of(find_case("DeepResidual"));
@@ -66,13 +62,6 @@ TEST_F(GpuSchedules, ARecurringShapeIsTunedWhileItKeepsRunning) {
   });
 }
 
-TEST_F(GpuSchedules, ACaptureWaitsForABlockedCaller) {
-  const auto lane = new_lane();
-  for (int i = 0; i < 8; ++i) EXPECT_FALSE(run(*lane, 2, false).replayed_graph);
-  catch_up();
-  EXPECT_TRUE(run(*lane, 2, false).replayed_graph);
-}
-
 TEST_F(GpuSchedules, AGraphOutlastsItsArenasMemoryAndGoesWithItsShape) {
   const auto lane = new_lane();
   for (int i = 0; i < 4; ++i) run(*lane, 2);
@@ -83,51 +72,55 @@ TEST_F(GpuSchedules, AGraphOutlastsItsArenasMemoryAndGoesWithItsShape) {
   EXPECT_EQ(graphs(), 0);
 }
 
-TEST_F(GpuSchedules, AGraphWithAMemsetIsCapturedForAnEmptyArenaAndFollowsItsPages) {
+TEST_F(GpuSchedules, BranchesGiveTheBitsOfPlainLaunches) {
+  const plan::Plan plan = plan_of({"", [](ir::Builder& b) {
+                                     const ir::Value x = b.input(kFloat, {b.add_size("m"), 128});
+                                     std::vector<ir::Value> towers(6, x);
+                                     for (size_t step = 0; step < 60; ++step) {
+                                       ir::Value& y = towers[step % 6];
+                                       y = matmul(b, y, weights(b, {128, 128}, 0.15));
+                                       if (step % 7 == 0) y = binary(b, ir::Op::Add, y, towers[(step + 2) % 6]);
+                                     }
+                                     return towers;
+                                   }});
+  const auto program = load(plan);
   const auto lane = new_lane();
   const cuda::Gpu::Scope scope(gpu());
-  const plan::Plan& plan = program().plan();
-  const plan::BufferId output = plan.outputs[0].buffer;
-  const auto clear = [&](const cuda::Launch& launch) {
-    cuda::fill_async(launch.frame.buffers[output], 0, plan.bytes_of(output, launch.frame.sizes), launch.stream);
-  };
-  const cuda::Schedule schedule(program(), plan::bind(plan, {2}), {{"Memset", clear}});
+  for (const int64_t rows : {1, 70}) {
+    const cuda::Schedule schedule(*program, plan::bind(plan, {rows}), program->first_choices({rows}));
+    const std::vector<uint8_t>& branches = schedule.binding().branches;
+    ASSERT_GT(std::set(branches.begin(), branches.end()).size(), 3);
+    const auto plain = schedule.place(lane->arena()->base());
+    cuda::Placement& placement = schedule.placement_in(*lane->arena());
+    ASSERT_TRUE(schedule.build_graphs(placement, driver_memory()) && placement.has_graphs);
+    for (uint32_t seed = 0; seed < 50; ++seed) {
+      const std::vector<Tensor> inputs = inputs_for(plan, {rows}, seed);
+      ASSERT_TRUE(are_close(GpuRig::run(plan, *lane, schedule, placement, inputs),
+                            GpuRig::run(plan, *lane, schedule, *plain, inputs), 0));
+    }
+  }
+}
+
+TEST_F(GpuSchedules, ALibraryIsCalledBetweenTwoGraphs) {
+  const plan::Plan plan = plan_of({"",
+                                   [](ir::Builder& b) {
+                                     ir::Value x = b.input(kFloat, {b.add_size("m"), 128});
+                                     for (int step = 0; step < 41; ++step)
+                                       x = matmul(b, x, weights(b, {128, 128}, 0.15));
+                                     return std::vector{x};
+                                   }},
+                                  Precision::Fp32);
+  const auto program = load(plan);
+  const auto lane = new_lane();
+  const cuda::Gpu::Scope scope(gpu());
+  std::vector<cuda::Launcher> launchers = program->first_choices({64});
+  for (const size_t step : {20, 22}) launchers[step] = *program->steps()[step]->library_candidates({64}).at(0).build();
+  const cuda::Schedule schedule(*program, plan::bind(plan, {64}), launchers);
   cuda::Placement& placement = schedule.placement_in(*lane->arena());
-  lane->arena()->while_mapped(schedule.arena_bytes(), [&] { EXPECT_TRUE(schedule.capture(placement, nullptr)); });
-  ASSERT_NE(placement.graph, nullptr);
-  EXPECT_EQ(lane->bytes(), 0);
-
-  std::vector<std::unique_ptr<cuda::RunLane>> others;
-  others.reserve(3);
-  for (int i = 0; i < 3; ++i) {
-    others.emplace_back(new_lane())->try_grow(1);  // takes the pages that have just been given back
-    EXPECT_EQ(to_doubles(GpuRig::run(plan, *lane, schedule, placement, inputs_for(plan, {2}))[0]), std::vector(8, 0.0));
-    lane->trim();
-  }
-}
-
-TEST_F(GpuSchedules, OurOwnSynchroniseBreaksNoCapture) {
-  const auto lane = new_lane();
-  {
-    const std::jthread waiter([](const std::stop_token& stop) {
-      while (!stop.stop_requested()) EXPECT_NO_THROW(gpu().synchronise());
-    });
-    for (int64_t run_number = 0; run_number < 120; ++run_number) run(*lane, 1 + run_number / 6);
-  }
-  EXPECT_TRUE(run(*lane, 1).replayed_graph);
-  EXPECT_TRUE(captures_on_requests());
-}
-
-TEST_F(GpuSchedules, ABrokenCaptureCostsOnlySpeed) {
-  const auto lane = new_lane();
-  const auto break_it = [](const cuda::Launch& launch) { cuda::synchronise(launch.stream); };
-  const Outcome before = run(*lane, 2);
-  const cuda::Gpu::Scope scope(gpu());
-  const cuda::Schedule broken(program(), before.schedule->binding(), {{"Synchronise", break_it}});
-  cuda::Placement& placement = broken.placement_in(*lane->arena());
-  EXPECT_FALSE(broken.capture(placement, nullptr));
-  EXPECT_EQ(placement.graph, nullptr);
-  run(*lane, 2);
+  ASSERT_TRUE(schedule.build_graphs(placement, driver_memory()));
+  EXPECT_EQ(graphs(), 2);
+  const std::vector<Tensor> inputs = inputs_for(plan, {64});
+  EXPECT_TRUE(are_close(GpuRig::run(plan, *lane, schedule, placement, inputs), expected_outputs(plan, inputs), 1e-4));
 }
 
 }  // namespace

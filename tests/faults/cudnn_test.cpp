@@ -23,11 +23,11 @@ class MockCudnn : public GpuTest {
     return *static_cast<std::atomic<int64_t>*>(library.find("mock_cudnn_launches"));
   }
 
-  Model tuned_convolution(const char* graphs) const {
+  Model tuned_convolution() const {
     ModelWriter writer;
     const auto x = writer.input("x", DType::Float32, {1, 8, 6, 6});
     writer.output("y", DType::Float32, writer.node("Conv", {x, writer.constant(random_floats({8, 8, 3, 3}, 1))}));
-    const Model model = Runtime({.device = "cuda", .pinned_budget = 4_MiB, .graphs = graphs}).load(writer.bytes());
+    const Model model = Runtime({.device = "cuda", .pinned_budget = 4_MiB}).load(writer.bytes());
     model.warm(images().shapes(), 1);
     return model;
   }
@@ -40,18 +40,21 @@ class MockCudnn : public GpuTest {
 
 TEST_F(MockCudnn, RequestsRunWhileAnotherThreadCaptures) {
   const HangWatch watch;
-  const Model plain = tuned_convolution("off");
+  const Model model = tuned_convolution();
   const std::jthread caller([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
-      ASSERT_NO_THROW(plain.run(images()));
+      ASSERT_NO_THROW(model.run(images()));
       std::this_thread::yield();
     }
   });
-  for (int i = 0; i < 3; ++i) tuned_convolution("on");
+  const Tensors inputs = clone(images(), Memory::Device);
+  const Tensors outputs = model.allocate_outputs(inputs, Memory::Device);
+  const Stream stream;
+  for (int i = 0; i < 3; ++i) const Graph graph(stream.get(), [&] { model.enqueue(stream.get(), inputs, outputs); });
 }
 
 TEST_F(MockCudnn, RequestsRunWhileTheCallersCaptureIsOpen) {
-  const Model model = tuned_convolution("off");
+  const Model model = tuned_convolution();
   const Tensors inputs = clone(images(), Memory::Device);
   const Tensors outputs = model.allocate_outputs(inputs, Memory::Device);
   const Stream first;
@@ -67,7 +70,7 @@ TEST_F(MockCudnn, RequestsRunWhileTheCallersCaptureIsOpen) {
 
 TEST_F(MockCudnn, AFaultUnderTheCallersCaptureLeavesTheHandleFree) {
   const HangWatch watch;
-  const Model model = tuned_convolution("off");
+  const Model model = tuned_convolution();
   const Tensors inputs = clone(images(), Memory::Device);
   const Tensors outputs = model.allocate_outputs(inputs, Memory::Device);
   const Stream stream;

@@ -87,7 +87,8 @@ void wrap(Driver& api) {
            &D::cuMemSetAccess, &D::cuStreamCreate, &D::cuStreamCreateWithPriority, &D::cuEventCreate,
            &D::cuModuleLoadData, &D::cuModuleGetFunction, &D::cuFuncSetAttribute, &D::cuStreamBeginCapture,
            &D::cuGraphInstantiateWithFlags, &D::cuUserObjectCreate, &D::cuGraphRetainUserObject,
-           &D::cuGraphAddChildGraphNode>(CUDA_ERROR_OUT_OF_MEMORY);
+           &D::cuGraphAddChildGraphNode, &D::cuGraphCreate, &D::cuGraphAddKernelNode,
+           &D::cuGraphExecKernelNodeSetParams>(CUDA_ERROR_OUT_OF_MEMORY);
   let_fail<&D::cuLaunchKernelEx, &D::cuGraphLaunch, &D::cuMemcpyAsync, &D::cuMemcpyHtoDAsync, &D::cuMemcpyDtoHAsync,
            &D::cuMemsetD8Async>(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
 
@@ -98,7 +99,7 @@ void wrap(Driver& api) {
   count_as<&D::cuMemUnmap, &D::cuMemMap>("mappings");
   count_as<&D::cuStreamDestroy, &D::cuStreamCreate, &D::cuStreamCreateWithPriority>("streams");
   count_as<&D::cuEventDestroy, &D::cuEventCreate>("events");
-  count_as<&D::cuGraphDestroy, &D::cuStreamEndCapture>("graphs");
+  count_as<&D::cuGraphDestroy, &D::cuStreamEndCapture, &D::cuGraphCreate>("graphs");
   count_as<&D::cuGraphExecDestroy, &D::cuGraphInstantiateWithFlags>("executable graphs");
   count_as<&D::cuCtxPopCurrent, &D::cuCtxPushCurrent>("current contexts");
 }

@@ -1,4 +1,4 @@
-"""Torch works on the same GPU while models load, warm up, are captured and tuned, and unload. Neither sees an error."""
+"""Torch works on the same GPU while models load, warm up, get graphs, are tuned, and unload. Neither sees an error."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -20,12 +20,6 @@ def torch():
     return torch
 
 
-@pytest.fixture(autouse=True)
-def no_capture_is_broken(capfd):
-    yield
-    assert "could not be captured" not in capfd.readouterr().err
-
-
 def serve(model):
     for rows in (1, 3):
         for seed in range(RUNS_TO_TUNING):
@@ -33,15 +27,10 @@ def serve(model):
             check(model.run(inputs) if seed % 2 else model.submit(inputs).result(), inputs)
 
 
-def warmed(graphs):
-    model = laneway.Runtime("cuda", graphs=graphs).load(SCORER, precision="fp32")
-    model.warm({"x": (2, 3), "ids": (2,)}, callers=2)
-    return model
-
-
-def whole_life(graphs):
+def whole_life():
     """Gives the number of graphs that there were."""
-    model = warmed(graphs)
+    model = laneway.Runtime("cuda").load(SCORER, precision="fp32")
+    model.warm({"x": (2, 3), "ids": (2,)}, callers=2)
     serve(model)
     return model.runtime.stats()["graphs"]
 
@@ -87,14 +76,14 @@ def test_another_thread_may_allocate_and_free(torch):
         torch.empty(1 << 20, device="cuda")
         torch.cuda.empty_cache()  # so that each one reaches the driver
 
-    assert beside(allocate, lambda: whole_life("on")) > 0
+    assert beside(allocate, whole_life) > 0
 
 
 def test_another_thread_may_use_the_default_stream(torch):
     def compute():
         assert torch.ones(8, device="cuda").add_(1).sum().item() == 16
 
-    assert beside(compute, lambda: whole_life("on")) > 0
+    assert beside(compute, whole_life) > 0
 
 
 def test_another_thread_may_capture_its_own_graphs(torch):
@@ -103,25 +92,15 @@ def test_another_thread_may_capture_its_own_graphs(torch):
 
     def capture():
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(stream):
-            x.zero_()
-            graph.capture_begin()  # `torch.cuda.graph` would first synchronise the device
+        x.zero_()
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="global"):
             for _ in range(20):
                 x.add_(1)
-            graph.capture_end()
-            graph.replay()
-            assert x.sum().item() == 160
+        graph.replay()
+        assert x.sum().item() == 160
 
-    assert beside(capture, lambda: whole_life("on")) > 0
-
-
-def test_without_graphs_another_thread_may_synchronise_the_device_at_any_time(torch):
-    assert beside(torch.cuda.synchronize, lambda: whole_life("off")) == 0
+    assert beside(capture, whole_life) > 0
 
 
-def test_with_graphs_at_load_another_thread_may_synchronise_the_device_after_warming(torch):
-    model = warmed("load")
-    graphs = model.runtime.stats()["graphs"]
-    assert graphs > 0
-    beside(torch.cuda.synchronize, lambda: serve(model))
-    assert model.runtime.stats()["graphs"] <= graphs
+def test_another_thread_may_synchronise_the_device(torch):
+    assert beside(torch.cuda.synchronize, whole_life) > 0

@@ -1,4 +1,4 @@
-// What the host passes to the matmul, convolution and attention kernels. Both sides include it.
+// What the host passes to the matmul, convolution, attention and copy kernels. Both sides include it.
 // Strides are in elements, for batch entry, head and row; for a convolution's input, for image, y and x.
 #pragma once
 
@@ -37,6 +37,20 @@ struct AttentionParameters {
   Divisor heads, query_tiles;
   const unsigned* bounds;  // of packed sequences
   unsigned sequences;
+};
+
+// Many small copies for one launch.
+struct CopyList {
+  static constexpr unsigned kMost = 64;
+
+  struct Copy {
+    char* to;
+    const char* from;  // null for zeros
+    unsigned bytes;
+  };
+
+  Copy copies[kMost];  // NOLINT(modernize-avoid-c-arrays)
+  unsigned blocks_for_each;
 };
 
 }  // namespace lw::kernels

@@ -50,6 +50,13 @@ CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
   return result;
 }
 
+CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* pointer, unsigned /*flags*/) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  if (mock::gpu().region_of(reinterpret_cast<CUdeviceptr>(pointer)) == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *address = reinterpret_cast<CUdeviceptr>(pointer);
+  return CUDA_SUCCESS;
+}
+
 // As on a GPU, freeing waits for all work, and unmapping does not.
 CUresult cuMemFree(CUdeviceptr address) {
   const std::lock_guard lock(mock::gpu().mutex);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "codegen/kernels/parameters.cuh"
 #include "faults/mock/gpu.h"
 
 struct CUgraph_st {
@@ -26,6 +27,8 @@ struct CUuserObject_st {
 using Gates = std::map<const std::atomic<uint32_t>*, uint32_t>;
 
 struct CUstream_st {
+  static inline std::atomic<uint64_t> latest_id = 2;  // the default streams are known by their handles
+  uint64_t id = ++latest_id;
   Gates gates;
   std::shared_ptr<mock::Capture> capture;
   uint64_t kernels = 0;
@@ -39,6 +42,7 @@ struct CUevent_st {
 
 struct CUmod_st {
   bool traps = false;
+  bool copies = false;
 };
 
 namespace mock {
@@ -56,6 +60,10 @@ CUresult put_on(CUstream stream, std::function<void()> work) {
     gpu().pending.push_back(std::move(work));
   }
   return CUDA_SUCCESS;
+}
+
+void run_kernel(CUfunction function) {
+  if (reinterpret_cast<CUmodule>(function)->traps) gpu().fatal_error = CUDA_ERROR_LAUNCH_FAILED;
 }
 
 // These two need the mutex.
@@ -110,6 +118,11 @@ CUresult cuCtxSynchronize() { return mock::wait_for_all(); }
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return mock::create(stream); }
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned /*flags*/, int /*rank*/) { return mock::create(stream); }
 CUresult cuStreamDestroy(CUstream stream) { return mock::destroy(stream); }
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
+  *id = mock::is_created(stream) ? stream->id : reinterpret_cast<uintptr_t>(stream);
+  return CUDA_SUCCESS;
+}
 
 CUresult cuStreamSynchronize(CUstream stream) {
   return mock::wait_for_all([&] { return mock::are_open(mock::gates_of(stream)); });
@@ -198,7 +211,8 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t bytes, CUstr
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* cubin) {
-  return mock::create(module, {std::strstr(static_cast<const char*>(cubin), "__trap()") != nullptr});
+  const auto mentions = [&](const char* word) { return std::strstr(static_cast<const char*>(cubin), word) != nullptr; };
+  return mock::create(module, {mentions("__trap()"), mentions("copy.cuh")});
 }
 
 CUresult cuModuleUnload(CUmodule module) { return mock::destroy(module); }
@@ -212,14 +226,20 @@ CUresult cuFuncSetAttribute(CUfunction /*function*/, CUfunction_attribute /*attr
   return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** /*arguments*/, void** /*extra*/) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** arguments, void** /*extra*/) {
+  if (reinterpret_cast<CUmodule>(function)->copies) {
+    const auto& list = *static_cast<const lw::kernels::CopyList*>(arguments[0]);
+    const std::vector copies(list.copies, list.copies + config->gridDimX / list.blocks_for_each);
+    return mock::put_on(config->hStream, [copies] {
+      for (const auto& [to, from, bytes] : copies)
+        from == nullptr ? std::memset(to, 0, bytes) : std::memcpy(to, from, bytes);
+    });
+  }
   if (mock::is_created(config->hStream)) {
     const std::lock_guard lock(mock::gpu().mutex);
     ++config->hStream->kernels;
   }
-  return mock::put_on(config->hStream, [function] {
-    if (reinterpret_cast<CUmodule>(function)->traps) mock::gpu().fatal_error = CUDA_ERROR_LAUNCH_FAILED;
-  });
+  return mock::put_on(config->hStream, [function] { mock::run_kernel(function); });
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode /*mode*/) {
@@ -251,6 +271,33 @@ extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureSt
 extern "C" CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* /*nodes*/, size_t /*count*/,
                                                       unsigned /*flags*/) {
   return mock::is_capturing(stream) ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
+}
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned /*flags*/) { return mock::create(graph); }
+
+// A node is its kernel, which must still be loaded when it runs.
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode* /*dependencies*/, size_t /*count*/,
+                              const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  *node = reinterpret_cast<CUgraphNode>(parameters->func);
+  graph->nodes.emplace_back([function = parameters->func] { mock::run_kernel(function); });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode /*node*/, CUkernelNodeAttrID /*attribute*/,
+                                       const CUkernelNodeAttrValue* /*value*/) {
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec /*instance*/, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  return node == reinterpret_cast<CUgraphNode>(parameters->func) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+// Without its successor, as in a driver before 12.3.
+#undef cuGraphAddDependencies
+extern "C" CUresult cuGraphAddDependencies(CUgraph /*graph*/, const CUgraphNode* /*from*/, const CUgraphNode* /*to*/,
+                                           size_t /*count*/) {
+  return CUDA_SUCCESS;
 }
 
 CUresult cuGraphAddChildGraphNode(CUgraphNode* /*node*/, CUgraph graph, const CUgraphNode* /*dependencies*/,

@@ -8,8 +8,8 @@
 namespace lw::cuda {
 
 // What all the models of one runtime share. Safe from any thread; making it needs a Gpu::Scope.
-struct Commons {
-  Commons(Gpu& gpu, std::shared_ptr<Budget> budget, const DeviceOptions& options);
+struct SharedResources {
+  SharedResources(Gpu& gpu, std::shared_ptr<Budget> budget, const DeviceOptions& options);
 
   Gpu& gpu;
   const std::shared_ptr<Budget> budget;
@@ -17,10 +17,10 @@ struct Commons {
   const std::shared_ptr<PinnedPool> pinned;
   const std::shared_ptr<StreamLanes> stream_lanes;
 
-  // Those of the first lanes. They exist from the start, so that `warm` can capture graphs for them.
+  // Those of the first lanes. They exist from the start, so that `warm` can build graphs for them.
   std::vector<std::shared_ptr<Arena>> first_arenas;
 
-  std::atomic<Graphs> graphs;
+  const Graphs graphs;
   std::atomic<uint64_t> variants_compiled = 0;
   std::atomic<uint64_t> shapes_tuned = 0;
 };

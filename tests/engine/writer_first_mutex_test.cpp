@@ -1,4 +1,4 @@
-#include "base/turnstile.h"
+#include "base/writer_first_mutex.h"
 
 #include <gtest/gtest.h>
 
@@ -10,8 +10,8 @@ namespace lw {
 namespace {
 
 // A lost wake-up hangs it.
-TEST(Turnstile, LetsTheTunerInAloneAndWakesEveryone) {
-  Turnstile turnstile;
+TEST(WriterFirstMutex, LetsTheTunerInAloneAndWakesEveryone) {
+  WriterFirstMutex timing;
   std::atomic<int> inside = 0;
   std::atomic<int> runs = 0;
   std::atomic<int> turns = 0;
@@ -19,11 +19,11 @@ TEST(Turnstile, LetsTheTunerInAloneAndWakesEveryone) {
     while (turns < 2000) {
       if (thread == 0) {
         for (const int before = runs; runs == before;) std::this_thread::yield();
-        const std::lock_guard alone(turnstile);
+        const std::lock_guard alone(timing);
         EXPECT_EQ(inside, 0);
         ++turns;
       } else {
-        const std::shared_lock beside_others(turnstile);
+        const std::shared_lock beside_others(timing);
         ++inside;
         ++runs;
         std::this_thread::yield();

@@ -1,8 +1,8 @@
-#include "cuda/commons.h"
+#include "cuda/shared_resources.h"
 
 namespace lw::cuda {
 
-Commons::Commons(Gpu& gpu, std::shared_ptr<Budget> budget, const DeviceOptions& options)
+SharedResources::SharedResources(Gpu& gpu, std::shared_ptr<Budget> budget, const DeviceOptions& options)
     : gpu(gpu),
       budget(std::move(budget)),
       driver_memory(std::make_shared<DriverMemory>(gpu, this->budget)),

@@ -8,7 +8,7 @@ namespace lw {
 
 // Holds runs back for a moment: for the tuner, since a kernel that is timed beside others is timed wrongly, or for a
 // fork. Runs take it as a shared lock. Unlike with std::shared_mutex, a steady flow of them starves nobody.
-class Turnstile {
+class WriterFirstMutex {
  public:
   void lock_shared() {
     for (++runs_; closed_; ++runs_) {

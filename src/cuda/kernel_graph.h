@@ -1,0 +1,30 @@
+#pragma once
+
+#include "cuda/resources.h"
+#include "cuda/step.h"
+#include "plan/concurrency.h"
+
+namespace lw::cuda {
+
+// A CUDA graph of generated kernels, built node by node. Unlike a capture, that puts no limit on other threads.
+// It needs a Gpu::Scope, and serves one thread at a time.
+class KernelGraph {
+ public:
+  // `edges` are between positions in `launchers`, none of which calls a library.
+  KernelGraph(const Gpu& gpu, bool has_dependent_launch, std::span<const Launcher* const> launchers,
+              std::span<const plan::Edge> edges, Launch launch);
+
+  // Gives the kernels of the launcher at `position` other addresses, for the launches from now on.
+  void update(size_t position, const Launcher& launcher, Launch launch);
+
+  void launch(CUstream stream) const;
+
+ private:
+  void add_edge(CUgraphNode from, CUgraphNode to, bool starts_early);
+
+  Graph graph_;  // owns the nodes, which also name those of the instance
+  std::vector<std::vector<CUgraphNode>> nodes_;
+  ExecutableGraph instance_;
+};
+
+}  // namespace lw::cuda
