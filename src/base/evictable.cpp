@@ -46,6 +46,10 @@ void Evictable::evict() {
   is_evicted_ = true;
 }
 
+void Evictable::discard() const {
+  if (readers_ == 0) discard_pages(elements_of(tensor_));
+}
+
 const std::string& Evictable::known_digest() {
   if (digest_.empty()) digest_ = digest(elements_of(tensor_));
   return digest_;

@@ -28,6 +28,9 @@ class Evictable {
   // Gives the pages back, if they can be restored and nobody reads them.
   void evict();
 
+  // The same for good, where the elements do not matter.
+  void discard() const;
+
   // Kept for the passes, so that another variant need not read the elements. Negative until it is known.
   std::atomic<double> largest_magnitude = -1;
 

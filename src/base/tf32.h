@@ -18,12 +18,18 @@ inline float round_to_tf32(float value) {
 }
 
 // The same to a tensor core, whether it truncates or rounds, with half of what rounding took in the low 12 bits. From
-// that, `unpacked` in kernels/hardware.cuh gives the float32 back but for its last bit.
+// that, unpacking gives the float32 back but for its last bit.
 inline float pack_tf32(float value) {
   const auto rounded = std::bit_cast<uint32_t>(round_to_tf32(value));
   const auto residue = static_cast<int32_t>(std::bit_cast<uint32_t>(value) - rounded);
-  const auto halved = static_cast<uint32_t>(std::clamp(residue / 2, -2048, 2047));
+  const auto halved = static_cast<uint32_t>(std::clamp(residue >> 1, -2048, 2047));
   return std::bit_cast<float>(rounded | (halved & 0xFFFU));
+}
+
+// As `unpacked` in kernels/hardware.cuh.
+inline float unpack_tf32(float packed) {
+  const auto bits = std::bit_cast<uint32_t>(packed);
+  return std::bit_cast<float>((bits & ~0x1FFFU) + static_cast<uint32_t>(static_cast<int32_t>(bits << 20U) >> 19));
 }
 
 }  // namespace lw

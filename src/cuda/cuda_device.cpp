@@ -5,6 +5,7 @@
 #include "cuda/cuda_stream.h"
 #include "cuda/executable.h"
 #include "cuda/run_lane.h"
+#include "cuda/weight_memory.h"
 #include "device/tensor_pool.h"
 
 namespace lw::cuda {
@@ -25,7 +26,9 @@ class ReleasedGraphs final : public Reclaimer {
 class CudaDevice final : public Device {
  public:
   CudaDevice(Gpu& gpu, const DeviceOptions& options)
-      : Device(std::make_shared<Budget>(options.memory_budget, [&gpu] { return gpu.free_bytes(); })), gpu_(gpu) {
+      : Device(std::make_shared<Budget>(options.memory_budget, [&gpu] { return gpu.free_bytes(); }),
+               make_weight_memory(gpu)),
+        gpu_(gpu) {
     const Gpu::Scope scope(gpu_);
     shared_ = std::make_shared<SharedResources>(gpu_, budget(), options);
     budget()->add_reclaimer(released_graphs_);
@@ -70,7 +73,7 @@ class CudaDevice final : public Device {
     free_what_graphs_released();
     const Gpu::Scope scope(gpu_);
     const DriverMemory::Watch watch(*shared_->driver_memory);
-    auto program = std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), *budget(), name,
+    auto program = std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), weights(), name,
                                                    memory_checking_requested());
     shared_->pinned->prime();
     return make_executable(std::move(program), shared_);

@@ -47,8 +47,7 @@ std::shared_ptr<std::byte> allocate_charged(const Gpu& gpu, Budget& budget, Use 
   return memory;
 }
 
-Arena::Arena(const Gpu& gpu, std::shared_ptr<Budget> budget, Use use)
-    : gpu_(gpu), budget_(std::move(budget)), use_(use), reserved_bytes_(in_whole_pages(gpu.total_bytes)) {
+AddressRange::AddressRange(const Gpu& gpu, size_t bytes) : gpu_(gpu), bytes_(in_whole_pages(bytes)) {
   properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
   properties_.location.id = gpu.device;
@@ -58,42 +57,47 @@ Arena::Arena(const Gpu& gpu, std::shared_ptr<Budget> budget, Use use)
   if (kPageBytes % page_bytes != 0)
     fail(ErrorKind::DeviceUnavailable, "{} maps memory in pages of {} bytes, and Laneway in 2 MiB", gpu.name,
          page_bytes);
-  check(driver().cuMemAddressReserve(&base_, reserved_bytes_, kPageBytes, 0, 0), "reserve addresses for an arena");
+  check(driver().cuMemAddressReserve(&base_, bytes_, kPageBytes, 0, 0), "reserve device addresses");
 }
 
-Arena::~Arena() {
-  trim();
+AddressRange::~AddressRange() {
   const Gpu::Scope scope(gpu_);
-  driver().cuMemAddressFree(base_, reserved_bytes_);
+  driver().cuMemAddressFree(base_, bytes_);
 }
+
+bool AddressRange::try_map(size_t offset, size_t bytes) const {
+  if (offset + bytes > bytes_) return false;
+  const Gpu::Scope scope(gpu_);
+  const Driver& api = driver();
+  Gpu::OwnChange change(gpu_);
+  CUmemGenericAllocationHandle pages = 0;
+  if (!has_allocated(api.cuMemCreate(&pages, bytes, &properties_, 0))) return false;
+  CUresult result = api.cuMemMap(base_ + offset, bytes, 0, pages, 0);
+  api.cuMemRelease(pages);  // a mapping keeps them
+  if (!has_allocated(result)) return false;
+  const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  result = api.cuMemSetAccess(base_ + offset, bytes, &access, 1);
+  if (result != CUDA_SUCCESS) api.cuMemUnmap(base_ + offset, bytes);
+  if (!has_allocated(result)) return false;
+  change.bytes = static_cast<int64_t>(bytes);
+  return true;
+}
+
+void AddressRange::unmap(size_t offset, size_t bytes) const noexcept {
+  const Gpu::Scope scope(gpu_);
+  Gpu::OwnChange change(gpu_);
+  change.bytes = -static_cast<int64_t>(bytes);
+  driver().cuMemUnmap(base_ + offset, bytes);
+}
+
+Arena::Arena(const Gpu& gpu, std::shared_ptr<Budget> budget, Use use)
+    : budget_(std::move(budget)), use_(use), range_(gpu, gpu.total_bytes) {}
 
 std::optional<Arena::Mapping> Arena::try_map(size_t up_to, Use use) {
   const size_t more = in_whole_pages(up_to) - bytes_;
-  std::optional<Charge> charge = up_to > reserved_bytes_ ? std::nullopt : budget_->try_charge(use, more);
-  if (!charge) return std::nullopt;
-
-  const Gpu::Scope scope(gpu_);
-  const Driver& api = driver();
-  const CUdeviceptr end = base_ + bytes_;
-  Gpu::OwnChange change(gpu_);
-  CUmemGenericAllocationHandle pages = 0;
-  if (!has_allocated(api.cuMemCreate(&pages, more, &properties_, 0))) return std::nullopt;
-  CUresult result = api.cuMemMap(end, more, 0, pages, 0);
-  api.cuMemRelease(pages);  // a mapping keeps them
-  if (!has_allocated(result)) return std::nullopt;
-  const CUmemAccessDesc access{properties_.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-  result = api.cuMemSetAccess(end, more, &access, 1);
-  if (result != CUDA_SUCCESS) api.cuMemUnmap(end, more);
-  if (!has_allocated(result)) return std::nullopt;
-  change.bytes = static_cast<int64_t>(more);
+  std::optional<Charge> charge = up_to > range_.bytes() ? std::nullopt : budget_->try_charge(use, more);
+  if (!charge || !range_.try_map(bytes_, more)) return std::nullopt;
   return Mapping{more, *std::move(charge)};
-}
-
-void Arena::unmap(const Mapping& mapping) noexcept {
-  const Gpu::Scope scope(gpu_);
-  Gpu::OwnChange change(gpu_);
-  change.bytes = -static_cast<int64_t>(mapping.bytes);
-  driver().cuMemUnmap(base_ + bytes_, mapping.bytes);
 }
 
 bool Arena::try_grow(size_t bytes) {

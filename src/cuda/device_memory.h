@@ -13,15 +13,39 @@ std::shared_ptr<std::byte> try_allocate(const Gpu& gpu, size_t bytes, Charge cha
 std::shared_ptr<std::byte> allocate_charged(const Gpu& gpu, Budget& budget, Use use, size_t bytes,
                                             const std::function<std::string()>& what);
 
+// Reserved addresses, which pages are mapped into. Offsets and sizes are whole pages, and nothing is charged.
+class AddressRange {
+ public:
+  AddressRange(const Gpu& gpu, size_t bytes);
+  AddressRange(const AddressRange&) = delete;
+  AddressRange& operator=(const AddressRange&) = delete;
+  ~AddressRange();
+
+  std::byte* base() const { return reinterpret_cast<std::byte*>(base_); }
+  size_t bytes() const { return bytes_; }
+
+  // False where the GPU is full, or the range ends.
+  bool try_map(size_t offset, size_t bytes) const;
+
+  // What one call has mapped. It does not wait for the GPU.
+  void unmap(size_t offset, size_t bytes) const noexcept;
+
+ private:
+  const Gpu& gpu_;
+  const size_t bytes_;
+  CUmemAllocationProp properties_{};
+  CUdeviceptr base_ = 0;
+};
+
 // Memory whose address never changes, so that graphs that name it stay valid as it grows and shrinks.
 class Arena {
  public:
   Arena(const Gpu& gpu, std::shared_ptr<Budget> budget, Use use = Use::Arenas);
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
-  ~Arena();
+  ~Arena() { trim(); }
 
-  std::byte* base() const { return reinterpret_cast<std::byte*>(base_); }
+  std::byte* base() const { return range_.base(); }
   size_t bytes() const { return bytes_; }
 
   // False if the budget or the GPU has no room right now.
@@ -45,14 +69,11 @@ class Arena {
 
   // These need `mutex_`, and work at the end of what is mapped for good.
   std::optional<Mapping> try_map(size_t up_to, Use use);
-  void unmap(const Mapping& mapping) noexcept;
+  void unmap(const Mapping& mapping) const noexcept { range_.unmap(bytes_, mapping.bytes); }
 
-  const Gpu& gpu_;
   const std::shared_ptr<Budget> budget_;
   const Use use_;
-  CUmemAllocationProp properties_{};
-  size_t reserved_bytes_ = 0;
-  CUdeviceptr base_ = 0;
+  const AddressRange range_;
   std::mutex mutex_;  // guards changes to what follows
   std::atomic<size_t> bytes_ = 0;
   std::vector<Mapping> mappings_;

@@ -4,7 +4,7 @@
 #include "codegen/product_source.h"
 #include "cuda/libraries.h"
 #include "cuda/step.h"
-#include "cuda/weights.h"
+#include "device/weight_store.h"
 #include "plan/library_epilogue.h"
 
 namespace lw::cuda {
@@ -137,7 +137,7 @@ class ProductStep final : public Step {
     const bool allows_tf32 = product_.rounds_to_tf32(sizes) && environment().target.has_tf32();
     LibraryProduct problem{p, allows_tf32, product_.epilogue.output, output.dtype};
     if (epilogue) {
-      problem.bias = epilogue->bias ? environment().weights.in_type(plan(), *epilogue->bias, output.dtype) : nullptr;
+      problem.bias = epilogue->bias ? environment().weights.in_type(*epilogue->bias, output.dtype) : nullptr;
       if (epilogue->bias && problem.bias == nullptr) return {};
       problem.residual = epilogue->residual;
       problem.relu = epilogue->relu;

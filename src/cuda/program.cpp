@@ -8,19 +8,18 @@
 
 namespace lw::cuda {
 
-Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budget& budget, std::string name,
-                 bool check_memory, const Program* lender)
+Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, WeightStore& store, std::string name,
+                 bool check_memory, bool is_packed)
     : gpu_(gpu),
       target_(target),
       name_(std::move(name)),
       plan_(std::move(plan)),
       checks_memory_(check_memory),
-      weights_(std::make_shared<Weights>(gpu, target, plan_, budget, name_, check_memory,
-                                         lender != nullptr ? lender->weights_.get() : nullptr)) {
-  if (plan_.packed) packed_ = std::make_unique<Program>(gpu, target, *plan_.packed, budget, name_, check_memory, this);
+      weights_(store.load(plan_, name_)) {
+  if (plan_.packed) packed_ = std::make_unique<Program>(gpu, target, *plan_.packed, store, name_, check_memory, true);
   plan_.forget_constants();
   make_steps();
-  if (lender == nullptr) load_first_tier();
+  if (!is_packed) load_first_tier();
 }
 
 Program::Program(const Program& original, plan::Plan plan, bool is_packed)

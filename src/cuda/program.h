@@ -1,15 +1,16 @@
 #pragma once
 
+#include "cuda/device_memory.h"
 #include "cuda/step.h"
-#include "cuda/weights.h"
+#include "device/weight_store.h"
 
 namespace lw::cuda {
 
 // A plan with its weights on the device and its first tier of kernels loaded. It never changes.
 class Program {
  public:
-  Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, Budget& budget, std::string name, bool check_memory,
-          const Program* lender = nullptr);
+  Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, WeightStore& store, std::string name,
+          bool check_memory, bool is_packed = false);
   // Another plan over the same weights.
   Program(const Program& original, plan::Plan plan, bool is_packed = false);
   Program(const Program&) = delete;

@@ -9,6 +9,10 @@
 
 #include "cuda/gpu.h"
 
+namespace lw {
+class Weights;
+}
+
 namespace lw::cuda {
 
 using plan::Sizes;
@@ -49,8 +53,6 @@ struct Candidate {
   std::function<std::optional<Launcher>()> build;  // nothing if a library turns out to refuse it
   std::optional<size_t> form;                      // of the generated kernel that it needs
 };
-
-class Weights;
 
 // What the steps of one model share.
 struct Environment {

@@ -41,7 +41,7 @@ Budget::Figures settled(Budget::Figures figures) {
 
 Budget::Figures with_charge(Budget::Figures figures, Use use, size_t bytes) {
   figures.of(use) += bytes;
-  if (use == Use::Weights) ++figures.models;
+  if (use == Use::Reserve) ++figures.models;
   return settled(figures);
 }
 
@@ -88,7 +88,7 @@ std::optional<Charge> Budget::try_charge(Use use, size_t bytes) {
 void Budget::release(Use use, size_t bytes) noexcept {
   const std::lock_guard lock(mutex_);
   figures_.of(use) -= bytes;
-  if (use == Use::Weights) --figures_.models;
+  if (use == Use::Reserve) --figures_.models;
   adopt(settled(figures_));
   if (use == Use::Tuning) tuning_released_.notify_all();
 }
@@ -147,6 +147,11 @@ Charge Budget::charge(Use use, size_t bytes, const std::function<std::string()>&
   };
   obtain(use, bytes, attempt, what);
   return held;
+}
+
+size_t Budget::reserve_of_another_model() const {
+  const Figures now = figures();
+  return with_charge(now, Use::Reserve, 0).total - now.total;
 }
 
 void Budget::keep_in_reserve(size_t bytes) {

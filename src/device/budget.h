@@ -71,7 +71,7 @@ class Budget : public std::enable_shared_from_this<Budget> {
   // `device_free` tells what the device itself has left, for messages.
   explicit Budget(size_t limit = 0, std::function<size_t()> device_free = {});
 
-  // Nothing if the bytes are not free right now. Charging weights also charges what a model adds to the reserve.
+  // Nothing if the bytes are not free right now. A charge of the reserve has no bytes, and counts one model.
   std::optional<Charge> try_charge(Use use, size_t bytes);
 
   // Calls `attempt`, which charges about `bytes`, and makes room until it succeeds. It asks every reclaimer but
@@ -82,6 +82,9 @@ class Budget : public std::enable_shared_from_this<Budget> {
 
   // What arenas could have between them: all that is not held for good.
   size_t room() const { return room_; }
+
+  // What one more model would add to the reserve.
+  size_t reserve_of_another_model() const;
 
   // The driver keeps the memory of graphs that are gone, so the reserve must not shrink below this as models unload.
   void keep_in_reserve(size_t bytes);

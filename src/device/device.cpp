@@ -1,14 +1,21 @@
 #include "device/device.h"
 
 #include "base/os.h"
+#include "device/plan_loader.h"
 #include "device/stream.h"
+#include "device/weight_store.h"
 #include "onnx/lower.h"
 #include "plan/plan.h"
 
 namespace lw {
 
+Device::Device(std::shared_ptr<Budget> budget) : Device(std::move(budget), std::make_unique<WeightMemory>()) {}
+
+Device::Device(std::shared_ptr<Budget> budget, std::unique_ptr<WeightMemory> memory)
+    : budget_(std::move(budget)), weights_(std::make_shared<WeightStore>(budget_, std::move(memory))) {}
+
 std::shared_ptr<const Executable> Device::load(const onnx::Model& model, Precision precision) {
-  return load_plan(plan::make_plan(onnx::lower(model), model.signature, precision), model.name);
+  return PlanLoader().load(*this, plan::make_plan(onnx::lower(model), model.signature, precision), model.name);
 }
 
 std::shared_ptr<const Executable> Device::load_plan(plan::Plan&& /*plan*/, const std::string& name) {

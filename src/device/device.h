@@ -20,6 +20,8 @@ struct Plan;
 }
 
 class DeviceStream;
+class WeightMemory;
+class WeightStore;
 
 // Tensors in the order of the model's signature. Input types, ranks and fixed sizes agree with it already.
 struct Request {
@@ -131,17 +133,20 @@ class Device {
   };
 
   // A device whose memory is not Laneway's to manage charges nothing, and is given no limit.
-  explicit Device(std::shared_ptr<Budget> budget = std::make_shared<Budget>()) : budget_(std::move(budget)) {}
+  explicit Device(std::shared_ptr<Budget> budget = std::make_shared<Budget>());
+  Device(std::shared_ptr<Budget> budget, std::unique_ptr<WeightMemory> memory);
   virtual ~Device() = default;
 
   // "cuda:0", "cpu", "ort:DML" or "reference".
   virtual std::string name() const = 0;
   virtual Traits traits() const = 0;
   const std::shared_ptr<Budget>& budget() const { return budget_; }
+  WeightStore& weights() const { return *weights_; }
 
   virtual std::unique_ptr<Lane> create_lane() = 0;
 
-  // A device that runs plans overrides the second, and any other the first.
+  // A device that runs plans overrides the second, and any other the first. A model loads its plans through a
+  // PlanLoader.
   virtual std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision);
   virtual std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name);
 
@@ -182,6 +187,7 @@ class Device {
 
  private:
   std::shared_ptr<Budget> budget_;
+  std::shared_ptr<WeightStore> weights_;
 };
 
 // Allocates `output` in host memory if it is empty; otherwise checks that it has this type and shape.

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "device/plan_loader.h"
 #include "onnx/lower.h"
 #include "plan/plan.h"
 
@@ -33,7 +34,7 @@ class TiedExecutable final : public Executable {
         model_(std::move(model)),
         precision_(tied.precision),
         axes_(axes_by_size(tied)),
-        tied_(device_->load_plan(std::move(tied), model_.name)) {}
+        tied_(PlanLoader().load(*device_, std::move(tied), model_.name)) {}
 
   Demand admit(Request& request) const override {
     const Executable& chosen = choose(request.inputs);
@@ -109,7 +110,7 @@ std::shared_ptr<const Executable> load_planned(const std::shared_ptr<Device>& de
   onnx::TiedGraph lowered = onnx::lower_tied(model);
   model.signature = std::move(lowered.signature);
   plan::Plan plan = plan::make_plan(std::move(lowered.graph), model.signature, precision);
-  if (!lowered.has_ties) return device->load_plan(std::move(plan), model.name);
+  if (!lowered.has_ties) return PlanLoader(PlanLoader::Constants::Stay).load(*device, std::move(plan), model.name);
   return std::make_shared<TiedExecutable>(device, model, std::move(plan));
 }
 

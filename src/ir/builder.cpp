@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/evictable.h"
 #include "ir/arithmetic.h"
 
 namespace lw::ir {
@@ -79,7 +80,7 @@ Scalar MapBuilder::load(Value value, const Dims& index, std::optional<Scalar> ma
       const int64_t position = count <= 1 ? 0 : flatten_index(index, node.shape).constant_term();
       // Out of range only under a mask, or where a requirement fails.
       if (position < 0 || position >= count) return constant(0.0, node.dtype);
-      return masked(constant(load_element(known->tensor.data, node.dtype, position), node.dtype));
+      return masked(constant(load_element(resident(known->tensor).data, node.dtype, position), node.dtype));
     }
   }
   if (const auto* map = node.as<Map>()) {
@@ -219,9 +220,9 @@ std::optional<Dims> Builder::known_integers(Value value) const {
   const Node& node = graph_[value];
   if (is_float(node.dtype) || !is_known(node)) return std::nullopt;
   if (const auto* known = node.as<Constant>(); known != nullptr && known->tensor.count() <= kMostIntegers) {
+    const Tensor tensor = resident(known->tensor);
     Dims values;
-    for (int64_t i = 0; i < known->tensor.count(); ++i)
-      values.emplace_back(load_element(known->tensor.data, node.dtype, i).integer);
+    for (int64_t i = 0; i < tensor.count(); ++i) values.emplace_back(load_element(tensor.data, node.dtype, i).integer);
     return values;
   }
   MapBuilder m(*this);
@@ -231,7 +232,7 @@ std::optional<Dims> Builder::known_integers(Value value) const {
 
 std::optional<Tensor> Builder::known_tensor(Value value) const {
   const Node& node = graph_[value];
-  if (const auto* known = node.as<Constant>()) return known->tensor;
+  if (const auto* known = node.as<Constant>()) return resident(known->tensor);
   if (!is_known(node)) return std::nullopt;
   MapBuilder m(*this);
   const auto elements = elements_of(node.shape, [&](const Dims& index) { return m.load(value, index); });

@@ -21,7 +21,7 @@ struct Input {
 };
 
 struct Constant {
-  Tensor tensor;
+  Tensor tensor;  // its elements are read through `resident`
   // Small constants compare by contents, and large ones by address.
   bool operator==(const Constant& other) const;
   uint64_t hash() const;

@@ -18,7 +18,7 @@ constexpr int kMaxNesting = 32;  // of subgraphs and of calls to functions
 
 struct StoredTensor {
   std::string_view name;
-  std::optional<Tensor> tensor;  // empty where Laneway has no such kind of tensor
+  std::optional<Tensor> tensor;  // empty where Laneway has no such kind of tensor; read through `resident`
   std::string kind;              // then: "string", "sparse" and so on
   std::string_view bytes;        // as the file encodes it
 };

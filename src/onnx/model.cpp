@@ -2,7 +2,9 @@
 
 #include <array>
 #include <protozero/exception.hpp>
+#include <unordered_set>
 
+#include "base/evictable.h"
 #include "base/file_copy.h"
 #include "onnx/lower.h"
 #include "onnx/read/decode.h"
@@ -52,6 +54,15 @@ Outline read_outline(const std::string& name, std::string_view contents) {
        name, contents.size());
 }
 
+void discard_unused_initializers(const Graph& graph) {
+  std::unordered_set<std::string_view> used(graph.outputs.begin(), graph.outputs.end());
+  for (const Node& node : graph.nodes) std::ranges::copy(names_read_by(node), std::inserter(used, used.end()));
+  for (const StoredTensor& stored : graph.initializers) {
+    const std::shared_ptr<Evictable> constant = stored.tensor ? Evictable::of(*stored.tensor) : nullptr;
+    if (constant && !used.contains(stored.name)) constant->discard();
+  }
+}
+
 Model decode(const std::string& name, const std::filesystem::path& path, FileCopy file,
              const std::filesystem::path& data_folder) {
   const Outline outline = read_outline(name, file.contents());
@@ -59,6 +70,8 @@ Model decode(const std::string& name, const std::filesystem::path& path, FileCop
   try {
     const auto storage = std::make_shared<Storage>(path, std::move(file), data_folder);
     const auto document = std::make_shared<Document>(decode_document(outline, *storage));
+    storage->pin_overlapping_tensors();
+    discard_unused_initializers(document->graph);
     storage->check_unchanged();
     check_extent(*document);
     document->storage = storage;

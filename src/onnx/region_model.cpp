@@ -4,15 +4,13 @@
 #include <algorithm>
 #include <random>
 
+#include "base/evictable.h"
 #include "onnx/message.h"
 #include "onnx/random_nodes.h"
 #include "onnx/read/decode.h"
 
 namespace lw::onnx {
 namespace {
-
-// ONNX Runtime infers shapes from small initializers, and would copy large ones.
-constexpr size_t kLeastSharedBytes = 1024;
 
 // Before it, every initializer had to be an input too.
 constexpr int64_t kOldestIrVersion = 4;
@@ -33,7 +31,6 @@ std::string value_info(std::string_view name, const std::string& type) {
   return Message().add(1, name).add(2, type).bytes();
 }
 
-// Not the file's own bytes, which may point to external data.
 std::string encode_tensor(std::string_view name, const Tensor& tensor) {
   enum Field : uint8_t { kDims = 1, kDataType = 2, kName = 8, kRawData = 9 };
   Message message;
@@ -50,13 +47,29 @@ std::string encode_node(const Node& node) {
   return Message().add(kNodeOutput, node.outputs[0]).add(kOpType, "Constant").add(kAttribute, value.bytes()).take();
 }
 
+void hold_constants(const Graph& graph, std::vector<Tensor>& held);
+
+void hold_constants(const std::vector<Attribute>& attributes, std::vector<Tensor>& held) {
+  for (const Attribute& attribute : attributes) {
+    if (attribute.tensor && attribute.tensor->tensor) held.push_back(resident(*attribute.tensor->tensor));
+    for (const Graph& graph : attribute.graphs) hold_constants(graph, held);
+  }
+}
+
+void hold_constants(const Graph& graph, std::vector<Tensor>& held) {
+  for (const StoredTensor& stored : graph.initializers) {
+    if (stored.tensor) held.push_back(resident(*stored.tensor));
+  }
+  for (const Node& node : graph.nodes) hold_constants(node.attributes, held);
+}
+
 std::string encode_model(const Model& model, const std::string& graph) {
   const Outline outline = decode_outline({reinterpret_cast<const char*>(model.bytes.data()), model.bytes.size()});
   Message message;
   message.add_integer(kIrVersion, std::max(outline.ir_version, kOldestIrVersion)).add(kGraph, graph);
   for (const std::string_view opset : outline.opsets) message.add(kOpset, opset);
   for (const std::string_view function : outline.functions) message.add(kFunction, function);
-  return message.bytes();
+  return message.take();
 }
 
 }  // namespace
@@ -119,29 +132,30 @@ RegionModel encode_region(const Model& model, const Block& block, const NodeSet&
   RegionModel region;
   Message graph;
   graph.add(kGraphName, "region");
-  const auto add_input = [&](std::string_view name, const std::string& type) {
-    graph.add(kGraphInput, value_info(name, type));
-    region.signature.inputs.push_back({std::string(name)});
-  };
   for (const std::string_view name : block.free_names(nodes)) {
     const size_t position =
         region.sources.emplace_back(std::ranges::find(frontier.names, name) - frontier.names.begin());
     const ValueType& type = frontier.types.at(position);
-    add_input(name, type.foreign.empty() ? tensor_type(static_cast<int>(type.dtype), type.shape) : type.foreign);
+    graph.add(kGraphInput, value_info(name, type.foreign.empty() ? tensor_type(static_cast<int>(type.dtype), type.shape)
+                                                                 : type.foreign));
+    region.signature.inputs.push_back({std::string(name)});
   }
+  // Weights are initializers and not inputs, since ONNX Runtime packs only those for its kernels.
   NameSet added;
   for (const size_t node : nodes) {
+    hold_constants(block[node].attributes, region.resident);
     graph.add(kGraphNode, encode_node(block[node]));
     for (const std::string_view name : block.reads(node)) {
       const StoredTensor* stored = block.initializer(name);
       if (stored == nullptr || !added.insert(name).second) continue;
       if (!stored->tensor) {
         graph.add(stored->kind == "sparse" ? kSparseInitializer : kInitializer, stored->bytes);
-      } else if (stored->tensor->bytes() < kLeastSharedBytes) {
-        graph.add(kInitializer, encode_tensor(name, *stored->tensor));
+      } else if (Evictable::of(*stored->tensor)) {
+        // It is used as the file encodes it, and external data need not fit into the model's 2 GiB.
+        region.resident.push_back(resident(*stored->tensor));
+        graph.add(kInitializer, stored->bytes);
       } else {
-        const Tensor& weight = region.weights.emplace_back(*stored->tensor);
-        add_input(name, tensor_type(static_cast<int>(weight.dtype), fixed_dims(weight.shape)));
+        graph.add(kInitializer, encode_tensor(name, *stored->tensor));
       }
     }
   }
@@ -149,7 +163,11 @@ RegionModel encode_region(const Model& model, const Block& block, const NodeSet&
     graph.add(kGraphOutput, Message().add(1, name).bytes());
     region.signature.outputs.push_back({std::string(name)});
   }
-  region.bytes = encode_model(model, graph.bytes());
+  for (const auto& [name, function] : model.document->functions) {
+    hold_constants(function.body, region.resident);
+    hold_constants(function.defaults, region.resident);
+  }
+  region.bytes = encode_model(model, graph.take());
   if (std::ranges::any_of(nodes, [&](size_t node) { return draws_numbers(block[node], *model.document); }))
     region.bytes = with_seeds(region.bytes, *model.document, std::random_device()());
   return region;

@@ -7,9 +7,9 @@ namespace lw::onnx {
 
 struct RegionModel {
   std::string bytes;
-  Signature signature;          // only its names; the outputs' types are left for ONNX Runtime to infer
-  std::vector<size_t> sources;  // the first inputs, as positions in the frontier
-  std::vector<Tensor> weights;  // the other inputs, which are not copied into `bytes`
+  Signature signature;           // only its names; the outputs' types are left for ONNX Runtime to infer
+  std::vector<size_t> sources;   // the inputs, as positions in the frontier
+  std::vector<Tensor> resident;  // the constants in `bytes`, and the external data that it points to
 };
 
 RegionModel encode_region(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,

@@ -9,7 +9,6 @@ namespace {
 // A sequence or an optional may point into the tensors that it was made from.
 struct ForeignValue {
   std::vector<Region::Operand> inputs;
-  std::vector<Tensor> weights;
   Owned<OrtValue> value;
 };
 
@@ -85,8 +84,7 @@ void Region::explaining(const Action& action) const {
 Region::Region(const Library& library, const onnx::Model& whole, const onnx::RegionModel& region, std::string fault)
     : library_(library), fault_(std::move(fault)) {
   const Api& api = library.api();
-  for (const Tensor& weight : region.weights) weights_.push_back(onnx::aligned(weight));
-  // Tensors in attributes and subgraphs keep the file's own encoding, which may point to the document's external data.
+  // Tensors keep the file's own encoding, which may point to the document's external data.
   const onnx::Model model{whole.name, {}, std::as_bytes(std::span(region.bytes)), region.signature, whole.document};
   explaining([&] { session_ = open_session(library, model, [&] { return library.session_options(); }); });
   for (size_t i = 0; i < region.signature.outputs.size(); ++i) {
@@ -99,10 +97,9 @@ std::vector<Region::Operand> Region::run(const std::vector<Operand>& inputs) con
   std::vector<Owned<OrtValue>> wrapped;
   std::vector<OrtValue*> given;
   const auto wrap = [&](const Tensor& tensor) { return wrapped.emplace_back(library_.wrap(tensor)).get(); };
-  given.reserve(inputs.size() + weights_.size());
+  given.reserve(inputs.size());
   for (const Operand& input : inputs)
     given.push_back(input.foreign || input.tensor.dtype == DType::Optional ? input.foreign.get() : wrap(input.tensor));
-  for (const Tensor& weight : weights_) given.push_back(wrap(weight));
   std::vector<Owned<OrtValue>> values = session_->empty_outputs();
   explaining([&] { session_->run(given, values); });
 
@@ -111,7 +108,7 @@ std::vector<Region::Operand> Region::run(const std::vector<Operand>& inputs) con
     if (output_types_[i].foreign.empty()) {
       outputs[i].tensor = library_.adopt(std::move(values[i]));
     } else {
-      const auto held = std::make_shared<const ForeignValue>(ForeignValue{inputs, weights_, std::move(values[i])});
+      const auto held = std::make_shared<const ForeignValue>(ForeignValue{inputs, std::move(values[i])});
       outputs[i].foreign = {held, held->value.get()};
     }
   }

@@ -29,7 +29,6 @@ class Region {
 
   const Library& library_;
   std::string fault_;
-  std::vector<Tensor> weights_;
   std::unique_ptr<Session> session_;
   std::vector<onnx::ValueType> output_types_;
 };

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "base/evictable.h"
 #include "base/parallel.h"
 #include "ir/arithmetic.h"
 
@@ -38,6 +39,13 @@ double largest_element(const Tensor& tensor) {
   for (int64_t i = 0; i < tensor.count(); ++i)
     largest = std::max(largest, magnitude_of(ir::load_element(tensor.data, tensor.dtype, i), tensor.dtype));
   return largest;
+}
+
+double bound_of_constant(const Tensor& tensor) {
+  const std::shared_ptr<Evictable> constant = Evictable::of(tensor);
+  if (!constant) return largest_element(tensor);
+  if (constant->largest_magnitude < 0) constant->largest_magnitude = largest_element(resident(tensor));
+  return constant->largest_magnitude;
 }
 
 double bound_of_map(const ir::Body& body, std::span<const ir::Value> operands, const std::vector<double>& of_values) {
@@ -83,7 +91,7 @@ std::vector<double> bound_magnitudes(const ir::Graph& graph, std::vector<bool> w
   }
   std::vector<double> bounds(graph.size(), kUnbounded);
   parallel_for(weights.size(),
-               [&](size_t i) { bounds[weights[i]] = largest_element(graph[weights[i]].as<ir::Constant>()->tensor); });
+               [&](size_t i) { bounds[weights[i]] = bound_of_constant(graph[weights[i]].as<ir::Constant>()->tensor); });
   for (ir::Value value = 0; value < graph.size(); ++value) {
     const auto* map = graph[value].as<ir::Map>();
     if (wanted[value] && map != nullptr) bounds[value] = bound_of_map(map->body, graph[value].operands, bounds);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "device/plan_loader.h"
 #include "plan/plan.h"
 #include "reference/reference_device.h"
 
@@ -191,9 +192,10 @@ class Compiler {
     const QueueOptions options{
         .priority = program_.options.priority, .deterministic = program_.options.deterministic, .is_segment = true};
     Callee callee = engine_;
-    callee.queue = callee.scheduler->open_queue(std::make_shared<const LoadedModel>(LoadedModel{
-                                                    name, signature, callee.device->load_plan(std::move(plan), name)}),
-                                                options);
+    callee.queue =
+        callee.scheduler->open_queue(std::make_shared<const LoadedModel>(LoadedModel{
+                                         name, signature, PlanLoader().load(*callee.device, std::move(plan), name)}),
+                                     options);
     return callee;
   }
 

@@ -1,22 +1,22 @@
 #include "plan/footprint.h"
 
 #include <algorithm>
+#include <unordered_set>
 
-#include "plan/library_epilogue.h"
+#include "plan/weights.h"
 
 namespace lw::plan {
 
-size_t own_weight_bytes(const Plan& plan) {
+size_t distinct_weight_bytes(std::vector<const Plan*> plans) {
+  std::unordered_set<std::string> keys;
   size_t bytes = 0;
-  for (const BufferId weight : plan.weights()) bytes += aligned_size(plan.bytes_of(weight));
-  for (const auto& [bias, type] : converted_biases(plan)) {
-    if (!plan.buffers[bias].borrowed) bytes += aligned_size(plan.buffers[bias].count.constant_term() * size_of(type));
+  for (size_t i = 0; i < plans.size(); ++i) {
+    if (plans[i]->packed) plans.push_back(plans[i]->packed.get());
+    for (const Weight& weight : weights_of(*plans[i])) {
+      if (keys.insert(weight.key).second) bytes += aligned_size(weight.bytes);
+    }
   }
-  return in_whole_pages(bytes);
-}
-
-size_t weight_bytes(const Plan& plan) {
-  return own_weight_bytes(plan) + (plan.packed ? own_weight_bytes(*plan.packed) : 0);
+  return bytes;
 }
 
 ArenaNeed arena_need(const Plan& plan, std::span<const Tensor> inputs) {

@@ -6,11 +6,14 @@
 
 namespace lw::plan {
 
-// In whole pages.
-size_t weight_bytes(const Plan& plan);
+// What a store holds for these plans together, their packed plans included.
+size_t distinct_weight_bytes(std::vector<const Plan*> plans);
 
-// The same, without what its packed plan adds.
-size_t own_weight_bytes(const Plan& plan);
+// The same in whole pages, as it is charged.
+inline size_t weight_bytes(std::span<const Plan* const> plans) {
+  return in_whole_pages(distinct_weight_bytes({plans.begin(), plans.end()}));
+}
+inline size_t weight_bytes(const Plan& plan) { return weight_bytes(std::array{&plan}); }
 
 struct ArenaNeed {
   size_t whole = 0;  // to run the request in one piece

@@ -2,64 +2,16 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 #include <numeric>
 
 #include "passes/packing.h"
+#include "plan/footprint.h"
 
 namespace lw::plan {
 namespace {
 
 // A second copy of more would defeat the one copy of the weights.
 constexpr size_t kMostUnsharedBytes = size_t{1} << 20U;
-
-// For each constant of `borrower`, the one of `lender` that holds the same.
-std::vector<std::optional<BufferId>> match_constants(const Plan& lender, const Plan& borrower) {
-  std::map<std::tuple<const void*, DType, int64_t>, BufferId> from_file;
-  const auto key_of = [](const Tensor& tensor) { return std::tuple(tensor.data, tensor.dtype, tensor.count()); };
-  for (BufferId id = 0; id < std::ssize(lender.buffers); ++id) {
-    if (const std::optional<Tensor>& contents = lender.buffers[id].contents) from_file.emplace(key_of(*contents), id);
-  }
-  std::multimap<std::vector<BufferId>, const Kernel*> by_reads;
-  for (const Kernel& kernel : lender.setup) by_reads.emplace(kernel.reads, &kernel);
-
-  std::vector<std::optional<BufferId>> matches(borrower.buffers.size());
-  for (BufferId id = 0; id < std::ssize(borrower.buffers); ++id) {
-    const std::optional<Tensor>& contents = borrower.buffers[id].contents;
-    const auto found = contents ? from_file.find(key_of(*contents)) : from_file.end();
-    if (found != from_file.end()) matches[id] = found->second;
-  }
-  for (const Kernel& kernel : borrower.setup) {
-    std::vector<BufferId> reads = kernel.reads;
-    for (BufferId& read : reads) read = matches[read].value_or(-1);
-    for (auto [entry, end] = by_reads.equal_range(reads); entry != end; ++entry) {
-      const Kernel& other = *entry->second;
-      if (other.rows == kernel.rows && other.columns == kernel.columns && other.position == kernel.position &&
-          other.body == kernel.body && lender.buffers[other.output].dtype == borrower.buffers[kernel.output].dtype) {
-        matches[kernel.output] = other.output;
-      }
-    }
-  }
-  return matches;
-}
-
-void borrow_weights(const Plan& lender, Plan& borrower) {
-  const std::vector<std::optional<BufferId>> matches = match_constants(lender, borrower);
-  const std::vector<BufferId> offered = lender.weights();
-  std::vector<bool> is_needed(borrower.buffers.size());
-  for (const BufferId id : borrower.weights()) {
-    const BufferId match = matches[id].value_or(-1);
-    // A device may round what is only multiplied.
-    is_needed[id] = !std::ranges::binary_search(offered, match) ||
-                    lender.buffers[match].only_multiplied != borrower.buffers[id].only_multiplied;
-    if (!is_needed[id]) borrower.buffers[id].borrowed = match;
-  }
-  for (size_t i = borrower.setup.size(); i-- > 0;) {
-    if (!is_needed[borrower.setup[i].output]) continue;
-    for (const BufferId read : borrower.setup[i].reads) is_needed[read] = true;
-  }
-  std::erase_if(borrower.setup, [&](const Kernel& kernel) { return !is_needed[kernel.output]; });
-}
 
 // The sizes that count a request's sequences. Without a proof that its rows are independent, it must have just one.
 std::vector<int> find_row_sizes(const Plan& plan) {
@@ -112,10 +64,7 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph) {
   const Signature unnamed{std::vector<TensorInfo>(packed_graph->inputs.size()),
                           std::vector<TensorInfo>(packed_graph->outputs.size())};
   Plan packed = plan_as_it_is(*std::move(packed_graph), unnamed, plan.precision);
-  borrow_weights(plan, packed);
-  size_t unshared = 0;
-  for (const BufferId id : packed.weights()) unshared += packed.bytes_of(id);
-  if (unshared > kMostUnsharedBytes) return;
+  if (distinct_weight_bytes({&plan, &packed}) - distinct_weight_bytes({&plan}) > kMostUnsharedBytes) return;
   plan.batching.packing = std::move(terms);
   plan.packed = std::make_shared<Plan>(std::move(packed));
 }

@@ -59,9 +59,8 @@ BufferId Step::output() const {
 std::vector<BufferId> Plan::weights() const {
   std::vector<BufferId> found;
   for (const Step& step : steps) {
-    std::ranges::copy_if(step.reads(), std::back_inserter(found), [&](BufferId id) {
-      return buffers[id].kind == BufferKind::Constant && !buffers[id].borrowed;
-    });
+    std::ranges::copy_if(step.reads(), std::back_inserter(found),
+                         [&](BufferId id) { return buffers[id].kind == BufferKind::Constant; });
   }
   std::ranges::sort(found);
   found.erase(std::unique(found.begin(), found.end()), found.end());

@@ -30,9 +30,9 @@ struct Buffer {
   bool may_hide_overflow = false;  // a library may have left infinity or NaN here for an overflow, so its readers look
   bool only_multiplied =
       false;  // steps read it only as the right operand of matmuls, or of convolutions, that allow TF32
-  std::optional<Tensor> contents;    // of a constant that the model file holds as it is needed
-  std::optional<BufferId> borrowed;  // a packed plan's constant that the model's own plan holds, under this id
-  int range_slot = 0;                // in a run's Status, if it may overflow; far apart buffers share one
+  std::optional<Tensor> contents;  // of a constant that the model file holds as it is needed
+  std::string key;                 // of a constant: a digest of its bytes, or of how it is computed
+  int range_slot = 0;              // in a run's Status, if it may overflow; far apart buffers share one
 
   // Weights that would overflow are not narrowed.
   bool may_overflow() const { return narrowed && dtype == DType::Float16 && kind != BufferKind::Constant; }
@@ -152,7 +152,7 @@ struct Plan {
   Batching batching;
   std::shared_ptr<const Plan> packed;  // for batches of different lengths; see packing.h
 
-  // The constants that steps read, but for borrowed ones.
+  // The constants that steps read.
   std::vector<BufferId> weights() const;
   size_t bytes_of(BufferId buffer, std::span<const int64_t> sizes = {}) const;
 

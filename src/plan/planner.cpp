@@ -7,6 +7,7 @@
 #include "plan/fusion.h"
 #include "plan/narrowing.h"
 #include "plan/routine.h"
+#include "plan/weights.h"
 
 namespace lw::plan {
 namespace {
@@ -86,6 +87,7 @@ class Planner {
     }
     mark_only_multiplied();
     mark_overflows(plan_);
+    set_constant_keys(plan_);
     if (graph_.random_key) {
       const auto key = graph_.inputs.begin() + static_cast<ptrdiff_t>(*graph_.random_key);
       plan_.random_key = storage_[*key].value_or(Storage{}).buffer;

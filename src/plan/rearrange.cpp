@@ -3,7 +3,6 @@
 #include "plan/rearrange.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/parallel.h"
 #include "ir/arithmetic.h"
@@ -98,8 +97,7 @@ void copy_stretch(const std::byte* source, const Line& line, To* target, int64_t
     From element;
     std::memcpy(&element, source + static_cast<int64_t>(line.start + i * line.slope) * sizeof(From), sizeof(From));
     if constexpr (!std::is_same_v<From, To>) {
-      if (saturates && std::abs(element) > To::kLargest && std::isfinite(element))
-        element = std::copysign(To::kLargest, element);
+      if (saturates) element = saturated<To>(element);
     }
     target[i] = To(element);
   }
@@ -175,6 +173,20 @@ bool only_rearranges(const Plan& plan, const Kernel& kernel) {
   };
   return stored != DType::Bool && kernel.rows == 1 && kernel.position == kernel.index()[kColumn] &&
          std::ranges::all_of(kernel.reads, is_copied) && std::ranges::all_of(kernel.body.instructions, only_moves);
+}
+
+std::vector<Move> moves_from(const Kernel& kernel, BufferId source) {
+  std::vector<Move> moves;
+  for (int64_t first = 0; first < kernel.columns.constant_term();) {
+    Stretch stretch(kernel.body, first, kernel.columns.constant_term());
+    const ir::Instruction* in = stretch.source();
+    if (in != nullptr && in->op == Op::Load && kernel.reads[in->target] == source) {
+      const Line line = stretch.follow(in->index[0]);
+      moves.push_back({static_cast<int64_t>(line.start), static_cast<int64_t>(line.slope), first, stretch.length()});
+    }
+    first += stretch.length();
+  }
+  return moves;
 }
 
 void rearrange(const Plan& plan, const Kernel& kernel, std::span<void* const> buffers) {

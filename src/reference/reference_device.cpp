@@ -5,9 +5,8 @@
 #include "base/os.h"
 #include "device/planned_executable.h"
 #include "device/profile.h"
+#include "device/weight_store.h"
 #include "device/widening.h"
-#include "plan/footprint.h"
-#include "plan/weights.h"
 #include "reference/loops.h"
 #include "trace/span.h"
 
@@ -64,21 +63,19 @@ class ReferenceExecutable final : public PlannedExecutable {
     KernelRunner kernels;
   };
 
-  // By buffer.
-  struct Weights {
-    Charge charge;
-    std::vector<Tensor> own;
-    std::vector<Tensor> packed;
+  struct Held {
+    std::shared_ptr<const Weights> own;
+    std::shared_ptr<const Weights> packed;
   };
 
-  ReferenceExecutable(plan::Plan plan, std::shared_ptr<const Weights> weights, Options options)
+  ReferenceExecutable(plan::Plan plan, Held weights, Options options)
       : plan_(std::move(plan)), weights_(std::move(weights)), options_(std::move(options)) {
     plan_.forget_constants();
   }
 
-  static std::shared_ptr<const Executable> load(plan::Plan plan, Options options, Charge charge = {}) {
-    auto weights = std::make_shared<Weights>(Weights{std::move(charge), take_weights(plan, {})});
-    if (plan.packed) weights->packed = take_weights(*plan.packed, weights->own);
+  static std::shared_ptr<const Executable> load(plan::Plan plan, WeightStore& store, const std::string& name,
+                                                Options options) {
+    Held weights{store.load(plan, name), plan.packed ? store.load(*plan.packed, name) : nullptr};
     return widen_on_overflow(
         std::make_shared<ReferenceExecutable>(std::move(plan), std::move(weights), std::move(options)));
   }
@@ -99,7 +96,7 @@ class ReferenceExecutable final : public PlannedExecutable {
     std::vector<void*> buffers;
     for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
       if (plan.buffers[id].kind == plan::BufferKind::Constant) {
-        buffers.push_back((layout.is_packed() ? weights_->packed : weights_->own)[id].data);
+        buffers.push_back((layout.is_packed() ? weights_.packed : weights_.own)->addresses()[id]);
       } else if (options_.check_memory) {
         buffers.push_back(separate.emplace_back(plan.bytes_of(id, binding.sizes), kPoison).data());
       } else {
@@ -146,18 +143,6 @@ class ReferenceExecutable final : public PlannedExecutable {
                    [times] { return times; });
   }
 
-  static std::vector<Tensor> take_weights(const plan::Plan& plan, const std::vector<Tensor>& lent) {
-    std::vector<Tensor> weights(plan.buffers.size());
-    for (size_t id = 0; id < weights.size(); ++id) {
-      if (const std::optional<plan::BufferId> borrowed = plan.buffers[id].borrowed) weights[id] = lent[*borrowed];
-    }
-    plan::prepare_weights(plan, [&](plan::BufferId id, const Tensor& weight) {
-      weights[id] = Tensor::allocate(weight.dtype, weight.shape);
-      copy_bytes(weights[id].data, weight.data, weight.bytes());
-    });
-    return weights;
-  }
-
   void execute(const plan::Plan& plan, const plan::Step& step, const plan::Frame& frame) const {
     if (const auto* product = std::get_if<plan::Product>(&step.work)) {
       options_.kernels.run(plan, product->epilogue, frame,
@@ -174,7 +159,7 @@ class ReferenceExecutable final : public PlannedExecutable {
   }
 
   plan::Plan plan_;
-  std::shared_ptr<const Weights> weights_;
+  Held weights_;
   Options options_;
 };
 
@@ -197,8 +182,7 @@ class ReferenceDevice final : public Device {
   std::unique_ptr<Lane> create_lane() override { return std::make_unique<ReferenceLane>(budget()); }
 
   std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {
-    Charge charge = budget()->charge(Use::Weights, plan::weight_bytes(plan), [&] { return "loading " + name; });
-    return ReferenceExecutable::load(std::move(plan), {memory_checking_requested(), emulates_tf32_}, std::move(charge));
+    return ReferenceExecutable::load(std::move(plan), weights(), name, {memory_checking_requested(), emulates_tf32_});
   }
 
   // All of it is the host's, but what this device has allocated is treated as on a GPU.
@@ -228,7 +212,8 @@ std::shared_ptr<Device> open_device(size_t memory_budget, bool emulates_tf32) {
 }
 
 std::shared_ptr<const Executable> prepare(plan::Plan plan, bool check_memory, KernelRunner kernels) {
-  return ReferenceExecutable::load(std::move(plan), {.check_memory = check_memory, .kernels = std::move(kernels)});
+  return ReferenceExecutable::load(std::move(plan), open_device()->weights(), "the plan",
+                                   {.check_memory = check_memory, .kernels = std::move(kernels)});
 }
 
 }  // namespace lw::reference

@@ -129,8 +129,8 @@ class StageCompiler {
     plan::Plan plan = plan::make_plan(std::move(graph), part.signature, context_.precision);
     if (const std::shared_ptr<Device>& device = context_.engine.device) {
       const std::string& name = context_.model.name;
-      segment.loaded =
-          std::make_unique<LoadedSegment>(LoadedModel{name, part.signature, device->load_plan(std::move(plan), name)});
+      segment.loaded = std::make_unique<LoadedSegment>(
+          LoadedModel{name, part.signature, context_.loader.load(*device, std::move(plan), name)});
     } else {
       segment.plan = std::make_shared<const plan::Plan>(std::move(plan));
     }

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "device/plan_loader.h"
 #include "onnx/refusals.h"
 #include "scheduler/scheduler.h"
 
@@ -42,6 +43,7 @@ class Context {
   const onnx::Model model;
   const Precision precision;
   const Engine engine;
+  PlanLoader loader;
 
  private:
   bool falls_back_;

@@ -35,7 +35,7 @@ Value find_value(const Program& program, const onnx::Names& names, const Values&
   if (stored == nullptr) return values.at(std::ranges::find(names, name) - names.begin());
   if (!stored->tensor)
     fail(ErrorKind::Unsupported, "{}: {} tensors are not supported as outputs", quote(name), stored->kind);
-  return constant_value(*stored->tensor);
+  return constant_value(resident(*stored->tensor));
 }
 
 Values Walk::model_inputs(std::span<const Tensor> tensors) {

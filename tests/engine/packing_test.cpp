@@ -91,10 +91,12 @@ TEST_P(Packing, IsProfiledByTheLengthsOfItsSequences) {
 INSTANTIATE_TEST_SUITE_P(, Packing, testing::Values("reference", "cuda"),
                          [](const auto& instance) { return instance.param; });
 
-TEST(PackedPlan, BorrowsAllItsWeights) {
+TEST(PackedPlan, SharesAllItsWeights) {
   const plan::Plan plan = plan_of(find_case("Encoder"), Precision::Fp16, true);
   ASSERT_TRUE(plan.packed);
-  EXPECT_EQ(plan::own_weight_bytes(*plan.packed), 0);
+  plan::Plan alone = plan;
+  alone.packed.reset();
+  EXPECT_EQ(plan::distinct_weight_bytes({&plan}), plan::distinct_weight_bytes({&alone}));
 }
 
 TEST(PackedPlan, LeavesOutLengthsThatTakeAnotherBranch) {

@@ -38,7 +38,7 @@ void load(const char* path, Precision precision) {
   const std::vector<std::string> sources = test::generate_kernels(plan);
   dump("kernels.cu", [&] { return join(sources, "\n"); });
   end_of("generate");
-  plan::prepare_weights(plan, [](plan::BufferId, const Tensor&) {});
+  plan::prepare_weights(plan, plan::weights_of(plan), [](size_t, const Tensor&) {});
   end_of("weights");
   print_peak_memory();
 }

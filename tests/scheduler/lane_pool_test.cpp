@@ -132,16 +132,19 @@ TEST_F(Lanes, ALowerLimitTakesIdleArenasButNotWhatIsHeld) {
 TEST(Budget, TheLeastLimitIsExact) {
   for (const size_t bytes : {kPageBytes, 700 * kPageBytes, 20000 * kPageBytes}) {
     const size_t limit = least_limit(bytes, 1);
-    EXPECT_TRUE(std::make_shared<Budget>(limit)->try_charge(Use::Weights, bytes));
-    EXPECT_FALSE(std::make_shared<Budget>(limit - 1)->try_charge(Use::Weights, bytes));
+    for (const size_t given : {limit, limit - 1}) {
+      const auto budget = std::make_shared<Budget>(given);
+      const std::optional<Charge> model = budget->try_charge(Use::Reserve, 0);
+      EXPECT_EQ(budget->try_charge(Use::Weights, bytes).has_value(), given == limit);
+    }
   }
 }
 
 TEST(Budget, TheReserveKeepsWhatTheDriverKeeps) {
   const auto budget = std::make_shared<Budget>(least_limit(kPageBytes, 1));
-  std::optional<Charge> weights = budget->try_charge(Use::Weights, kPageBytes);
+  std::optional<Charge> model = budget->try_charge(Use::Reserve, 0);
   budget->keep_in_reserve(reserve_for(0, 1) - kPageBytes);
-  weights.reset();
+  model.reset();
   EXPECT_EQ(budget->room(), 2 * kPageBytes);
 }
 
@@ -155,8 +158,7 @@ TEST(Budget, MemoryThatAnEarlierReclaimerTakesMeanwhileIsReclaimedToo) {
     std::optional<Charge> held;
     Holder* heir = nullptr;
   };
-  const auto budget = std::make_shared<Budget>(least_limit(2 * kPageBytes, 1));
-  const std::optional<Charge> weights = budget->try_charge(Use::Weights, kPageBytes);
+  const auto budget = std::make_shared<Budget>(least_limit(kPageBytes, 0));
   const auto lanes = std::make_shared<Holder>();
   const auto streams = std::make_shared<Holder>();
   budget->add_reclaimer(lanes);

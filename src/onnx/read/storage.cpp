@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/digest.h"
+#include "base/evictable.h"
 #include "base/paths.h"
 #include "onnx/read/foreign.h"
 #include "onnx/read/wire.h"
@@ -25,7 +26,7 @@ struct Storage::Encoded {
   int64_t type = 0;
   Shape shape;
   std::optional<std::string_view> raw;
-  std::vector<float> floats;
+  std::vector<std::string_view> float_fields;  // encoded
   std::vector<double> doubles;
   std::vector<int64_t> integers;  // also the bits of 16-bit floats
   bool is_external = false;
@@ -50,6 +51,9 @@ enum TensorField : uint8_t {
   kDataLocation = 14,
 };
 enum EntryField : uint8_t { kKey = 1, kValue = 2 };
+
+// Below this, the pages that could be given back are not worth the bookkeeping.
+constexpr size_t kLeastEvictableBytes = size_t{64} << 10U;
 
 template <typename T>
 Tensor from_elements(const Tensor& layout, const std::vector<T>& elements) {
@@ -104,7 +108,7 @@ Storage::Encoded::Encoded(std::string_view message) {
     switch (fields.number()) {
       case kDims: fields.append_to(shape); break;
       case kDataType: type = fields.integer(); break;
-      case kFloatData: fields.append_to(floats); break;
+      case kFloatData: float_fields.push_back(fields.encoded()); break;
       case kDoubleData: fields.append_to(doubles); break;
       case kInt32Data:
       case kInt64Data:
@@ -129,10 +133,11 @@ StoredTensor Storage::decode_tensor(std::string_view message) {
     const std::optional<DType> dtype = dtype_from_code(encoded.type);
     if (!dtype) {
       // ONNX Runtime may go on to read them.
-      if (encoded.is_external) external_bytes(encoded);
+      if (encoded.is_external) external_.push_back({external_bytes(encoded)});
       return {encoded.name, std::nullopt, name_of_foreign_type(encoded.type), message};
     }
     const Tensor tensor = make_tensor(encoded, *dtype);
+    if (encoded.is_external) external_.push_back({external_bytes(encoded), tensor});
     return {encoded.name, *dtype == DType::Bool ? with_canonical_bools(tensor) : tensor, "", message};
   } catch (const FileChanged&) {
     throw;
@@ -150,8 +155,16 @@ Tensor Storage::make_tensor(const Encoded& encoded, DType dtype) const {
     stored = external_bytes(encoded);
   } else if (encoded.raw) {
     stored = std::as_bytes(std::span(*encoded.raw));
+  } else if (dtype == DType::Float32 && encoded.float_fields.size() == 1 && expected >= kLeastEvictableBytes &&
+             encoded.float_fields[0].size() > expected) {
+    const std::string_view packed = *find_field(encoded.float_fields[0], kFloatData);
+    stored = std::as_bytes(std::span(packed));
   } else if (dtype == DType::Float32) {
-    return from_elements(tensor, encoded.floats);
+    std::vector<float> floats;
+    for (const std::string_view field : encoded.float_fields) {
+      for (Fields fields(field); fields.next();) fields.append_to(floats);
+    }
+    return from_elements(tensor, floats);
   } else if (dtype == DType::Float64) {
     return from_elements(tensor, encoded.doubles);
   } else {
@@ -164,7 +177,7 @@ Tensor Storage::make_tensor(const Encoded& encoded, DType dtype) const {
   if (expected == 0) return Tensor::allocate(dtype, encoded.shape);
   tensor.data = const_cast<std::byte*>(stored.data());
   tensor.owner = (encoded.is_external ? data_file(encoded) : model_).owner;
-  return tensor;
+  return expected < kLeastEvictableBytes ? tensor : Evictable::wrap(tensor);
 }
 
 void Storage::copy_data_file(std::string_view location) {
@@ -177,6 +190,18 @@ void Storage::copy_data_file(std::string_view location) {
 
 const FileCopy& Storage::data_file(const Encoded& encoded) const {
   return files_[by_location_.at(encoded.entry("location"))].copy;
+}
+
+void Storage::pin_overlapping_tensors() {
+  std::ranges::sort(external_, {}, [](const External& entry) { return entry.bytes.data(); });
+  const std::byte* reached = nullptr;
+  for (size_t i = 0; i < external_.size(); ++i) {
+    auto& [bytes, tensor] = external_[i];
+    const std::byte* const end = bytes.data() + bytes.size();
+    const bool overlaps = bytes.data() < reached || (i + 1 < external_.size() && external_[i + 1].bytes.data() < end);
+    if (overlaps) tensor = resident(tensor);
+    reached = std::max(reached, end);
+  }
 }
 
 void Storage::check_unchanged() const {

@@ -18,6 +18,9 @@ class Storage {
 
   StoredTensor decode_tensor(std::string_view message);
 
+  // Once all are decoded. Tensors may share external data, and evicting one must not take another's elements.
+  void pin_overlapping_tensors();
+
   // Throws FileChanged unless all the copies are of the files as they are now.
   void check_unchanged() const;
 
@@ -34,6 +37,11 @@ class Storage {
     FileCopy copy;
   };
 
+  struct External {
+    std::span<const std::byte> bytes;
+    Tensor tensor;
+  };
+
   Tensor make_tensor(const Encoded& encoded, DType dtype) const;
   void copy_data_file(std::string_view location);
   const FileCopy& data_file(const Encoded& encoded) const;
@@ -45,6 +53,7 @@ class Storage {
   std::filesystem::path data_folder_;
   std::vector<DataFile> files_;  // in the order of their first use
   std::unordered_map<std::string_view, size_t> by_location_;
+  std::vector<External> external_;
 };
 
 }  // namespace lw::onnx
