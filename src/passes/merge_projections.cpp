@@ -20,6 +20,14 @@ struct Projection {
   Dims index;  // into the matmul, in the variables of `result`
 };
 
+// A view, or a concatenation.
+bool only_moves(const ir::Node& node) {
+  const auto* map = node.as<ir::Map>();
+  return map != nullptr && std::ranges::all_of(map->body.instructions, [](const ir::Instruction& in) {
+           return in.op == ir::Op::Load || in.op == ir::Op::Select || in.op == ir::Op::Index;
+         });
+}
+
 class Merger {
  public:
   explicit Merger(const ir::Graph& graph) : graph_(graph), users_(ir::users_of(graph)), rewriter_(graph) {
@@ -66,10 +74,11 @@ class Merger {
     return adds_by_column ? Projection{value, users_[value][0], bias, index} : plain;
   }
 
-  bool feeds_only_attention(Value value, bool through_views = true) const {
+  // Also after being joined to past keys or values, so that a decoder's plans with and without a past share weights.
+  bool feeds_only_attention(Value value, int moves_left = 2) const {
     return !users_[value].empty() && std::ranges::all_of(users_[value], [&](Value user) {
-      return through_views && graph_[user].is_view() ? feeds_only_attention(user, false)
-                                                     : graph_[user].as<ir::Attention>() != nullptr;
+      return moves_left > 0 && only_moves(graph_[user]) ? feeds_only_attention(user, moves_left - 1)
+                                                        : graph_[user].as<ir::Attention>() != nullptr;
     });
   }
 

@@ -224,12 +224,24 @@ class Planner {
 
     if (group.product) {
       add_product(graph_[*group.product], std::move(kernel));
+    } else if (kind == BufferKind::Constant && is_plain_copy(kernel)) {
+      // An embedding that is tied to a product would otherwise be held twice.
+      plan_.buffers.pop_back();
+      stored.buffer = kernel.reads[0];
+      unread_constants_.erase(stored.buffer);
     } else if (kind == BufferKind::Constant) {
       plan_.setup.push_back(std::move(kernel));
     } else {
       plan_.steps.push_back({std::move(kernel), node.origin});
     }
     return stored;
+  }
+
+  bool is_plain_copy(const Kernel& kernel) const {
+    if (!kernel.body.is_view() || kernel.body.result().index[0] != kernel.position) return false;
+    const Buffer& from = plan_.buffers[kernel.reads[0]];
+    const Buffer& to = plan_.buffers[kernel.output];
+    return from.dtype == to.dtype && from.narrowed == to.narrowed && from.count == to.count;
   }
 
   bool allows_tf32(const Node& product) const {

@@ -82,7 +82,7 @@ def test_a_later_plan_reads_a_constants_exact_bits(own, tmp_path, precision, sto
     if storage == "float_data":
         source.graph.initializer[0].CopyFrom(helper.make_tensor("w", TensorProto.FLOAT, weights.shape, weights))
     feeds = {"x": normal(1, 160), "shape": np.array([2, 80]), "c": np.array(False)}
-    expected = oracle_of(source).run(["z"], feeds)[0]
+    expected = oracle_of(source)(feeds)[2]
     onnx.save(source, tmp_path / "model.onnx", save_as_external_data=storage == "external")
     model = own.load(tmp_path / "model.onnx", precision, fallback="on")
     model.run(feeds | {"c": np.array(True)})
@@ -170,5 +170,5 @@ def test_onnx_runtime_packs_a_regions_weights(tmp_path, external):
             times.append(time.perf_counter() - start)
         return min(times)
 
-    assert_same(packed.run(feeds), expected.run(None, feeds))
+    assert_same(packed.run(feeds), expected(feeds))
     assert least_seconds(packed, feeds) < least_seconds(unpacked, feeds | weights) / 3
