@@ -93,20 +93,14 @@ void AddressRange::unmap(size_t offset, size_t bytes) const noexcept {
 Arena::Arena(const Gpu& gpu, std::shared_ptr<Budget> budget, Use use)
     : budget_(std::move(budget)), use_(use), range_(gpu, gpu.total_bytes) {}
 
-std::optional<Arena::Mapping> Arena::try_map(size_t up_to, Use use) {
-  const size_t more = in_whole_pages(up_to) - bytes_;
-  std::optional<Charge> charge = up_to > range_.bytes() ? std::nullopt : budget_->try_charge(use, more);
-  if (!charge || !range_.try_map(bytes_, more)) return std::nullopt;
-  return Mapping{more, *std::move(charge)};
-}
-
 bool Arena::try_grow(size_t bytes) {
   if (bytes <= bytes_) return true;
-  const std::lock_guard lock(mutex_);
   mappings_.reserve(mappings_.size() + 1);
-  std::optional<Mapping> more = try_map(bytes, use_);
-  if (!more) return false;
-  bytes_ += mappings_.emplace_back(*std::move(more)).bytes;
+  const size_t more = in_whole_pages(bytes) - bytes_;
+  std::optional<Charge> charge = bytes > range_.bytes() ? std::nullopt : budget_->try_charge(use_, more);
+  if (!charge || !range_.try_map(bytes_, more)) return false;
+  mappings_.push_back({more, *std::move(charge)});
+  bytes_ += more;
   return true;
 }
 
@@ -117,22 +111,10 @@ void Arena::grow(size_t bytes, const std::function<std::string()>& what) {
 }
 
 void Arena::trim() noexcept {
-  const std::lock_guard lock(mutex_);
   for (; !mappings_.empty(); mappings_.pop_back()) {
     bytes_ -= mappings_.back().bytes;
-    unmap(mappings_.back());
+    range_.unmap(bytes_, mappings_.back().bytes);
   }
-}
-
-void Arena::while_mapped(size_t bytes, const std::function<void()>& action) {
-  const std::lock_guard lock(mutex_);
-  if (bytes <= bytes_) return action();
-  // Charged as the tuner's memory is, which a request waits for rather than be refused.
-  std::optional<Mapping> more = try_map(bytes, Use::Tuning);
-  if (!more) return;
-  const auto take_back = [this](const Mapping* mapping) { unmap(*mapping); };
-  const std::unique_ptr<const Mapping, decltype(take_back)> loan(&*more, take_back);
-  action();
 }
 
 }  // namespace lw::cuda

@@ -57,24 +57,15 @@ class Arena {
   // No work on the GPU may still use it.
   void trim() noexcept;
 
-  // Calls `action` while the first `bytes` are mapped, if there is room for that, and leaves the arena as it was. Only
-  // this may be called by a thread that has not borrowed the arena.
-  void while_mapped(size_t bytes, const std::function<void()>& action);
-
  private:
   struct Mapping {
     size_t bytes = 0;
     Charge charge;
   };
 
-  // These need `mutex_`, and work at the end of what is mapped for good.
-  std::optional<Mapping> try_map(size_t up_to, Use use);
-  void unmap(const Mapping& mapping) const noexcept { range_.unmap(bytes_, mapping.bytes); }
-
   const std::shared_ptr<Budget> budget_;
   const Use use_;
   const AddressRange range_;
-  std::mutex mutex_;  // guards changes to what follows
   std::atomic<size_t> bytes_ = 0;
   std::vector<Mapping> mappings_;
 };

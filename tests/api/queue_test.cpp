@@ -54,7 +54,7 @@ LANEWAY_TEST_ON_DEVICES(Queue);
 
 CFuture submit_in_c(const Model& model, const Tensors& inputs) {
   laneway_future* future = nullptr;
-  detail::check(laneway_model_submit(model.handle(), detail::Request(inputs, {}).get(), &future));
+  detail::check(laneway_model_submit(model.handle(), detail::Request(inputs, {}, {}).get(), &future));
   return CFuture(future);
 }
 
@@ -74,7 +74,7 @@ class Polled {
 
  private:
   Tensors inputs_ = scorer::inputs(1);
-  detail::Request request_{inputs_, {}};
+  detail::Request request_{inputs_, {}, {}};
   std::function<bool(int)> gives_up_;
   laneway_request view_;
   std::thread::id caller_ = std::this_thread::get_id();

@@ -3,6 +3,7 @@
 
 #include "cuda/run_lane.h"
 #include "cuda/shared_resources.h"
+#include "cuda/weight_memory.h"
 #include "engine/cases.h"
 
 namespace lw::test {
@@ -12,6 +13,7 @@ class GpuRig {
   GpuRig() {
     const cuda::Gpu::Scope scope(gpu());
     shared_ = std::make_unique<cuda::SharedResources>(gpu(), std::make_shared<Budget>(), cuda::DeviceOptions());
+    weights_ = std::make_shared<WeightStore>(shared_->budget, cuda::make_weight_memory(gpu()));
     shared_->pinned->prime();
   }
 
@@ -20,7 +22,7 @@ class GpuRig {
 
   std::unique_ptr<cuda::Program> load(plan::Plan plan) const {
     const cuda::Gpu::Scope scope(gpu());
-    return std::make_unique<cuda::Program>(gpu(), chosen_target(gpu()), std::move(plan), *shared_->budget, "the model",
+    return std::make_unique<cuda::Program>(gpu(), chosen_target(gpu()), std::move(plan), *weights_, "the model",
                                            memory_checking_requested());
   }
 
@@ -49,6 +51,7 @@ class GpuRig {
 
  private:
   std::unique_ptr<cuda::SharedResources> shared_;
+  std::shared_ptr<WeightStore> weights_;
 };
 
 }  // namespace lw::test
