@@ -39,12 +39,12 @@ WITH_PACKAGE = PYTHONPATH=$(LANEWAY_BUILD_DIR)/site
 with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2); status=$$?; \
   sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
 
-SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray setup-sanitize setup-windows setup-wine
+SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray setup-optimum setup-sanitize setup-windows setup-wine
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-faults gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread fuzz check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
   bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving test-faults long-run \
-  windows test-windows sanitizer-builds
+  windows test-windows sanitizer-builds test-optimum bench-layers
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -113,9 +113,12 @@ test-serving: setup-test compile
 test-ray: setup-test setup-ray compile
 	PYTHONPATH=$(CURDIR)/.venv/apart/ray:$(LANEWAY_BUILD_DIR)/site $(PYTEST) tests/cluster
 
+test-optimum: setup-test setup-optimum compile
+	PYTHONPATH=$(CURDIR)/.venv/apart/optimum:$(LANEWAY_BUILD_DIR)/site $(PYTEST) -m trained tests/dropin
+
 test-full: test models setup-zoo
 	$(call with_errors,errors-full.txt,$(PYTEST) -m full)
-	$(MAKE) test-faults test-windows test-ray sanitize-server test-install test-cuda12
+	$(MAKE) test-faults test-windows test-ray test-optimum sanitize-server test-install test-cuda12
 
 test-install: wheel
 	scripts/test-install.sh $(BUILD_DIR)/dist/*.whl
@@ -188,6 +191,7 @@ CPP_FILES = $$(git ls-files --cached --others --exclude-standard '*.c' '*.cpp' '
 
 check: setup-test setup-windows
 	.venv/bin/clang-format --dry-run --Werror $(CPP_FILES)
+	.venv/bin/python scripts/check_includes.py
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy
@@ -243,6 +247,9 @@ bench: compile
 
 bench-survey: compile
 	$(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.survey --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
+
+bench-layers: compile
+	$(WITH_PACKAGE) $(WITH_LIBRARIES) $(PYTHON) -m bench.layers $(BENCH_FLAGS)
 
 bench-python: compile
 	$(WITH_PACKAGE) $(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.python_api $(BENCH_FLAGS)

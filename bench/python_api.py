@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx.parser
@@ -200,7 +200,7 @@ def _run_and_wait(model: laneway.Model, inputs: Tensors, out: Tensors | None, st
         return model.run(inputs, out=out)
     outputs = model.run(inputs, out=out, stream=stream)
     outputs.wait()
-    return outputs
+    return cast(Tensors, outputs)
 
 
 def _from_threads(model: laneway.Model, requests: list[Tensors], seconds: float) -> tuple[float, dict[int, Tensors]]:

@@ -2,9 +2,7 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "plan/describe.h"
-#include "plan/plan.h"
-#include "segments/describe.h"
+#include "model/describe.h"
 
 namespace lw::cli {
 namespace {
@@ -16,18 +14,10 @@ void print_tensors(std::string_view title, const std::vector<TensorInfo>& tensor
 
 std::string describe_engine(const onnx::Model& model, Precision precision) {
   try {
-    std::string kernels = plan::describe(plan::make_plan(model, precision));
-    if (kernels.ends_with('\n')) kernels.pop_back();
-    return kernels + "\n\nThe engine runs the whole model.";
+    return model::describe(model, precision);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::Unsupported) throw;
-    print_line(text("{}\n", error.what()));
-  }
-  try {
-    return segments::describe(model, precision);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Unsupported) throw;
-    return text("It cannot run in parts either: {}", error.what());
+    return text("The model cannot run: {}", error.what());
   }
 }
 

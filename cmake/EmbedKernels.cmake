@@ -1,10 +1,10 @@
 # Gives `target` a source file that holds the text of the kernel headers, so that NVRTC needs no file at run time.
 function(laneway_embed_kernels target folder)
-  file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.cuh)
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${folder}/*.cuh)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
   set(entries "")
   foreach(header ${headers})
-    cmake_path(GET header FILENAME name)
+    cmake_path(RELATIVE_PATH header BASE_DIRECTORY ${folder} OUTPUT_VARIABLE name)
     file(READ ${header} contents)
     string(APPEND entries "{\"${name}\", R\"kernel(${contents})kernel\"},\n")
   endforeach()

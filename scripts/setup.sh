@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing. With nothing missing it is quick and needs no network.
-# usage: scripts/setup.sh build|demo|test|dropin|zoo|ray|sanitize|windows|wine
+# usage: scripts/setup.sh build|demo|test|dropin|zoo|ray|optimum|sanitize|windows|wine
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -98,7 +98,7 @@ install_apart() {
   cmp -s "requirements/$1.txt" "$folder/requirements.stamp" && return
   echo "setup: installing requirements/$1.txt into $folder"
   rm -rf "$folder"
-  pip_install --no-warn-conflicts --target "$folder" -r "requirements/$1.txt"
+  pip_install --no-warn-conflicts "${@:2}" --target "$folder" -r "requirements/$1.txt"
   cp "requirements/$1.txt" "$folder/requirements.stamp"
 }
 
@@ -171,6 +171,7 @@ case ${1:-} in
     install_tensorflow
     ;;
   ray) install_apart ray ;;
+  optimum) install_apart optimum --no-deps ;;
   sanitize) install_libfuzzer ;;
   windows) install_mingw ;;
   wine)
@@ -178,6 +179,6 @@ case ${1:-} in
     install_wine
     install_windows_wheels
     ;;
-  *) fail "expected one of build, demo, test, dropin, zoo, ray, sanitize, windows and wine" ;;
+  *) fail "expected one of build, demo, test, dropin, zoo, ray, optimum, sanitize, windows and wine" ;;
 esac
 install_nvidia_wheels

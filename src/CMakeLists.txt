@@ -1,4 +1,5 @@
-# One static library for each folder. A folder includes only the folders that it names here.
+# One static library for each folder. A folder includes only the folders that it names here, and those that they
+# do; scripts/check_includes.py holds it to that.
 function(laneway_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
   laneway_keep_this_system(sources)
@@ -13,16 +14,15 @@ laneway_layer(trace base)
 laneway_layer(ir base)
 laneway_layer(onnx ir)
 laneway_layer(passes ir)
-laneway_layer(plan passes onnx)
+laneway_layer(plan passes)
 laneway_layer(codegen plan)
 laneway_layer(device plan trace)
 laneway_layer(cuda device codegen)
 laneway_layer(reference device)
-laneway_layer(ort device)
+laneway_layer(ort device onnx)
 laneway_layer(scheduler device)
-laneway_layer(segments scheduler ort)
-laneway_layer(pipeline scheduler reference)
-laneway_layer(runtime segments pipeline cuda)
+laneway_layer(model scheduler ort reference)
+laneway_layer(runtime model cuda)
 
 include(${PROJECT_SOURCE_DIR}/cmake/EmbedKernels.cmake)
 laneway_embed_kernels(laneway_codegen ${CMAKE_CURRENT_SOURCE_DIR}/codegen/kernels)

@@ -15,9 +15,10 @@ struct ModelNeed {
   std::vector<Tensor> inputs;         // without data
   std::vector<std::string> names;     // of the inputs
   std::optional<size_t> shares_with;  // the earlier model that has the same weights
-  size_t weights = 0;                 // 0 where they are shared
+  size_t weights = 0;                 // that no earlier model has
   size_t whole_arena = 0;
   size_t least_arena = 0;
+  bool is_exact = true;  // otherwise sizes depend on data
 };
 
 // A budget, and what it holds.

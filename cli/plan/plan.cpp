@@ -7,7 +7,7 @@
 #include "cli/dims.h"
 #include "cli/json_file.h"
 #include "cli/plan/needs.h"
-#include "plan/footprint.h"
+#include "model/describe.h"
 
 namespace lw::cli {
 namespace {
@@ -17,6 +17,9 @@ std::vector<Tensor> largest_request(const onnx::Model& model, const Dims& dims) 
   std::vector<Tensor> inputs;
   std::vector<std::string> missing;
   for (const TensorInfo& input : model.signature.inputs) {
+    if (is_plain(input.dtype) && !input.has_shape)
+      fail(ErrorKind::Unsupported, "{}: input {} declares no rank, so it has no largest shape", model.name,
+           quote(input.name));
     Shape& shape = inputs.emplace_back(Tensor{input.dtype, input.shape}).shape;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (shape[axis] >= 0) continue;
@@ -33,26 +36,11 @@ std::vector<Tensor> largest_request(const onnx::Model& model, const Dims& dims) 
        join(missing, " ", [](const std::string& name) { return text("--dim {}=MAX", printable(name)); }));
 }
 
-plan::Plan whole_plan(const onnx::Model& model, Precision precision) {
+model::Footprint named_footprint(const onnx::Model& model, Precision precision, const std::vector<Tensor>& inputs) {
   try {
-    return plan::make_plan(model, precision);
+    return model::footprint_of(model, precision, inputs);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Unsupported) throw;
-    fail(error.kind(),
-         "plan cannot count a model that runs in parts, where sizes and variants may depend on data; `laneway inspect` "
-         "shows each part's weights, and `laneway bench` measures the peak. {}",
-         error.what());
-  }
-}
-
-void fill_in_bytes(ModelNeed& need, const onnx::Model& model, Precision precision) {
-  const plan::Plan plan = whole_plan(model, precision);
-  if (!need.shares_with) need.weights = plan::weight_bytes(plan);
-  try {
-    const plan::ArenaNeed arena = plan::arena_need(plan, need.inputs);
-    need.whole_arena = arena.whole;
-    need.least_arena = arena.least;
-  } catch (const Error& error) {
+    if (std::string_view(error.what()).find(model.name) != std::string_view::npos) throw;
     fail(error.kind(), "{}: {}", model.name, error.what());
   }
 }
@@ -71,10 +59,20 @@ Needs needs_of(const PlanOptions& options) {
     needs.models.push_back({options.models[i], largest_request(models[i], dims), names_of(signatures[i].inputs)});
   }
   std::map<std::string, size_t> first_with;  // by fingerprint
+  std::vector<model::Footprint> footprints;
+  std::vector<const plan::Plan*> plans;
+  size_t earlier_weights = 0;
   for (size_t i = 0; i < models.size(); ++i) {
     const size_t first = first_with.emplace(onnx::fingerprint(models[i]), i).first->second;
-    if (first != i) needs.models[i].shares_with = first;
-    fill_in_bytes(needs.models[i], models[i], precision);
+    ModelNeed& need = needs.models[i];
+    if (first != i) need.shares_with = first;
+    const model::Footprint& footprint = footprints.emplace_back(named_footprint(models[i], precision, need.inputs));
+    for (const std::shared_ptr<const plan::Plan>& plan : footprint.plans) plans.push_back(plan.get());
+    const size_t weights = plan::weight_bytes(plans);
+    need.weights = weights - std::exchange(earlier_weights, weights);
+    need.whole_arena = footprint.arena.whole;
+    need.least_arena = footprint.arena.least;
+    need.is_exact = footprint.is_exact;
   }
   return needs;
 }

@@ -22,6 +22,8 @@ void print_model(const Needs& needs, const ModelNeed& model) {
   const std::string split =
       model.least_arena < model.whole_arena ? text(", or {} in parts", in_mib(model.least_arena)) : "";
   print_line(text("  weights {}; arena {}{}", weights, in_mib(model.whole_arena), split));
+  if (!model.is_exact)
+    print_line("  its sizes may depend on data, so a request can need more; `laneway bench` measures the peak");
 }
 
 void print_breakdown(std::string_view title, const Breakdown& parts) {
@@ -54,6 +56,7 @@ Json describe(const Needs& needs, const ModelNeed& model, std::optional<size_t> 
           {"weight_bytes", model.weights},
           {"arena_bytes", model.whole_arena},
           {"least_arena_bytes", model.least_arena},
+          {"exact", model.is_exact},
           {"at_once", budget ? Json(service.at_once) : Json()},
           {"split", budget ? Json(service.is_split) : Json()}};
 }

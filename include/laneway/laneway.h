@@ -104,7 +104,7 @@ LANEWAY_API const char* laneway_last_error(void);
  *   pinned_budget  a size: the most pinned host memory; 2GiB by default
  *   max_lanes      how many batches may execute at once
  *   max_queue      how many submitted requests may wait for each model before submit blocks; 1024 by default
- *   graphs         when CUDA graphs are captured: on (default), load (only while loading and warming), off
+ *   graphs         when CUDA graphs are built: on (default), load (only while loading and warming), off
  *   ort_library    the path of the ONNX Runtime library, for cpu and ort:PROVIDER
  *   trace          a file that gets a timeline for Perfetto; LANEWAY_TRACE by default
  *   tf32           true makes reference round where a GPU does, for tests; false by default
@@ -122,8 +122,7 @@ LANEWAY_API laneway_status laneway_runtime_set_memory_budget(const laneway_runti
 /* Gives back the device and pinned memory that no request is using. */
 LANEWAY_API laneway_status laneway_runtime_trim(const laneway_runtime* runtime);
 
-/* Waits for all the streams of the runtime's GPU. Unlike cudaDeviceSynchronize, it is safe while other threads call
- * Laneway, which captures no graph meanwhile. */
+/* Waits for all the streams of the runtime's GPU. */
 LANEWAY_API laneway_status laneway_runtime_synchronize(const laneway_runtime* runtime);
 
 enum { LANEWAY_BATCH_SIZE_BUCKETS = 8 };
@@ -163,7 +162,7 @@ typedef struct laneway_stats {
   double queue_seconds_p99;
   double queue_seconds_max;
 
-  uint64_t variants_compiled; /* kernels and segments that a request had to wait for */
+  uint64_t variants_compiled; /* kernels and stages that a request had to wait for */
   uint64_t shapes_tuned;
   uint64_t graphs; /* that exist now */
 } laneway_stats;
@@ -287,12 +286,12 @@ typedef struct laneway_request {
   const laneway_named_tensor* outputs; /* to write into, also over inputs; any other is allocated */
   size_t output_count;
 
-  /* For run and submit. A request that has not started after this long fails with LANEWAY_DEADLINE_EXCEEDED. 0 sets
-   * no deadline, and a negative time is one that has passed. */
+  /* For run and submit. A request that has not started after this long, or that then has stages left, fails with
+   * LANEWAY_DEADLINE_EXCEEDED. 0 sets no deadline, and a negative time is one that has passed. */
   double timeout_seconds;
 
   /* NULL, or called about 50 times a second on the caller's thread, while run waits for its turn or submit for room in
-   * the queue. A result other than 0 fails the call with LANEWAY_CANCELLED. */
+   * the queue, and between stages. A result other than 0 fails the call with LANEWAY_CANCELLED. */
   int (*should_cancel)(void* context);
   void* cancel_context;
 
@@ -314,7 +313,7 @@ typedef struct laneway_named_shape {
 LANEWAY_API laneway_status laneway_model_allocate_outputs(const laneway_model* model, const laneway_request* request,
                                                           laneway_memory memory, laneway_tensor** results);
 
-/* Tunes and captures now, for inputs of these shapes and for the batches that up to `callers` such requests form,
+/* Tunes and builds graphs now, for inputs of these shapes and for the batches that up to `callers` such requests form,
  * rather than once they have recurred. With 0 callers, it does so for every batch up to max_batch. */
 LANEWAY_API laneway_status laneway_model_warm(const laneway_model* model, const laneway_named_shape* inputs,
                                               size_t input_count, size_t callers);
@@ -338,7 +337,7 @@ LANEWAY_API laneway_status laneway_future_get(const laneway_future* future, lane
 LANEWAY_API laneway_status laneway_future_notify(laneway_future* future, void (*callback)(void* context),
                                                  void* context);
 
-/* Where a request's time went. All is 0 for one that never started. A model that runs in parts counts as one batch. */
+/* Where a request's time went. All is 0 for one that never started. A model in stages counts as one batch. */
 typedef struct laneway_timing {
   size_t struct_size;   /* set it to sizeof(laneway_timing) */
   double queue_seconds; /* until its batch started */
@@ -349,16 +348,17 @@ typedef struct laneway_timing {
 /* Waits for the request to end. */
 LANEWAY_API laneway_status laneway_future_timing(const laneway_future* future, laneway_timing* timing);
 
-/* Withdraws a request that has not started, and says whether it did. */
+/* Withdraws a request that has not started, or stops one before its next stage, and says whether it did. */
 LANEWAY_API int laneway_future_cancel(laneway_future* future);
 
-/* Cancels the request or, if it has started, waits for it: borrowed memory is free afterwards. */
+/* Cancels the request if it can, and waits for its end: borrowed memory is free afterwards. */
 LANEWAY_API void laneway_future_release(laneway_future* future);
 
 /* Orders the request on `stream`, a cudaStream_t of the device's primary context, and returns without waiting for
- * the GPU, unless it names an output in pageable memory. Pageable inputs are copied before it returns. The stream may
- * be under capture, if no tensor is pageable. Outputs that the request does not name are dropped if its output_memory
- * is the host's. `ticket` may be NULL. Without a GPU, the request runs at once and `stream` is ignored. */
+ * the GPU, unless it names an output in pageable memory or the host needs a value to go on by. Pageable inputs are
+ * copied before it returns. The stream may be under capture, if no tensor is pageable and the host needs no value.
+ * Outputs that the request does not name are dropped if its output_memory is the host's. `ticket` may be NULL. Without
+ * a GPU, the request runs at once and `stream` is ignored. */
 LANEWAY_API laneway_status laneway_model_enqueue(const laneway_model* model, void* stream,
                                                  const laneway_request* request, laneway_ticket** ticket);
 

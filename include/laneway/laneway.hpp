@@ -471,7 +471,7 @@ inline std::string utf8_of(const std::filesystem::path& path) {
 
 }  // namespace detail
 
-// A submitted request. Destroying it cancels the request or, if that has started, waits for it.
+// A submitted request. Destroying it cancels the request if it can, and waits for its end.
 class [[nodiscard]] Future {
  public:
   // Waits, and gives the outputs or throws the request's error. May be called more than once.
@@ -485,7 +485,8 @@ class [[nodiscard]] Future {
     return laneway_future_wait_for(handle_.get(), time.count()) != 0;
   }
 
-  // Withdraws a request that has not started, and says whether it did. get() then throws Cancelled.
+  // Withdraws a request that has not started, or stops one before its next stage, and says whether it did. get() then
+  // throws Cancelled.
   bool cancel() const { return laneway_future_cancel(handle_.get()) != 0; }
 
  private:
@@ -551,8 +552,8 @@ class Model {
     return {ticket, signature_};
   }
 
-  // Tunes and captures now, for inputs of these shapes and for the batches that up to `callers` such requests form,
-  // rather than once they have recurred. With 0 callers, it does so for every batch up to max_batch.
+  // Tunes and builds graphs now, for inputs of these shapes and for the batches that up to `callers` such requests
+  // form, rather than once they have recurred. With 0 callers, it does so for every batch up to max_batch.
   void warm(const std::vector<NamedShape>& inputs, size_t callers = 0) const {
     std::vector<laneway_named_shape> shapes;
     shapes.reserve(inputs.size());

@@ -147,7 +147,7 @@ class Model:
         return self._map(iter(requests), window, output_memory)
 
     def warm(self, shapes: Mapping[str, Sequence[int]], *, callers: int = 0) -> None:
-        """Tunes and captures now, for inputs of these shapes, and the batches that up to `callers` such requests form.
+        """Tunes and builds graphs now, for these shapes, and the batches that up to `callers` such requests form.
 
         With 0 callers, it does so for every batch up to max_batch.
         """

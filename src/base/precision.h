@@ -14,7 +14,7 @@ enum class Precision : uint8_t {
 };
 
 // How the operands of a matmul, convolution or attention of `type` are stored.
-constexpr DType product_type(DType type, Precision precision) {
+constexpr DType gemm_type(DType type, Precision precision) {
   if (type != DType::Float32) return type;
   if (precision == Precision::Fp16) return DType::Float16;
   return precision == Precision::Bf16 ? DType::BFloat16 : type;

@@ -73,6 +73,7 @@ std::string format_type(const Tensor& tensor);
 struct Signature {
   std::vector<TensorInfo> inputs;  // without those that have an initializer
   std::vector<TensorInfo> outputs;
+  std::vector<TensorInfo> initializers;  // the other inputs, which a request need not feed
 };
 
 }  // namespace lw

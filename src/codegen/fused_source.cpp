@@ -22,8 +22,8 @@ Source generate_fused(const plan::Plan& plan, const plan::Kernel& kernel, FusedR
     finish += emitter.inspection(id);
   }
   finish += role == FusedRole::Score ? text("accumulators[0] = {};\n", emitter.result()) : emitter.store_result();
-  // A block of a thin product stores only a few values.
-  const std::string watch = role == FusedRole::ThinEpilogue ? emitter.watch(128) : emitter.watch();
+  // A block of a GEMV stores only a few values.
+  const std::string watch = role == FusedRole::GemvEpilogue ? emitter.watch(128) : emitter.watch();
   return emitter.finish(text("struct Fused {{\nstatic constexpr u32 kWidth = {};\n{}"
                              "LW_DEVICE void load(const Args& a, u32 i0, u32 i1) {{\n{}}}\n"
                              "template <typename Sum>\nLW_DEVICE void finish(const Args& a, u32 i0, u32 i1, Sum* "

@@ -15,7 +15,7 @@ using plan::kRow;
 // One thread takes a row this short, such as a window, in a loop that is unrolled.
 constexpr int64_t kShortRow = 64;
 
-// How threads divide the work; see Team in kernels/team.cuh.
+// How threads divide the work; see Team in kernels/reduce/team.cuh.
 struct Division {
   Lanes lanes;
   int threads = 1;
@@ -137,7 +137,7 @@ class RowWriter {
                        "const Team<{2}, {3}, {4}> team(threadIdx.x);\n"
                        "const u32 i0 = min(blockIdx.x * {3} + team.slot, u32({5}) - 1);\n{6}}}\n",
                        threads, kEntryPoint, division_.threads, division_.rows, division_.adjacent, rows, work);
-    return {emitter_.finish(code, "team.cuh"), emitter_.kernel().rows, division_.rows, threads};
+    return {emitter_.finish(code, "reduce/team.cuh"), emitter_.kernel().rows, division_.rows, threads};
   }
 
  private:

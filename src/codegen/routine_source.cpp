@@ -43,11 +43,11 @@ Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bo
   source.arguments.buffers.insert(source.arguments.buffers.end(), {routine.output, routine.scratch});
 
   if (const auto* sort = std::get_if<ir::Sort>(&routine.kind)) {
-    source.text = text("#include \"sort.cuh\"\nusing namespace lw;\nusing Args = Sort<{}, {}, {}, {}, {}>;\n", type,
-                       size_of(dtype) == 8 ? "u64" : "u32", sort->descending, kSortTile, kFanIn);
+    source.text = text("#include \"ordering/sort.cuh\"\nusing namespace lw;\nusing Args = Sort<{}, {}, {}, {}, {}>;\n",
+                       type, size_of(dtype) == 8 ? "u64" : "u32", sort->descending, kSortTile, kFanIn);
     source.arguments.sizes = {first[0], first[1], routine.shape[1]};
   } else if (const auto* scatter = std::get_if<ir::Scatter>(&routine.kind)) {
-    source.text = "#include \"scatter.cuh\"\nusing namespace lw;\n";
+    source.text = "#include \"ordering/scatter.cuh\"\nusing namespace lw;\n";
     source.text += scatter->combine ? text(
                                           "struct Combine {{\ntemplate <typename T>\n"
                                           "static LW_DEVICE T of(T a, T b) {{ return op_{}(a, b); }}\n}};\n"
@@ -56,7 +56,7 @@ Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bo
                                     : text("using Args = Replace<{}>;\n", type);
     source.arguments.sizes = {first[0], first[1], routine.shapes[1][1], first[2]};
   } else {
-    source.text = "#include \"suppress.cuh\"\nusing namespace lw;\nusing Args = Suppress;\n";
+    source.text = "#include \"ordering/suppress.cuh\"\nusing namespace lw;\nusing Args = Suppress;\n";
     source.arguments.sizes = {first[1], routine.shape[1], routine.shapes[1][2], routine.shape[2]};
   }
   source.text += text("static_assert(sizeof(Args) == {});\n",

@@ -63,12 +63,12 @@ enum class LoopForm : uint8_t {
 
 LoopSource generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, LoopForm form);
 
-// `struct Fused`, for a product's epilogue or a score function. An instance serves `width` neighbouring columns, from
+// `struct Fused`, for a GEMM's epilogue or a score function. An instance serves `width` neighbouring columns, from
 // column width * run:
 //   load(args, row, run)                 all that does not need the accumulators
 //   finish(args, row, run, accumulators) stores the results or, for a score, puts them in the accumulators' place
 // The accumulators are the products of `factors`.
-enum class FusedRole : uint8_t { Epilogue, ThinEpilogue, Score };
+enum class FusedRole : uint8_t { Epilogue, GemvEpilogue, Score };
 Source generate_fused(const plan::Plan& plan, const plan::Kernel& kernel, FusedRole role, int width,
                       std::initializer_list<plan::BufferId> factors = {});
 

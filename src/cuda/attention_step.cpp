@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "codegen/product_source.h"
+#include "codegen/gemm_source.h"
 #include "cuda/operands.h"
 #include "cuda/step.h"
 

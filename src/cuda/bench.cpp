@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-#include "codegen/product_source.h"
+#include "codegen/gemm_source.h"
 #include "cuda/libraries.h"
 
 namespace lw::cuda {

@@ -74,11 +74,9 @@ Owner<cublasLtMatrixLayout_t> make_layout(DType type, int64_t rows, int64_t colu
   return layout;
 }
 
-bool uses_tf32(const LibraryProduct& problem) {
-  return problem.allows_tf32 && problem.product.left.dtype == DType::Float32;
-}
+bool uses_tf32(const LibraryGemm& problem) { return problem.allows_tf32 && problem.gemm.left.dtype == DType::Float32; }
 
-Owner<cublasLtMatmulDesc_t> make_operation(const LibraryProduct& problem) {
+Owner<cublasLtMatmulDesc_t> make_operation(const LibraryGemm& problem) {
   const Cublas& api = cublas();
   cublasLtMatmulDesc_t created = nullptr;
   check_cublas(api.cublasLtMatmulDescCreate(
@@ -117,8 +115,8 @@ std::optional<int64_t> batch_stride(const BoundView& view) {
                                                                                   : std::nullopt;
 }
 
-// NVIDIA's bug 6580689: algorithm 66 can give wrong results when its splits do not divide the depth.
-bool is_known_to_be_wrong(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) {
+// NVIDIA's bug 6580689: algorithm 66 can give wrong results when its splits do not divide K.
+bool is_known_to_be_wrong(const cublasLtMatmulAlgo_t& algorithm, int64_t k_size) {
   const auto read = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
     int32_t value = 0;
     size_t written = 0;
@@ -126,7 +124,7 @@ bool is_known_to_be_wrong(const cublasLtMatmulAlgo_t& algorithm, int64_t depth) 
     return value;
   };
   const int32_t splits = std::abs(read(CUBLASLT_ALGO_CONFIG_SPLITK_NUM));
-  return read(CUBLASLT_ALGO_CONFIG_ID) == 66 && splits > 1 && depth % splits != 0;
+  return read(CUBLASLT_ALGO_CONFIG_ID) == 66 && splits > 1 && k_size % splits != 0;
 }
 
 // By input type, because Hopper's fastest kernels report FMA although they run on tensor cores.
@@ -140,9 +138,9 @@ bool reads_tf32(const cublasLtMatmulAlgo_t& algorithm) {
 
 }  // namespace
 
-// The bias runs along cuBLASLt's rows, so this computes the transposed product: right times left transposed.
-std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& problem) {
-  const BoundProduct& p = problem.product;
+// The bias runs along cuBLASLt's rows, so this computes the transposed result: right times left transposed.
+std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryGemm& problem) {
+  const BoundGemm& p = problem.gemm;
   const std::optional<int64_t> left_stride = batch_stride(p.left);
   const std::optional<int64_t> right_stride = batch_stride(p.right);
   if (!left_stride || !right_stride) return {};
@@ -172,8 +170,8 @@ std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& p
       const float residual_weight = problem.residual ? 1 : 0;
       void* const output = where.frame.buffers[problem.output];
       check_cublas(cublas().cublasLtMatmul(
-          handle, operation.get(), &one, problem.product.right.address(where.frame), right.get(),
-          problem.product.left.address(where.frame), left.get(), &residual_weight,
+          handle, operation.get(), &one, problem.gemm.right.address(where.frame), right.get(),
+          problem.gemm.left.address(where.frame), left.get(), &residual_weight,
           problem.residual ? where.frame.buffers[*problem.residual] : output, result.get(), output, result.get(),
           &choice.algo, where.workspace, choice.workspaceSize, where.stream));
     };

@@ -1,6 +1,5 @@
 #include "cuda/cuda_device.h"
 
-#include "base/host_copy.h"
 #include "cuda/callers_graph.h"
 #include "cuda/cuda_stream.h"
 #include "cuda/executable.h"
@@ -32,8 +31,6 @@ class CudaDevice final : public Device {
     const Gpu::Scope scope(gpu_);
     shared_ = std::make_shared<SharedResources>(gpu_, budget(), options);
     budget()->add_reclaimer(released_graphs_);
-    scratch_ = std::make_shared<StreamLanes>(gpu_, budget());
-    budget()->add_reclaimer(scratch_);
     streams_ = std::make_shared<StreamPool>(gpu_, shared_->pinned);
     budget()->add_reclaimer(streams_);
     tensors_ = TensorPool::create(budget(), [&gpu](size_t bytes) { return try_allocate(gpu, bytes); });
@@ -42,11 +39,7 @@ class CudaDevice final : public Device {
     for (int lane = 0; lane < kLanes; ++lane) spare_streams_.push_back(create_stream(gpu_));
   }
 
-  ~CudaDevice() override {
-    free_what_graphs_released();
-    const Gpu::Scope scope(gpu_);
-    scratch_->drain();
-  }
+  ~CudaDevice() override { free_what_graphs_released(); }
 
   std::string name() const override { return text("cuda:{}", gpu_.ordinal); }
   Traits traits() const override {
@@ -69,7 +62,7 @@ class CudaDevice final : public Device {
     return lane;
   }
 
-  std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {
+  std::shared_ptr<const PlannedExecutable> load_plan(plan::Plan&& plan, const std::string& name) override {
     free_what_graphs_released();
     const Gpu::Scope scope(gpu_);
     const DriverMemory::Watch watch(*shared_->driver_memory);
@@ -103,60 +96,11 @@ class CudaDevice final : public Device {
     return streams_->open(*this, callers);
   }
 
-  void copy(void* to, const void* from, size_t bytes) override {
-    const Gpu::Scope scope(gpu_);
-    copy_async(to, from, bytes, copy_stream());
-    cuda::synchronise(copy_stream());
-  }
-
-  // One piece travels while the next is staged.
-  void upload(const Tensor& to, const Tensor& from) override {
-    constexpr size_t kLeastPieceBytes = size_t{1} << 20U;
-    const Gpu::Scope scope(gpu_);
-    const size_t bytes = from.bytes();
-    const bool is_pageable = bytes > 0 && from.memory == Memory::Host;
-    const PinnedPool::Block staging = is_pageable ? shared_->pinned->try_take_for_staging(bytes) : nullptr;
-    if (!staging) return copy(to.data, from.data, bytes);
-    CUstream stream = copy_stream();
-    size_t sent = 0;
-    try {
-      copy_in_pieces(staging.get(), static_cast<const std::byte*>(from.data), bytes, [&](size_t /*first*/, size_t end) {
-        if (end - sent < kLeastPieceBytes && end < bytes) return;
-        upload_async(static_cast<std::byte*>(to.data) + sent, staging.get() + sent, end - sent, stream);
-        sent = end;
-      });
-    } catch (...) {
-      driver().cuStreamSynchronize(stream);  // nothing may touch either block after this call
-      throw;
-    }
-    cuda::synchronise(stream);
-  }
-
-  void with_scratch(void* callers_stream, size_t bytes, const std::function<std::string()>& what,
-                    const std::function<void(std::byte*)>& enqueue) override {
-    auto* const stream = static_cast<CUstream>(callers_stream);
-    check_context_of(stream, gpu_);
-    const Gpu::Scope scope(gpu_);
-    if (CUgraph graph = graph_under_capture(stream)) {
-      free_what_graphs_released();
-      const std::shared_ptr<std::byte> memory = allocate_charged(gpu_, *budget(), Use::Tensors, bytes, what);
-      keep_alive_with(graph, memory);
-      return enqueue(memory.get());
-    }
-    scratch_->with_arena(stream, bytes, what, [&](const std::shared_ptr<Arena>& arena) { enqueue(arena->base()); });
-  }
-
-  void enqueue_upload(void* stream, const Tensor& to, const Tensor& from, const std::string& name) override {
-    check_not_pageable(from, "input", name);
-    copy_async(to.data, from.data, from.bytes(), static_cast<CUstream>(stream));
-  }
-
   void trim() override {
     free_what_graphs_released();
     streams_->trim();
     tensors_->trim();
     shared_->stream_lanes->trim();
-    scratch_->trim();
     shared_->pinned->trim();
   }
 
@@ -172,20 +116,12 @@ class CudaDevice final : public Device {
   }
 
  private:
-  CUstream copy_stream() {
-    const std::lock_guard lock(mutex_);
-    if (!copy_stream_) copy_stream_ = create_stream(gpu_);
-    return copy_stream_.get();
-  }
-
   Gpu& gpu_;
   std::shared_ptr<SharedResources> shared_;
   std::shared_ptr<TensorPool> tensors_;
   std::shared_ptr<StreamPool> streams_;
-  std::shared_ptr<StreamLanes> scratch_;  // apart from the models' own, which are lent while one of these is
   std::shared_ptr<Reclaimer> released_graphs_ = std::make_shared<ReleasedGraphs>();
   std::mutex mutex_;  // guards what follows
-  Stream copy_stream_;
   std::vector<Stream> spare_streams_;
   size_t lanes_ = 0;
 };

@@ -6,6 +6,7 @@
 #include "base/host_copy.h"
 #include "cuda/callers_graph.h"
 #include "cuda/executable.h"
+#include "cuda/stream_mark.h"
 
 namespace lw::cuda {
 
@@ -42,7 +43,7 @@ class StreamPool::Lent final : public DeviceStream {
     const size_t bytes = from.bytes();
     const auto staging = from.memory == Memory::Host && bytes > 0 ? take_pinned(bytes) : nullptr;
     if (!staging) return copy({to.data, from.data, bytes});
-    blocks_.pinned.push_back(staging);
+    keep(staging);
     const Gpu::Scope scope(pool_.gpu_);
     size_t sent = 0;
     copy_in_pieces(staging.get(), static_cast<const std::byte*>(from.data), bytes, [&](size_t /*first*/, size_t end) {
@@ -52,13 +53,17 @@ class StreamPool::Lent final : public DeviceStream {
     });
   }
 
+  void wait() override {
+    const Gpu::Scope scope(pool_.gpu_);
+    synchronise(stream());
+  }
+
+  std::shared_ptr<Ticket> mark() override {
+    return is_capturing_ ? nullptr : mark_stream(pool_.gpu_.ordinal, handle());
+  }
+
  private:
   CUstream stream() const { return static_cast<CUstream>(handle()); }
-
-  void synchronise() override {
-    const Gpu::Scope scope(pool_.gpu_);
-    cuda::synchronise(stream());
-  }
 
   // A graph cannot read pageable memory.
   std::shared_ptr<std::byte> take_pinned(size_t bytes) override {

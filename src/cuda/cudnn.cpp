@@ -136,7 +136,7 @@ Descriptor make_tensor(int64_t id, DType type, const Shape& shape, Shape strides
       .finalised();
 }
 
-Descriptor make_convolution(const BoundProduct& p, const Descriptor& result) {
+Descriptor make_convolution(const BoundGemm& p, const Descriptor& result) {
   const Descriptor window =
       Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
           .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
@@ -173,8 +173,8 @@ Descriptor make_pointwise(const Descriptor& x, const std::optional<Descriptor>& 
       .finalised();
 }
 
-Descriptor make_graph(cudnnHandle_t handle, const LibraryProduct& problem) {
-  const BoundProduct& p = problem.product;
+Descriptor make_graph(cudnnHandle_t handle, const LibraryGemm& problem) {
+  const BoundGemm& p = problem.gemm;
   std::vector<std::optional<Descriptor>> addends;
   if (problem.residual) addends.emplace_back(make_tensor(kResidual, problem.output_type, p.shape));
   if (problem.bias != nullptr) addends.emplace_back(make_tensor(kBias, problem.output_type, {1, 1, 1, p.shape[3]}));
@@ -211,10 +211,10 @@ bool is_acceptable(const Descriptor& configuration, bool allows_tensor_cores) {
          std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
 }
 
-void execute(Handle& handle, const Descriptor& plan, const LibraryProduct& problem, const Launch& where) {
+void execute(Handle& handle, const Descriptor& plan, const LibraryGemm& problem, const Launch& where) {
   Shape ids{kImages, kFilters, kOutput};
-  std::vector<const void*> addresses{problem.product.left.address(where.frame),
-                                     problem.product.right.address(where.frame), where.frame.buffers[problem.output]};
+  std::vector<const void*> addresses{problem.gemm.left.address(where.frame), problem.gemm.right.address(where.frame),
+                                     where.frame.buffers[problem.output]};
   if (problem.bias != nullptr) {
     ids.push_back(kBias);
     addresses.push_back(problem.bias);
@@ -233,7 +233,7 @@ void execute(Handle& handle, const Descriptor& plan, const LibraryProduct& probl
   check_cudnn(cudnn().cudnnBackendExecute(handle.handle, plan.get(), tensors.get()));
 }
 
-std::optional<Launcher> build(Handle& handle, const Descriptor& configuration, const LibraryProduct& problem,
+std::optional<Launcher> build(Handle& handle, const Descriptor& configuration, const LibraryGemm& problem,
                               const std::string& name) {
   const std::lock_guard lock(handle.mutex);
   // The handle's last stream may be gone.
@@ -251,9 +251,9 @@ std::optional<Launcher> build(Handle& handle, const Descriptor& configuration, c
 
 }  // namespace
 
-std::vector<Candidate> cudnn_candidates(const Gpu& gpu, const LibraryProduct& problem) {
+std::vector<Candidate> cudnn_candidates(const Gpu& gpu, const LibraryGemm& problem) {
   constexpr size_t kMostCandidates = 5;
-  const BoundView& images = problem.product.left;
+  const BoundView& images = problem.gemm.left;
   for (int axis = 0; axis < 3; ++axis) {
     if (images.strides[axis] == 0 && images.shape[axis] > 1) return {};
   }

@@ -5,7 +5,6 @@
 #include "cuda/run_lane.h"
 #include "cuda/schedule_cache.h"
 #include "cuda/step_times.h"
-#include "device/widening.h"
 
 namespace lw::cuda {
 namespace {
@@ -52,8 +51,6 @@ class CudaExecutable final : public PlannedExecutable {
         gpu_(program_->gpu()),
         checks_(std::make_shared<const std::vector<ir::IndexCheck>>(plan_.checks)),
         schedules_(*program_, *shared_) {
-    if (const Program* packed = program_->packed())
-      packed_schedules_ = std::make_unique<ScheduleCache>(*packed, *shared_);
     gpu_.copy_kernel();  // not at the first request
   }
 
@@ -95,17 +92,22 @@ class CudaExecutable final : public PlannedExecutable {
   void run(Lane& any_lane, const Batch& batch) const override {
     const Gpu::Scope scope(gpu_);
     auto& lane = dynamic_cast<RunLane&>(any_lane);
-    const Layout layout = lay_out(batch);
-    const std::shared_ptr<const Program> program(program_, layout.is_packed() ? program_->packed() : program_.get());
-    ScheduleCache& schedules = layout.is_packed() ? *packed_schedules_ : schedules_;
-    const ScheduleCache::Use use = use_in(schedules, *lane.arena(), *layout.binding, *batch.requests[0]);
-    Placement& placement = schedules.place(use, *lane.arena());
-    for (Request* request : batch.requests) allocate_outputs(*request, layout);
-    lane.run(*use.schedule, placement, batch, layout.tables);
+    const std::shared_ptr<const plan::Binding> binding = bind(batch);
+    const ScheduleCache::Use use = use_in(*lane.arena(), *binding, *batch.requests[0]);
+    Placement& placement = schedules_.place(use, *lane.arena());
+    allocate_outputs(*binding, batch);
+    lane.run(*use.schedule, placement, batch);
     if (Profiler::is_on()) {
-      Profiler::note(program->plan(), layout.binding->sizes, layout.tables, batch.requests.size(),
-                     step_timer(program, use.schedule, layout.tables, shared_->budget));
+      Profiler::note(plan_, binding->sizes, batch.tables, batch.requests.size(),
+                     step_timer(program_, use.schedule, {batch.tables.begin(), batch.tables.end()}, shared_->budget));
     }
+  }
+
+  // A large output comes down straight into the memory that the caller gets.
+  Tensor allocate_output(DType dtype, const Shape& shape) const override {
+    const size_t bytes = Tensor{dtype, shape}.bytes();
+    const PinnedPool::Block block = bytes < kLeastOwnBlockBytes ? nullptr : shared_->pinned->try_take_for_output(bytes);
+    return block ? Tensor{dtype, shape, block.get(), block, Memory::Pinned} : Tensor::allocate(dtype, shape);
   }
 
   std::shared_ptr<Ticket> enqueue(void* callers_stream, const Request& request) const override {
@@ -114,7 +116,7 @@ class CudaExecutable final : public PlannedExecutable {
     const trace::Span span = span_of(trace::Kind::Enqueue);
     const Gpu::Scope scope(gpu_);
     const std::shared_ptr<const plan::Binding> binding = bind(request);
-    check_tensors(request, *binding);
+    check_outputs(request, *binding);
     const std::shared_ptr<Completion> completion = shared_->stream_lanes->take_completion();
     const auto describe = [&] { return describe_run(program_->name(), request); };
 
@@ -138,7 +140,7 @@ class CudaExecutable final : public PlannedExecutable {
       has_enqueued_ = true;
       shared_->stream_lanes->with_arena(
           stream, binding->arena_bytes, describe, [&](const std::shared_ptr<Arena>& arena) {
-            const ScheduleCache::Use use = use_in(schedules_, *arena, *binding, request);
+            const ScheduleCache::Use use = use_in(*arena, *binding, request);
             calls_library = use.schedule->calls_library();
             put_on(stream, *use.schedule, schedules_.place(use, *arena), request, *completion, &Schedule::run);
             check(driver().cuEventRecord(completion->done.get(), stream), "record an event");
@@ -162,35 +164,16 @@ class CudaExecutable final : public PlannedExecutable {
   }
 
   // The first tier needs no workspace, so it serves where the budget has no room for a library's.
-  static ScheduleCache::Use use_in(ScheduleCache& schedules, Arena& arena, const plan::Binding& binding,
-                                   const Request& request) {
+  ScheduleCache::Use use_in(Arena& arena, const plan::Binding& binding, const Request& request) const {
     ensure(arena.bytes() >= binding.arena_bytes, "an arena has been grown for its batch");
-    ScheduleCache::Use use = schedules.use(binding, !request.deterministic);
-    return arena.try_grow(use.schedule->arena_bytes()) ? use : schedules.use(binding, false);
+    ScheduleCache::Use use = schedules_.use(binding, !request.deterministic);
+    return arena.try_grow(use.schedule->arena_bytes()) ? use : schedules_.use(binding, false);
   }
 
-  // A large output comes down straight into the memory that the caller gets.
-  void allocate_outputs(Request& request, const Layout& layout) const {
+  void check_outputs(const Request& request, const plan::Binding& binding) const {
     for (size_t i = 0; i < plan_.outputs.size(); ++i) {
-      if (request.outputs[i]) continue;
-      Tensor output{plan_.outputs[i].dtype, output_shape(layout, request, i)};
-      const PinnedPool::Block block =
-          output.bytes() < kLeastOwnBlockBytes ? nullptr : shared_->pinned->try_take_for_output(output.bytes());
-      if (block) {
-        request.outputs[i] = {output.dtype, std::move(output.shape), block.get(), block, Memory::Pinned};
-      } else {
-        request.outputs[i] = Tensor::allocate(output.dtype, std::move(output.shape));
-      }
-    }
-  }
-
-  void check_tensors(const Request& request, const plan::Binding& binding) const {
-    for (size_t i = 0; i < plan_.inputs.size(); ++i)
-      check_not_pageable(request.inputs[i], "input", plan_.inputs[i].name);
-    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
-      if (!request.outputs[i]) continue;
-      check_output(*request.outputs[i], plan_.outputs[i].name, plan_.outputs[i].dtype, binding.output_shapes[i]);
-      check_not_pageable(*request.outputs[i], "output", plan_.outputs[i].name);
+      if (const std::optional<Tensor>& given = request.outputs[i])
+        check_output(*given, plan_.outputs[i].name, plan_.outputs[i].dtype, binding.output_shapes[i]);
     }
   }
 
@@ -198,7 +181,7 @@ class CudaExecutable final : public PlannedExecutable {
   void put_on(CUstream stream, const Schedule& schedule, Placement& placement, const Request& request,
               const Completion& completion, decltype(&Schedule::run) run_steps) const {
     Transfers transfers;
-    transfers.list(schedule, placement, {std::array{const_cast<Request*>(&request)}}, {}, *completion.status,
+    transfers.list(schedule, placement, {std::array{const_cast<Request*>(&request)}}, *completion.status,
                    Memory::Pinned);
     transfers.upload(gpu_, stream);
     (schedule.*run_steps)(placement, transfers.buffers(), stream);
@@ -212,7 +195,6 @@ class CudaExecutable final : public PlannedExecutable {
   std::shared_ptr<const std::vector<ir::IndexCheck>> checks_;
   mutable std::atomic<bool> has_enqueued_ = false;
   mutable ScheduleCache schedules_;
-  std::unique_ptr<ScheduleCache> packed_schedules_;
 };
 
 }  // namespace
@@ -231,17 +213,9 @@ void check_context_of(CUstream stream, const Gpu& gpu) {
        "the stream belongs to another CUDA context; create it in the primary context of cuda:{}", gpu.ordinal);
 }
 
-void check_not_pageable(const Tensor& tensor, std::string_view role, const std::string& name) {
-  if (tensor.count() == 0 || tensor.memory != Memory::Host) return;
-  fail(ErrorKind::InvalidInput,
-       "{} {}: enqueue needs device memory, or memory pinned in the primary context, and got pageable memory; "
-       "allocate it with the runtime, or call run or submit",
-       role, quote(name));
-}
-
-std::shared_ptr<const Executable> make_executable(std::shared_ptr<const Program> program,
-                                                  std::shared_ptr<SharedResources> shared) {
-  return widen_on_overflow(std::make_shared<CudaExecutable>(std::move(program), std::move(shared)));
+std::shared_ptr<const PlannedExecutable> make_executable(std::shared_ptr<const Program> program,
+                                                         std::shared_ptr<SharedResources> shared) {
+  return std::make_shared<CudaExecutable>(std::move(program), std::move(shared));
 }
 
 }  // namespace lw::cuda

@@ -7,8 +7,8 @@
 namespace lw::cuda {
 
 // The residual and the bias have the output's type, which is the operands' or float32.
-struct LibraryProduct {
-  BoundProduct product;
+struct LibraryGemm {
+  BoundGemm gemm;
   bool allows_tf32 = false;
   plan::BufferId output = 0;
   DType output_type = DType::Float32;
@@ -20,8 +20,8 @@ struct LibraryProduct {
 constexpr size_t kMostWorkspaceBytes = size_t{32} << 20U;
 
 // Both throw DeviceUnavailable where the library is missing.
-std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryProduct& problem);
-std::vector<Candidate> cudnn_candidates(const Gpu& gpu, const LibraryProduct& problem);
+std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryGemm& problem);
+std::vector<Candidate> cudnn_candidates(const Gpu& gpu, const LibraryGemm& problem);
 
 // Whether a candidate's name is one of theirs.
 inline bool is_library_candidate(std::string_view name) { return name.starts_with("cu"); }

@@ -29,11 +29,11 @@ void BoundView::append_to(std::vector<int64_t>& numbers) const {
   numbers.insert(numbers.end(), strides.begin(), strides.end());
 }
 
-BoundProduct::BoundProduct(const plan::Plan& plan, const plan::Product& product, const plan::Sizes& sizes)
-    : conv(product.conv),
-      left(plan, product.left, sizes),
-      right(plan, product.right, sizes),
-      shape(evaluate(product.shape, sizes)),
+BoundGemm::BoundGemm(const plan::Plan& plan, const plan::Gemm& gemm, const plan::Sizes& sizes)
+    : conv(gemm.conv),
+      left(plan, gemm.left, sizes),
+      right(plan, gemm.right, sizes),
+      shape(evaluate(gemm.shape, sizes)),
       pads_before(conv ? evaluate(conv->pads_before, sizes) : Shape()),
       pads_after(conv ? evaluate(conv->pads_after, sizes) : Shape()),
       matrices(conv ? conv->groups : shape[0] * shape[1]),

@@ -1,4 +1,4 @@
-// A plan's views and products at fixed sizes.
+// A plan's views and GEMMs at fixed sizes.
 #pragma once
 
 #include "codegen/kernels/parameters.cuh"
@@ -26,8 +26,8 @@ struct BoundView {
   Shape strides;
 };
 
-struct BoundProduct {
-  BoundProduct(const plan::Plan& plan, const plan::Product& product, const plan::Sizes& sizes);
+struct BoundGemm {
+  BoundGemm(const plan::Plan& plan, const plan::Gemm& gemm, const plan::Sizes& sizes);
 
   const std::optional<ir::Conv>& conv;
   BoundView left;
@@ -36,7 +36,7 @@ struct BoundProduct {
   Shape pads_before;
   Shape pads_after;
 
-  // As `matrices` products of [m, k] by [n, k].
+  // As `matrices` GEMMs of [m, k] by [n, k].
   int64_t matrices;
   int64_t m;
   int64_t n;

@@ -9,36 +9,34 @@
 namespace lw::cuda {
 
 Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, WeightStore& store, std::string name,
-                 bool check_memory, bool is_packed)
+                 bool check_memory)
     : gpu_(gpu),
       target_(target),
       name_(std::move(name)),
       plan_(std::move(plan)),
       checks_memory_(check_memory),
       weights_(store.load(plan_, name_)) {
-  if (plan_.packed) packed_ = std::make_unique<Program>(gpu, target, *plan_.packed, store, name_, check_memory, true);
   plan_.forget_constants();
   make_steps();
-  if (!is_packed) load_first_tier();
+  load_first_tier();
 }
 
-Program::Program(const Program& original, plan::Plan plan, bool is_packed)
+Program::Program(const Program& original, plan::Plan plan)
     : gpu_(original.gpu_),
       target_(original.target_),
       name_(original.name_),
       plan_(std::move(plan)),
       checks_memory_(original.checks_memory_),
       weights_(original.weights_) {
-  if (plan_.packed) packed_ = std::make_unique<Program>(*original.packed_, *plan_.packed, true);
   make_steps();
-  if (!is_packed) load_first_tier();
+  load_first_tier();
 }
 
 void Program::make_steps() {
   const Environment environment{gpu_, target_, plan_, *weights_};
   for (const plan::Step& step : plan_.steps) {
-    if (const auto* product = std::get_if<plan::Product>(&step.work)) {
-      steps_.push_back(make_product_step(environment, *product));
+    if (const auto* gemm = std::get_if<plan::Gemm>(&step.work)) {
+      steps_.push_back(make_gemm_step(environment, *gemm));
     } else if (const auto* attention = std::get_if<plan::Attention>(&step.work)) {
       steps_.push_back(make_attention_step(environment, *attention));
     } else if (const plan::Routine* routine = step.routine()) {
@@ -49,14 +47,10 @@ void Program::make_steps() {
   }
 }
 
-// Also the packed plan's, side by side with its own.
 void Program::load_first_tier() const {
   std::vector<StepForm> forms;
-  for (const Program* program : {this, packed()}) {
-    if (program == nullptr) continue;
-    for (const std::unique_ptr<Step>& step : program->steps_) {
-      for (const size_t form : step->first_tier()) forms.emplace_back(step.get(), form);
-    }
+  for (const std::unique_ptr<Step>& step : steps_) {
+    for (const size_t form : step->first_tier()) forms.emplace_back(step.get(), form);
   }
   load_forms(forms, usable_cores(), [] { return false; });
   for (const auto& [step, form] : forms) step->function(form);

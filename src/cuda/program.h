@@ -10,9 +10,9 @@ namespace lw::cuda {
 class Program {
  public:
   Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, WeightStore& store, std::string name,
-          bool check_memory, bool is_packed = false);
+          bool check_memory);
   // Another plan over the same weights.
-  Program(const Program& original, plan::Plan plan, bool is_packed = false);
+  Program(const Program& original, plan::Plan plan);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
 
@@ -23,9 +23,6 @@ class Program {
   const Weights& weights() const { return *weights_; }
   bool checks_memory() const { return checks_memory_; }
   const std::vector<std::unique_ptr<Step>>& steps() const { return steps_; }
-
-  // Of the packed plan; null without one.
-  const Program* packed() const { return packed_.get(); }
 
   std::vector<Launcher> first_choices(const Sizes& sizes) const;
 
@@ -40,7 +37,6 @@ class Program {
   bool checks_memory_;
   std::shared_ptr<const Weights> weights_;
   std::vector<std::unique_ptr<Step>> steps_;
-  std::unique_ptr<const Program> packed_;
 };
 
 using StepForm = std::pair<const Step*, size_t>;

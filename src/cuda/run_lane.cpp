@@ -23,11 +23,11 @@ Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, std::
        role, quote(name), ordinal, gpu.ordinal);
 }
 
-void RunLane::run(const Schedule& schedule, Placement& placement, const Batch& batch, std::span<const Tensor> tables) {
+void RunLane::run(const Schedule& schedule, Placement& placement, const Batch& batch) {
   if (batch.is_urgent && !urgent_stream_) urgent_stream_ = create_urgent_stream(gpu_);
   CUstream stream = batch.is_urgent ? urgent_stream_.get() : stream_.get();
   plan::Status status;
-  transfers_.list(schedule, placement, batch, tables, status, Memory::Host);
+  transfers_.list(schedule, placement, batch, status, Memory::Host);
   const PinnedPool::Block staging = transfers_.stage(*pinned_);
   const auto staging_span = [&] { return staging ? trace::Span::of_batch(trace::Kind::Stage) : trace::Span(); };
 

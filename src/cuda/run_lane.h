@@ -22,7 +22,7 @@ class RunLane final : public Lane {
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
   // Every request has all its outputs.
-  void run(const Schedule& schedule, Placement& placement, const Batch& batch, std::span<const Tensor> tables = {});
+  void run(const Schedule& schedule, Placement& placement, const Batch& batch);
 
  private:
   Gpu& gpu_;

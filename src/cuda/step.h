@@ -112,9 +112,9 @@ class Step {
   mutable std::deque<Form> forms_;
 };
 
-// `kernel`, `product` and `attention` must outlive the step.
+// `kernel`, `gemm` and `attention` must outlive the step.
 std::unique_ptr<Step> make_loop_step(const Environment& environment, const plan::Kernel& kernel);
-std::unique_ptr<Step> make_product_step(const Environment& environment, const plan::Product& product);
+std::unique_ptr<Step> make_gemm_step(const Environment& environment, const plan::Gemm& gemm);
 std::unique_ptr<Step> make_attention_step(const Environment& environment, const plan::Attention& attention);
 
 void launch_kernel(CUfunction function, const Grid& grid, CUstream stream, bool starts_early, void** arguments);

@@ -16,14 +16,14 @@ constexpr plan::BufferId kStatusBuffer = -1;
 
 }  // namespace
 
-void Transfers::list(const Schedule& schedule, const Placement& placement, const Batch& batch,
-                     std::span<const Tensor> tables, plan::Status& status, Memory status_memory) {
+void Transfers::list(const Schedule& schedule, const Placement& placement, const Batch& batch, plan::Status& status,
+                     Memory status_memory) {
   const plan::Plan& plan = schedule.program().plan();
   const plan::Binding& binding = schedule.binding();
   uploads_.clear();
   downloads_.clear();
   buffers_ = placement.buffers;
-  for_each_stretch(plan, binding, batch, tables, [&](const Stretch& stretch) {
+  for_each_stretch(plan, binding, batch, [&](const Stretch& stretch) {
     uploads_.push_back({static_cast<std::byte*>(stretch.data),
                         placement.arena + binding.offsets[stretch.buffer] + stretch.offset, stretch.bytes,
                         stretch.memory, stretch.buffer});

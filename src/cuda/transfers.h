@@ -10,8 +10,8 @@ namespace lw::cuda {
 class Transfers {
  public:
   // Starts anew. Outputs that a request leaves empty are dropped. The run's status lands in `status`, which is clear.
-  void list(const Schedule& schedule, const Placement& placement, const Batch& batch, std::span<const Tensor> tables,
-            plan::Status& status, Memory status_memory);
+  void list(const Schedule& schedule, const Placement& placement, const Batch& batch, plan::Status& status,
+            Memory status_memory);
 
   // The placement's, but for the tensors that kernels read or write in place.
   std::span<void* const> buffers() const { return buffers_; }

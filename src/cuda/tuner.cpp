@@ -141,9 +141,9 @@ class Tuner {
 
   // An overflow that one library hides shows as NaN in the next one's sums, where a ReLU may turn that into 0.
   void keep_those_that_pass_nan(Bench& bench, size_t step, double tolerance, std::vector<Entrant>& entrants) const {
-    const auto* product = std::get_if<plan::Product>(&program_.plan().steps[step].work);
-    if (product == nullptr || !program_.plan().may_overflow) return;
-    bench.expect_with_nan(product->left, launchers_[step]);
+    const auto* gemm = std::get_if<plan::Gemm>(&program_.plan().steps[step].work);
+    if (gemm == nullptr || !program_.plan().may_overflow) return;
+    bench.expect_with_nan(gemm->left, launchers_[step]);
     std::erase_if(entrants, [&](const Entrant& entrant) {
       return is_library_candidate(entrant.launchers[0].name) && !agrees(bench, entrant.launchers[0], tolerance);
     });

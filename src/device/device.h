@@ -7,11 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "base/precision.h"
+#include "base/cancellation.h"
 #include "base/random_key.h"
 #include "base/tensor.h"
 #include "device/budget.h"
-#include "onnx/model.h"
 
 namespace lw {
 
@@ -20,16 +19,21 @@ struct Plan;
 }
 
 class DeviceStream;
+class PlannedExecutable;
 class WeightMemory;
 class WeightStore;
 
-// Tensors in the order of the model's signature. Input types, ranks and fixed sizes agree with it already.
+// Tensors in the order of the model's signature. If any initializer is fed, all of them follow the inputs, and those
+// that are not fed are absent. Input types, ranks and fixed sizes agree with it already.
 struct Request {
   std::vector<Tensor> inputs;
   std::vector<std::optional<Tensor>> outputs;  // where to write; the device checks their types and shapes
   bool deterministic = false;                  // use nothing that tuning chose
   RandomKey random_key;
-  Memory output_memory = Memory::Host;  // for the outputs that are empty; a device sees only Host
+  Memory output_memory = Memory::Host;   // for the outputs that are empty; a device sees only Host
+  bool reallocates_outputs = false;      // one of the wrong shape counts as empty; a device never sees that
+  bool is_counted = true;                // otherwise it is a stage of another request, which `stats` counts
+  Cancellation* cancellation = nullptr;  // for one that goes through stages
 };
 
 // What the scheduler needs to know of a request that a device has accepted.
@@ -43,9 +47,11 @@ struct Demand {
 // One request, or several with equal keys.
 struct Batch {
   std::span<Request* const> requests;
-  int64_t rows = 1;  // those of the requests, or more on a device that pads: it repeats rows to make up the rest
-  bool caller_waits = true;  // otherwise the program may synchronise the device meanwhile: do not capture
-  bool is_urgent = false;    // goes ahead of other batches on the device
+  int64_t rows = 1;        // those of the requests, or more on a device that pads: it repeats rows to make up the rest
+  bool is_urgent = false;  // goes ahead of other batches on the device
+  // Where the plan takes the requests as one list: its sizes, and its inputs after theirs. They have their outputs.
+  std::span<const int64_t> sizes;
+  std::span<const Tensor> tables;
 };
 
 // All that a run changes. A lane serves any model of its device, one batch at a time.
@@ -85,9 +91,6 @@ class Executable {
  public:
   virtual ~Executable() = default;
 
-  // Whether it is one plan of the engine's. Only then are its outputs' shapes known without running it.
-  virtual bool is_planned() const { return false; }
-
   // Throws whatever is wrong with the request that can be seen without running it. Called on the caller's thread.
   virtual Demand admit(Request& request) const = 0;
 
@@ -112,11 +115,8 @@ class Executable {
   // On a device that does not pad, `rows` is the number of callers, or 0 for any.
   virtual void warm(const Request& /*like*/, int64_t /*rows*/) const {}
 
-  // Does the work, left over from requests whose caller did not wait, that is safe only while a caller is blocked.
-  virtual void catch_up() const {}
-
-  // Orders the request on a caller's stream, dropping the outputs that it leaves empty. A device without streams
-  // returns null and does nothing; the runtime then runs the request on a lane.
+  // Orders the request on a caller's stream, dropping the outputs that it leaves empty. No tensor may be pageable. A
+  // device without streams returns null and does nothing; the runtime then runs the request on a lane.
   virtual std::shared_ptr<Ticket> enqueue(void* /*stream*/, const Request& /*request*/) const { return nullptr; }
 };
 
@@ -129,7 +129,7 @@ class Device {
     bool prefers_batches = false;  // a few large batches beat many lone requests, so requests wait for company
     bool pads_batches = false;     // it prepares for each size of batch, so sizes are rounded up to keep them few
     bool keeps_budget = false;
-    bool runs_plans = false;  // it is the engine's, so it can run a model in segments
+    bool runs_plans = false;  // it is the engine's, and not ONNX Runtime's
   };
 
   // A device whose memory is not Laneway's to manage charges nothing, and is given no limit.
@@ -145,10 +145,8 @@ class Device {
 
   virtual std::unique_ptr<Lane> create_lane() = 0;
 
-  // A device that runs plans overrides the second, and any other the first. A model loads its plans through a
-  // PlanLoader.
-  virtual std::shared_ptr<const Executable> load(const onnx::Model& model, Precision precision);
-  virtual std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name);
+  // Only for a device that runs plans.
+  virtual std::shared_ptr<const PlannedExecutable> load_plan(plan::Plan&& plan, const std::string& name);
 
   virtual Tensor allocate(Memory /*memory*/, DType dtype, const Shape& shape) { return Tensor::allocate(dtype, shape); }
 
@@ -159,22 +157,6 @@ class Device {
 
   // On a caller's stream, or else on one that is ours while it lives. Destroying it waits only for ours.
   virtual std::unique_ptr<DeviceStream> open_stream(std::optional<void*> callers = std::nullopt);
-
-  // Between any kinds of memory. It waits for the copy, and needs no lane.
-  virtual void copy(void* to, const void* from, size_t bytes);
-
-  // From a host tensor to the start of a device's. It waits for the copy, and needs no lane.
-  virtual void upload(const Tensor& to, const Tensor& from) { copy(to.data, from.data, from.bytes()); }
-
-  // Lends `enqueue` device memory that lasts for the work which it orders on a caller's stream. Throws OutOfMemory,
-  // naming `what`. A device without streams ignores `stream`, here and in the next.
-  virtual void with_scratch(void* stream, size_t bytes, const std::function<std::string()>& what,
-                            const std::function<void(std::byte*)>& enqueue);
-
-  // Inside with_scratch, for the request's input `name`.
-  virtual void enqueue_upload(void* /*stream*/, const Tensor& to, const Tensor& from, const std::string& /*name*/) {
-    upload(to, from);
-  }
 
   // Gives back the idle memory that belongs to no lane.
   virtual void trim() {}
@@ -190,14 +172,13 @@ class Device {
   std::shared_ptr<WeightStore> weights_;
 };
 
-// Allocates `output` in host memory if it is empty; otherwise checks that it has this type and shape.
-const Tensor& prepare_output(std::optional<Tensor>& output, const std::string& name, DType dtype, const Shape& shape);
-
 // Throws InvalidInput unless `output` has this type and shape.
 void check_output(const Tensor& output, const std::string& name, DType dtype, const Shape& shape);
 
 // "running model.onnx on [1, 128], [1, 128]"
 std::string describe_run(const std::string& model_name, const Request& request);
+
+bool overlap(const Tensor& first, const Tensor& second);
 
 // `count` entries of the first axis, from `first` on. It shares the tensor's memory.
 Tensor rows_of(const Tensor& tensor, int64_t first, int64_t count);

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "plan/packing.h"
-
 namespace lw {
 
 std::optional<int64_t> PlannedExecutable::rows_in(const plan::Sizes& sizes) const {
@@ -24,7 +22,6 @@ Demand PlannedExecutable::admit(Request& request) const {
   }
   const std::optional<int64_t> rows = rows_in(sizes);
   if (!rows) return {.lane_bytes = binding->arena_bytes};
-  if (can_pack(plan(), sizes)) return {plan::Sizes(), *rows, binding->arena_bytes};
   for (const int id : plan().batching.sizes) sizes[id] = 0;
   return {std::move(sizes), *rows, binding->arena_bytes};
 }
@@ -45,39 +42,26 @@ std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Request& like
   return bindings_.bind(plan(), sizes);
 }
 
-std::vector<int64_t> PlannedExecutable::lengths_to_pack(const Batch& batch) const {
-  std::vector<int64_t> lengths;
-  if (plan().packed && batch.requests.size() > 1) {
-    for (const Request* request : batch.requests) {
-      const plan::Sizes sizes = plan::sizes_of(plan(), request->inputs);
-      lengths.insert(lengths.end(), rows_in(sizes).value_or(1), evaluate(plan().batching.packing.length, sizes));
+std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Batch& batch) const {
+  if (batch.sizes.empty()) return bind(*batch.requests[0], batch.rows);
+  return bindings_.bind(plan(), {batch.sizes.begin(), batch.sizes.end()});
+}
+
+void PlannedExecutable::allocate_outputs(const plan::Binding& binding, const Batch& batch) const {
+  const bool joins_rows = plan().batching.kind == plan::Batching::Kind::Rows && rows_in(binding.sizes);
+  for (Request* request : batch.requests) {
+    for (size_t i = 0; i < request->outputs.size(); ++i) {
+      if (request->outputs[i]) continue;
+      Shape shape = binding.output_shapes[i];
+      if (joins_rows) shape[0] = request->inputs[0].shape[0];
+      request->outputs[i] = allocate_output(plan().outputs[i].dtype, shape);
     }
   }
-  if (std::ranges::adjacent_find(lengths, std::not_equal_to()) == lengths.end()) lengths.clear();
-  return lengths;
-}
-
-std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Batch& batch,
-                                                             std::span<const int64_t> lengths) const {
-  return lengths.empty() ? bind(*batch.requests[0], batch.rows)
-                         : packed_bindings_.bind(*plan().packed, plan::packed_sizes(lengths));
-}
-
-PlannedExecutable::Layout PlannedExecutable::lay_out(const Batch& batch) const {
-  const std::vector<int64_t> lengths = lengths_to_pack(batch);
-  return {bind(batch, lengths), lengths.empty() ? std::vector<Tensor>() : plan::packing_tables(lengths)};
-}
-
-Shape PlannedExecutable::output_shape(const Layout& layout, const Request& request, size_t output) const {
-  if (layout.is_packed()) return evaluate(plan().outputs[output].shape, plan::sizes_of(plan(), request.inputs));
-  Shape shape = layout.binding->output_shapes[output];
-  if (plan().batching.kind == plan::Batching::Kind::Rows && rows_in(layout.binding->sizes))
-    shape[0] = request.inputs[0].shape[0];
-  return shape;
 }
 
 void for_each_stretch(const plan::Plan& plan, const plan::Binding& binding, const Batch& batch,
-                      std::span<const Tensor> tables, const std::function<void(const Stretch&)>& visit) {
+                      const std::function<void(const Stretch&)>& visit) {
+  const std::span<const Tensor> tables = batch.tables;
   const size_t own_inputs = plan.inputs.size() - tables.size();
   for (size_t input = 0; input < own_inputs; ++input) {
     const plan::BufferId buffer = plan.inputs[input].buffer;

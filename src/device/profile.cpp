@@ -14,7 +14,7 @@ struct Profiler::Notes {
   struct Runs {
     size_t requests = 0;
     size_t fullest_batch = 0;
-    std::vector<ProfiledStep> steps;  // described at once, since a variant of a segment may be dropped
+    std::vector<ProfiledStep> steps;  // described at once, since a variant of a stage may be dropped
     StepTimer timer;
   };
 

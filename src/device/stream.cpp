@@ -10,7 +10,7 @@ bool is_released(const std::pair<const size_t, Tensor>& block) { return block.se
 }  // namespace
 
 void Copy::on_host() const {
-  for (size_t row = 0; row < height && width > 0; ++row) {
+  for (size_t row = 0; row < height && width > 0 && to != from; ++row) {
     std::memcpy(static_cast<std::byte*>(to) + row * to_pitch, static_cast<const std::byte*>(from) + row * from_pitch,
                 width);
   }
@@ -20,7 +20,7 @@ Tensor DeviceStream::allocate(Memory memory, DType dtype, const Shape& shape) {
   const size_t bytes = Tensor{dtype, shape}.bytes();
   if (memory != Memory::Device) {
     const std::shared_ptr<std::byte> block = memory == Memory::Pinned ? take_pinned(bytes) : nullptr;
-    return block ? Tensor{dtype, shape, block.get(), blocks_.pinned.emplace_back(block), memory}
+    return block ? Tensor{dtype, shape, block.get(), blocks_.kept.emplace_back(block), memory}
                  : Tensor::allocate(dtype, shape);
   }
   const size_t charged = charged_for_tensor(bytes);
@@ -32,10 +32,15 @@ Tensor DeviceStream::allocate(Memory memory, DType dtype, const Shape& shape) {
   return {dtype, shape, block->second.data, block->second.owner, block->second.memory};
 }
 
-void DeviceStream::wait() {
-  synchronise();
+void DeviceStream::release() {
   std::erase_if(blocks_.on_device, is_released);
-  std::erase_if(blocks_.pinned, [](const auto& block) { return block.use_count() == 1; });
+  blocks_.kept.clear();
+}
+
+size_t DeviceStream::device_bytes() const {
+  size_t bytes = 0;
+  for (const auto& block : blocks_.on_device) bytes += block.first;
+  return bytes;
 }
 
 size_t DeviceStream::idle_bytes() const {

@@ -37,20 +37,28 @@ class DeviceStream {
   virtual void copy(const Copy& copy) { copy.on_host(); }
   virtual void upload(const Tensor& to, const Tensor& from) { copy({to.data, from.data, from.bytes()}); }
 
-  // Waits for all that is on the stream, and gives back the memory that has been released.
-  void wait();
+  // Until the stream is done with it.
+  void keep(std::shared_ptr<const void> memory) { blocks_.kept.push_back(std::move(memory)); }
 
-  // Of device memory that has been released, and that no later tensor has taken.
+  // Waits for all that is on the stream.
+  virtual void wait() {}
+
+  // For all that is on the stream so far. It may be null.
+  virtual std::shared_ptr<Ticket> mark() { return nullptr; }
+
+  // Gives back the memory that has been released. The stream must have no work.
+  void release();
+
+  // Of device memory: all that it holds, and what has been released and not taken again.
+  size_t device_bytes() const;
   size_t idle_bytes() const;
 
  protected:
   // What the stream's work may still use. A block that only this holds has been released.
   struct Blocks {
     std::multimap<size_t, Tensor> on_device;  // by the bytes that each is charged
-    std::vector<std::shared_ptr<const void>> pinned;
+    std::vector<std::shared_ptr<const void>> kept;
   };
-
-  virtual void synchronise() {}
 
   // Null where none is free.
   virtual std::shared_ptr<std::byte> take_pinned(size_t bytes);

@@ -45,7 +45,7 @@ class Weights {
   // By buffer; null for the others.
   const std::vector<void*>& addresses() const { return addresses_; }
 
-  // A library's bias, in the type of its product's result. Null where it is not held so.
+  // A library's bias, in the type of its GEMM's result. Null where it is not held so.
   const void* in_type(plan::BufferId bias, DType dtype) const;
 
  private:

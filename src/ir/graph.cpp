@@ -130,7 +130,7 @@ LeastPrecision Node::least_precision() const {
 }
 
 DType operand_type(const Node& product, DType type, Precision precision) {
-  return product.least_precision() == LeastPrecision::Half ? product_type(type, precision) : type;
+  return product.least_precision() == LeastPrecision::Half ? gemm_type(type, precision) : type;
 }
 
 std::string Requirement::explain(const std::function<std::string(const Expr&)>& show) const {
@@ -200,6 +200,23 @@ void verify(const Graph& graph) {
   }
   for (const Value input : graph.inputs) ensure(graph.nodes.at(input).as<Input>() != nullptr, "inputs are inputs");
   for (const Value output : graph.outputs) ensure(output >= 0 && output < graph.size(), "outputs exist");
+}
+
+std::string describe_sizes(std::span<const std::string> names, std::span<const int64_t> sizes) {
+  std::vector<std::string> parts;
+  parts.reserve(names.size());
+  for (size_t id = 0; id < names.size(); ++id) parts.push_back(text("{}={}", names[id], sizes[id]));
+  return join(parts);
+}
+
+void check_requirements(std::span<const Requirement> requirements, std::span<const std::string> size_names,
+                        std::span<const int64_t> sizes) {
+  for (const Requirement& requirement : requirements) {
+    if (evaluate(requirement.condition, sizes) != 0) continue;
+    const std::string reason = requirement.explain([&](const Expr& e) { return std::to_string(evaluate(e, sizes)); });
+    fail(ErrorKind::InvalidInput, "the model cannot take {}: {}: {}", describe_sizes(size_names, sizes),
+         requirement.origin, reason);
+  }
 }
 
 }  // namespace lw::ir

@@ -146,6 +146,13 @@ struct Requirement {
   std::string explain(const std::function<std::string(const Expr&)>& show) const;
 };
 
+// Throws InvalidInput where the sizes break one. The message shows as many sizes as have names.
+void check_requirements(std::span<const Requirement> requirements, std::span<const std::string> size_names,
+                        std::span<const int64_t> sizes);
+
+// "batch=1, sequence=128"
+std::string describe_sizes(std::span<const std::string> names, std::span<const int64_t> sizes);
+
 // What a CheckedIndex guards: an index, or a condition on data if there is a `message`.
 struct IndexCheck {
   std::string origin;

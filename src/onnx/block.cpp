@@ -29,7 +29,7 @@ bool is_control(const Node& node) {
   return is_standard(node, "If") || is_standard(node, "Loop") || is_standard(node, "Scan");
 }
 
-Block::Block(const Document& document, const Graph& graph, const Block* outer)
+Block::Block(const Document& document, const Graph& graph, const Block* outer, const Names& fed)
     : document_(document),
       inputs_(graph.inputs),
       outputs_(graph.outputs),
@@ -37,6 +37,10 @@ Block::Block(const Document& document, const Graph& graph, const Block* outer)
       read_(outputs_.begin(), outputs_.end()) {
   if (outer != nullptr) take_constants(graph, *outer);
   for (const StoredTensor& stored : graph.initializers) initializers_[stored.name] = &stored;
+  for (const std::string_view name : fed) {
+    initializers_.erase(name);
+    inputs_.push_back(name);
+  }
   std::ranges::copy(live_nodes(graph), std::back_inserter(nodes_));
   for (const Node* node : nodes_) reads_.push_back(names_read_by(*node));
   for (const Names& names : reads_) read_.insert(names.begin(), names.end());

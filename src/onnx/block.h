@@ -17,14 +17,15 @@ using NodeSet = std::vector<size_t>;
 // If, Loop or Scan.
 bool is_control(const Node& node);
 
-// A graph that runs in parts: the model's own, or the body of a control node.
+// A graph that runs in stages: the model's own, or the body of a control node.
 //
 // A constant node depends on initializers alone. It is never run for its own sake: each part that needs its result
 // takes a copy of it, so that weights stay weights and do not travel from part to part.
 class Block {
  public:
   // A body takes over the constants that it reads from `outer`. Its other captures follow its own inputs.
-  Block(const Document& document, const Graph& graph, const Block* outer);
+  // The initializers that are `fed` are inputs, after the graph's own.
+  Block(const Document& document, const Graph& graph, const Block* outer, const Names& fed = {});
 
   const Node& operator[](size_t node) const { return *nodes_[node]; }
   const Names& reads(size_t node) const { return reads_[node]; }

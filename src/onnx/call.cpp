@@ -7,10 +7,11 @@
 namespace lw::onnx {
 
 Call::Call(const Node& node, int64_t opset, std::vector<std::optional<ir::Value>> inputs, Attributes attributes,
-           const ir::Builder& builder)
+           const ir::Builder& builder, std::function<bool(const ir::Expr&)> decide)
     : node_(node),
       opset_(opset),
       builder_(builder),
+      decide_(std::move(decide)),
       inputs_(std::move(inputs)),
       unread_inputs_(inputs_),
       attributes_(std::move(attributes)),

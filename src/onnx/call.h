@@ -30,7 +30,7 @@ struct Count {
 class Call {
  public:
   Call(const Node& node, int64_t opset, std::vector<std::optional<ir::Value>> inputs, Attributes attributes,
-       const ir::Builder& builder);
+       const ir::Builder& builder, std::function<bool(const ir::Expr&)> decide);
 
   // The version of the node's domain.
   int64_t opset() const { return opset_; }
@@ -40,6 +40,9 @@ class Call {
   std::optional<ir::Value> optional_input(size_t position);
   std::vector<ir::Value> all_inputs();  // at least one
   std::string input_name(size_t position) const { return printable(node_.inputs[position]); }
+
+  // Whether a condition on sizes holds. Requests for which it comes out the other way get another variant.
+  bool holds(const ir::Expr& condition) const { return decide_(condition); }
 
   // The elements of an input that steers the operator. `role` says what it is, for the refusal.
   ir::Dims sizes_input(size_t position, std::string_view role);                 // fixed by constants and sizes
@@ -76,7 +79,7 @@ class Call {
   void set_output(size_t position, ir::Value value);
   const std::vector<std::optional<ir::Value>>& outputs() const { return outputs_; }
 
-  // For an output whose size depends on data. It ends the segment.
+  // For an output whose size depends on data. It ends the stage.
   void set_count(size_t position, int axis, ir::Value count) { counts_[position] = {axis, count}; }
   const std::map<size_t, Count>& counts() const { return counts_; }
 
@@ -90,6 +93,7 @@ class Call {
   const Node& node_;
   int64_t opset_;
   const ir::Builder& builder_;
+  std::function<bool(const ir::Expr&)> decide_;
   std::vector<std::optional<ir::Value>> inputs_;
   std::vector<std::optional<ir::Value>> unread_inputs_;
   Attributes attributes_;

@@ -46,7 +46,7 @@ void check_shape(const ir::Dims& shape) {
   Shape fixed;
   for (const ir::Expr& size : shape) fixed.push_back(size.constant().value_or(-1));
   if (!can_be_counted(fixed)) fail(ErrorKind::InvalidModel, "its result has too many elements");
-  // A model in parts gets past this, by fixing the size.
+  // A variant gets past this, by fixing the size.
   if (std::ranges::any_of(shape, [](const ir::Expr& size) { return size.length() > ir::kLongestSize; }))
     fail(ErrorKind::Unsupported, "its result's size is too long an expression of the inputs' sizes");
 }
@@ -136,7 +136,8 @@ Bindings Lowerer::lower_node(const Node& node, const Scope& scope) {
 }
 
 Bindings Lowerer::lower_call(const Node& node, const Inputs& inputs, const Scope& scope) {
-  Call call(node, opset_of(node, scope), inputs, resolve_attributes(node, scope), builder_);
+  Call call(node, opset_of(node, scope), inputs, resolve_attributes(node, scope), builder_,
+            [this](const ir::Expr& condition) { return decide(condition); });
   if (is_standard(node, "If")) return inline_branch(call, scope);
 
   if (builder_.size() > kMostPrimitives)

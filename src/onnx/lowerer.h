@@ -1,4 +1,4 @@
-// Lowers nodes one by one, for a whole model and for a part of one alike.
+// Lowers nodes one by one, with the functions and the branches that they inline.
 #pragma once
 
 #include <functional>
@@ -16,7 +16,8 @@ struct Binding {
   std::optional<ir::Value> value;
   std::string refusal;  // applies only if the name is read
   bool is_left_out = false;
-  std::optional<Count> count;  // then the value is a buffer that only the end of a segment can use
+  std::optional<Count> count;    // then the value is a buffer that only the end of a stage can use
+  bool has_fixed_sizes = false;  // they are one request's
 };
 using Bindings = std::vector<Binding>;
 
@@ -46,10 +47,10 @@ class Lowerer {
   using Inputs = std::vector<std::optional<ir::Value>>;
   using Attempt = std::function<Bindings(const Inputs&)>;
 
-  // Where a lowerer can try again with more knowledge of the inputs.
-  virtual Bindings apply(const Node& /*node*/, const Inputs& inputs, const Attempt& attempt) { return attempt(inputs); }
+  // It may try again with more knowledge of the inputs.
+  virtual Bindings apply(const Node& node, const Inputs& inputs, const Attempt& attempt) = 0;
+  virtual bool decide(const ir::Expr& condition) = 0;
 
-  Bindings lower_graph(const Graph& graph, Scope& scope);
   Bindings try_node(const Node& node, const Scope& scope);
   Binding bind_initializer(const StoredTensor& stored);
   void add_fault(std::string fault);
@@ -60,6 +61,7 @@ class Lowerer {
   std::string take_first_fault() { return std::exchange(first_fault_, {}); }
 
  private:
+  Bindings lower_graph(const Graph& graph, Scope& scope);
   Bindings lower_node(const Node& node, const Scope& scope);
   Bindings lower_call(const Node& node, const Inputs& inputs, const Scope& scope);
   Bindings inline_branch(Call& call, const Scope& scope);

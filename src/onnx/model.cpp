@@ -75,7 +75,7 @@ Model decode(const std::string& name, const std::filesystem::path& path, FileCop
     storage->check_unchanged();
     check_extent(*document);
     document->storage = storage;
-    model.signature = decode_signature(document->graph, model.untyped_outputs);
+    model.signature = decode_signature(document->graph, outline.ir_version, model.untyped_outputs);
     model.document = document;
   } catch (const protozero::exception&) {
     fail(ErrorKind::InvalidModel, "{} is damaged: its graph is not valid ONNX; copy or download it again", name);

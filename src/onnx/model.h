@@ -10,7 +10,7 @@
 
 namespace lw::onnx {
 
-struct Document;  // the nodes, initializers and opsets; only this folder and src/segments look inside
+struct Document;  // the nodes, initializers and opsets; only this folder and src/model look inside
 
 struct Model {
   std::string name;                  // for messages: the file's name, printable

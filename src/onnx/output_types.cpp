@@ -33,10 +33,9 @@ void complete_output(Model& model, size_t output, const ValueType& type, std::sp
   }
 }
 
-void check_output_type(const Model& model, size_t output, DType dtype) {
-  const TensorInfo& info = model.signature.outputs[output];
+void check_output_type(const std::string& model_name, const TensorInfo& info, DType dtype) {
   if (dtype == info.dtype || dtype == when_present(info).dtype) return;
-  fail(ErrorKind::InvalidModel, "{}: output {} is declared {}, but is {}", model.name, quote(info.name),
+  fail(ErrorKind::InvalidModel, "{}: output {} is declared {}, but is {}", model_name, quote(info.name),
        name_of(info.dtype), name_of(dtype));
 }
 

@@ -12,6 +12,6 @@ void complete_output(Model& model, size_t output, const ValueType& type,
                      std::span<const std::string> symbol_names = {});
 
 // Throws InvalidModel unless the output is declared with this type, or as an optional of it.
-void check_output_type(const Model& model, size_t output, DType dtype);
+void check_output_type(const std::string& model_name, const TensorInfo& info, DType dtype);
 
 }  // namespace lw::onnx

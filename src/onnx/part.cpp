@@ -8,7 +8,8 @@
 namespace lw::onnx {
 namespace {
 
-constexpr int64_t kMostKnownElements = 128;
+// A smaller graph gains little by ties, and is soon compiled again.
+constexpr size_t kLeastNodesOfALargeGraph = 64;
 
 // The outputs of a loop's body end with those that are stacked. It has an input for each of the others.
 bool stacks_foreign_values(const Node& node) {
@@ -27,14 +28,16 @@ bool stacks_foreign_values(const Node& node) {
 class Surveyor final : public PartLowerer {
  public:
   Surveyor(const Model& model, const Block& block, const NodeSet& pending, const Frontier& frontier,
-           const Sample* sample)
-      : PartLowerer(model, block, pending, frontier, sample),
+           const Sample* sample, bool may_tie)
+      : PartLowerer(model, block, pending, frontier, sample,
+                    {.finds_ties = may_tie, .stops_after_fixed_sizes = pending.size() >= kLeastNodesOfALargeGraph}),
         block_(block),
         at_hand_(frontier.names.begin(), frontier.names.end()) {}
 
   Survey run(const NodeSet& pending) && {
     for (const size_t node : pending) visit(node);
-    for (const size_t node : block_.with_constants(survey_.lowered, pending)) {
+    const NodeSet lowered = block_.with_constants(survey_.lowered, pending);
+    for (const size_t node : lowered) {
       for (const std::string_view name : block_.reads(node)) {
         const std::optional<ir::Value> value = find(name).value;
         if (const auto* weight = value ? builder()[*value].as<ir::Constant>() : nullptr)
@@ -42,8 +45,15 @@ class Surveyor final : public PartLowerer {
       }
     }
     survey_.fault = fault();
-    survey_.symbols = std::move(part().symbols);
-    survey_.guards = std::move(specialiser().guards());
+    survey_.guards = specialiser().guards();
+    for (size_t i = 0; i < block_.outputs().size(); ++i) {
+      if (std::optional<ValueType> type = type_of(block_.outputs()[i])) survey_.output_types[i] = *std::move(type);
+    }
+    if (lowered.size() == pending.size()) {
+      Names results = block_.free_names({}, block_.outputs());
+      std::erase_if(results, [&](std::string_view name) { return at_hand_.contains(name); });
+      survey_.rest = std::move(*this).finish(results, true);
+    }
     return std::move(survey_);
   }
 
@@ -60,6 +70,8 @@ class Surveyor final : public PartLowerer {
         return survey_.lowered.push_back(node);
       return at_hand_.insert(source.outputs.begin(), source.outputs.end());
     }
+    survey_.obstacles.add(refusals());
+    if (outcome == Outcome::Waits) block_.add_missing_operators(source, survey_.obstacles);
     // At hand, a node can wait only for a rank.
     const bool wants_rank = outcome == Outcome::Waits && is_at_hand && !block_.lacks(source);
     survey_.wants_request = survey_.wants_request || outcome == Outcome::WantsRequest || wants_rank;
@@ -104,87 +116,35 @@ class PartBuilder final : public PartLowerer {
  public:
   using PartLowerer::PartLowerer;
 
-  Part run(const NodeSet& nodes, const Frontier& frontier, const Names& results) && {
+  Part run(const NodeSet& nodes, const Names& results) && {
     for (const size_t node : nodes) ensure(lower(node) == Outcome::Lowered, "a node lowers as it did in the survey");
-    for (size_t id = 0; id < part().symbols.size(); ++id)
-      symbols_.emplace_back(ir::Expr::size(static_cast<int>(id)), part().symbols[id]);
-    for (const ValueType& type : frontier.types) {
-      for (const auto& dims : {type.shape, type.contents}) {
-        for (const Dim& dim : dims.value_or(std::vector<Dim>())) {
-          if (dim.is_symbol) next_symbol_ = std::max(next_symbol_, dim.number + 1);
-        }
-      }
-    }
-    for (const std::string_view name : results) part().results.push_back(add_result(name));
-    part().guards = std::move(specialiser().guards());
-    part().graph = std::move(builder()).finish(outputs_);
-    return std::move(part());
+    return std::move(*this).finish(results, false);
   }
-
- private:
-  Part::Result add_result(std::string_view name) {
-    const Binding binding = find(name);
-    if (!binding.value)
-      fail(ErrorKind::InvalidModel, "{}: {} is left out by the function that gives it", model().name, quote(name));
-    const DType dtype = builder().dtype(*binding.value);
-    const ir::Dims shape = builder().shape(*binding.value);
-    std::vector<Dim> dims = to_dims(shape);
-    Part::Result result{{dtype}};
-    const bool is_small =
-        ir::product(shape).constant().value_or(INT64_MAX) <= kMostKnownElements && ir::constant_shape(shape);
-    const bool may_be_sizes =
-        is_small && !binding.count && (dtype == DType::Int64 || dtype == DType::Int32 || dtype == DType::Bool);
-    if (const auto elements = may_be_sizes ? builder().known_integers(*binding.value) : std::nullopt) {
-      result.elements = *elements;
-      result.type.contents = to_dims(*elements);
-    } else {
-      result.port = add_output(name, *binding.value);
-    }
-    if (binding.count) {
-      add_output(name, binding.count->count);
-      result.counted_axis = binding.count->axis;
-      dims.at(binding.count->axis) = {next_symbol_++, true};
-    }
-    result.type.shape = std::move(dims);
-    return result;
-  }
-
-  size_t add_output(std::string_view name, ir::Value value) {
-    outputs_.push_back(value);
-    part().signature.outputs.push_back({std::string(name), builder().dtype(value)});
-    return outputs_.size() - 1;
-  }
-
-  // Equal expressions get one symbol, so that the next part knows them to be equal.
-  std::vector<Dim> to_dims(const ir::Dims& exprs) {
-    std::vector<Dim> dims;
-    for (const ir::Expr& expr : exprs) {
-      if (expr.constant()) {
-        dims.push_back({expr.constant_term()});
-        continue;
-      }
-      auto found = std::ranges::find(symbols_, expr, &std::pair<ir::Expr, int64_t>::first);
-      if (found == symbols_.end()) found = symbols_.insert(found, {expr, next_symbol_++});
-      dims.push_back({found->second, true});
-    }
-    return dims;
-  }
-
-  std::vector<std::pair<ir::Expr, int64_t>> symbols_;
-  int64_t next_symbol_ = 0;
-  std::vector<ir::Value> outputs_;
 };
 
 }  // namespace
 
-Survey survey(const Model& model, const Block& block, const NodeSet& pending, const Frontier& frontier,
-              const Sample* sample) {
-  return Surveyor(model, block, pending, frontier, sample).run(pending);
+Survey survey(const Model& model, const Block& block, const NodeSet& pending, Frontier frontier, const Sample* sample,
+              bool may_tie) {
+  constexpr size_t kMostTies = 64;
+  may_tie = may_tie && pending.size() >= kLeastNodesOfALargeGraph;
+  while (true) {
+    try {
+      Survey found =
+          Surveyor(model, block, pending, frontier, sample, may_tie && frontier.ties.size() < kMostTies).run(pending);
+      if (found.fault.empty() || frontier.ties.empty()) return found;
+      // The sizes cannot be equal after all.
+      frontier.ties.clear();
+      may_tie = false;
+    } catch (const NewTie& tie) {
+      frontier.ties.push_back(tie.tie);
+    }
+  }
 }
 
 Part lower_part(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,
                 const Sample* sample, const Names& results) {
-  return PartBuilder(model, block, nodes, frontier, sample).run(nodes, frontier, results);
+  return PartBuilder(model, block, nodes, frontier, sample, {}).run(nodes, results);
 }
 
 }  // namespace lw::onnx

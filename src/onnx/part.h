@@ -1,10 +1,10 @@
 // Lowers as much of a block as the values at hand allow.
 #pragma once
 
+#include "ir/graph.h"
 #include "onnx/block.h"
+#include "onnx/guards.h"
 #include "onnx/model.h"
-#include "onnx/specialiser.h"
-#include "onnx/value_type.h"
 
 namespace lw::onnx {
 
@@ -12,32 +12,10 @@ namespace lw::onnx {
 struct Frontier {
   Names names;
   std::vector<ValueType> types;
+  std::vector<std::string> size_names;  // by symbol, or empty
+  bool is_start = false;                // they are the model's inputs, in their order
+  std::vector<Tie> ties;
 };
-
-// One request's numbers for the symbols, and its contents if it has any.
-struct Sample {
-  std::vector<int64_t> sizes;
-  Contents contents;
-};
-
-// What becomes of each of the pending nodes. Those in no list wait for others.
-struct Survey {
-  NodeSet lowered;  // without constant nodes
-  NodeSet refused;
-  NodeSet refused_at_hand;  // they read nothing from `lowered`
-  NodeSet control_at_hand;
-  Refusals refusals;           // also the operators that the engine lacks further on
-  bool wants_request = false;  // sizes or contents would let more be lowered
-  size_t weight_bytes = 0;     // that the lowered nodes read
-
-  // A node that seems invalid is among the refused ones, since ONNX Runtime may know better.
-  std::string fault;
-  std::vector<size_t> symbols;  // these two are as for a Part
-  Guards guards;
-};
-
-Survey survey(const Model& model, const Block& block, const NodeSet& pending, const Frontier& frontier,
-              const Sample* sample);
 
 struct Part {
   // An input of the graph: a value of the frontier, or an empty tensor whose second axis brings in a size.
@@ -45,7 +23,6 @@ struct Part {
     size_t index = 0;
     bool is_size = false;
   };
-
   struct Result {
     ValueType type;              // its symbols go on from the frontier's
     std::optional<size_t> port;  // the graph's output; the host computes a result that has none from `elements`
@@ -56,12 +33,36 @@ struct Part {
   ir::Graph graph;
   Signature signature;
   std::vector<Source> sources;
-  std::vector<size_t> symbols;  // the frontier's symbol for each size, but those of the guards' pins
   Guards guards;
+  Names result_names;
   std::vector<Result> results;
+  bool is_whole = false;  // the graph's inputs and outputs are the model's
 };
 
-// `nodes` are a survey's lowered nodes with their constants.
+// What becomes of each of the pending nodes. Those in no list wait for others.
+struct Survey {
+  NodeSet lowered;  // without constant nodes
+  NodeSet refused;
+  NodeSet refused_at_hand;  // they read nothing from `lowered`
+  NodeSet control_at_hand;
+  Refusals refusals;           // also the operators that the engine lacks further on
+  Refusals obstacles;          // those, and why any other node is not lowered
+  bool wants_request = false;  // sizes or contents would let more be lowered
+  size_t weight_bytes = 0;     // that the lowered nodes read
+
+  // A node that seems invalid is among the refused ones, since ONNX Runtime may know better.
+  std::string fault;
+  Guards guards;
+
+  std::map<size_t, ValueType> output_types;  // of the block's outputs that are lowered
+  std::optional<Part> rest;                  // where every node is lowered
+};
+
+// It adds ties to a large graph, if it `may_tie`.
+Survey survey(const Model& model, const Block& block, const NodeSet& pending, Frontier frontier, const Sample* sample,
+              bool may_tie = true);
+
+// `nodes` are a survey's lowered nodes with their constants, and the frontier has its ties.
 Part lower_part(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,
                 const Sample* sample, const Names& results);
 

@@ -11,13 +11,16 @@ constexpr int64_t kTrialSize = 64;
 }  // namespace
 
 PartLowerer::PartLowerer(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,
-                         const Sample* sample)
+                         const Sample* sample, const Options& options)
     : Lowerer(model),
       block_(block),
+      frontier_(frontier),
       sample_(sample),
+      options_(options),
       scope_{.opsets = &model.document->opsets},
-      specialiser_(builder(), sample == nullptr ? nullptr : sample->contents) {
-  bind_frontier(nodes, frontier);
+      specialiser_(builder(), sample) {
+  specialiser_.guards().ties = frontier.ties;
+  bind_frontier(nodes);
   for (const size_t node : nodes) {
     for (const std::string_view name : block.reads(node)) {
       const StoredTensor* stored = block.initializer(name);
@@ -26,31 +29,47 @@ PartLowerer::PartLowerer(const Model& model, const Block& block, const NodeSet& 
   }
 }
 
-void PartLowerer::bind_frontier(const NodeSet& nodes, const Frontier& frontier) {
+ir::Expr PartLowerer::to_expr(Dim dim, const std::string& name) {
+  if (!dim.is_symbol) return dim.number;
+  for (const Tie& tie : frontier_.ties) {
+    if (tie.symbol != dim.number) continue;
+    if (tie.is_one) return 1;
+    dim.number = tie.other;
+  }
+  std::vector<size_t>& symbols = specialiser_.guards().symbols;
+  const auto id = std::ranges::find(symbols, dim.number) - symbols.begin();
+  if (id == std::ssize(symbols)) {
+    symbols.push_back(dim.number);
+    const ir::Expr size =
+        specialiser_.add_size(frontier_.size_names.empty() ? name : printable(frontier_.size_names[dim.number]),
+                              sample_ == nullptr ? kTrialSize : sample_->sizes[dim.number]);
+    symbols_.emplace_back(size, dim.number);
+  }
+  return ir::Expr::size(static_cast<int>(id));
+}
+
+void PartLowerer::bind_frontier(const NodeSet& nodes) {
   const auto to_exprs = [&](const std::vector<Dim>& dims, const std::string& name) {
     ir::Dims exprs;
-    for (const Dim& dim : dims) {
-      const auto id = static_cast<size_t>(std::ranges::find(part_.symbols, dim.number) - part_.symbols.begin());
-      if (dim.is_symbol && id == part_.symbols.size()) {
-        part_.symbols.push_back(dim.number);
-        specialiser_.add_size(text("{}[{}]", name, exprs.size()),
-                              sample_ == nullptr ? kTrialSize : sample_->sizes[dim.number]);
-      }
-      exprs.push_back(dim.is_symbol ? ir::Expr::size(static_cast<int>(id)) : dim.number);
-    }
+    for (const Dim& dim : dims) exprs.push_back(to_expr(dim, text("{}[{}]", name, exprs.size())));
     return exprs;
   };
-  const Names read = block_.free_names(nodes);
+  const Names names = block_.free_names(nodes);
+  const NameSet read(names.begin(), names.end());
   ir::Dims in_shapes;
-  for (size_t i = 0; i < frontier.names.size(); ++i) {
-    const std::string_view name = frontier.names[i];
-    const ValueType& type = frontier.types[i];
-    if (std::ranges::count(read, name) == 0) continue;
+  for (size_t i = 0; i < frontier_.names.size(); ++i) {
+    const std::string_view name = frontier_.names[i];
+    const ValueType& type = frontier_.types[i];
+    for (const auto* dims : {&type.shape, &type.contents}) {
+      for (const Dim& dim : dims->value_or(std::vector<Dim>()))
+        next_symbol_ = std::max(next_symbol_, dim.is_symbol ? dim.number + 1 : 0);
+    }
+    if (!frontier_.is_start && !read.contains(name)) continue;
     Binding& binding = scope_.names[name];
     if (!type.foreign.empty()) binding.refusal = text("{} is of a type that only ONNX Runtime has", quote(name));
     if (type.shape) binding.refusal = refuse_rank(name, type.shape->size());
     if (!type.shape || !binding.refusal.empty()) continue;
-    builder().set_origin(printable(name));
+    builder().set_origin(frontier_.is_start ? text("input {}", quote(name)) : printable(name));
     const ir::Dims shape = to_exprs(*type.shape, printable(name) + ".shape");
     if (type.contents) {
       binding.value = known_value(builder(), type.dtype, to_exprs(*type.contents, printable(name)), shape);
@@ -79,10 +98,12 @@ PartLowerer::Outcome PartLowerer::lower(size_t node) {
   const Node& source = block_[node];
   for (const std::string_view name : source.outputs) scope_.names[name] = {};
   refusals() = {};
-  wants_request_ = is_steered_ = false;
+  wants_request_ = is_steered_ = has_fixed_sizes_ = false;
   for (const std::string_view name : block_.reads(node)) {
     const Binding input = find(name);
+    if (input.count) refusals().add(source, input.refusal);
     if (input.count || (!input.value && input.refusal.empty())) return Outcome::Waits;
+    if (input.has_fixed_sizes && options_.stops_after_fixed_sizes) return Outcome::Waits;
   }
 
   Bindings results = try_node(source, scope_);
@@ -99,7 +120,10 @@ PartLowerer::Outcome PartLowerer::lower(size_t node) {
   }
   if (wants_request_) return Outcome::WantsRequest;
   if (!refusals().is_empty()) return is_steered_ ? Outcome::Steered : Outcome::Refused;
-  for (size_t i = 0; i < results.size(); ++i) scope_.names[source.outputs[i]] = std::move(results[i]);
+  for (size_t i = 0; i < results.size(); ++i) {
+    results[i].has_fixed_sizes = has_fixed_sizes_;
+    scope_.names[source.outputs[i]] = std::move(results[i]);
+  }
   return Outcome::Lowered;
 }
 
@@ -110,7 +134,12 @@ Bindings PartLowerer::apply(const Node& node, const Inputs& inputs, const Attemp
     const bool is_trial = sample_ == nullptr && first_axis < 1;
     try {
       Bindings results = apply_with_contents(node, current, attempt);
-      if (!is_trial) return results;
+      if (!is_trial) {
+        has_fixed_sizes_ = has_fixed_sizes_ || first_axis < 1;
+        if (options_.finds_ties && !results.empty() && results[0].value)
+          look_for_tie(builder().shape(*results[0].value));
+        return results;
+      }
     } catch (const UnknownContents&) {
       throw;
     } catch (const Error& error) {
@@ -123,7 +152,26 @@ Bindings PartLowerer::apply(const Node& node, const Inputs& inputs, const Attemp
       if (error.kind() == ErrorKind::Unsupported || !is_trial) throw;
     }
     wants_request_ = true;
+    refusals().add(node, "it is compiled for the sizes of its inputs");
     return {};
+  }
+}
+
+void PartLowerer::look_for_tie(const ir::Dims& shape) {
+  const std::vector<size_t>& symbols = specialiser_.guards().symbols;
+  const auto symbol_of = [&](const ir::Expr& size) {
+    const ir::Atom* atom = size.as_atom();
+    const bool is_given = atom != nullptr && atom->kind == ir::AtomKind::Size && atom->id < std::ssize(symbols);
+    return is_given ? static_cast<int64_t>(symbols[atom->id]) : -1;
+  };
+  for (const ir::Expr& size : shape) {
+    const ir::Atom* both = size.as_atom();
+    if (both == nullptr || both->kind != ir::AtomKind::Broadcast) continue;
+    const auto [first, second] = std::minmax({symbol_of(both->args[0]), symbol_of(both->args[1])});
+    if (first < 0) continue;
+    for (const Tie& tie : {Tie{second, first}, Tie{second, first, true}, Tie{first, second, true}}) {
+      if (sample_ == nullptr || tie.holds(sample_->sizes)) throw NewTie(tie);
+    }
   }
 }
 
@@ -145,18 +193,20 @@ std::optional<ir::Value> PartLowerer::reveal(const Node& node, ir::Value value) 
     wants_request_ = true;
     return std::nullopt;
   }
+  if (const std::optional<ir::Value> exact = specialiser_.fix_pinned(value)) return exact;
   // The host takes a branch on data, so that what follows it is compiled only once.
   const auto position = positions_.find(value);
   if (position == positions_.end() || is_control(node)) {
     is_steered_ = true;
     return std::nullopt;
   }
-  if (sample_ == nullptr || !sample_->contents) {
+  const std::optional<Tensor> given = sample_ == nullptr ? std::nullopt : sample_->contents(position->second);
+  if (!given) {
     wants_request_ = true;
     return std::nullopt;
   }
   const size_t first_new = specialiser_.size_count();
-  const std::optional<ir::Value> pinned = specialiser_.pin(value, position->second);
+  const std::optional<ir::Value> pinned = specialiser_.pin(value, position->second, *given);
   bring_in_sizes(first_new, {});
   return pinned;
 }

@@ -152,7 +152,7 @@ RegionModel encode_region(const Model& model, const Block& block, const NodeSet&
         graph.add(stored->kind == "sparse" ? kSparseInitializer : kInitializer, stored->bytes);
       } else if (Evictable::of(*stored->tensor)) {
         // It is used as the file encodes it, and external data need not fit into the model's 2 GiB.
-        region.resident.push_back(resident(*stored->tensor));
+        region.weights.emplace_back(name, resident(*stored->tensor));
         graph.add(kInitializer, stored->bytes);
       } else {
         graph.add(kInitializer, encode_tensor(name, *stored->tensor));

@@ -10,6 +10,7 @@ struct RegionModel {
   Signature signature;           // only its names; the outputs' types are left for ONNX Runtime to infer
   std::vector<size_t> sources;   // the inputs, as positions in the frontier
   std::vector<Tensor> resident;  // the constants in `bytes`, and the external data that it points to
+  std::vector<std::pair<std::string, Tensor>> weights;  // large initializers, which a session may read where they lie
 };
 
 RegionModel encode_region(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,

@@ -10,35 +10,7 @@ namespace {
 
 constexpr int64_t kMostPinnedElements = 128;
 
-// 0 and the negative numbers have meanings of their own to operators that take sizes, and huge ones mean "to the end".
-std::optional<int64_t> size_at(const Tensor& tensor, int64_t position) {
-  if (tensor.dtype != DType::Int64 && tensor.dtype != DType::Int32) return std::nullopt;
-  const int64_t number = ir::load_element(tensor.data, tensor.dtype, position).integer;
-  return number > 0 && number <= ir::kLargestCount ? std::optional(number) : std::nullopt;
-}
-
-bool have_equal_element(const Tensor& a, const Tensor& b, int64_t position) {
-  const size_t width = size_of(a.dtype);
-  const size_t offset = position * width;
-  return std::memcmp(static_cast<const char*>(a.data) + offset, static_cast<const char*>(b.data) + offset, width) == 0;
-}
-
 }  // namespace
-
-bool Guards::hold(std::vector<int64_t>& sizes, const Contents& contents) const {
-  for (const Pin& pin : pins) {
-    if (!contents) return false;
-    const Tensor given = contents(pin.value);
-    if (given.shape != pin.example.shape) return false;
-    for (int64_t i = 0; i < given.count(); ++i) {
-      const std::optional<int64_t> size = pin.is_free[i] ? size_at(given, i) : std::nullopt;
-      if (size) sizes.push_back(*size);
-      if (pin.is_free[i] ? !size : !have_equal_element(given, pin.example, i)) return false;
-    }
-  }
-  return std::ranges::all_of(equalities,
-                             [&](const auto& equality) { return evaluate(equality.first, sizes) == equality.second; });
-}
 
 ir::Value known_value(ir::Builder& builder, DType dtype, const ir::Dims& elements, const ir::Dims& shape) {
   return ir::cast(builder, ir::integers(builder, elements, shape), dtype);
@@ -49,9 +21,8 @@ ir::Expr Specialiser::add_size(std::string name, int64_t sample) {
   return builder_.add_size(std::move(name));
 }
 
-std::optional<ir::Value> Specialiser::pin(ir::Value input, size_t position) {
+std::optional<ir::Value> Specialiser::pin(ir::Value input, size_t position, const Tensor& given) {
   if (const auto found = pinned_.find(position); found != pinned_.end()) return found->second;
-  const Tensor given = contents_(position);
   if (given.count() > kMostPinnedElements) return std::nullopt;
   Guards::Pin& pin = guards_.pins.emplace_back(Guards::Pin{position, Tensor::allocate(given.dtype, given.shape)});
   std::copy_n(static_cast<const char*>(given.data), given.bytes(), static_cast<char*>(pin.example.data));
@@ -60,10 +31,19 @@ std::optional<ir::Value> Specialiser::pin(ir::Value input, size_t position) {
 
   ir::Dims elements;
   for (int64_t i = 0; i < given.count(); ++i) {
-    const int64_t number = ir::load_element(given.data, given.dtype, i).integer;
+    const int64_t number = size_at(given, i).value_or(ir::load_element(given.data, given.dtype, i).integer);
     elements.push_back(pin.is_free[i] ? add_size(text("{}[{}]", builder_[input].origin, i), number) : number);
   }
-  return pinned_[position] = known_value(builder_, given.dtype, elements, ir::to_dims(given.shape));
+  const ir::Value value = known_value(builder_, given.dtype, elements, ir::to_dims(given.shape));
+  if (is_float(given.dtype)) whole_floats_[value] = {elements[0], pin.example};
+  return pinned_[position] = value;
+}
+
+std::optional<ir::Value> Specialiser::fix_pinned(ir::Value value) {
+  const auto found = whole_floats_.find(value);
+  if (found == whole_floats_.end()) return std::nullopt;
+  guard(found->second.first);
+  return builder_.constant(found->second.second);
 }
 
 bool Specialiser::depends_on_sizes(ir::Value value) const {
@@ -72,13 +52,17 @@ bool Specialiser::depends_on_sizes(ir::Value value) const {
   return elements && !ir::constant_shape(*elements);
 }
 
+int64_t Specialiser::guard(const ir::Expr& number) {
+  const std::pair equality(number, evaluate(number, samples_));
+  if (!number.constant() && std::ranges::count(guards_.equalities, equality) == 0)
+    guards_.equalities.push_back(equality);
+  return equality.second;
+}
+
+// Without a request this is only a trial, and no stage depends on it.
 ir::Dims Specialiser::fix(ir::Dims numbers, size_t first) {
-  for (size_t i = first; i < numbers.size(); ++i) {
-    if (numbers[i].constant()) continue;
-    const std::pair equality(numbers[i], evaluate(numbers[i], samples_));
-    if (std::ranges::count(guards_.equalities, equality) == 0) guards_.equalities.push_back(equality);
-    numbers[i] = equality.second;
-  }
+  for (size_t i = first; i < numbers.size(); ++i)
+    numbers[i] = guards_.is_from_sample ? guard(numbers[i]) : evaluate(numbers[i], samples_);
   return numbers;
 }
 

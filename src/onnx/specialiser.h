@@ -5,38 +5,26 @@
 #include <map>
 
 #include "ir/builder.h"
+#include "onnx/guards.h"
 
 namespace lw::onnx {
 
-// The contents of the value at this position, in host memory.
-using Contents = std::function<Tensor(size_t value)>;
-
-// What a request must satisfy to use a variant.
-struct Guards {
-  // A small tensor that steers an operator. Its free elements are further sizes, so any positive number fits them.
-  struct Pin {
-    size_t value = 0;
-    Tensor example;
-    std::vector<bool> is_free;
-  };
-
-  std::vector<Pin> pins;
-  std::vector<std::pair<ir::Expr, int64_t>> equalities;
-
-  // Appends the pins' free elements to `sizes`.
-  bool hold(std::vector<int64_t>& sizes, const Contents& contents) const;
-};
-
 class Specialiser {
  public:
-  // Without `contents`, nothing can be pinned.
-  Specialiser(ir::Builder& builder, Contents contents) : builder_(builder), contents_(std::move(contents)) {}
+  Specialiser(ir::Builder& builder, const Sample* sample)
+      : builder_(builder), guards_{.is_from_sample = sample != nullptr} {}
 
   ir::Expr add_size(std::string name, int64_t sample);
   size_t size_count() const { return samples_.size(); }
 
-  // The tensor of the value at `position`, which is `input` in the graph. Empty if it is too large to steer.
-  std::optional<ir::Value> pin(ir::Value input, size_t position);
+  // Whether the condition holds of the request's sizes, or of likely ones.
+  bool decide(const ir::Expr& condition) { return guard(condition) != 0; }
+
+  // The contents `given` of the value at `position`, which is `input` in the graph. Empty if they are too many.
+  std::optional<ir::Value> pin(ir::Value input, size_t position, const Tensor& given);
+
+  // As a constant, where `value` is a float that `pin` has made a size of.
+  std::optional<ir::Value> fix_pinned(ir::Value value);
 
   // Whether constants and sizes fix the elements, and some size matters.
   bool depends_on_sizes(ir::Value value) const;
@@ -47,12 +35,13 @@ class Specialiser {
   Guards& guards() { return guards_; }
 
  private:
+  int64_t guard(const ir::Expr& number);
   ir::Dims fix(ir::Dims numbers, size_t first);
 
   ir::Builder& builder_;
-  Contents contents_;
   std::vector<int64_t> samples_;  // by size
   std::map<size_t, ir::Value> pinned_;
+  std::map<ir::Value, std::pair<ir::Expr, Tensor>> whole_floats_;
   Guards guards_;
 };
 

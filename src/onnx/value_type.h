@@ -21,9 +21,13 @@ inline std::vector<Dim> fixed_dims(const Shape& shape) {
   return dims;
 }
 
+inline bool is_aligned(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.data) % size_of(tensor.dtype) == 0;
+}
+
 // The tensor, or a copy of one that lies unaligned in a model's file.
 inline Tensor aligned(const Tensor& tensor) {
-  if (reinterpret_cast<uintptr_t>(tensor.data) % size_of(tensor.dtype) == 0) return tensor;
+  if (is_aligned(tensor)) return tensor;
   Tensor copy = Tensor::allocate(tensor.dtype, tensor.shape);
   std::memcpy(copy.data, tensor.data, tensor.bytes());
   return copy;

@@ -93,6 +93,7 @@ constexpr std::array<size_t, 17> kTableSizes{0,   102, 119, 125, 127, 150, 158, 
   X(147, SetGlobalIntraOpNumThreads, OrtStatus*(OrtThreadingOptions*, int)) \
   X(148, SetGlobalInterOpNumThreads, OrtStatus*(OrtThreadingOptions*, int)) \
   X(149, SetGlobalSpinControl, OrtStatus*(OrtThreadingOptions*, int)) \
+  X(150, AddInitializer, OrtStatus*(OrtSessionOptions*, const char*, const OrtValue*)) \
   X(165, AddRunConfigEntry, OrtStatus*(OrtRunOptions*, const char*, const char*)) \
   X(170, SessionOptionsAppendExecutionProvider_TensorRT_V2, OrtStatus*(OrtSessionOptions*, \
                                                                        const OrtTensorRTProviderOptionsV2*)) \

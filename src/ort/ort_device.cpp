@@ -27,7 +27,7 @@ std::vector<Tensor> zeros_like(const std::vector<Tensor>& tensors) {
 
 // ORT hands these back as the memory of an input, an initializer or another output.
 std::vector<bool> find_aliases(const onnx::Model& model) {
-  const auto& [inputs, outputs] = model.signature;
+  const auto& [inputs, outputs, initializers] = model.signature;
   std::vector<bool> found;
   found.reserve(outputs.size());
   for (const TensorInfo& output : outputs) {
@@ -146,8 +146,14 @@ class OrtExecutable final : public Executable {
     const Library& library = provider_.library();
     std::vector<Owned<OrtValue>> values;
     values.reserve(inputs.size());
-    for (const TensorInfo& input : session_->signature().inputs)
-      values.push_back(to_ort(library, inputs[values.size()], input));
+    const Signature& signature = session_->signature();
+    for (const Tensor& input : inputs) {
+      const size_t i = values.size();
+      const size_t own = signature.inputs.size();
+      values.push_back(i >= own && input.dtype == DType::Optional
+                           ? Owned<OrtValue>(nullptr, library.api().ReleaseValue)
+                           : to_ort(library, input, i < own ? signature.inputs[i] : signature.initializers[i - own]));
+    }
 
     std::vector<Owned<OrtValue>> outputs = session_->empty_outputs();
     targets.resize(outputs.size());
@@ -172,7 +178,7 @@ class OrtExecutable final : public Executable {
   std::unique_ptr<Session> session_;
 };
 
-class OrtDevice final : public Device {
+class OrtDevice final : public SessionDevice {
  public:
   explicit OrtDevice(Provider provider) : provider_(std::move(provider)) {}
 
@@ -195,7 +201,7 @@ class OrtDevice final : public Device {
 
 }  // namespace
 
-std::shared_ptr<Device> open_device(const DeviceOptions& options) {
+std::shared_ptr<SessionDevice> open_device(const DeviceOptions& options) {
   const Library& library = Library::open_or_find(options.library);
   return std::make_shared<OrtDevice>(Provider(library, options.provider, options.provider_options));
 }

@@ -6,8 +6,9 @@
 namespace lw::ort {
 namespace {
 
-// A sequence or an optional may point into the tensors that it was made from.
+// A sequence or an optional may point into the tensors that it was made from, and so into the weights.
 struct ForeignValue {
+  std::shared_ptr<const Region> region;
   std::vector<Region::Operand> inputs;
   Owned<OrtValue> value;
 };
@@ -86,7 +87,18 @@ Region::Region(const Library& library, const onnx::Model& whole, const onnx::Reg
   const Api& api = library.api();
   // Tensors keep the file's own encoding, which may point to the document's external data.
   const onnx::Model model{whole.name, {}, std::as_bytes(std::span(region.bytes)), region.signature, whole.document};
-  explaining([&] { session_ = open_session(library, model, [&] { return library.session_options(); }); });
+  const auto make_options = [&] {
+    Owned<OrtSessionOptions> options = library.session_options();
+    for (const auto& [name, weight] : region.weights) {
+      if (onnx::is_aligned(weight)) {
+        library.require(since::AddInitializer, "a large weight", ErrorKind::Unsupported);
+        const OrtValue* value = weights_.emplace_back(weight, library.wrap(weight)).second.get();
+        library.check(api.AddInitializer(options.get(), name.c_str(), value));
+      }
+    }
+    return options;
+  };
+  explaining([&] { session_ = open_session(library, model, make_options); });
   for (size_t i = 0; i < region.signature.outputs.size(); ++i) {
     output_types_.push_back(
         type_of(library, library.create(api.SessionGetOutputTypeInfo, api.ReleaseTypeInfo, session_->get(), i).get()));
@@ -108,7 +120,8 @@ std::vector<Region::Operand> Region::run(const std::vector<Operand>& inputs) con
     if (output_types_[i].foreign.empty()) {
       outputs[i].tensor = library_.adopt(std::move(values[i]));
     } else {
-      const auto held = std::make_shared<const ForeignValue>(ForeignValue{inputs, std::move(values[i])});
+      const auto held =
+          std::make_shared<const ForeignValue>(ForeignValue{shared_from_this(), inputs, std::move(values[i])});
       outputs[i].foreign = {held, held->value.get()};
     }
   }

@@ -6,7 +6,7 @@
 namespace lw::ort {
 
 // Nodes that the engine lacks, on the CPU provider. Safe from any thread.
-class Region {
+class Region : public std::enable_shared_from_this<Region> {
  public:
   // A plain host tensor, an absent value, or a value of a type that only ONNX Runtime has.
   struct Operand {
@@ -29,6 +29,7 @@ class Region {
 
   const Library& library_;
   std::string fault_;
+  std::vector<std::pair<Tensor, Owned<OrtValue>>> weights_;  // the session borrows them
   std::unique_ptr<Session> session_;
   std::vector<onnx::ValueType> output_types_;
 };

@@ -12,6 +12,13 @@
 namespace lw::ort {
 namespace {
 
+// Allocates `output` if it is empty, and otherwise checks it.
+const Tensor& prepare_output(std::optional<Tensor>& output, const std::string& name, DType dtype, const Shape& shape) {
+  if (!output) return output.emplace(Tensor::allocate(dtype, shape));
+  check_output(*output, name, dtype, shape);
+  return *output;
+}
+
 constexpr size_t kMostBytesInKey = size_t{64} << 10U;
 
 passes::RowIndependence prove(const onnx::Model& model) {
@@ -43,7 +50,7 @@ void copy_bytes(const Tensor& target, const Tensor& source) {
 
 }  // namespace
 
-RowMerger::RowMerger(const onnx::Model& model) : outputs_(model.signature.outputs) {
+RowMerger::RowMerger(const onnx::Model& model) : outputs_(model.signature.outputs), hints_(model.signature.inputs) {
   passes::RowIndependence proof = prove(model);
   if (!proof.holds()) log(LogLevel::Debug, text("{} is not batched: {}", model.name, proof.obstacle));
   inputs_with_rows_ = std::move(proof.inputs_with_rows);
@@ -56,6 +63,8 @@ int64_t RowMerger::rows_in(const Request& request) const {
 
 Demand RowMerger::demand_of(const Request& request) const {
   if (inputs_with_rows_.empty() || request.deterministic) return {};
+  // The proof is of the initializers, and of sizes that are equal where their names are.
+  if (request.inputs.size() != inputs_with_rows_.size() || !hints_.sizes_in(request.inputs)) return {};
   const int64_t rows = rows_in(request);
   if (rows < 1) return {};
   std::vector<int64_t> key;

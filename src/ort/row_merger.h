@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "device/device.h"
+#include "onnx/hints.h"
+#include "onnx/model.h"
 
 namespace lw::ort {
 
@@ -29,6 +31,7 @@ class RowMerger {
   int64_t rows_in(const Request& request) const;
 
   std::vector<TensorInfo> outputs_;
+  onnx::Hints hints_;
   std::vector<bool> inputs_with_rows_;
 };
 

@@ -93,14 +93,16 @@ Session::Session(const Library& library, const onnx::Model& model, OrtSessionOpt
       signature_(model.signature),
       input_names_(names_of(signature_.inputs)),
       output_names_(names_of(signature_.outputs)),
-      session_(load(library, model, options)) {}
+      session_(load(library, model, options)) {
+  std::ranges::copy(names_of(signature_.initializers), std::back_inserter(input_names_));
+}
 
 void Session::run(std::span<const Owned<OrtValue>> inputs, std::span<Owned<OrtValue>> outputs) const {
   run(pointers_to(inputs), outputs);
 }
 
 void Session::run(std::span<OrtValue* const> inputs, std::span<Owned<OrtValue>> outputs) const {
-  ensure(inputs.size() == input_names_.size() && outputs.size() == output_names_.size(), "tensors fit the signature");
+  ensure(inputs.size() <= input_names_.size() && outputs.size() == output_names_.size(), "tensors fit the signature");
   std::vector<OrtValue*> results = pointers_to(outputs);
   const char* const* names = input_names_.data();
   std::vector<const char*> present_names;

@@ -14,7 +14,7 @@ ir::Graph optimise(ir::Graph graph, Precision precision) {
   graph = tidied(std::move(graph), "lowered");
   graph = tidied(fuse_attention(graph), "fuse_attention");
   graph = tidied(merge_projections(graph), "merge_projections");
-  graph = tidied(protect_products(std::move(graph), precision), "protect_products");
+  graph = tidied(protect_gemms(std::move(graph), precision), "protect_gemms");
   return tidied(align_channels(graph, precision), "align_channels");
 }
 

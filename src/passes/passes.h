@@ -15,9 +15,9 @@ ir::Graph fuse_attention(const ir::Graph& graph);
 // Turns projections of one tensor that feed attention into one matmul.
 ir::Graph merge_projections(const ir::Graph& graph);
 
-// Sets each product's least precision. It is float32 for one that makes angles, coordinates, indices or spectra, or
+// Sets each GEMM's least precision. It is float32 for one that makes angles, coordinates, indices or spectra, or
 // whose inner axis is too short for rounding to gain speed, and TF32 where float16 lacks the range.
-ir::Graph protect_products(ir::Graph graph, Precision precision);
+ir::Graph protect_gemms(ir::Graph graph, Precision precision);
 
 // Pads a convolution's input channels with zeros to a multiple of 16 bytes, the unit that tensor-core kernels load.
 ir::Graph align_channels(const ir::Graph& graph, Precision precision);

@@ -114,7 +114,7 @@ class Prover {
       return (!own || own->axis == 0) && !operand(1) && std::ranges::all_of(conv->pads_before, is_fixed) &&
              std::ranges::all_of(conv->pads_after, is_fixed);
     }
-    // Products pair their operands along the first two axes, and each row of the left one stands by itself.
+    // GEMMs pair their operands along the first two axes, and each row of the left one stands by itself.
     const std::optional<RowAxis> paired = own && own->axis < 2 ? own : std::nullopt;
     if (own && own->axis == 3) return false;
     if (const auto* attention = node.as<ir::Attention>()) {

@@ -63,7 +63,7 @@ class Stacker {
     if (const auto* scan = node.as<ir::Scan>()) {
       return b_.add(ir::Scan{scan->combine, scan->axis + 1}, {rewriter_[node.operands[0]]}, node.dtype, shape);
     }
-    return node.is_routine() ? stack_routine(node) : stack_product(node);
+    return node.is_routine() ? stack_routine(node) : stack_gemm(node);
   }
 
   // Each request's rows become rows of one routine.
@@ -81,9 +81,9 @@ class Stacker {
     });
   }
 
-  // Products have rank 4, so the requests are folded into one of their axes. An operand that all requests share stays
+  // GEMMs have rank 4, so the requests are folded into one of their axes. An operand that all requests share stays
   // as it is where it can, and is then read once for the whole batch.
-  Value stack_product(const Node& node) {
+  Value stack_gemm(const Node& node) {
     std::vector<Value> operands;
     int result_axis = 0;
     ir::Primitive primitive = node.primitive;

@@ -11,27 +11,19 @@
 namespace lw::plan {
 namespace {
 
-std::string describe_sizes(const Plan& plan, const Sizes& sizes) {
-  std::vector<std::string> parts;
-  parts.reserve(sizes.size());
-  const size_t own = sizes.size() - (plan.batching.kind == Batching::Kind::Stacked ? 1 : 0);
-  for (size_t id = 0; id < own; ++id) parts.push_back(text("{}={}", plan.size_names[id], sizes[id]));
-  return join(parts);
+// Without the one that stacking adds.
+std::span<const std::string> own_size_names(const Plan& plan) {
+  const bool is_stacked = plan.batching.kind == Batching::Kind::Stacked;
+  return std::span(plan.size_names).first(plan.size_names.size() - (is_stacked ? 1 : 0));
 }
 
 void check_sizes(const Plan& plan, const Sizes& sizes) {
-  for (const ir::Requirement& requirement : plan.requirements) {
-    if (evaluate(requirement.condition, sizes) != 0) continue;
-    const std::string reason =
-        requirement.explain([&](const ir::Expr& e) { return std::to_string(evaluate(e, sizes)); });
-    fail(ErrorKind::InvalidInput, "the model cannot take {}: {}: {}", describe_sizes(plan, sizes), requirement.origin,
-         reason);
-  }
+  ir::check_requirements(plan.requirements, own_size_names(plan), sizes);
   for (const Step& step : plan.steps) {
     const auto check = [&](const ir::Expr& count) {
       if (evaluate(count, sizes) <= ir::kLargestCount) return;
       fail(ErrorKind::Unsupported, "at {}, {} works on {} elements, and the most is {}; send a smaller batch",
-           describe_sizes(plan, sizes), step.origin, evaluate(count, sizes), ir::kLargestCount);
+           ir::describe_sizes(own_size_names(plan), sizes), step.origin, evaluate(count, sizes), ir::kLargestCount);
     };
     if (step.routine() == nullptr) {
       check(step.kernel().rows);

@@ -19,11 +19,11 @@ struct Storage {
 // Writes the body of one kernel, by inlining nodes until it reaches values that are stored.
 class Composer {
  public:
-  // `storage` has an entry for each value that is in memory by now. Reductions run over `column`, and `product`, if
+  // `storage` has an entry for each value that is in memory by now. Reductions run over `column`, and `gemm`, if
   // given, is the body's Accumulator.
   Composer(const ir::Graph& graph, const std::vector<std::optional<Storage>>& storage, ir::Expr column = 0,
-           std::optional<ir::Value> product = {})
-      : graph_(graph), storage_(storage), column_(std::move(column)), product_(product) {}
+           std::optional<ir::Value> gemm = {})
+      : graph_(graph), storage_(storage), column_(std::move(column)), gemm_(gemm) {}
 
   ir::Scalar element(ir::Value value, const ir::Dims& index, std::optional<ir::Scalar> mask = {});
   ir::Scalar inline_body(const ir::Body& body, std::span<const ir::Value> operands, const ir::Dims& index,
@@ -44,7 +44,7 @@ class Composer {
   const ir::Graph& graph_;
   const std::vector<std::optional<Storage>>& storage_;
   ir::Expr column_;
-  std::optional<ir::Value> product_;
+  std::optional<ir::Value> gemm_;
   ir::BodyBuilder body_;
   std::multimap<ir::Value, Computed> computed_;  // without it, a chain of diamonds takes exponential time
 };

@@ -17,19 +17,19 @@ constexpr double kLeastGain = 0.1;
 
 double estimate_work(const Plan& plan, const Step& step, const Sizes& sizes, std::span<const size_t> bytes) {
   const auto size = [&](const ir::Expr& e) { return static_cast<double>(evaluate(e, sizes)); };
-  const auto* product = std::get_if<Product>(&step.work);
+  const auto* gemm = std::get_if<Gemm>(&step.work);
   double multiply_adds = 0;
-  if (product != nullptr) {
-    const auto& right = product->right.shape;
-    multiply_adds = size(product->epilogue.rows) * size(product->epilogue.columns) * size(right[3]) *
-                    (product->conv ? size(right[1]) * size(right[2]) : 1);
+  if (gemm != nullptr) {
+    const auto& right = gemm->right.shape;
+    multiply_adds = size(gemm->epilogue.rows) * size(gemm->epilogue.columns) * size(right[3]) *
+                    (gemm->conv ? size(right[1]) * size(right[2]) : 1);
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     multiply_adds = 2 * size(attention->score.rows) * size(attention->score.columns) * size(attention->keys.shape[3]);
   }
   size_t moved = bytes[step.output()];
   for (const BufferId read : step.reads()) {
     // Other steps gather from a large constant.
-    if (product != nullptr || plan.buffers[read].kind != BufferKind::Constant) moved += bytes[read];
+    if (gemm != nullptr || plan.buffers[read].kind != BufferKind::Constant) moved += bytes[read];
   }
   return std::max(static_cast<double>(moved) / kBytesInAMicrosecond, multiply_adds / kMultiplyAddsInAMicrosecond);
 }

@@ -17,12 +17,12 @@ class CostCounter {
     return cost_;
   }
 
-  Cost operator()(const Product& product) {
-    const auto& right = product.right.shape;
-    const double depth = size(right[3]) * (product.conv ? size(right[1]) * size(right[2]) : 1);
-    cost_.flops += 2 * count(product.shape) * depth;
-    for (const View* view : {&product.left, &product.right}) touch(view->buffer, count(view->shape));
-    return (*this)(product.epilogue);
+  Cost operator()(const Gemm& gemm) {
+    const auto& right = gemm.right.shape;
+    const double k_size = size(right[3]) * (gemm.conv ? size(right[1]) * size(right[2]) : 1);
+    cost_.flops += 2 * count(gemm.shape) * k_size;
+    for (const View* view : {&gemm.left, &gemm.right}) touch(view->buffer, count(view->shape));
+    return (*this)(gemm.epilogue);
   }
 
   Cost operator()(const Attention& attention) {

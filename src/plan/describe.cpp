@@ -42,9 +42,9 @@ std::string describe_batching(const Plan& plan) {
 }
 
 bool is_kept_from_tf32(const Plan& plan, const Step& step) {
-  const auto* product = std::get_if<Product>(&step.work);
-  return product != nullptr && !product->allows_tf32 && plan.precision != Precision::Fp32 &&
-         plan.buffers[product->left.buffer].dtype == DType::Float32;
+  const auto* gemm = std::get_if<Gemm>(&step.work);
+  return gemm != nullptr && !gemm->allows_tf32 && plan.precision != Precision::Fp32 &&
+         plan.buffers[gemm->left.buffer].dtype == DType::Float32;
 }
 
 std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
@@ -57,12 +57,12 @@ std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
   const Kernel& kernel = step.kernel();
   const std::string operations = operations_of(kernel);
   std::string work;
-  if (const auto* product = std::get_if<Product>(&step.work)) {
-    const auto& right = product->right.shape;
-    work = product->conv ? text("conv      {} {} by {}x{} to {}", type_of(product->left.buffer),
-                                show_all(product->left.shape), show(right[1]), show(right[2]), show_all(product->shape))
-                         : text("matmul    {} m={} n={} k={}", type_of(product->left.buffer), show(kernel.rows),
-                                show(kernel.columns), show(right[3]));
+  if (const auto* gemm = std::get_if<Gemm>(&step.work)) {
+    const auto& right = gemm->right.shape;
+    work = gemm->conv ? text("conv      {} {} by {}x{} to {}", type_of(gemm->left.buffer), show_all(gemm->left.shape),
+                             show(right[1]), show(right[2]), show_all(gemm->shape))
+                      : text("matmul    {} m={} n={} k={}", type_of(gemm->left.buffer), show(kernel.rows),
+                             show(kernel.columns), show(right[3]));
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     work = text("attention {} {} keys={}", type_of(attention->queries.buffer), show_all(attention->queries.shape),
                 show(kernel.columns));

@@ -31,7 +31,7 @@ struct GroupSize {
   int loads = 0;
 };
 
-bool is_product(const Node& node) { return node.as<ir::MatMul>() != nullptr || node.as<ir::Conv>() != nullptr; }
+bool is_gemm(const Node& node) { return node.as<ir::MatMul>() != nullptr || node.as<ir::Conv>() != nullptr; }
 
 bool uses(const Dims& index, int variable) {
   return std::ranges::any_of(index, [&](const Expr& e) { return e.uses_variable(variable); });
@@ -46,7 +46,7 @@ class Fuser {
         groups_(graph.size()),
         sizes_(graph.size()),
         accesses_(graph.size()),
-        follows_product_(graph.size()),
+        follows_gemm_(graph.size()),
         follows_reduction_(graph.size()) {
     find_followers();
   }
@@ -65,28 +65,27 @@ class Fuser {
   }
 
  private:
-  // Marks the maps that could be stored by a product's epilogue, or by a reduction's kernel, at no further launch.
+  // Marks the maps that could be stored by a GEMM's epilogue, or by a reduction's kernel, at no further launch.
   void find_followers() {
-    std::vector<Value> latest_product(graph_.size(), -1);  // among a value's ancestors
+    std::vector<Value> latest_gemm(graph_.size(), -1);  // among a value's ancestors
     for (Value value = 0; value < graph_.size(); ++value) {
       const Node& node = graph_[value];
-      for (const Value operand : node.operands)
-        latest_product[value] = std::max(latest_product[value], latest_product[operand]);
-      if (is_product(node)) latest_product[value] = value;
-      follows_product_[value] = is_product(node);
+      for (const Value operand : node.operands) latest_gemm[value] = std::max(latest_gemm[value], latest_gemm[operand]);
+      if (is_gemm(node)) latest_gemm[value] = value;
+      follows_gemm_[value] = is_gemm(node);
       follows_reduction_[value] = node.as<ir::Reduce>() != nullptr;
       if (node.as<ir::Map>() == nullptr) continue;
       bool needs_row_statistic = false;
       for (const Value operand : node.operands) {
         const bool is_same_size = product(graph_[operand].shape) == product(node.shape);
-        follows_product_[value] = follows_product_[value] || (follows_product_[operand] && is_same_size);
+        follows_gemm_[value] = follows_gemm_[value] || (follows_gemm_[operand] && is_same_size);
         follows_reduction_[value] = follows_reduction_[value] || (follows_reduction_[operand] && is_same_size);
-        // A statistic from before the product, such as the scale of its input, is just another operand.
+        // A statistic from before the GEMM, such as the scale of its input, is just another operand.
         needs_row_statistic = needs_row_statistic || (follows_reduction_[operand] && is_statistic_of(operand, node) &&
-                                                      latest_product[operand] == latest_product[value]);
+                                                      latest_gemm[operand] == latest_gemm[value]);
       }
       if (needs_row_statistic) {
-        follows_product_[value] = false;
+        follows_gemm_[value] = false;
         follows_reduction_[value] = true;
       }
     }
@@ -129,8 +128,8 @@ class Fuser {
   void start_group(Value value) {
     const Node& node = graph_[value];
     Group& group = store(value);
-    if (is_product(node)) {
-      group.product = value;
+    if (is_gemm(node)) {
+      group.gemm = value;
       group.order = row_major(4);
     } else if (node.as<ir::Attention>() != nullptr) {
       group.order = attention_order(value);
@@ -157,7 +156,7 @@ class Fuser {
     if (map != nullptr) return is_worth_inlining(value, map->body, access);
     if (access.masked || graph_[access.group].as<ir::Attention>() != nullptr) return false;
     if (node.as<ir::Reduce>() != nullptr) return try_to_share_columns(node, access);
-    return is_product(node) && try_as_epilogue(value, access);
+    return is_gemm(node) && try_as_epilogue(value, access);
   }
 
   // Each reader is better off with the bytes. So, too, a gather widens only the rows of a table that it reads.
@@ -176,21 +175,19 @@ class Fuser {
     const GroupSize& size = sizes_[access.group];
     if (size.instructions + body.size() > kMostInstructions) return false;
     if (size.loads + static_cast<int>(node.operands.size()) > kMostLoads) return false;
-    // Better as its own product's epilogue, if the kernel is another's already or walks its input as pooling does.
+    // Better as its own GEMM's epilogue, if the kernel is another's already or walks its input as pooling does.
     const Group& group = store(access.group);
-    if ((group.product || (group.columns && group.column_axes.empty())) && is_sole_follower(value)) return false;
+    if ((group.gemm || (group.columns && group.column_axes.empty())) && is_sole_follower(value)) return false;
     const Expr visits = visit_count(access);
     if (visits == product(node.shape)) return true;
     // Windows, upsampling, slices and concatenation.
-    return !follows_product_[value] && !follows_reduction_[value] &&
-           estimate(visits) <= 2 * estimate(product(node.shape));
+    return !follows_gemm_[value] && !follows_reduction_[value] && estimate(visits) <= 2 * estimate(product(node.shape));
   }
 
   // A longer chain of maps would not fit in the epilogue.
   bool is_sole_follower(Value value, int maps_left = kMostInstructions / 2) const {
-    return maps_left > 0 && follows_product_[value] && std::ranges::any_of(graph_[value].operands, [&](Value x) {
-             return users_[x].size() == 1 && !groups_[x] &&
-                    (is_product(graph_[x]) || is_sole_follower(x, maps_left - 1));
+    return maps_left > 0 && follows_gemm_[value] && std::ranges::any_of(graph_[value].operands, [&](Value x) {
+             return users_[x].size() == 1 && !groups_[x] && (is_gemm(graph_[x]) || is_sole_follower(x, maps_left - 1));
            });
   }
 
@@ -220,7 +217,7 @@ class Fuser {
     const Dims& shape = graph_[access.group].shape;
     const auto rank = static_cast<int>(shape.size());
     const Expr count = reduced_count(reduction);
-    if (group.product || uses(access.index, rank) || visit_count(access) != product(reduction.shape)) return false;
+    if (group.gemm || uses(access.index, rank) || visit_count(access) != product(reduction.shape)) return false;
     AxisOrder unused_axes;
     for (int axis = 0; axis < rank; ++axis) {
       if (shape[axis] != 1 && !uses(access.index, axis)) unused_axes.push_back(axis);
@@ -232,15 +229,15 @@ class Fuser {
     return true;
   }
 
-  // A map is a product's epilogue if it can be laid out so that each result lands where its input would have.
+  // A map is a GEMM's epilogue if it can be laid out so that each result lands where its input would have.
   bool try_as_epilogue(Value value, const Access& access) {
     Group& group = store(access.group);
     const Dims& shape = graph_[access.group].shape;
-    if (group.product || group.columns || product(shape) != product(graph_[value].shape)) return false;
+    if (group.gemm || group.columns || product(shape) != product(graph_[value].shape)) return false;
     const Expr position = flatten_index(access.index, graph_[value].shape);
     const AxisOrder order = group.order ? *group.order : order_following(position, shape, row_major(shape.size()));
     if (position_in(order, ir::loop_index(shape), shape) != position) return false;
-    group.product = value;
+    group.gemm = value;
     group.order = order;
     return true;
   }
@@ -283,14 +280,14 @@ class Fuser {
     accesses.push_back(std::move(access));
   }
 
-  // A product reads its operands through strides, so the tensor under a view is stored, unless storing the view
-  // itself, in the order that the product wants, costs nothing. A routine's operands are treated alike.
+  // A GEMM reads its operands through strides, so the tensor under a view is stored, unless storing the view
+  // itself, in the order that the GEMM wants, costs nothing. A routine's operands are treated alike.
   void store_main_operand(Value operand) {
     const Node& node = graph_[operand];
     const Value base = node.is_view() ? node.operands[0] : operand;
     const bool serves_only_this = graph_[base].as<ir::Map>() != nullptr && users_[base].size() == 1 && !groups_[base] &&
                                   product(graph_[base].shape) == product(node.shape);
-    if (is_constant_[operand] || (!follows_product_[base] && (base == operand || serves_only_this))) {
+    if (is_constant_[operand] || (!follows_gemm_[base] && (base == operand || serves_only_this))) {
       store(operand).order = row_major(node.rank());
     } else {
       store(base);
@@ -304,7 +301,7 @@ class Fuser {
   std::vector<GroupSize> sizes_;
   std::vector<std::vector<Access>> accesses_;
   std::unordered_multimap<uint64_t, size_t> recorded_;  // positions in accesses_, by value and group
-  std::vector<bool> follows_product_;
+  std::vector<bool> follows_gemm_;
   std::vector<bool> follows_reduction_;
 };
 

@@ -12,8 +12,8 @@ namespace lw::plan {
 // One kernel, named by the value that it stores. Its variables are the axes of that value, and one more, numbered
 // by the rank, for columns that are not among them.
 struct Group {
-  std::optional<AxisOrder> order;    // where the order in memory is not free
-  std::optional<ir::Value> product;  // the matmul or convolution whose epilogue this is
+  std::optional<AxisOrder> order;  // where the order in memory is not free
+  std::optional<ir::Value> gemm;   // the matmul or convolution whose epilogue this is
 
   // The columns that its reductions or its scan run over, if it has any.
   std::optional<ir::Expr> columns;

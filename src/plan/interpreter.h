@@ -14,7 +14,7 @@ struct Frame {
   Status* status = nullptr;
 };
 
-// A product's sum: int32 where its operands are integers, and float32 for all others.
+// A GEMM's sum: int32 where its operands are integers, and float32 for all others.
 union Sum {
   float real;
   int32_t integer;

@@ -4,10 +4,10 @@
 
 namespace lw::plan {
 
-std::optional<LibraryEpilogue> as_library_epilogue(const Plan& plan, const Product& product) {
+std::optional<LibraryEpilogue> as_library_epilogue(const Plan& plan, const Gemm& gemm) {
   using ir::Op;
-  if (!is_float(plan.buffers[product.left.buffer].dtype)) return std::nullopt;
-  const Kernel& kernel = product.epilogue;
+  if (!is_float(plan.buffers[gemm.left.buffer].dtype)) return std::nullopt;
+  const Kernel& kernel = gemm.epilogue;
   const ir::Body& body = kernel.body;
   LibraryEpilogue epilogue;
   std::vector<int> summands{body.size() - 1};
@@ -47,9 +47,8 @@ std::optional<LibraryEpilogue> as_library_epilogue(const Plan& plan, const Produ
 std::vector<std::pair<BufferId, DType>> converted_biases(const Plan& plan) {
   std::set<std::pair<BufferId, DType>> biases;
   for (const Step& step : plan.steps) {
-    const auto* product = std::get_if<Product>(&step.work);
-    const std::optional<LibraryEpilogue> epilogue =
-        product != nullptr ? as_library_epilogue(plan, *product) : std::nullopt;
+    const auto* gemm = std::get_if<Gemm>(&step.work);
+    const std::optional<LibraryEpilogue> epilogue = gemm != nullptr ? as_library_epilogue(plan, *gemm) : std::nullopt;
     if (!epilogue || !epilogue->bias) continue;
     const DType type = plan.buffers[step.output()].dtype;
     if (is_half(type) && plan.buffers[*epilogue->bias].dtype != type) biases.emplace(*epilogue->bias, type);

@@ -4,7 +4,7 @@
 
 namespace lw::plan {
 
-// The epilogue that cuBLASLt and cuDNN offer: relu(product + residual + bias), each part optional.
+// The epilogue that cuBLASLt and cuDNN offer: relu(result + residual + bias), each part optional.
 struct LibraryEpilogue {
   std::optional<BufferId> bias;
   std::optional<BufferId> residual;
@@ -12,9 +12,9 @@ struct LibraryEpilogue {
 };
 
 // Nothing for any other epilogue, or for integers. cuBLASLt's GELU is the tanh approximation, so it is never used.
-std::optional<LibraryEpilogue> as_library_epilogue(const Plan& plan, const Product& product);
+std::optional<LibraryEpilogue> as_library_epilogue(const Plan& plan, const Gemm& gemm);
 
-// The biases that libraries need in another type, that of their product's operands. Each stands once.
+// The biases that libraries need in another type, that of their GEMM's operands. Each stands once.
 std::vector<std::pair<BufferId, DType>> converted_biases(const Plan& plan);
 
 }  // namespace lw::plan

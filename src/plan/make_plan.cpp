@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "base/dump.h"
-#include "onnx/lower.h"
 #include "passes/passes.h"
 #include "plan/packing.h"
 
@@ -36,10 +35,6 @@ Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision,
   if (plan.batching.kind != Batching::Kind::None) add_packed_plan(plan, graph);
   if (plan.packed) dump("packed_plan.txt", [&] { return to_string(*plan.packed); });
   return plan;
-}
-
-Plan make_plan(const onnx::Model& model, Precision precision) {
-  return make_plan(onnx::lower_tied(model).graph, model.signature, precision);
 }
 
 }  // namespace lw::plan

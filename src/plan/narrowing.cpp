@@ -12,7 +12,7 @@ using ir::Node;
 using ir::Value;
 
 std::vector<View*> multiplied_views(Step& step) {
-  if (auto* product = std::get_if<Product>(&step.work)) return {&product->left, &product->right};
+  if (auto* gemm = std::get_if<Gemm>(&step.work)) return {&gemm->left, &gemm->right};
   if (auto* attention = std::get_if<Attention>(&step.work))
     return {&attention->queries, &attention->keys, &attention->values};
   return {};
@@ -43,7 +43,7 @@ bool multiplies_in_half(const Node& node, Precision precision) {
 
 std::vector<bool> choose_narrowed(const ir::Graph& graph, Precision precision) {
   std::vector<bool> narrowed(graph.size());
-  if (!is_half(product_type(DType::Float32, precision))) return narrowed;
+  if (!is_half(gemm_type(DType::Float32, precision))) return narrowed;
 
   std::vector<bool> is_half_operand(graph.size());
   std::vector<bool> is_wide_operand(graph.size());
@@ -85,7 +85,7 @@ void mark_overflows(Plan& plan) {
     Buffer& output = plan.buffers[step.output()];
     const bool passes_it_on =
         (output.narrowed || output.dtype == DType::Float32) && std::ranges::any_of(step.reads(), may_hide);
-    output.may_hide_overflow = passes_it_on || (std::holds_alternative<Product>(step.work) && output.may_overflow());
+    output.may_hide_overflow = passes_it_on || (std::holds_alternative<Gemm>(step.work) && output.may_overflow());
   }
 }
 

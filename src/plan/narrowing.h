@@ -5,18 +5,18 @@
 
 namespace lw::plan {
 
-// Whether the node is a product that reads float32 operands in 16 bits.
+// Whether the node is a GEMM that reads float32 operands in 16 bits.
 bool multiplies_in_half(const ir::Node& node, Precision precision);
 
-// For each value, whether it may be narrowed where such a product reads or makes it. Angles, coordinates and spectra
-// may not. Nor may divisors and what feeds a norm, residual streams included, unless a product reads them in 16 bits
+// For each value, whether it may be narrowed where such a GEMM reads or makes it. Angles, coordinates and spectra
+// may not. Nor may divisors and what feeds a norm, residual streams included, unless a GEMM reads them in 16 bits
 // anyway.
 std::vector<bool> choose_narrowed(const ir::Graph& graph, Precision precision);
 
 // Sets Plan::may_overflow, Buffer::may_hide_overflow and Buffer::range_slot.
 void mark_overflows(Plan& plan);
 
-// The same plan over the same weights, with the buffers that `status` names in float32. A product that reads one
+// The same plan over the same weights, with the buffers that `status` names in float32. A GEMM that reads one
 // widens its other operands first, in each run.
 Plan widened(Plan plan, const Status& status);
 

@@ -43,7 +43,7 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph) {
   if (row_sizes.size() == graph.size_names.size() || graph.random_key || std::ranges::any_of(graph.nodes, is_obstacle))
     return;
 
-  // Without products, the tables would cost more than a batch saves.
+  // Without GEMMs, the tables would cost more than a batch saves.
   if (std::ranges::all_of(graph.nodes, [](const ir::Node& node) { return node.main_operand_count() == 0; })) return;
 
   std::optional<ir::Graph> packed_graph;
@@ -71,7 +71,7 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph) {
 
 bool can_pack(const Plan& plan, const Sizes& sizes) {
   const auto holds = [&](const ir::Expr& guard) { return evaluate(guard, sizes) != 0; };
-  return plan.packed && std::ranges::all_of(plan.batching.packing.guards, holds);
+  return std::ranges::all_of(plan.batching.packing.guards, holds);
 }
 
 Sizes packed_sizes(std::span<const int64_t> lengths) {

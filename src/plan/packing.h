@@ -8,7 +8,7 @@ namespace lw::plan {
 // Gives `plan` its packed plan, if `graph`, which it was made from before any stacking, can have one.
 void add_packed_plan(Plan& plan, const ir::Graph& graph);
 
-// Whether the packed plan serves a request of these sizes.
+// Whether its packed plan serves a request of these sizes.
 bool can_pack(const Plan& plan, const Sizes& sizes);
 
 // For both, there is at least one sequence, and none is empty. The sizes are rounded up, so that few recur.

@@ -7,13 +7,13 @@
 namespace lw::plan {
 namespace {
 
-// Up to these, a product waits for memory, and has the time for all of float32's digits.
+// Up to these, a GEMM waits for memory, and has the time for all of float32's digits.
 constexpr int64_t kMostFewRows = 16;
 constexpr int64_t kMostFewColumns = 8;
 
 }  // namespace
 
-bool Product::rounds_to_tf32(std::span<const int64_t> sizes) const {
+bool Gemm::rounds_to_tf32(std::span<const int64_t> sizes) const {
   return allows_tf32 &&
          (conv || (evaluate(shape[2], sizes) > kMostFewRows && evaluate(shape[3], sizes) > kMostFewColumns &&
                    evaluate(left.shape[3], sizes) > ir::kLongestShortK));
@@ -33,7 +33,7 @@ std::vector<bool> Kernel::column_values() const {
 }
 
 const Kernel& Step::kernel() const {
-  if (const auto* product = std::get_if<Product>(&work)) return product->epilogue;
+  if (const auto* gemm = std::get_if<Gemm>(&work)) return gemm->epilogue;
   if (const auto* attention = std::get_if<Attention>(&work)) return attention->score;
   return std::get<Kernel>(work);
 }
@@ -41,8 +41,8 @@ const Kernel& Step::kernel() const {
 std::vector<BufferId> Step::reads() const {
   if (routine() != nullptr) return routine()->operands;
   std::vector<BufferId> buffers = kernel().reads;
-  if (const auto* product = std::get_if<Product>(&work)) {
-    buffers.insert(buffers.end(), {product->left.buffer, product->right.buffer});
+  if (const auto* gemm = std::get_if<Gemm>(&work)) {
+    buffers.insert(buffers.end(), {gemm->left.buffer, gemm->right.buffer});
   } else if (const auto* attention = std::get_if<Attention>(&work)) {
     buffers.insert(buffers.end(), {attention->queries.buffer, attention->keys.buffer, attention->values.buffer});
     if (attention->bounds) buffers.push_back(*attention->bounds);
@@ -74,10 +74,6 @@ size_t Plan::bytes_of(BufferId buffer, std::span<const int64_t> sizes) const {
 void Plan::forget_constants() {
   setup.clear();
   for (Buffer& buffer : buffers) buffer.contents.reset();
-  if (!packed) return;
-  Plan own = *packed;  // copies of this plan may still need theirs
-  own.forget_constants();
-  packed = std::make_shared<const Plan>(std::move(own));
 }
 
 bool is_aligned(const Plan& plan, const View& view) {
@@ -94,8 +90,8 @@ Kernel in_place_epilogue(const Kernel& epilogue) {
 
   ir::BodyBuilder body;
   const ir::Dims index = ir::unflatten_index(kernel.position, std::array{epilogue.rows, epilogue.columns});
-  const ir::Scalar product = body.load_operand(kernel.output, type, {kernel.position});
-  kernel.body = body.finish(body.inline_body(epilogue.body, index, epilogue.reads, product), kernel.reads);
+  const ir::Scalar gemm = body.load_operand(kernel.output, type, {kernel.position});
+  kernel.body = body.finish(body.inline_body(epilogue.body, index, epilogue.reads, gemm), kernel.reads);
   return kernel;
 }
 

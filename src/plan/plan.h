@@ -10,7 +10,6 @@
 
 #include "base/precision.h"
 #include "ir/graph.h"
-#include "onnx/model.h"
 #include "passes/packing.h"
 #include "passes/row_independence.h"
 
@@ -68,7 +67,7 @@ struct Kernel {
 };
 
 // A matmul, or with `conv` a convolution, as the IR defines them. The epilogue's columns are the result's last axis.
-struct Product {
+struct Gemm {
   View left;
   View right;
   std::optional<ir::Conv> conv;
@@ -90,7 +89,7 @@ struct Attention {
   std::optional<BufferId> bounds;  // of packed sequences; an input
   bool allows_tf32 = false;
 
-  // As for a product, with queries for rows.
+  // As for a GEMM, with queries for rows.
   bool rounds_to_tf32(std::span<const int64_t> sizes) const;
 };
 
@@ -105,7 +104,7 @@ struct Routine {
 };
 
 struct Step {
-  std::variant<Kernel, Product, Attention, Routine> work;
+  std::variant<Kernel, Gemm, Attention, Routine> work;
   std::string origin;
 
   const Routine* routine() const { return std::get_if<Routine>(&work); }
@@ -162,7 +161,6 @@ struct Plan {
 
 // Optimises the graph and plans it. The signature gives the names of inputs and outputs.
 Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches = true);
-Plan make_plan(const onnx::Model& model, Precision precision);
 
 // With no passes and no batching.
 Plan plan_as_it_is(ir::Graph graph, const Signature& signature, Precision precision);
@@ -170,7 +168,7 @@ Plan plan_as_it_is(ir::Graph graph, const Signature& signature, Precision precis
 // Whether every row of the view starts and ends on a 16-byte boundary, whatever the sizes.
 bool is_aligned(const Plan& plan, const View& view);
 
-// The epilogue as a kernel of its own, which finds the product in its output buffer.
+// The epilogue as a kernel of its own, which finds the GEMM in its output buffer.
 Kernel in_place_epilogue(const Kernel& epilogue);
 
 // One line, for people.

@@ -53,14 +53,13 @@ class Planner {
     groups_ = fuse(graph_, is_constant_);
     users_ = users_of(graph_);
     storage_.resize(graph_.size());
-    feeds_half_product_.resize(graph_.size());
+    feeds_half_gemm_.resize(graph_.size());
     may_narrow_ = choose_narrowed(graph_, precision);
     for (const Node& node : graph_.nodes) {
       if (!multiplies_in_half(node, precision)) continue;
       for (int i = 0; i < node.main_operand_count(); ++i) {
         const Value operand = node.operands[i];
-        feeds_half_product_[graph_[operand].is_view() && !groups_[operand] ? graph_[operand].operands[0] : operand] =
-            true;
+        feeds_half_gemm_[graph_[operand].is_view() && !groups_[operand] ? graph_[operand].operands[0] : operand] = true;
       }
     }
     plan_.precision = precision;
@@ -74,8 +73,8 @@ class Planner {
       } else if (node.is_routine()) {
         add_routine(value);
       } else if (const std::optional<Group>& group = groups_[value]) {
-        const bool is_half_result = group->product && multiplies_in_half(graph_[*group->product], plan_.precision);
-        const bool narrows = may_narrow_[value] && (feeds_half_product_[value] || is_half_result);
+        const bool is_half_result = group->gemm && multiplies_in_half(graph_[*group->gemm], plan_.precision);
+        const bool narrows = may_narrow_[value] && (feeds_half_gemm_[value] || is_half_result);
         storage_[value] = add_group(value, *group, narrows, kind_of(value));
       } else if (node.as<ir::Input>() != nullptr) {
         storage_[value] = add_buffer(node, row_major(node.rank()), false, BufferKind::Input);
@@ -118,9 +117,8 @@ class Planner {
     std::vector<int> by_convolutions(plan_.buffers.size());
     for (const Step& step : plan_.steps) {
       for (const BufferId read : step.reads()) ++reads[read];
-      const auto* product = std::get_if<Product>(&step.work);
-      if (product != nullptr && product->allows_tf32)
-        ++(product->conv ? by_convolutions : by_matmuls)[product->right.buffer];
+      const auto* gemm = std::get_if<Gemm>(&step.work);
+      if (gemm != nullptr && gemm->allows_tf32) ++(gemm->conv ? by_convolutions : by_matmuls)[gemm->right.buffer];
     }
     for (size_t id = 0; id < reads.size(); ++id)
       plan_.buffers[id].only_multiplied = reads[id] == std::max(by_matmuls[id], by_convolutions[id]);
@@ -132,8 +130,7 @@ class Planner {
   }
 
   Storage add_buffer(const Node& node, AxisOrder order, bool may_narrow, BufferKind kind) {
-    const DType dtype =
-        may_narrow && kind != BufferKind::Output ? product_type(node.dtype, plan_.precision) : node.dtype;
+    const DType dtype = may_narrow && kind != BufferKind::Output ? gemm_type(node.dtype, plan_.precision) : node.dtype;
     plan_.buffers.push_back({kind, dtype, product(select_axes(node.shape, order)), dtype != node.dtype});
     return {static_cast<BufferId>(plan_.buffers.size()) - 1, std::move(order)};
   }
@@ -185,7 +182,7 @@ class Planner {
     const Node& node = graph_[value];
     std::vector<BufferId> reads;
     const auto compose = [&] {
-      Composer composer(graph_, storage_, group.column_index(node.shape), group.product);
+      Composer composer(graph_, storage_, group.column_index(node.shape), group.gemm);
       return composer.finish(composer.element(value, ir::loop_index(node.shape)), reads);
     };
     ir::Body body = compose();
@@ -211,8 +208,8 @@ class Planner {
       scatter_index(kernel.index()[kColumn], group.column_axes, node.shape, index);
       index.back() = kernel.index()[kColumn];
     } else {
-      if (group.product) {
-        const Dims& shape = graph_[*group.product].shape;
+      if (group.gemm) {
+        const Dims& shape = graph_[*group.gemm].shape;
         kernel.rows = shape[0] * shape[1] * shape[2];
         kernel.columns = shape[3];
       }
@@ -222,10 +219,10 @@ class Planner {
     kernel.position = position_in(stored.order, index, node.shape);
     kernel = flatten(body, reads, std::move(kernel), index);
 
-    if (group.product) {
-      add_product(graph_[*group.product], std::move(kernel));
+    if (group.gemm) {
+      add_gemm(graph_[*group.gemm], std::move(kernel));
     } else if (kind == BufferKind::Constant && is_plain_copy(kernel)) {
-      // An embedding that is tied to a product would otherwise be held twice.
+      // An embedding that is tied to a GEMM would otherwise be held twice.
       plan_.buffers.pop_back();
       stored.buffer = kernel.reads[0];
       unread_constants_.erase(stored.buffer);
@@ -244,18 +241,18 @@ class Planner {
     return from.dtype == to.dtype && from.narrowed == to.narrowed && from.count == to.count;
   }
 
-  bool allows_tf32(const Node& product) const {
-    return plan_.precision != Precision::Fp32 && product.least_precision() != ir::LeastPrecision::Float32;
+  bool allows_tf32(const Node& gemm) const {
+    return plan_.precision != Precision::Fp32 && gemm.least_precision() != ir::LeastPrecision::Float32;
   }
 
-  void add_product(const Node& node, Kernel epilogue) {
+  void add_gemm(const Node& node, Kernel epilogue) {
     const auto* conv = node.as<ir::Conv>();
-    Product step{view_of(node, node.operands[0]),
-                 view_of(node, node.operands[1], conv != nullptr ? Need::Dense : Need::Strided),
-                 conv != nullptr ? std::optional(*conv) : std::nullopt,
-                 to_array(node.shape),
-                 std::move(epilogue),
-                 allows_tf32(node)};
+    Gemm step{view_of(node, node.operands[0]),
+              view_of(node, node.operands[1], conv != nullptr ? Need::Dense : Need::Strided),
+              conv != nullptr ? std::optional(*conv) : std::nullopt,
+              to_array(node.shape),
+              std::move(epilogue),
+              allows_tf32(node)};
     plan_.steps.push_back({std::move(step), node.origin});
   }
 
@@ -312,10 +309,10 @@ class Planner {
 
   enum class Need : uint8_t { Strided, Aligned, Dense };
 
-  // The operand where it lies or, if a product cannot read it there, a copy.
-  View view_of(const Node& product, Value value, Need need = Need::Strided) {
+  // The operand where it lies or, if a GEMM cannot read it there, a copy.
+  View view_of(const Node& gemm, Value value, Need need = Need::Strided) {
     const Node& node = graph_[value];
-    const DType stored = ir::operand_type(product, node.dtype, plan_.precision);
+    const DType stored = ir::operand_type(gemm, node.dtype, plan_.precision);
     const Dims index = ir::loop_index(node.shape);
     Composer composer(graph_, storage_);
     std::vector<BufferId> reads;
@@ -349,7 +346,7 @@ class Planner {
   std::vector<bool> is_constant_;
   std::unordered_set<Value> outputs_;
   std::vector<std::optional<Group>> groups_;
-  std::vector<bool> feeds_half_product_;
+  std::vector<bool> feeds_half_gemm_;
   std::vector<bool> may_narrow_;
   std::vector<std::optional<Storage>> storage_;
   std::vector<std::vector<Value>> users_;

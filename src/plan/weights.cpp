@@ -70,9 +70,9 @@ std::vector<Weight> weights_of(const Plan& plan) {
   // wgmma cannot round its right operand. A matmul may have few rows, and then needs the digits that rounding takes.
   std::map<BufferId, Rounding> in_tf32;
   for (const Step& step : plan.steps) {
-    const auto* product = std::get_if<Product>(&step.work);
-    if (product != nullptr && plan.buffers[product->right.buffer].only_multiplied)
-      in_tf32[product->right.buffer] = product->conv ? Rounding::Tf32 : Rounding::PackedTf32;
+    const auto* gemm = std::get_if<Gemm>(&step.work);
+    if (gemm != nullptr && plan.buffers[gemm->right.buffer].only_multiplied)
+      in_tf32[gemm->right.buffer] = gemm->conv ? Rounding::Tf32 : Rounding::PackedTf32;
   }
   std::vector<Weight> weights;
   const auto add = [&](BufferId id, DType dtype) {

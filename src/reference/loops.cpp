@@ -78,16 +78,16 @@ int32_t integer_dot(const float* a, const float* b, int64_t count) {
 }
 
 // result[m, n] = left[m, :] . right[n, :], in bands of rows that stay in the cache.
-void multiply_rows(const float* left, int64_t rows, const float* right, int64_t columns, int64_t depth, Sum* result,
+void multiply_rows(const float* left, int64_t rows, const float* right, int64_t columns, int64_t k_size, Sum* result,
                    bool is_integer = false) {
   constexpr int64_t kBand = 16;
   for (int64_t band = 0; band < rows; band += kBand) {
     for (int64_t n = 0; n < columns; ++n) {
       for (int64_t m = band; m < std::min(band + kBand, rows); ++m) {
-        const float* const row = left + m * depth;
-        const float* const column = right + n * depth;
+        const float* const row = left + m * k_size;
+        const float* const column = right + n * k_size;
         result[m * columns + n] =
-            is_integer ? Sum{.integer = integer_dot(row, column, depth)} : Sum{dot(row, column, depth)};
+            is_integer ? Sum{.integer = integer_dot(row, column, k_size)} : Sum{dot(row, column, k_size)};
       }
     }
   }
@@ -143,15 +143,15 @@ std::vector<std::pair<int64_t, int64_t>> key_ranges(const plan::Plan& plan, cons
 
 }  // namespace
 
-std::vector<Sum> multiply(const plan::Plan& plan, const plan::Product& product, const plan::Frame& frame,
+std::vector<Sum> multiply(const plan::Plan& plan, const plan::Gemm& gemm, const plan::Frame& frame,
                           bool emulates_tf32) {
-  const bool in_tf32 = emulates_tf32 && product.rounds_to_tf32(frame.sizes);
-  const Dense left = read(plan, product.left, frame, in_tf32);
-  const Dense right = read(plan, product.right, frame, in_tf32);
-  const Shape shape = evaluate(product.shape, frame.sizes);
+  const bool in_tf32 = emulates_tf32 && gemm.rounds_to_tf32(frame.sizes);
+  const Dense left = read(plan, gemm.left, frame, in_tf32);
+  const Dense right = read(plan, gemm.right, frame, in_tf32);
+  const Shape shape = evaluate(gemm.shape, frame.sizes);
   std::vector<Sum> result(element_count(shape));
-  if (product.conv) {
-    convolve(*product.conv, left, right, shape, frame, result.data());
+  if (gemm.conv) {
+    convolve(*gemm.conv, left, right, shape, frame, result.data());
     return result;
   }
   for (int64_t matrix = 0; matrix < shape[0] * shape[1]; ++matrix) {

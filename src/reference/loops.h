@@ -9,8 +9,8 @@
 
 namespace lw::reference {
 
-// The product before its epilogue, row-major.
-std::vector<plan::Sum> multiply(const plan::Plan& plan, const plan::Product& product, const plan::Frame& frame,
+// The sums before its epilogue, row-major.
+std::vector<plan::Sum> multiply(const plan::Plan& plan, const plan::Gemm& gemm, const plan::Frame& frame,
                                 bool emulates_tf32);
 
 // Applies the score function in place to the scores of `rows` rows from `first_row`.

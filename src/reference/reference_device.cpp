@@ -6,7 +6,6 @@
 #include "device/planned_executable.h"
 #include "device/profile.h"
 #include "device/weight_store.h"
-#include "device/widening.h"
 #include "reference/loops.h"
 #include "trace/span.h"
 
@@ -63,21 +62,15 @@ class ReferenceExecutable final : public PlannedExecutable {
     KernelRunner kernels;
   };
 
-  struct Held {
-    std::shared_ptr<const Weights> own;
-    std::shared_ptr<const Weights> packed;
-  };
-
-  ReferenceExecutable(plan::Plan plan, Held weights, Options options)
+  ReferenceExecutable(plan::Plan plan, std::shared_ptr<const Weights> weights, Options options)
       : plan_(std::move(plan)), weights_(std::move(weights)), options_(std::move(options)) {
     plan_.forget_constants();
   }
 
-  static std::shared_ptr<const Executable> load(plan::Plan plan, WeightStore& store, const std::string& name,
-                                                Options options) {
-    Held weights{store.load(plan, name), plan.packed ? store.load(*plan.packed, name) : nullptr};
-    return widen_on_overflow(
-        std::make_shared<ReferenceExecutable>(std::move(plan), std::move(weights), std::move(options)));
+  static std::shared_ptr<const PlannedExecutable> load(plan::Plan plan, WeightStore& store, const std::string& name,
+                                                       Options options) {
+    std::shared_ptr<const Weights> weights = store.load(plan, name);
+    return std::make_shared<ReferenceExecutable>(std::move(plan), std::move(weights), std::move(options));
   }
 
   const plan::Plan& plan() const override { return plan_; }
@@ -87,16 +80,16 @@ class ReferenceExecutable final : public PlannedExecutable {
   }
 
   void run(Lane& lane, const Batch& batch) const override {
-    const Layout layout = lay_out(batch);
-    const plan::Plan& plan = layout.is_packed() ? *plan_.packed : plan_;
-    const plan::Binding& binding = *layout.binding;
+    const plan::Plan& plan = plan_;
+    const std::shared_ptr<const plan::Binding> bound = bind(batch);
+    const plan::Binding& binding = *bound;
     std::vector<std::vector<std::byte>> separate;
     std::byte* const arena =
         options_.check_memory ? nullptr : dynamic_cast<ReferenceLane&>(lane).arena(binding.arena_bytes);
     std::vector<void*> buffers;
     for (plan::BufferId id = 0; id < std::ssize(plan.buffers); ++id) {
       if (plan.buffers[id].kind == plan::BufferKind::Constant) {
-        buffers.push_back((layout.is_packed() ? weights_.packed : weights_.own)->addresses()[id]);
+        buffers.push_back(weights_->addresses()[id]);
       } else if (options_.check_memory) {
         buffers.push_back(separate.emplace_back(plan.bytes_of(id, binding.sizes), kPoison).data());
       } else {
@@ -105,20 +98,19 @@ class ReferenceExecutable final : public PlannedExecutable {
     }
 
     trace::Span copying_in = trace::Span::of_batch(trace::Kind::CopyIn);
-    for_each_stretch(plan, binding, batch, layout.tables, [&](const Stretch& stretch) {
+    for_each_stretch(plan, binding, batch, [&](const Stretch& stretch) {
       copy_bytes(static_cast<std::byte*>(buffers[stretch.buffer]) + stretch.offset, stretch.data, stretch.bytes);
     });
     copying_in.end();
     plan::Status status;
-    execute_all(plan, {binding.sizes, buffers, &status}, batch, layout.tables);
+    execute_all(plan, {binding.sizes, buffers, &status}, batch);
     plan::throw_if_failed(plan.checks, binding.sizes, status);
     const trace::Span copying_out = trace::Span::of_batch(trace::Kind::CopyOut);
+    allocate_outputs(binding, batch);
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
-      const plan::Port& port = plan_.outputs[i];
       const auto* next = static_cast<const std::byte*>(buffers[plan.outputs[i].buffer]);
       for (Request* request : batch.requests) {
-        const Tensor& output =
-            prepare_output(request->outputs[i], port.name, port.dtype, output_shape(layout, *request, i));
+        const Tensor output = request->outputs[i].value_or(Tensor());
         copy_bytes(output.data, next, output.bytes());
         next += output.bytes();
       }
@@ -126,8 +118,7 @@ class ReferenceExecutable final : public PlannedExecutable {
   }
 
  private:
-  void execute_all(const plan::Plan& plan, const plan::Frame& frame, const Batch& batch,
-                   std::span<const Tensor> tables) const {
+  void execute_all(const plan::Plan& plan, const plan::Frame& frame, const Batch& batch) const {
     using Clock = std::chrono::steady_clock;
     const trace::Span span = trace::Span::of_batch(trace::Kind::Compute);
     const bool is_profiled = Profiler::is_on();
@@ -139,14 +130,13 @@ class ReferenceExecutable final : public PlannedExecutable {
       if (is_profiled) times.push_back({"interpreted", taken.count()});
     }
     if (!is_profiled) return;
-    Profiler::note(plan, {frame.sizes.begin(), frame.sizes.end()}, tables, batch.requests.size(),
+    Profiler::note(plan, {frame.sizes.begin(), frame.sizes.end()}, batch.tables, batch.requests.size(),
                    [times] { return times; });
   }
 
   void execute(const plan::Plan& plan, const plan::Step& step, const plan::Frame& frame) const {
-    if (const auto* product = std::get_if<plan::Product>(&step.work)) {
-      options_.kernels.run(plan, product->epilogue, frame,
-                           multiply(plan, *product, frame, options_.emulates_tf32).data());
+    if (const auto* gemm = std::get_if<plan::Gemm>(&step.work)) {
+      options_.kernels.run(plan, gemm->epilogue, frame, multiply(plan, *gemm, frame, options_.emulates_tf32).data());
     } else if (const auto* attention = std::get_if<plan::Attention>(&step.work)) {
       attend(plan, *attention, frame, options_.emulates_tf32, [&](int64_t first_row, int64_t rows, plan::Sum* scores) {
         options_.kernels.score(plan, attention->score, frame, first_row, rows, scores);
@@ -159,7 +149,7 @@ class ReferenceExecutable final : public PlannedExecutable {
   }
 
   plan::Plan plan_;
-  Held weights_;
+  std::shared_ptr<const Weights> weights_;
   Options options_;
 };
 
@@ -181,7 +171,7 @@ class ReferenceDevice final : public Device {
 
   std::unique_ptr<Lane> create_lane() override { return std::make_unique<ReferenceLane>(budget()); }
 
-  std::shared_ptr<const Executable> load_plan(plan::Plan&& plan, const std::string& name) override {
+  std::shared_ptr<const PlannedExecutable> load_plan(plan::Plan&& plan, const std::string& name) override {
     return ReferenceExecutable::load(std::move(plan), weights(), name, {memory_checking_requested(), emulates_tf32_});
   }
 
@@ -211,7 +201,7 @@ std::shared_ptr<Device> open_device(size_t memory_budget, bool emulates_tf32) {
   return std::make_shared<ReferenceDevice>(memory_budget, emulates_tf32);
 }
 
-std::shared_ptr<const Executable> prepare(plan::Plan plan, bool check_memory, KernelRunner kernels) {
+std::shared_ptr<const PlannedExecutable> prepare(plan::Plan plan, bool check_memory, KernelRunner kernels) {
   return ReferenceExecutable::load(std::move(plan), open_device()->weights(), "the plan",
                                    {.check_memory = check_memory, .kernels = std::move(kernels)});
 }

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "device/device.h"
+#include "device/planned_executable.h"
 #include "plan/interpreter.h"
 #include "reference/routines.h"
 
@@ -19,6 +19,6 @@ struct KernelRunner {
 };
 
 // With `check_memory`, each buffer has an allocation of its own, filled with NaN, where an arena would hide overruns.
-std::shared_ptr<const Executable> prepare(plan::Plan plan, bool check_memory, KernelRunner kernels = {});
+std::shared_ptr<const PlannedExecutable> prepare(plan::Plan plan, bool check_memory, KernelRunner kernels = {});
 
 }  // namespace lw::reference

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "pipeline/pipeline.h"
+#include "model/pipeline/from_wires.h"
 #include "runtime/c_boundary.h"
 
 using namespace lw::c_boundary;
@@ -94,7 +94,7 @@ laneway_status laneway_wire_step(const char* step, const laneway_option* options
 laneway_status laneway_wire_model(const laneway_model* model, const laneway_wire* const* inputs, size_t input_count,
                                   laneway_wire** outputs) {
   return guarded([&] {
-    const lw::pipeline::Callee callee = not_null(model, "model")->model.as_callee();
+    const lw::model::Instance& callee = not_null(model, "model")->model.as_callee();
     hand_out_wires(lw::pipeline::connect_model(callee, read_wires(inputs, input_count)), outputs, "outputs");
   });
 }

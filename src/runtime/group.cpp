@@ -91,9 +91,9 @@ void ModelGroup::warm(std::span<const NamedShape> shapes, size_t callers) const 
   for (const auto& copy : copies_) copy->warm(shapes, callers);
 }
 
-pipeline::Callee ModelGroup::as_callee() const {
+const model::Instance& ModelGroup::as_callee() const {
   refuse_pipeline_if(copies_.size() > 1);
-  return copies_[0]->as_callee();
+  return copies_[0]->instance();
 }
 
 RuntimeGroup::RuntimeGroup(const RuntimeOptions& options) : RuntimeGroup(open_members(options), cuda::gpu_holding) {}

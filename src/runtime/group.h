@@ -46,7 +46,7 @@ class ModelGroup {
   void warm(std::span<const NamedShape> shapes, size_t callers) const;
 
   // Throws Unsupported where there are several.
-  pipeline::Callee as_callee() const;
+  const model::Instance& as_callee() const;
 
  private:
   const Model& chosen_for(const NamedRequest& named) const { return *copies_[router_ ? router_->choose(named) : 0]; }

@@ -137,7 +137,7 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
 ModelOptions parse_model_options(std::span<const Option> given) {
   check_names(given, "model",
               {"precision", "priority", "max_batch", "deterministic", "fallback", "seed", "external_data_folder"});
-  using segments::FallbackMode;
+  using model::FallbackMode;
   ModelOptions options;
   if (const std::optional<std::string> value = environment("LANEWAY_FALLBACK"))
     options.fallback = parse_choice<FallbackMode>({"LANEWAY_FALLBACK", *value}, {"off", "on"});

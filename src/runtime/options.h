@@ -8,9 +8,9 @@
 
 #include "base/precision.h"
 #include "cuda/cuda_device.h"
+#include "model/from_onnx.h"
 #include "ort/ort_device.h"
 #include "scheduler/model_queue.h"
-#include "segments/fallback_mode.h"
 
 namespace lw {
 
@@ -40,7 +40,7 @@ struct RuntimeOptions {
 
 struct ModelOptions {
   Precision precision = Precision::Default;
-  segments::FallbackMode fallback = segments::FallbackMode::On;
+  model::FallbackMode fallback = model::FallbackMode::On;
   QueueOptions queue;
   std::optional<uint64_t> seed;      // of the random nodes that have none of their own
   std::string external_data_folder;  // empty for the model's own

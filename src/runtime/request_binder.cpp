@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/values.h"
-#include "device/overlap.h"
 
 namespace lw {
 namespace {
@@ -16,6 +15,12 @@ Positions index_by_name(const std::vector<TensorInfo>& declared) {
   Positions positions;
   for (size_t i = 0; i < declared.size(); ++i) positions.emplace(declared[i].name, i);
   return positions;
+}
+
+std::vector<TensorInfo> with_initializers(const Signature& signature) {
+  std::vector<TensorInfo> inputs = signature.inputs;
+  inputs.insert(inputs.end(), signature.initializers.begin(), signature.initializers.end());
+  return inputs;
 }
 
 uintptr_t address_of(const Tensor& tensor) { return reinterpret_cast<uintptr_t>(tensor.data); }
@@ -48,11 +53,12 @@ void check_address(std::string_view role, const NamedTensor& given) {  // NOLINT
 
 // The tensor given for each declared one, or null. A name that a model lists twice may be given twice.
 std::vector<const Tensor*> arrange(std::string_view role, const std::vector<NamedTensor>& given,
-                                   const std::vector<TensorInfo>& declared, const Positions& positions) {
+                                   const std::vector<TensorInfo>& declared, const Positions& positions,
+                                   const std::vector<TensorInfo>& listed) {
   std::vector<const Tensor*> arranged(declared.size());
   for (const NamedTensor& named : given) {
     const auto position = positions.find(named.name);
-    if (position == positions.end()) refuse_name(role, named.name, declared);
+    if (position == positions.end()) refuse_name(role, named.name, listed);
     size_t place = position->second;
     while (arranged[place] != nullptr || declared[place].name != named.name) {
       if (++place == declared.size()) fail(ErrorKind::InvalidInput, "{} {} is given twice", role, quote(named.name));
@@ -107,19 +113,22 @@ void check_has_memory(const TensorInfo& output, ErrorKind kind) {
 
 RequestBinder::RequestBinder(Signature signature)
     : signature_(std::move(signature)),
-      input_positions_(index_by_name(signature_.inputs)),
+      inputs_(with_initializers(signature_)),
+      input_positions_(index_by_name(inputs_)),
       output_positions_(index_by_name(signature_.outputs)) {}
 
 Request RequestBinder::bind_inputs(const std::vector<NamedTensor>& given) const {
   Request request;
-  const auto inputs = arrange("input", given, signature_.inputs, input_positions_);
+  std::vector<const Tensor*> inputs = arrange("input", given, inputs_, input_positions_, signature_.inputs);
+  const size_t own = signature_.inputs.size();
+  if (std::all_of(inputs.begin() + static_cast<ptrdiff_t>(own), inputs.end(), std::logical_not())) inputs.resize(own);
   request.inputs.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] == nullptr && signature_.inputs[i].dtype == DType::Optional) {
+    if (inputs[i] == nullptr && (i >= own || inputs_[i].dtype == DType::Optional)) {
       request.inputs.push_back(absent_value());
       continue;
     }
-    check_input(inputs[i], signature_.inputs[i]);
+    check_input(inputs[i], inputs_[i]);
     request.inputs.push_back(*inputs[i]);
   }
   request.outputs.resize(signature_.outputs.size());
@@ -132,7 +141,7 @@ Request RequestBinder::bind_shapes(std::span<const NamedShape> shapes) const {
   for (size_t i = 0; i < shapes.size(); ++i) {
     const auto position = input_positions_.find(shapes[i].name);
     if (position == input_positions_.end()) refuse_name("input", shapes[i].name, signature_.inputs);
-    tensors[i] = {signature_.inputs[position->second].dtype, shapes[i].shape};
+    tensors[i] = {inputs_[position->second].dtype, shapes[i].shape};
     named[i] = {shapes[i].name, &tensors[i]};
   }
   return bind_inputs(named);
@@ -142,7 +151,7 @@ Request RequestBinder::bind(const NamedRequest& named) const {
   Request request = bind_inputs(named.inputs);
   for (const NamedTensor& input : named.inputs) check_address("input", input);
   if (named.outputs.empty()) return request;
-  const auto outputs = arrange("output", named.outputs, signature_.outputs, output_positions_);
+  const auto outputs = arrange("output", named.outputs, signature_.outputs, output_positions_, signature_.outputs);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i] == nullptr) continue;
     check_has_memory(signature_.outputs[i], ErrorKind::InvalidInput);

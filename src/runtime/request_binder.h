@@ -39,6 +39,9 @@ class RequestBinder {
 
   const Signature& signature() const { return signature_; }
 
+  // Of a request, whose initializers follow its other inputs.
+  const TensorInfo& input(size_t position) const { return inputs_[position]; }
+
   // Puts the tensors in the signature's order. Throws InvalidInput, naming the tensor and what was expected of it.
   Request bind(const NamedRequest& named) const;
 
@@ -49,7 +52,8 @@ class RequestBinder {
   Request bind_inputs(const std::vector<NamedTensor>& given) const;
 
   const Signature signature_;
-  std::unordered_map<std::string_view, size_t> input_positions_;  // the keys point into `signature_`
+  const std::vector<TensorInfo> inputs_;
+  std::unordered_map<std::string_view, size_t> input_positions_;  // the keys point into those
   std::unordered_map<std::string_view, size_t> output_positions_;
 };
 

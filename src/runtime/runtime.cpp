@@ -6,8 +6,9 @@
 #include "base/log.h"
 #include "base/paths.h"
 #include "cuda/cuda_device.h"
+#include "model/pipeline/from_wires.h"
+#include "model/requests.h"
 #include "ort/ort_device.h"
-#include "pipeline/pipeline.h"
 #include "reference/reference_device.h"
 #include "trace/nvtx.h"
 #include "trace/trace_file.h"
@@ -77,7 +78,7 @@ std::shared_ptr<Scheduler> open_scheduler(const std::shared_ptr<Device>& device,
 }
 
 std::shared_ptr<Scheduler> open_host(const RuntimeOptions& options) {
-  const std::shared_ptr<Device> host = segments::open_host_device();
+  const std::shared_ptr<Device> host = model::open_host_device();
   return std::make_shared<Scheduler>(host, Scheduler::Limits{static_cast<size_t>(host->traits().default_lanes),
                                                              static_cast<size_t>(options.max_queue)});
 }
@@ -86,42 +87,38 @@ std::shared_ptr<Scheduler> open_host(const RuntimeOptions& options) {
 
 Runtime::Runtime(const RuntimeOptions& options) : Runtime(open_device(options), options) {}
 
-Runtime::Runtime(std::shared_ptr<Device> device, const RuntimeOptions& options)
-    : device_(std::move(device)),
-      device_name_(device_->name()),
-      scheduler_(open_scheduler(device_, options)),
+Runtime::Runtime(const std::shared_ptr<Device>& device, const RuntimeOptions& options)
+    : engine_{device, open_scheduler(device, options), options.ort.library},
+      device_name_(device->name()),
       host_(open_host(options)),
-      models_({device_, scheduler_, options.ort.library}, host_) {}
+      models_(engine_) {}
 
 std::unique_ptr<const Model> Runtime::load(const onnx::Model& file, const ModelOptions& options,
                                            std::shared_ptr<RandomKeys> random_keys) const {
-  auto [scheduler, queue] = models_.open(file, options);
-  return std::make_unique<const Model>(device_, std::move(scheduler), std::move(queue), std::move(random_keys));
+  return std::make_unique<const Model>(
+      model::Instance{models_.open(file, options), options.queue, std::move(random_keys)}, host_);
 }
 
 std::unique_ptr<const Model> Runtime::join(std::vector<pipeline::NamedWire> outputs) const {
-  const auto joined = std::make_shared<const pipeline::Pipeline>(std::move(outputs), device_, scheduler_, allowance_);
-  const pipeline::Program& program = joined->program();
-  auto model = std::make_shared<const LoadedModel>(LoadedModel{program.name, program.signature, joined});
-  return std::make_unique<const Model>(device_, host_, host_->open_queue(std::move(model), program.options));
+  return std::make_unique<const Model>(pipeline::from_wires(engine_, std::move(outputs)), host_);
 }
 
 void Runtime::set_memory_budget(size_t bytes) const {
-  if (bytes != 0 && !device_->traits().keeps_budget) refuse_budget(device_name_);
-  device_->budget()->set_limit(bytes);
+  if (bytes != 0 && !engine_.device->traits().keeps_budget) refuse_budget(device_name_);
+  engine_.device->budget()->set_limit(bytes);
 }
 
 void Runtime::trim() const {
-  scheduler_->lanes()->trim();
-  device_->trim();
+  engine_.scheduler->lanes()->trim();
+  engine_.device->trim();
 }
 
 std::function<size_t()> Runtime::in_flight_gauge() const {
-  return [scheduler = scheduler_, host = host_] { return scheduler->in_flight() + host->in_flight(); };
+  return [scheduler = engine_.scheduler, host = host_] { return scheduler->in_flight() + host->in_flight(); };
 }
 
 laneway_stats Runtime::stats() const {
-  const Budget::Figures memory = device_->budget()->figures();
+  const Budget::Figures memory = engine_.device->budget()->figures();
   laneway_stats stats{.struct_size = sizeof(laneway_stats),
                       .memory_budget = memory.limit,
                       .device_bytes = memory.total,
@@ -132,15 +129,15 @@ laneway_stats Runtime::stats() const {
                       .tensor_bytes = memory.of(Use::Tensors),
                       .reserve_bytes = memory.of(Use::Reserve),
                       .models = models_.size()};
-  scheduler_->add_stats(stats);
-  device_->add_stats(stats);
-  stats.variants_compiled += models_.variants_compiled();
-  // Batches and queue times are those of the segments, which is where requests meet and wait.
-  laneway_stats segmented{};
-  host_->add_stats(segmented);
+  engine_.scheduler->add_stats(stats);
+  engine_.device->add_stats(stats);
+  stats.variants_compiled += *engine_.variants_compiled;
+  // Batches and queue times are those of the stages, which is where requests meet and wait.
+  laneway_stats walked{};
+  host_->add_stats(walked);
   for (const auto count : {&laneway_stats::queued, &laneway_stats::running, &laneway_stats::succeeded,
                            &laneway_stats::failed, &laneway_stats::cancelled, &laneway_stats::expired}) {
-    stats.*count += segmented.*count;
+    stats.*count += walked.*count;
   }
   return stats;
 }

@@ -3,8 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "pipeline/allowance.h"
-#include "pipeline/wire.h"
+#include "model/pipeline/wire.h"
 #include "runtime/model.h"
 #include "runtime/model_registry.h"
 #include "runtime/options.h"
@@ -15,7 +14,7 @@ namespace lw {
 class Runtime {
  public:
   explicit Runtime(const RuntimeOptions& options);
-  Runtime(std::shared_ptr<Device> device, const RuntimeOptions& options);
+  Runtime(const std::shared_ptr<Device>& device, const RuntimeOptions& options);
 
   const std::string& device_name() const { return device_name_; }
 
@@ -23,24 +22,22 @@ class Runtime {
                                     std::shared_ptr<RandomKeys> random_keys = std::make_shared<RandomKeys>()) const;
   std::unique_ptr<const Model> join(std::vector<pipeline::NamedWire> outputs) const;
   Tensor allocate(Memory memory, DType dtype, const Shape& shape) const {
-    return device_->allocate(memory, dtype, shape);
+    return engine_.device->allocate(memory, dtype, shape);
   }
 
   void set_memory_budget(size_t bytes) const;
   void trim() const;
-  void synchronise() const { device_->synchronise(); }
+  void synchronise() const { engine_.device->synchronise(); }
   laneway_stats stats() const;
 
   // Gives the number of requests that wait or run. It may outlive the runtime.
   std::function<size_t()> in_flight_gauge() const;
 
  private:
-  std::shared_ptr<Device> device_;
-  std::string device_name_;
-  std::shared_ptr<Scheduler> scheduler_;
-  std::shared_ptr<Scheduler> host_;  // leads requests through pipelines, and the models that run in segments
+  const model::Engine engine_;
+  const std::string device_name_;
+  const std::shared_ptr<Scheduler> host_;  // leads requests through their stages
   mutable ModelRegistry models_;
-  std::shared_ptr<pipeline::Allowance> allowance_ = std::make_shared<pipeline::Allowance>(device_->budget());
 };
 
 }  // namespace lw

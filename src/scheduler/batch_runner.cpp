@@ -35,7 +35,7 @@ void BatchRunner::run_together(std::span<Work* const> batch) const {
     rows += work->demand.rows;
   }
   if (pads) rows = padded_rows(rows, batch[0]->most_rows);
-  const Batch together{requests, rows, caller_waits, is_urgent};
+  const Batch together{requests, rows, is_urgent};
   const LaneLease lease(lanes, model.executable->lane_bytes(together), is_urgent, [&] { return model.name; });
   const trace::Span span = span_of(lease.lane(), together, *batch[0]);
   model.executable->run(lease.lane(), together);
@@ -46,7 +46,7 @@ void BatchRunner::run_alone(Work& work) const {  // NOLINT(misc-no-recursion)
   const auto describe = [&] { return describe_run(model.name, *request); };
   try {
     const LaneLease lease(lanes, work.demand.lane_bytes, is_urgent, describe);
-    const Batch alone{{&request, 1}, work.demand.rows, caller_waits, is_urgent};
+    const Batch alone{{&request, 1}, work.demand.rows, is_urgent};
     const trace::Span span = span_of(lease.lane(), alone, work);
     model.executable->run(lease.lane(), alone);
   } catch (const LaneTooSmall&) {
@@ -98,7 +98,7 @@ trace::Span BatchRunner::span_of(const Lane& lane, const Batch& batch, const Wor
 std::vector<Request> halves_of(const Executable& executable, const Request& whole) {
   const std::vector<bool> has_rows = executable.inputs_with_rows();
   // The size of a part chooses its kernels, so its bits would depend on how much memory happens to be free.
-  if (has_rows.empty() || whole.deterministic) return {};
+  if (has_rows.empty() || has_rows.size() != whole.inputs.size() || whole.deterministic) return {};
   const int64_t rows = whole.inputs[std::ranges::find(has_rows, true) - has_rows.begin()].shape[0];
   if (rows < 2) return {};
 

@@ -29,7 +29,6 @@ struct BatchRunner {
   LanePool& lanes;
   const LoadedModel& model;
   bool pads = false;
-  bool caller_waits = true;
   bool is_urgent = false;
 
   // Leaves each request with its outputs or with an error of its own. A batch that fails is halved until the fault is

@@ -14,7 +14,7 @@ int64_t stride_of(Priority priority) {
 // On a GPU, urgent work could keep an ordinary batch from ever finishing.
 constexpr std::chrono::seconds kLongestOvertaken{1};
 
-bool is_counted(const ModelQueue& queue) { return !queue.options.is_segment; }
+uint64_t weight_of(const Job& job) { return job.work.request.is_counted ? 1 : 0; }
 
 bool is_high(const ModelQueue& queue) { return queue.options.priority == Priority::High; }
 
@@ -37,20 +37,28 @@ void Dispatcher::add(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::
   queues_.splice(queues_.end(), woken);
   has_urgent_models_ = has_urgent_models_ || is_high(*queue);
   earliest_deadline_ = std::min(earliest_deadline_, job.deadline);
-  if (is_counted(*queue)) ++counts_.queued;
+  counts_.queued += weight_of(job);
   advance(now, out);
 }
 
-void Dispatcher::land(Flight& flight, Clock::time_point now, Consequences& out) {
-  flight.queue->land(flight, now);
-  for (Job* job : flight.jobs) {
-    if (is_counted(*flight.queue)) ++(job->work.error ? counts_.failed : counts_.succeeded);
+void Dispatcher::finish(RunningBatch& running, Clock::time_point now, Consequences& out) {
+  running.queue->finish(running, now);
+  for (Job* job : running.jobs) {
+    job->is_interruptible = false;
+    uint64_t* outcome = job->work.error ? &counts_.failed : &counts_.succeeded;
+    if (job->cancellation.has_expired()) outcome = &counts_.expired;
+    if (job->cancellation.is_requested()) {
+      // Also one that got to its end first, since whoever cancelled it has been told so.
+      job->work.error = make_error(ErrorKind::Cancelled, [] { return "the request was cancelled while it ran"; });
+      outcome = &counts_.cancelled;
+    }
+    *outcome += weight_of(*job);
+    counts_.running -= weight_of(*job);
     if (job->work.was_split) ++counts_.split;
-    job->timing = {flight.start - job->arrival, now - flight.start, flight.jobs.size()};
+    job->timing = {running.start - job->arrival, now - running.start, running.jobs.size()};
   }
-  if (is_counted(*flight.queue)) counts_.running -= flight.jobs.size();
-  out.landed = std::move(flight.jobs);
-  flights_.remove_if([&](const Flight& other) { return &other == &flight; });
+  out.finished = std::move(running.jobs);
+  running_.remove_if([&](const RunningBatch& other) { return &other == &running; });
   advance(now, out);
 }
 
@@ -59,7 +67,7 @@ bool Dispatcher::cancel(Job& job, Clock::time_point now, Consequences& out) {
   const bool is_waiting = job.queue != nullptr;
   if (is_waiting) {
     withdraw(job, make_error(ErrorKind::Cancelled, [] { return "the request was cancelled before it started"; }), out);
-    ++counts_.cancelled;
+    counts_.cancelled += weight_of(job);
   }
   advance(now, out);
   return is_waiting;
@@ -67,7 +75,7 @@ bool Dispatcher::cancel(Job& job, Clock::time_point now, Consequences& out) {
 
 void Dispatcher::withdraw(Job& job, std::exception_ptr error, Consequences& out) {
   job.work.error = std::move(error);
-  if (is_counted(*job.queue)) --counts_.queued;
+  counts_.queued -= weight_of(job);
   job.queue->remove(job);
   job.in_queue.end();
   out.withdrawn.push_back(job);
@@ -83,14 +91,14 @@ void Dispatcher::expire(Clock::time_point now, Consequences& out) {
                     std::chrono::duration<double>(now - job->arrival).count());
       };
       withdraw(*job, make_error(ErrorKind::DeadlineExceeded, describe), out);
-      ++counts_.expired;
+      counts_.expired += weight_of(*job);
     }
   }
 }
 
 void Dispatcher::advance(Clock::time_point now, Consequences& out) {
   expire(now, out);
-  while (flights_.size() < lanes_ && start_next(now, out)) {
+  while (running_.size() < lanes_ && start_next(now, out)) {
   }
   for (auto next = queues_.begin(); next != queues_.end();) {
     const auto queue = next++;
@@ -99,10 +107,10 @@ void Dispatcher::advance(Clock::time_point now, Consequences& out) {
 }
 
 bool Dispatcher::start_next(Clock::time_point now, Consequences& out) {
-  const auto is_ordinary = [](const Flight& flight) { return !is_high(*flight.queue); };
+  const auto is_ordinary = [](const RunningBatch& running) { return !is_high(*running.queue); };
   // One lane is kept for models of high priority, where there are lanes to spare.
   const bool is_last_lane = has_urgent_models_ && lanes_ > 2 &&
-                            static_cast<size_t>(std::ranges::count_if(flights_, is_ordinary)) + 1 == lanes_;
+                            static_cast<size_t>(std::ranges::count_if(running_, is_ordinary)) + 1 == lanes_;
   const auto rank = [](const ModelQueue& queue) { return std::pair(queue.turn, stride_of(queue.options.priority)); };
   ModelQueue* next = nullptr;
   Group* group = nullptr;
@@ -118,35 +126,43 @@ bool Dispatcher::start_next(Clock::time_point now, Consequences& out) {
   // A queue that has been held back for company, or for its own size, has earned no credit either.
   turn_ = std::max(turn_, next->turn);
   next->turn = turn_ + stride_of(next->options.priority);
-  const auto overtaken = std::ranges::find_if(flights_, is_ordinary);
-  const bool is_urgent = is_high(*next) && (overtaken == flights_.end() || now - overtaken->start < kLongestOvertaken);
+  const auto overtaken = std::ranges::find_if(running_, is_ordinary);
+  const bool is_urgent = is_high(*next) && (overtaken == running_.end() || now - overtaken->start < kLongestOvertaken);
   try {
-    std::list<Flight> formed(1);
-    formed.front() = next->take_off(*group);
-    flights_.splice(flights_.end(), formed);
+    std::list<RunningBatch> formed(1);
+    formed.front() = next->start_batch(*group);
+    running_.splice(running_.end(), formed);
   } catch (const std::bad_alloc&) {
-    if (is_counted(*next)) ++counts_.failed;
+    counts_.failed += weight_of(*group->waiting.front());
     withdraw(*group->waiting.front(), std::current_exception(), out);
     return true;
   }
-  Flight& flight = flights_.back();
-  flight.is_urgent = is_urgent;
-  flight.start = now;
-  out.started.push_back(flight);
+  RunningBatch& running = running_.back();
+  running.is_urgent = is_urgent;
+  running.start = now;
+  out.started.push_back(running);
 
-  tally_.count_batch(flight.jobs.size());
-  for (const Job* job : flight.jobs) tally_.count_wait(now - job->arrival);
-  if (!is_counted(*next)) return true;
-  counts_.queued -= flight.jobs.size();
-  counts_.running += flight.jobs.size();
+  tally_.count_batch(running.jobs.size());
+  for (Job* job : running.jobs) {
+    tally_.count_wait(now - job->arrival);
+    job->is_interruptible = next->options.is_interruptible;
+    counts_.queued -= weight_of(*job);
+    counts_.running += weight_of(*job);
+  }
   return true;
+}
+
+void Dispatcher::count_lone_batch(bool is_counted) {
+  tally_.count_batch(1);
+  tally_.count_wait({});
+  counts_.succeeded += is_counted ? 1 : 0;
 }
 
 void Dispatcher::abandon_work() {
   for (const std::shared_ptr<ModelQueue>& queue : queues_) queue->abandon_work();
   // The list is left as it is: unloading a model is no work for a fork's handler.
   std::construct_at(&queues_);
-  flights_.clear();
+  running_.clear();
   earliest_deadline_ = Clock::time_point::max();
   counts_.queued = counts_.running = 0;
 }

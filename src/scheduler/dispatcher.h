@@ -9,8 +9,8 @@ namespace lw {
 
 // What the dispatcher leaves for its caller to do, after letting go of the lock.
 struct Consequences {
-  Chain<Flight> started;
-  std::vector<Job*> landed;
+  Chain<RunningBatch> started;
+  std::vector<Job*> finished;
   Chain<Job> withdrawn;                         // they have ended without starting
   std::list<std::shared_ptr<ModelQueue>> idle;  // the last reference to one unloads its model
 };
@@ -20,7 +20,7 @@ class Dispatcher {
   explicit Dispatcher(size_t lanes) : lanes_(lanes) {}
 
   void add(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::time_point now, Consequences& out);
-  void land(Flight& flight, Clock::time_point now, Consequences& out);
+  void finish(RunningBatch& running, Clock::time_point now, Consequences& out);
 
   // False if the job has started or ended.
   bool cancel(Job& job, Clock::time_point now, Consequences& out);
@@ -35,6 +35,7 @@ class Dispatcher {
   Clock::time_point earliest_deadline() const { return earliest_deadline_; }
 
   size_t in_flight() const { return counts_.queued + counts_.running; }
+  void count_lone_batch(bool is_counted);
   void add_stats(laneway_stats& stats) const;
 
  private:
@@ -44,7 +45,7 @@ class Dispatcher {
 
   const size_t lanes_;
   std::list<std::shared_ptr<ModelQueue>> queues_;  // those with work
-  std::list<Flight> flights_;                      // the oldest is first
+  std::list<RunningBatch> running_;                // the oldest is first
   int64_t turn_ = 0;                               // that of the latest batch to start
   bool has_urgent_models_ = false;
   Clock::time_point earliest_deadline_ = Clock::time_point::max();

@@ -12,7 +12,7 @@ namespace lw {
 using Clock = std::chrono::steady_clock;
 
 class ModelQueue;
-struct Flight;
+struct RunningBatch;
 
 // A request on its way through the scheduler.
 struct Job {
@@ -24,6 +24,7 @@ struct Job {
   Clock::time_point arrival;
   trace::Span in_queue;
   Clock::time_point deadline = Clock::time_point::max();
+  Cancellation cancellation;
 
   struct Timing {
     Clock::duration queued{};
@@ -31,9 +32,10 @@ struct Job {
     size_t batch_size = 0;
   } timing;  // once its batch has ended
 
-  ModelQueue* queue = nullptr;  // while it has not started; under the scheduler's lock
-  Job* next = nullptr;          // in its chain
-  Flight* flight = nullptr;     // the batch that it is told to lead
+  ModelQueue* queue = nullptr;      // while it has not started; under the scheduler's lock
+  bool is_interruptible = false;    // while it runs, and can be stopped; under that lock too
+  Job* next = nullptr;              // in its chain
+  RunningBatch* running = nullptr;  // the batch that it is told to lead
 
   // Once the owner has seen this, it may destroy the job.
   void tell(Signal signal);

@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kFullBatchBytes = size_t{256} << 20U;
 
 // One copies in while two compute.
-constexpr int kMostFlightsOfAGroup = 3;
+constexpr int kMostRunningOfAGroup = 3;
 
 constexpr std::chrono::microseconds kTimeToComeBack{500};
 
@@ -45,14 +45,14 @@ Group& ModelQueue::group_of(const Job& job) {
   Group& group = made.front();
   group.key = job.work.demand.key;
   groups_.splice(groups_.end(), made);
-  if (job.arrival < latest_landing_.until && group.key == latest_landing_.key) group.crowd = latest_landing_.crowd;
+  if (job.arrival < latest_end_.until && group.key == latest_end_.key) group.crowd = latest_end_.crowd;
   return group;
 }
 
 void ModelQueue::enter(Group& group, Job& job) {
   group.waiting.push_back(job);
   group.waiting_rows += job.work.demand.rows;
-  group.crowd.see(group.waiting_rows + group.flying_rows);
+  group.crowd.see(group.waiting_rows + group.running_rows);
   if (!job.is_submitted) return;
   ++submitted_;
   job.tell(Job::Signal::Queued);
@@ -103,15 +103,15 @@ Job* ModelQueue::find_overdue(Clock::time_point now, Clock::time_point& earliest
 // few would leave the crowd in three or more small batches.
 bool ModelQueue::is_ready(const Group& group) const {
   if (group.waiting.empty()) return false;
-  if (!gathers_ || !group.key || group.flights == 0) return true;
+  if (!gathers_ || !group.key || group.running_batches == 0) return true;
   const int64_t half = rung_at_or_below(std::max<int64_t>(group.crowd.rows() / 2, 1));
-  return group.flights < kMostFlightsOfAGroup &&
+  return group.running_batches < kMostRunningOfAGroup &&
          group.waiting_rows >= std::min(half, group.waiting.front()->work.most_rows);
 }
 
 Group* ModelQueue::ready_group() {
-  if (options.most_flights > 0 && flights >= options.most_flights) return nullptr;
-  if (gathers_ && flights >= 2 && flying_bytes_ >= 2 * kFullBatchBytes) return nullptr;
+  if (options.most_running > 0 && running_batches >= options.most_running) return nullptr;
+  if (gathers_ && running_batches >= 2 && running_bytes_ >= 2 * kFullBatchBytes) return nullptr;
   Group* oldest = nullptr;
   for (Group& group : groups_) {
     if (is_ready(group) && (oldest == nullptr || group.waiting.front()->arrival < oldest->waiting.front()->arrival))
@@ -123,47 +123,47 @@ Group* ModelQueue::ready_group() {
 void ModelQueue::abandon_work() {
   groups_.clear();
   std::construct_at(&blocked_);
-  submitted_ = flying_bytes_ = 0;
-  flights = 0;
+  submitted_ = running_bytes_ = 0;
+  running_batches = 0;
 }
 
-Flight ModelQueue::take_off(Group& group) {
+RunningBatch ModelQueue::start_batch(Group& group) {
   int64_t most = group.key ? group.waiting.front()->work.most_rows : 0;
   // While the device has other work, it is better to leave a few requests for the next batch than to pad this one.
-  if (gathers_ && group.flights > 0 && group.waiting_rows < most) most = rung_at_or_below(group.waiting_rows);
+  if (gathers_ && group.running_batches > 0 && group.waiting_rows < most) most = rung_at_or_below(group.waiting_rows);
 
-  Flight flight{this, &group};
-  flight.jobs.reserve(std::clamp<size_t>(most, 1, group.waiting.size() + group.blocked));
-  ++group.flights;
+  RunningBatch running{this, &group};
+  running.jobs.reserve(std::clamp<size_t>(most, 1, group.waiting.size() + group.blocked));
+  ++group.running_batches;
   const auto has_room_for = [&](const Work& work) {
-    return flight.rows + work.demand.rows <= most && flight.bytes + work.demand.lane_bytes <= work.most_bytes;
+    return running.rows + work.demand.rows <= most && running.bytes + work.demand.lane_bytes <= work.most_bytes;
   };
   do {
     Job& job = *group.waiting.front();
-    flight.jobs.push_back(&job);
-    flight.rows += job.work.demand.rows;
-    flight.bytes += job.work.demand.lane_bytes;
-    group.flying_rows += job.work.demand.rows;
+    running.jobs.push_back(&job);
+    running.rows += job.work.demand.rows;
+    running.bytes += job.work.demand.lane_bytes;
+    group.running_rows += job.work.demand.rows;
     leave(group, job);
   } while (!group.waiting.empty() && has_room_for(group.waiting.front()->work));
-  ++flights;
-  flying_bytes_ += flight.bytes;
-  return flight;
+  ++running_batches;
+  running_bytes_ += running.bytes;
+  return running;
 }
 
-void ModelQueue::land(const Flight& flight, Clock::time_point now) {
-  Group& group = *flight.group;
-  group.crowd.count_landing(group.waiting_rows + group.flying_rows);
-  --group.flights;
-  group.flying_rows -= flight.rows;
-  --flights;
-  flying_bytes_ -= flight.bytes;
-  latest_flight_time = now - flight.start;
+void ModelQueue::finish(const RunningBatch& running, Clock::time_point now) {
+  Group& group = *running.group;
+  group.crowd.count_batch_end(group.waiting_rows + group.running_rows);
+  --group.running_batches;
+  group.running_rows -= running.rows;
+  --running_batches;
+  running_bytes_ -= running.bytes;
+  latest_batch_time = now - running.start;
   latest_crowd = group.crowd.rows();
   if (!group.is_empty()) return;
-  latest_landing_.key = std::move(group.key);
-  latest_landing_.crowd = group.crowd;
-  latest_landing_.until = now + kTimeToComeBack;
+  latest_end_.key = std::move(group.key);
+  latest_end_.crowd = group.crowd;
+  latest_end_.until = now + kTimeToComeBack;
   forget(group);
 }
 

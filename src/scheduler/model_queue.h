@@ -16,27 +16,27 @@ struct QueueOptions {
   Priority priority = Priority::Normal;
   int64_t max_batch = 64;
   bool deterministic = false;
-  bool is_segment = false;  // its requests are steps of others, which are counted elsewhere
-  int most_flights = 0;     // how many of its batches may run at once; 0 for any number
+  bool is_interruptible = false;  // its requests go through stages, and can be stopped between them
+  int most_running = 0;           // how many of its batches may run at once; 0 for any number
 
   auto operator<=>(const QueueOptions&) const = default;
 };
 
-// How many rows have lately been waiting and flying at once. It forgets over a few batches.
+// How many rows have lately been waiting and running at once. It forgets over a few batches.
 class Crowd {
  public:
   void see(int64_t rows) { peak_ = std::max(peak_, rows); }
   int64_t rows() const { return std::max(peak_, earlier_peak_); }
 
-  void count_landing(int64_t rows_now) {
-    constexpr int64_t kLandingsInASpan = 4;
-    if (++landings_ % kLandingsInASpan == 0) earlier_peak_ = std::exchange(peak_, rows_now);
+  void count_batch_end(int64_t rows_now) {
+    constexpr int64_t kEndsInASpan = 4;
+    if (++ends_ % kEndsInASpan == 0) earlier_peak_ = std::exchange(peak_, rows_now);
   }
 
  private:
   int64_t peak_ = 0;
   int64_t earlier_peak_ = 0;
-  int64_t landings_ = 0;
+  int64_t ends_ = 0;
 };
 
 // The requests that could share a batch, or all those that can share none.
@@ -45,16 +45,16 @@ struct Group {
   Chain<Job> waiting;
   int64_t waiting_rows = 0;
   size_t blocked = 0;  // jobs that will join it when there is room
-  int flights = 0;
-  int64_t flying_rows = 0;
+  int running_batches = 0;
+  int64_t running_rows = 0;
 
   Crowd crowd;
 
-  bool is_empty() const { return waiting.empty() && blocked == 0 && flights == 0; }
+  bool is_empty() const { return waiting.empty() && blocked == 0 && running_batches == 0; }
 };
 
 // A batch, from when it is formed until it has ended.
-struct Flight {
+struct RunningBatch {
   ModelQueue* queue = nullptr;
   Group* group = nullptr;
   std::vector<Job*> jobs;
@@ -62,12 +62,12 @@ struct Flight {
   size_t bytes = 0;  // about what it needs of a lane
   bool is_urgent = false;
   Clock::time_point start;
-  Job* leader = nullptr;   // null where a worker runs it
-  Flight* next = nullptr;  // in its chain
+  Job* leader = nullptr;         // null where a worker runs it
+  RunningBatch* next = nullptr;  // in its chain
 };
 
-// But for the constant and atomic members, it is used under the scheduler's lock. Only `add` and `take_off` allocate,
-// and they change nothing if that fails.
+// But for the constant and atomic members, it is used under the scheduler's lock. Only `add` and `start_batch`
+// allocate, and they change nothing if that fails.
 class ModelQueue {
  public:
   ModelQueue(std::shared_ptr<const LoadedModel> model, const QueueOptions& options, bool gathers, size_t most_submitted)
@@ -88,8 +88,8 @@ class ModelQueue {
 
   // The group with the oldest request among those that should start a batch now; null if there is none.
   Group* ready_group();
-  Flight take_off(Group& group);
-  void land(const Flight& flight, Clock::time_point now);
+  RunningBatch start_batch(Group& group);
+  void finish(const RunningBatch& running, Clock::time_point now);
 
   // Forgets its jobs, without telling them.
   void abandon_work();
@@ -102,9 +102,9 @@ class ModelQueue {
   int64_t turn = 0;  // the queue with the lowest goes next
 
   // Hints, which callers read without the lock.
-  std::atomic<int> flights = 0;
+  std::atomic<int> running_batches = 0;
   std::atomic<int64_t> latest_crowd = 0;
-  std::atomic<Clock::duration> latest_flight_time = Clock::duration::max();
+  std::atomic<Clock::duration> latest_batch_time = Clock::duration::max();
 
  private:
   bool is_ready(const Group& group) const;
@@ -118,14 +118,14 @@ class ModelQueue {
   std::list<Group> groups_;
   Chain<Job> blocked_;    // their submitters wait for room
   size_t submitted_ = 0;  // in the groups
-  size_t flying_bytes_ = 0;
+  size_t running_bytes_ = 0;
 
   // Two batches can end together, which empties their group for the moment that its callers take to come back.
   struct {
     std::optional<std::vector<int64_t>> key;
     Crowd crowd;
     Clock::time_point until;
-  } latest_landing_;
+  } latest_end_;
 };
 
 }  // namespace lw

@@ -13,27 +13,26 @@ namespace {
 using Signal = Job::Signal;
 
 constexpr Clock::duration kForEver = Clock::duration::max();
-constexpr std::chrono::milliseconds kBetweenAskingToCancel{20};
 
 // Sleeping and waking cost tens of microseconds, which matters only beside batches that are shorter than this.
-constexpr std::chrono::microseconds kLongestFlightToSpinFor{250};
+constexpr std::chrono::microseconds kLongestBatchToSpinFor{250};
 
 Clock::duration spin_for(const ModelQueue& queue) {
   // In a larger crowd, spinning callers would keep woken ones from a core.
   static const int64_t kMostSpinning = usable_cores() * 3 / 2;
   if (queue.latest_crowd > kMostSpinning) return {};
-  const Clock::duration flight = queue.latest_flight_time;
-  return flight < kLongestFlightToSpinFor ? 2 * kLongestFlightToSpinFor : Clock::duration::zero();
+  const Clock::duration latest = queue.latest_batch_time;
+  return latest < kLongestBatchToSpinFor ? 2 * kLongestBatchToSpinFor : Clock::duration::zero();
 }
 
 trace::Span queue_span(const LanePool& lanes, const ModelQueue& queue) {
   return {trace::Kind::Queue, [&] { return trace::Subject{lanes.device_name(), queue.model->name}; }};
 }
 
-Job* leader_of(const Flight& flight, Job* awake) {
-  if (std::ranges::count(flight.jobs, awake) > 0) return awake;
-  const auto caller = std::ranges::find(flight.jobs, false, &Job::is_submitted);
-  return caller == flight.jobs.end() ? nullptr : *caller;
+Job* leader_of(const RunningBatch& running, Job* awake) {
+  if (std::ranges::count(running.jobs, awake) > 0) return awake;
+  const auto caller = std::ranges::find(running.jobs, false, &Job::is_submitted);
+  return caller == running.jobs.end() ? nullptr : *caller;
 }
 
 }  // namespace
@@ -73,6 +72,11 @@ void Scheduler::admit(const ModelQueue& queue, Job& job, Request request, const 
   Work& work = job.work;
   work.request = std::move(request);
   work.request.deterministic = queue.options.deterministic;
+  if (queue.options.is_interruptible) {
+    work.request.cancellation = &job.cancellation;
+    job.cancellation.deadline = job.deadline;
+    if (!job.is_submitted && patience.should_cancel) job.cancellation.should_cancel = &patience.should_cancel;
+  }
   work.demand = queue.model->executable->admit(work.request);
   const size_t room = lanes_->room();
   work.most_rows = queue.most_rows(work.demand, room);
@@ -84,25 +88,25 @@ void Scheduler::admit(const ModelQueue& queue, Job& job, Request request, const 
 template <typename Change>
 void Scheduler::update(const Change& change, Job* own) {
   Consequences consequences;
-  Chain<Flight> for_callers;
+  Chain<RunningBatch> for_callers;
   {
     const auto lock = lock_eagerly(mutex_);
     const Clock::time_point deadline = dispatcher_.earliest_deadline();
     change(now_(), consequences);
     if (dispatcher_.earliest_deadline() < deadline) work_arrived_.notify_all();
-    while (Flight* flight = consequences.started.pop_front()) {
-      flight->leader = leader_of(*flight, own);
-      if (flight->leader != nullptr) {
-        flight->leader->flight = flight;
-        for_callers.push_back(*flight);
+    while (RunningBatch* running = consequences.started.pop_front()) {
+      running->leader = leader_of(*running, own);
+      if (running->leader != nullptr) {
+        running->leader->running = running;
+        for_callers.push_back(*running);
       } else {
-        for_workers_.push_back(*flight);
+        for_workers_.push_back(*running);
         work_arrived_.notify_one();
       }
     }
     if (!workers_.empty()) add_workers();
   }
-  while (const Flight* flight = for_callers.pop_front()) flight->leader->tell(Signal::Lead);
+  while (const RunningBatch* running = for_callers.pop_front()) running->leader->tell(Signal::Lead);
   // Whoever sees a request end finds the memory of an unloaded model, and of the request's inputs, given back.
   consequences.idle.clear();
   const auto end = [](Job* job) {
@@ -110,19 +114,19 @@ void Scheduler::update(const Change& change, Job* own) {
     job->tell(Signal::Ended);
   };
   while (Job* job = consequences.withdrawn.pop_front()) end(job);
-  std::ranges::for_each(consequences.landed, end);
+  std::ranges::for_each(consequences.finished, end);
 }
 
 Request Scheduler::run(const std::shared_ptr<ModelQueue>& queue, Request request, const Patience& patience) {
   Job job;
   admit(*queue, job, std::move(request), patience);
   // Otherwise whoever leads the batch would copy for all its callers, one after another.
-  if (job.work.demand.key && queue->flights > 0) queue->model->executable->stage(job.work.request);
+  if (job.work.demand.key && queue->running_batches > 0) queue->model->executable->stage(job.work.request);
   job.in_queue = queue_span(*lanes_, *queue);
   update([&](Clock::time_point now, Consequences& out) { dispatcher_.add(queue, job, now, out); }, &job);
 
   await_turn(job, Signal::Lead, patience, spin_for(*queue));
-  if (job.flight != nullptr) fly(*job.flight, true);
+  if (job.running != nullptr) run_batch(*job.running, false);
   if (job.work.error) std::rethrow_exception(job.work.error);
   return std::move(job.work.request);
 }
@@ -145,7 +149,7 @@ std::unique_ptr<Future> Scheduler::submit(const std::shared_ptr<ModelQueue>& que
 
 bool Scheduler::await_turn(Job& job, Signal signal, const Patience& patience, Clock::duration spin) {
   bool may_cancel = bool{patience.should_cancel};
-  while (!await(job, signal, may_cancel ? kBetweenAskingToCancel : kForEver, std::exchange(spin, {}))) {
+  while (!await(job, signal, may_cancel ? Cancellation::kBetweenAsking : kForEver, std::exchange(spin, {}))) {
     if (!patience.should_cancel()) continue;
     if (cancel(job)) return false;
     may_cancel = false;
@@ -171,19 +175,25 @@ bool Scheduler::cancel(Job& job) {
   return is_cancelled;
 }
 
-void Scheduler::fly(Flight& flight, bool caller_waits) noexcept {
-  for (Job* job : flight.jobs) job->in_queue.end();
+bool Scheduler::interrupt(Job& job) {
+  const std::lock_guard lock(mutex_);
+  if (job.is_interruptible) job.cancellation.request();
+  return job.is_interruptible;
+}
+
+void Scheduler::run_batch(RunningBatch& running, bool is_worker) noexcept {
+  for (Job* job : running.jobs) job->in_queue.end();
   try {
     std::vector<Work*> batch;
-    batch.reserve(flight.jobs.size());
-    for (Job* job : flight.jobs) batch.push_back(&job->work);
-    BatchRunner{*lanes_, *flight.queue->model, traits_.pads_batches, caller_waits, flight.is_urgent}.run(batch);
+    batch.reserve(running.jobs.size());
+    for (Job* job : running.jobs) batch.push_back(&job->work);
+    BatchRunner{*lanes_, *running.queue->model, traits_.pads_batches, running.is_urgent}.run(batch);
   } catch (const std::bad_alloc&) {
-    for (Job* job : flight.jobs) job->work.error = std::current_exception();
+    for (Job* job : running.jobs) job->work.error = std::current_exception();
   }
   update([&](Clock::time_point now, Consequences& out) {
-    if (!caller_waits) --busy_workers_;
-    dispatcher_.land(flight, now, out);
+    if (is_worker) --busy_workers_;
+    dispatcher_.finish(running, now, out);
   });
 }
 
@@ -229,10 +239,10 @@ void Scheduler::serve() {
       }
       continue;
     }
-    Flight& flight = *for_workers_.pop_front();
+    RunningBatch& running = *for_workers_.pop_front();
     ++busy_workers_;
     lock.unlock();
-    fly(flight, false);
+    run_batch(running, true);
   }
 }
 
@@ -258,6 +268,11 @@ void Scheduler::warm(const ModelQueue& queue, Request like, size_t callers) cons
     const int64_t rows = padded_rows(count * demand.rows, most_rows);
     if (std::exchange(warmed, rows) != rows) executable.warm(like, rows);
   }
+}
+
+void Scheduler::count_lone_batch(bool is_counted) {
+  const auto lock = lock_eagerly(mutex_);
+  dispatcher_.count_lone_batch(is_counted);
 }
 
 void Scheduler::add_stats(laneway_stats& stats) const {

@@ -11,7 +11,7 @@ namespace lw {
 
 class Future;
 
-// When a request gives up waiting to start.
+// When a request gives up waiting to start or, if it goes through stages, to start the next.
 struct Patience {
   std::optional<Clock::duration> timeout;
   std::function<bool()> should_cancel;  // asked now and then, on the caller's thread
@@ -46,6 +46,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   void warm(const ModelQueue& queue, Request like, size_t callers) const;
 
   const std::shared_ptr<LanePool>& lanes() const { return lanes_; }
+  // One that a request has put on its own stream, past the queue.
+  void count_lone_batch(bool is_counted);
+
   void add_stats(laneway_stats& stats) const;
 
   // The requests that wait or run.
@@ -68,8 +71,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   // False if the caller gave up, and the job has been cancelled.
   bool await_turn(Job& job, Job::Signal signal, const Patience& patience, Clock::duration spin = {});
   bool cancel(Job& job);
+  bool interrupt(Job& job);
 
-  void fly(Flight& flight, bool caller_waits) noexcept;
+  void run_batch(RunningBatch& running, bool is_worker) noexcept;
   void serve();
 
   // These need `mutex_`.
@@ -85,7 +89,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   mutable std::mutex mutex_;  // guards what follows, and all queues; taken before a job's own
   Dispatcher dispatcher_;
   std::condition_variable work_arrived_;
-  Chain<Flight> for_workers_;
+  Chain<RunningBatch> for_workers_;
   std::vector<std::thread> workers_;
   size_t busy_workers_ = 0;
   bool stopping_ = false;
@@ -114,8 +118,8 @@ class Future {
   // Waits too.
   const Job::Timing& timing();
 
-  // Withdraws a request that has not started, and says whether it did.
-  bool cancel() { return !is_orphaned() && scheduler_->cancel(job_); }
+  // Withdraws a request that has not started, or stops one between its stages, and says whether it did.
+  bool cancel() { return !is_orphaned() && (scheduler_->cancel(job_) || scheduler_->interrupt(job_)); }
 
   // Throws InvalidArgument if there is a callback already.
   void on_end(std::function<void()> callback);

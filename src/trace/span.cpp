@@ -23,15 +23,15 @@ Time time_now() { return std::chrono::steady_clock::now(); }
 }  // namespace
 
 const char* name_of(Kind kind) {
-  constexpr std::array kNames{"queue",   "wait for memory", "batch",    "stage",  "copy in",
-                              "compute", "copy out",        "fallback", "enqueue"};
+  constexpr std::array kNames{"queue",    "wait for memory",     "batch",  "stage", "copy in", "compute", "copy out",
+                              "fallback", "wait for the device", "enqueue"};
   return kNames.at(static_cast<size_t>(kind));
 }
 
 struct Span::Open {
   Kind kind;
   Subject own;
-  const Subject* batch = batch_of_thread;  // a segment's batch runs inside that of its whole request
+  const Subject* batch = batch_of_thread;  // a stage's batch runs inside that of its whole request
   bool is_part = false;
   Timed timed = Timed::Here;
   NvtxRange range;

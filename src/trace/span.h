@@ -12,7 +12,7 @@ namespace lw::trace {
 
 using Time = std::chrono::steady_clock::time_point;
 
-enum class Kind : uint8_t { Queue, MemoryWait, Batch, Stage, CopyIn, Compute, CopyOut, Fallback, Enqueue };
+enum class Kind : uint8_t { Queue, MemoryWait, Batch, Stage, CopyIn, Compute, CopyOut, Fallback, Wait, Enqueue };
 
 const char* name_of(Kind kind);
 

@@ -32,7 +32,7 @@ struct Activity {
   int64_t of(Fill fill) const { return of_fill.at(static_cast<size_t>(fill)); }
 
   double Figures::*use() const {
-    if (of(Kind::Compute) > 0) return &Figures::busy;
+    if (of(Kind::Compute) + of(Kind::Wait) > 0) return &Figures::busy;
     if (of(Kind::Fallback) > 0) return &Figures::fallback;
     if (of(Kind::Stage) + of(Kind::CopyIn) + of(Kind::CopyOut) > 0) return &Figures::copies;
     const bool has_work = of(Kind::Batch) + of(Kind::Queue) + of(Kind::MemoryWait) + of(Kind::Enqueue) > 0;

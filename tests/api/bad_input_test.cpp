@@ -123,7 +123,7 @@ TEST_P(BadInput, Models) {
   EXPECT_TRUE(scorer::works(scorer::load(runtime())));
 }
 
-TEST_P(BadInput, AModelInSegmentsTakesDeviceTensorsButNoStream) {
+TEST_P(BadInput, AShapeMayComeFromDeviceMemory) {
   ModelWriter writer;
   const std::string shape = writer.input("shape", DType::Int64, {2});
   const std::string x = writer.input("x", DType::Float32, {"rows", "columns"});
@@ -135,7 +135,9 @@ TEST_P(BadInput, AModelInSegmentsTakesDeviceTensorsButNoStream) {
   steered.run(inputs, on_device);
   const Tensors again = steered.run({{"x", on_device["y"]}, {"shape", on_device["same_shape"]}});
   EXPECT_TRUE(is_close(again["y"], random_floats({3, 8}, 1), 0));
-  EXPECT_TRUE(throws<Unsupported>([&] { steered.enqueue(nullptr, inputs, on_device); }, "Reshape node"));
+  steered.enqueue(nullptr, inputs, on_device).wait();
+  const Tensors misfit{{"x", inputs["x"]}, {"shape", tensor_of<int64_t>({2}, {5, 5})}};
+  EXPECT_TRUE(throws<InvalidInput>([&] { steered.enqueue(nullptr, misfit, on_device).wait(); }, "Reshape node"));
 }
 
 }  // namespace

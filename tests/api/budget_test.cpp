@@ -16,7 +16,8 @@ class Budgeted : public DeviceTest {
  protected:
   // A runtime with this many pages for arenas and tensors, once `models` heavy ones are loaded.
   static Runtime open(uint64_t models, uint64_t pages, int lanes = 4) {
-    const uint64_t budget = 32_MiB + models * (8_MiB + Heavy::kWeightBytes) + pages * kPage;
+    const uint64_t weight_pages = (models * Heavy::kTableBytes + kPage - 1) / kPage;
+    const uint64_t budget = 32_MiB + models * 8_MiB + (weight_pages + pages) * kPage;
     return Runtime({.device = device(), .memory_budget = budget, .max_lanes = lanes});
   }
 

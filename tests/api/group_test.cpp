@@ -19,8 +19,10 @@ onnx::Model negating_file() {
   return onnx::read_bytes(writer.bytes());
 }
 
-struct FakeGpu : FakeDevice {
+struct FakeGpu : ort::SessionDevice {
+  std::string name() const override { return "fake"; }
   Traits traits() const override { return {.keeps_budget = true}; }
+  std::unique_ptr<Lane> create_lane() override { return std::make_unique<FakeLane>(0, budget()); }
   std::shared_ptr<const Executable> load(const onnx::Model& /*model*/, Precision /*precision*/) override {
     return model;
   }

@@ -17,6 +17,7 @@ class Heavy {
   // With kMixed, y is also summed up the rows, so that a request cannot be split.
   enum Rows : uint8_t { kIndependent, kMixed };
 
+  static constexpr uint64_t kTableBytes = 3_MiB;
   static constexpr uint64_t kWeightBytes = 2 * kPage;
 
   explicit Heavy(uint32_t seed, Rows rows = kIndependent);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 #include <laneway/onnxruntime.hpp>
+#include <thread>
 
 #include "api/gpu.h"
 #include "api/scorer.h"
@@ -109,6 +110,30 @@ TEST_P(OrtDropIn, AModelInPartsWaitsForItsStream) {
   binding.BindOutput("y", memory("CudaPinned"));
   session.Run(Ort::RunOptions().SetComputeStream(nullptr), binding);
   EXPECT_TRUE(is_close(outputs_of(binding)["y"], random_floats({3, 8}, 1), 0));
+}
+
+TEST_P(OrtDropIn, TerminateStopsARunningLoop) {
+  ModelWriter round;
+  round.input("count", DType::Int64, {});
+  round.output("still_on", DType::Bool, round.input("on", DType::Bool, {}));
+  round.output("new", DType::Float32, round.node("Sin", {round.input("old", DType::Float32, {8})}));
+  ModelWriter writer;
+  const std::string rounds = writer.constant(tensor_of<int64_t>({}, {int64_t{1} << 40U}));
+  writer.output(
+      "y", DType::Float32,
+      writer.node("Loop", {rounds, "", writer.input("x", DType::Float32, {8})}, {{"body", round.as_subgraph()}}));
+  const std::vector<std::byte> bytes = writer.bytes();
+  const Ort::Session session(Ort::Env(), bytes.data(), bytes.size(), Ort::SessionOptions());
+
+  const Tensor x = random_floats({8}, 1);
+  const Ort::Value input = wrap(x, "Cpu");
+  const std::array names{"x", "y"};
+  Ort::RunOptions options;
+  const std::jthread terminator([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    options.SetTerminate();
+  });
+  EXPECT_TRUE(throws<Ort::Exception>([&] { session.Run(options, &names[0], &input, 1, &names[1], 1); }, "terminate"));
 }
 
 // y = x * scale

@@ -42,7 +42,7 @@ TEST_P(Pipelines, OnAStreamGiveTheMostRowsAndTheCount) {
   }
 }
 
-TEST_P(Pipelines, CallAFunctionButNotOnAStream) {
+TEST_P(Pipelines, CallAFunctionAlsoOnAStream) {
   const auto alive = std::make_shared<int>();
   const auto reversed = [alive](const std::vector<Tensor>& inputs) -> std::vector<Tensor> {
     const std::span<const float> values = inputs[0].values<float>();
@@ -60,7 +60,9 @@ TEST_P(Pipelines, CallAFunctionButNotOnAStream) {
         },
         "\"reversed\": too few"));
     EXPECT_EQ(pipeline.run(inputs)["best"].values<int64_t>()[0], 2);
-    EXPECT_TRUE(throws<Unsupported>([&] { pipeline.enqueue(nullptr, inputs, {}); }, "the function \"reversed\""));
+    const Tensor best = tensor_of<int64_t>({1, 1}, {0});
+    pipeline.enqueue(nullptr, inputs, {{"best", best}}).wait();
+    EXPECT_EQ(best.values<int64_t>()[0], 2);
     EXPECT_EQ(alive.use_count(), 3);
   }
   EXPECT_EQ(alive.use_count(), 2);

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import queue
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -104,6 +105,50 @@ def terminated(module):
     options = module.RunOptions()
     options.terminate = True
     return options
+
+
+ENDLESS = parse("""
+    g (float[8] x, int64 rounds) => (float[8] y) <bool go = {1}> {
+        y = Loop(rounds, go, x) <body = round (int64 i, bool on, float[8] old) => (bool still, float[8] new) {
+            still = Identity(on)
+            new = Sin(old)
+        }>
+    }""")
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_terminate_stops_a_running_loop(engine, is_bound):
+    session, options = ort.InferenceSession(ENDLESS), ort.RunOptions()
+    inputs = {"x": np.ones(8, np.float32), "rounds": np.array(1 << 40)}
+    binding = session.io_binding()
+    for name, array in inputs.items():
+        binding.bind_cpu_input(name, array)
+    binding.bind_output("y")
+    threading.Timer(0.05, setattr, (options, "terminate", True)).start()
+    with pytest.raises(RuntimeError if is_bound else ort.capi.onnxruntime_pybind11_state.Fail, match="terminate"):
+        session.run_with_iobinding(binding, options) if is_bound else session.run(None, inputs, options)
+    assert session.run(None, inputs | {"rounds": np.array(0)})[0].tolist() == [1] * 8
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fed_initializer_stays_on_the_engine(engine):
+    model = parse("g (float[2] x, float[2] w) => (float[2] y) <float[2] w = {5, 6}> { y = Add(x, w) }")
+    session, x, w = ort.InferenceSession(model), np.float32([1, 2]), np.float32([30, 0, 40])[::2]
+    for fed in (w, w.copy(), ort.OrtValue.ortvalue_from_numpy(w)):
+        assert session.run(None, {"x": x, "w": fed})[0].tolist() == [31, 42]
+    assert session.run(None, {"x": x})[0].tolist() == [6, 8]
+
+
+def test_an_output_whose_size_depends_on_data_takes_one_run(engine):
+    session = ort.InferenceSession(parse("g (float[n] x) => (int64[1, k] y) { y = NonZero(x) }"))
+    binding, runtime = session.io_binding(), session.laneway_model.runtime
+    binding.bind_output("y", "cuda" if engine.startswith("cuda") else "cpu")
+    for x, positions in (([1, 0, 0], [0]), ([0, 0, 1], [2]), ([1, 1, 0], [0, 1])):
+        before = runtime.stats()
+        binding.bind_cpu_input("x", np.float32(x))
+        session.run_with_iobinding(binding)
+        assert binding.copy_outputs_to_cpu()[0].tolist() == [positions]
+        assert [runtime.stats()[count] - before[count] for count in ("succeeded", "failed")] == [1, 0]
 
 
 MISTAKES = {

@@ -1,6 +1,7 @@
 // The proof that rows are independent, and the pass that stacks requests where there is none.
 #include "engine/cases.h"
 #include "ir/ordering.h"
+#include "model/packing.h"
 #include "passes/passes.h"
 #include "reference/reference_device.h"
 
@@ -158,7 +159,9 @@ TEST(Stacking, LeavesOutAConvolutionWhoseFiltersAreAnInput) {
 TEST(Batches, GiveEachRequestWhatThePlainPlanGivesIt) {
   for (const Case& example : all_cases()) {
     const plan::Plan plain = plan_of(example, Precision::Fp32);
-    const auto executable = reference::prepare(plan_of(example, Precision::Fp32, true), true);
+    const auto executable = model::load_with_packing(plan_of(example, Precision::Fp32, true), [](plan::Plan&& plan) {
+      return reference::prepare(std::move(plan), true);
+    });
     const std::vector<int64_t>& sizes = example.sizes[0];
     std::array<Request, 2> requests;
     Demand demand;

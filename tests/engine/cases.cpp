@@ -264,7 +264,7 @@ const std::vector<Case>& loop_cases() {
   return cases;
 }
 
-const std::vector<Case>& product_cases() {
+const std::vector<Case>& gemm_cases() {
   static const std::vector<Case> cases{
       {"LinearGelu",
        [](Builder& b) {
@@ -352,7 +352,7 @@ const std::vector<Case>& routine_cases() {
 
 std::vector<Case> all_cases() {
   std::vector<Case> cases = loop_cases();
-  cases.insert(cases.end(), product_cases().begin(), product_cases().end());
+  cases.insert(cases.end(), gemm_cases().begin(), gemm_cases().end());
   cases.insert(cases.end(), attention_cases().begin(), attention_cases().end());
   cases.insert(cases.end(), routine_cases().begin(), routine_cases().end());
   return cases;

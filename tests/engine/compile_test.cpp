@@ -4,7 +4,7 @@
 
 #include "base/parallel.h"
 #include "codegen/compiler.h"
-#include "codegen/product_source.h"
+#include "codegen/gemm_source.h"
 #include "codegen/routine_source.h"
 #include "engine/cases.h"
 
@@ -26,9 +26,9 @@ void add_forms(const std::string& name, size_t turn, const codegen::Target& targ
       }
       ++turn;
     };
-    if (const auto* product = std::get_if<plan::Product>(&step->work)) {
-      add(product_configs(plan, *product, target),
-          [&](const auto& config) { return generate_product(plan, *product, config, target); });
+    if (const auto* gemm = std::get_if<plan::Gemm>(&step->work)) {
+      add(gemm_configs(plan, *gemm, target),
+          [&](const auto& config) { return generate_gemm(plan, *gemm, config, target); });
     } else {
       const auto& attention = std::get<plan::Attention>(step->work);
       add(attention_configs(plan, attention, target),
@@ -58,10 +58,9 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   // Unsigned, unaligned and signed operands, each in its largest form.
   const plan::Plan integers = plan_of(find_case("IntegerSums"));
   for (const plan::Step& step : integers.steps) {
-    const auto* product = std::get_if<plan::Product>(&step.work);
-    if (product == nullptr) continue;
-    sources.insert(
-        generate_product(integers, *product, product_configs(integers, *product, GetParam()).back(), GetParam()).text);
+    const auto* gemm = std::get_if<plan::Gemm>(&step.work);
+    if (gemm == nullptr) continue;
+    sources.insert(generate_gemm(integers, *gemm, gemm_configs(integers, *gemm, GetParam()).back(), GetParam()).text);
   }
   const auto packed = plan_of(find_case("Encoder"), Precision::Default, true).packed;
   ASSERT_TRUE(packed);

@@ -85,10 +85,10 @@ using GpuLoops = GpuKernels;
 TEST_P(GpuLoops, AgreeWithReference) { check(loop_cases()); }
 
 TEST_P(GpuKernels, AgreeWithReference) {
-  std::vector<Case> cases = product_cases();
+  std::vector<Case> cases = gemm_cases();
   cases.insert(cases.end(), attention_cases().begin(), attention_cases().end());
   const std::set<std::string> families = check(cases);
-  for (const char* family : {"Thin", "Attention", "cublasLt", "cudnn"})
+  for (const char* family : {"Gemv", "Attention", "cublasLt", "cudnn"})
     EXPECT_TRUE(families.contains(family)) << family;
   const bool has_tf32 = GetParam() == Precision::Default && cuda::chosen_target(GpuRig::gpu()).has_tf32();
   for (const char* family : {"Split", "SplitAttention"}) EXPECT_TRUE(!has_tf32 || families.contains(family)) << family;

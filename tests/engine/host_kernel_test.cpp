@@ -18,7 +18,7 @@ constexpr std::string_view kSanitizers = "-fsanitize=address,undefined -fno-sani
 constexpr std::string_view kSanitizers;
 #endif
 
-// What a product or attention kernel does with a Fused.
+// What a GEMM or attention kernel does with a Fused.
 constexpr std::string_view kFusedDriver = R"(
 void run(const Args& a, long first_row, long rows, long columns, void* sums) {
   for (long row = 0; row < rows; ++row) {
@@ -53,8 +53,8 @@ codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
   codegen::Source source =
       generate_fused(plan, step.kernel(), is_score ? codegen::FusedRole::Score : codegen::FusedRole::Epilogue,
                      !is_score && exact_div(step.kernel().columns, 4) ? 4 : 1);
-  const auto* product = std::get_if<plan::Product>(&step.work);
-  const bool is_integer = product != nullptr && !is_float(plan.buffers[product->left.buffer].dtype);
+  const auto* gemm = std::get_if<plan::Gemm>(&step.work);
+  const bool is_integer = gemm != nullptr && !is_float(plan.buffers[gemm->left.buffer].dtype);
   source.text += text("using Sum = {};{}", is_integer ? "i32" : "float", kFusedDriver);
   return source;
 }
@@ -66,7 +66,7 @@ class HostKernels {
     for (const codegen::Header& header : codegen::embedded_headers())
       write_file_atomically(folder / header.name, header.text);
     std::string program;
-    for (const char* header : {"overflow", "team", "sort", "scatter", "suppress"})
+    for (const char* header : {"overflow", "reduce/team", "ordering/sort", "ordering/scatter", "ordering/suppress"})
       program += text("#include \"{}.cuh\"\n", header);
     for (const plan::Step& step : plan.steps) {
       const codegen::Source source = host_source(plan, step);
@@ -80,7 +80,7 @@ class HostKernels {
     const std::filesystem::path previous = std::filesystem::current_path();
     std::filesystem::current_path(folder);
     const std::string command =
-        text("${{CXX:-c++}} -std=c++17 -shared -fPIC {} kernels.cpp -o kernels.so", kSanitizers);
+        text("${{CXX:-c++}} -std=c++17 -shared -fPIC -I. {} kernels.cpp -o kernels.so", kSanitizers);
     const int status = std::system(command.c_str());  // NOLINT(bugprone-command-processor): the command is fixed
     std::filesystem::current_path(previous);
     ensure(status == 0, "the kernels compile for the host");

@@ -6,6 +6,7 @@
 #include "cuda/cuda_device.h"
 #include "device/profile.h"
 #include "engine/cases.h"
+#include "model/plan_loader.h"
 #include "plan/footprint.h"
 #include "reference/reference_device.h"
 #include "support/devices.h"
@@ -42,7 +43,7 @@ class Packing : public testing::TestWithParam<std::string> {
   }
 
   std::shared_ptr<const Executable> load(Precision precision) const {
-    return device_->load_plan(plan_of(find_case("Encoder"), precision, true), "the model");
+    return model::PlanLoader().load(*device_, plan_of(find_case("Encoder"), precision, true), "the model");
   }
 
   const plan::Plan& plain() const { return plain_; }

@@ -4,7 +4,7 @@
 namespace lw::test {
 namespace {
 
-// A letter for each step: a Map, Rows, a Product or Attention.
+// A letter for each step: a Map, Rows, a GEMM or Attention.
 std::string steps_of(const Case& example) {
   return join(plan_of(example).steps, "", [](const plan::Step& step) {
     return step.work.index() == 0 && step.kernel().works_on_rows() ? 'R' : "MPA"[step.work.index()];
@@ -38,9 +38,9 @@ TEST(Fusion, NothingIsCopiedBetweenConvolutions) {
   EXPECT_EQ(steps_of(find_case("Convolutions")), "MPPRPM");
 }
 
-TEST(Plan, HalfPrecisionNarrowsOnlyWhatProductsTouch) {
+TEST(Plan, HalfPrecisionNarrowsOnlyWhatGemmsTouch) {
   const plan::Plan plan = plan_of(find_case("LinearGelu"), Precision::Fp16);
-  const auto& last = std::get<plan::Product>(plan.steps.back().work);
+  const auto& last = std::get<plan::Gemm>(plan.steps.back().work);
   EXPECT_EQ(plan.buffers[last.left.buffer].dtype, DType::Float16);
   EXPECT_EQ(plan.buffers[last.right.buffer].dtype, DType::Float16);
   EXPECT_EQ(plan.buffers[last.epilogue.output].dtype, DType::Float32);

@@ -1,4 +1,4 @@
-// Faults under the stages that the host runs: regions that fall back to ONNX Runtime, and loops.
+// Faults under the stages that the host runs: regions that fall back to ONNX Runtime, branches and loops.
 #include "faults/sweep.h"
 #include "support/model_writer.h"
 #include "support/tensors.h"
@@ -9,6 +9,8 @@ namespace {
 // Gives its matrices, and after them each times its determinant. The product is the engine's, so a sequence has to
 // pass from one region to the next. Its words come back as they are.
 struct Appender {
+  static constexpr bool kHasFlatOutputs = false;
+
   static std::vector<std::byte> write() {
     ModelWriter writer;
     const std::string x = writer.input("x", DType::Float32, {"count", 2, 2});
@@ -35,6 +37,8 @@ struct Appender {
 
 // Stacks the negated number of each round. Only the body's declaration says that this number has an axis.
 struct RoundCounter {
+  static constexpr bool kHasFlatOutputs = true;
+
   static std::vector<std::byte> write() {
     ModelWriter body;
     const std::string round = body.input("round", DType::Int64, {1});
@@ -48,9 +52,41 @@ struct RoundCounter {
 
   static Tensors inputs() { return {{"rounds", tensor_of<int64_t>({}, {3})}}; }
 
-  static void check(const Tensors& outputs, bool /*computes*/) {
+  static void check(const Tensors& outputs, bool computes) {
     EXPECT_EQ(outputs["y"].shape(), (Shape{3, 1}));
-    EXPECT_EQ(to_doubles(outputs["y"]), (std::vector<double>{0, -1, -2}));
+    EXPECT_TRUE(!computes || to_doubles(outputs["y"]) == (std::vector<double>{0, -1, -2}));
+  }
+};
+
+// Its branches give tensors that are large enough to stay on the device.
+struct Brancher {
+  static constexpr bool kHasFlatOutputs = true;
+  static constexpr int64_t kCount = 8192;
+
+  static Subgraph branch(const std::string& op) {
+    ModelWriter body;
+    body.output(op, DType::Float32, body.node(op, {"x"}));
+    return body.as_subgraph();
+  }
+
+  static std::vector<std::byte> write() {
+    ModelWriter writer;
+    const std::string x = writer.input("x", DType::Float32, {"count"});
+    const std::string taken = writer.node("If", {writer.input("flag", DType::Bool, {})},
+                                          {{"then_branch", branch("Relu")}, {"else_branch", branch("Neg")}});
+    writer.output("y", DType::Float32, writer.node("Mul", {taken, x}));
+    return writer.bytes();
+  }
+
+  static Tensors inputs() {
+    const Tensor flag = Tensor::allocate(DType::Bool, {});
+    flag.values<bool>()[0] = false;
+    return {{"x", tensor_of<float>({kCount}, std::vector<float>(kCount, 3))}, {"flag", flag}};
+  }
+
+  static void check(const Tensors& outputs, bool computes) {
+    EXPECT_EQ(outputs["y"].shape(), Shape{kCount});
+    EXPECT_TRUE(!computes || to_doubles(outputs["y"]) == std::vector<double>(kCount, -9));
   }
 };
 
@@ -65,6 +101,16 @@ struct StagesUser {
     const Tensors inputs = Subject::inputs();
     Tensors outputs;
     if (!model || !attempt([&] { outputs = model->run(inputs); })) return false;
+    Subject::check(outputs, device != "cuda");
+    if (!attempt([&] { outputs = model->submit(inputs).get(); })) return false;
+    Subject::check(outputs, device != "cuda");
+    if (!Subject::kHasFlatOutputs) return true;
+    const auto enqueue = [&] {
+      const Ticket ticket = model->enqueue(nullptr, inputs, {}, {.output_memory = Memory::Pinned});
+      ticket.wait();
+      outputs = ticket.outputs();
+    };
+    if (!attempt(enqueue)) return false;
     Subject::check(outputs, device != "cuda");
     return true;
   }
@@ -81,9 +127,9 @@ struct StagesUser {
 };
 
 template <typename Subject>
-void sweep_stages(const std::string& device) {
+void sweep_stages(const std::string& device, Site site = Site::HostAllocation) {
   using Caller = StagesUser<Subject>;
-  sweep<Caller>(device, Site::HostAllocation, &Caller::open, &Caller::load_and_run);
+  sweep<Caller>(device, site, &Caller::open, &Caller::load_and_run);
 }
 
 using Fallbacks = FailingHost;
@@ -92,8 +138,21 @@ LANEWAY_TEST_ON_ORT(Fallbacks);
 
 TEST_P(Fallbacks, SurviveEachFailedAllocation) { sweep_stages<Appender>(device()); }
 
-// The mock would give no condition to go on by.
-TEST(Loops, SurviveEachFailedAllocation) { sweep_stages<RoundCounter>("reference"); }
+using ControlFlow = FailingHost;
+LANEWAY_TEST_ON_DEVICES(ControlFlow);
+
+TEST_P(ControlFlow, SurvivesEachFailedAllocation) {
+  sweep_stages<Brancher>(device());
+  sweep_stages<RoundCounter>(device());
+}
+
+TEST(GpuDriver, FailsUnderBranchesLoopsAndRegions) {
+  LANEWAY_NEEDS_GPU();
+  wrap_ort();
+  sweep_stages<Brancher>("cuda", Site::DriverCall);
+  sweep_stages<RoundCounter>("cuda", Site::DriverCall);
+  sweep_stages<Appender>("cuda", Site::DriverCall);
+}
 
 }  // namespace
 }  // namespace laneway::test

@@ -43,7 +43,7 @@ inline void expect_nothing_held(const Runtime& runtime) {
 template <typename User>
 void sweep(const std::string& device, Site site, const std::function<void(User&)>& prepare,
            const std::function<void(User&)>& under_fault) {
-  const auto try_case = [&](int64_t earlier, bool persists) {
+  const auto try_case = [&](int64_t earlier, bool persists, bool fills_caches = false) {
     SCOPED_TRACE(testing::Message() << "call " << earlier << (persists ? " and all later ones fail" : " fails"));
     const HangWatch watch;
     const auto handles = live_handles();
@@ -56,9 +56,10 @@ void sweep(const std::string& device, Site site, const std::function<void(User&)
       }
       user.expect_all_is_well();
     }
+    if (fills_caches) return;
     EXPECT_EQ(live_handles(), handles);
   };
-  try_case(INT64_MAX, false);  // fills the caches
+  try_case(INT64_MAX, false, true);
   try_case(INT64_MAX, false);
   const int64_t calls = Fault::calls();
   ASSERT_GT(calls, 0);

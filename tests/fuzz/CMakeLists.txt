@@ -1,5 +1,5 @@
 # The fuzzers are part of the address sanitizer's build, whose objects they share. docs/limits.md describes them.
-option(LANEWAY_FUZZ_DEEPLY "Let the fuzzers follow the passes, the planner and the segments, not only the readers" OFF)
+option(LANEWAY_FUZZ_DEEPLY "Let the fuzzers follow the passes, the planner and the stages, not only the readers" OFF)
 
 # Other builds compile none of this, and only list it for clang-tidy.
 add_library(laneway_coverage STATIC EXCLUDE_FROM_ALL coverage.cpp)
@@ -40,14 +40,14 @@ endfunction()
 
 laneway_follow_branches(laneway_onnx)
 if(LANEWAY_FUZZ_DEEPLY)
-  foreach(layer passes plan segments)
+  foreach(layer passes plan model)
     laneway_follow_branches(laneway_${layer})
   endforeach()
 endif()
 
 laneway_fuzzer(onnx
   SOURCES onnx.cpp onnx_mutator.cpp
-  LIBRARIES laneway_segments laneway_reference laneway_codegen)
+  LIBRARIES laneway_model laneway_codegen)
 laneway_fuzzer(npy
   SOURCES npy.cpp ${PROJECT_SOURCE_DIR}/cli/npy.cpp ${PROJECT_SOURCE_DIR}/cli/npy_header.cpp
           ${PROJECT_SOURCE_DIR}/cli/npy_strings.cpp

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "fuzz/onnx_mutator.h"
-#include "onnx/lower.h"
+#include "model/describe.h"
+#include "model/packing.h"
 #include "onnx/metadata.h"
 #include "reference/reference_device.h"
-#include "segments/walk.h"
 #include "support/kernel_sources.h"
 
 namespace lw::fuzz {
@@ -32,9 +32,9 @@ double work_of(const plan::Plan& plan, const plan::Sizes& sizes) {
       work += count(routine->shape) + count(routine->shapes[0]);
       continue;
     }
-    const auto* product = std::get_if<plan::Product>(&step.work);
+    const auto* gemm = std::get_if<plan::Gemm>(&step.work);
     work += count(std::array{step.kernel().rows, step.kernel().columns});
-    if (product != nullptr) work += count(product->shape) * count(product->right.shape) / 1000;
+    if (gemm != nullptr) work += count(gemm->shape) * count(gemm->right.shape) / 1000;
   }
   return work;
 }
@@ -62,7 +62,8 @@ void run_if_small(const plan::Plan& plan, std::span<const std::byte> bytes) {
   if (plan.batching.kind == plan::Batching::Kind::Stacked) sizes.back() = halves.back() = 1;
   if (work_of(plan, sizes) > kMostWork) return;
 
-  const std::shared_ptr<const Executable> executable = reference::prepare(plan, true);
+  const std::shared_ptr<const Executable> executable =
+      model::load_with_packing(plan, [](plan::Plan&& one) { return reference::prepare(std::move(one), true); });
   const std::unique_ptr<Lane> lane = reference::open_device()->create_lane();
   Request first = request_for(plan, sizes, bytes);
   const Demand demand = executable->admit(first);
@@ -75,30 +76,11 @@ void run_if_small(const plan::Plan& plan, std::span<const std::byte> bytes) {
   if (other.key == demand.key) executable->run(*lane, {std::array{&first, &second}, demand.rows + other.rows});
 }
 
-// As loading does, without ONNX Runtime.
-std::vector<std::shared_ptr<const plan::Plan>> plans_of(const onnx::Model& model, Precision precision) {
-  try {
-    return {std::make_shared<plan::Plan>(plan::make_plan(onnx::lower_tied(model).graph, model.signature, precision))};
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::Unsupported) throw;
-  }
-  segments::Context context(model, precision, false, {});
-  segments::Program program(context, model.document->graph, nullptr);
-  segments::Walk walk(context, {segments::Walk::Knowledge::Types});
-  walk.run(program, walk.model_inputs());
-  std::vector<std::shared_ptr<const plan::Plan>> plans;
-  for (const auto& stage : walk.stages()) {
-    const auto* segment = std::get_if<segments::Segment>(&stage->work);
-    if (segment != nullptr && segment->plan) plans.push_back(segment->plan);
-  }
-  return plans;
-}
-
 void import_model(std::span<const std::byte> bytes) {
   try {
     const onnx::Model model = onnx::read_bytes(bytes);
     read_metadata(model);
-    for (const auto& plan : plans_of(model, bytes.size() % 3 == 0 ? Precision::Fp16 : Precision::Default)) {
+    for (const auto& plan : model::plans_of(model, bytes.size() % 3 == 0 ? Precision::Fp16 : Precision::Default)) {
       if (bytes.size() % 5 == 0) test::generate_kernels(*plan);  // it takes as long as all the rest
       run_if_small(*plan, bytes);
     }

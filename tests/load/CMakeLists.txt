@@ -1,4 +1,4 @@
 add_executable(laneway_load_phases main.cpp)
 target_include_directories(laneway_load_phases PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(laneway_load_phases PRIVATE laneway_codegen)
+target_link_libraries(laneway_load_phases PRIVATE laneway_codegen laneway_onnx)
 set_target_properties(laneway_load_phases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -30,7 +30,7 @@ void load(const char* path, Precision precision) {
   const onnx::Model model = onnx::read_file(path);
   onnx::fingerprint(model);
   end_of("read");
-  ir::Graph graph = onnx::lower_tied(model).graph;
+  ir::Graph graph = onnx::lower(model);
   end_of("lower");
   const plan::Plan plan = plan::make_plan(std::move(graph), model.signature, precision);
   plan::weight_bytes(plan);

@@ -54,7 +54,7 @@ class OrtMerging : public testing::Test {
 
   void run(std::vector<lw::Request*> requests) const { model_->run(*device_->create_lane(), {.requests = requests}); }
 
-  std::shared_ptr<lw::Device> device_;
+  std::shared_ptr<lw::ort::SessionDevice> device_;
   std::shared_ptr<const lw::Executable> model_;
 };
 

@@ -123,7 +123,7 @@ IN_SEGMENTS = """classifier (float[batch, 3, 40, 36] x) => (float[batch, 7] y) {
 }"""
 
 
-@pytest.mark.parametrize("form", ["a batch of one", "in segments"])
+@pytest.mark.parametrize("form", ["a batch of one", "in stages"])
 def test_other_forms_of_classifier(any_device, program, form):
     weights = np.random.default_rng(1).normal(0, 0.15, (48, vision.LABELS))
     classifier = vision.classifier(1) if form == "a batch of one" else vision.build(IN_SEGMENTS, weights=weights)
@@ -186,8 +186,9 @@ def test_on_torchs_streams_and_in_its_graph(program):
 def test_frames_of_different_sizes_share_the_models_batches(device, program):
     """A function holds the requests back until all have come. Steps over images never merge, so only a model can."""
     runtime, crowd = laneway.Runtime(device, max_lanes=1), threading.Barrier(8)
-    detector = runtime.load(vision.detector(), precision="fp32")
-    classifier = runtime.load(vision.classifier(), precision="fp32")
+    # The steps go first, so that requests gather at the models.
+    detector = runtime.load(vision.detector(), precision="fp32", priority="low")
+    classifier = runtime.load(vision.classifier(), precision="fp32", priority="low")
 
     def together(array):
         crowd.wait(60)
@@ -303,8 +304,9 @@ def test_a_function_chooses_the_boxes(pipeline, program, on_device):
     np.testing.assert_allclose(chosen.submit({"frame": pixels}).result()["crops"], expected, atol=1)
     pixels.fill(0)
     np.testing.assert_array_equal(kept[0].numpy() if on_device else kept[0], frame(0))
-    with pytest.raises(laneway.UnsupportedError, match='the host must wait for the function "every_other"'):
-        chosen.run({"frame": pixels}, output_memory="device")
+    np.testing.assert_allclose(
+        chosen.run({"frame": frame(0)}, output_memory="device")["crops"].numpy(), expected, atol=1
+    )
 
 
 @pytest.mark.gpu

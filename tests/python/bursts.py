@@ -72,13 +72,13 @@ def lane_held(runtime):
         holder.get()
 
 
-def run_burst(runtime, model, requests, may_have_parts=False):
+def run_burst(runtime, model, requests, may_have_stages=False):
     """The outputs of requests that all wait for the runtime's only lane, and how many batches they made."""
     before = runtime.stats().batches
     with lane_held(runtime):
         futures = [model.submit(feeds) for feeds in requests]
-        # The parts of a model join their queues only after `submit` has returned.
-        assert may_have_parts or runtime.stats().queued == len(requests), "the runtime needs max_lanes=1"
+        # The stages of a model join their queues only after `submit` has returned.
+        assert may_have_stages or runtime.stats().queued == len(requests), "the runtime needs max_lanes=1"
     outputs = [future.get() for future in futures]
     return outputs, runtime.stats().batches - before - 1
 

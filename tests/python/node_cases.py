@@ -151,7 +151,7 @@ def judge(runtime, case):
         assert_right(case, prepared.run(inputs))
         outcome.in_engine = True
         if not is_random(case):
-            check_in_a_batch(LikeBinding.of(runtime), LikeBinding(prepared.model), feeds, may_have_parts=True)
+            check_in_a_batch(LikeBinding.of(runtime), LikeBinding(prepared.model), feeds, may_have_stages=True)
     except laneway.UnsupportedError:
         assert not outcome.in_engine
     except (AssertionError, laneway.Error) as error:

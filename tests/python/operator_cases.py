@@ -95,7 +95,7 @@ def assert_same(outputs, expected, steps=0):
             np.testing.assert_array_equal(got, wanted, err_msg=name)
 
 
-def check_in_a_batch(runtime, model, feeds, may_have_parts=False):
+def check_in_a_batch(runtime, model, feeds, may_have_stages=False):
     """Beside neighbours with the same elements in another order, each request gets what it gets alone."""
     neighbour = {name: np.roll(array, 1) for name, array in feeds.items()}
     try:
@@ -103,7 +103,7 @@ def check_in_a_batch(runtime, model, feeds, may_have_parts=False):
     except (binding.InvalidInput, ValueError):  # an index has moved to an axis that it does not fit
         neighbour = {name: array if array.dtype.kind == "i" else neighbour[name] for name, array in feeds.items()}
     requests = [neighbour, feeds, neighbour]
-    for given, outputs in zip(requests, run_burst(runtime, model, requests, may_have_parts)[0], strict=True):
+    for given, outputs in zip(requests, run_burst(runtime, model, requests, may_have_stages)[0], strict=True):
         assert_same(outputs, model.run(given).values())
 
 

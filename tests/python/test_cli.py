@@ -171,6 +171,6 @@ def test_inspect_shows_the_signature_and_the_kernels(laneway):
 
 
 def test_inspect_shows_the_signature_of_a_model_that_cannot_run(laneway):
-    signature, unsupported = laneway("inspect", "unknown.onnx").stdout.split("cannot run in parts either")
+    signature, unsupported = laneway("inspect", "unknown.onnx").stdout.split("The model cannot run: ")
     assert "hidden: float32" in signature
     assert "Frobnicate" in unsupported

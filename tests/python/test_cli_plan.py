@@ -73,9 +73,13 @@ def test_the_kinds_add_up_and_the_json_agrees_with_the_text(laneway):
 
 
 def test_a_copy_of_a_model_adds_nothing_and_other_weights_do(laneway, tmp_path):
+    page = np.linspace(1, 2, 2 * MIB // 4, dtype=np.float32).reshape(-1, WIDTH)
+    save_scaler(tmp_path / "scale.onnx", page)
+    save_scaler(tmp_path / "other.onnx", -page)
     shutil.copy(tmp_path / "scale.onnx", tmp_path / "copy.onnx")
     one, copies, two = (
-        laneway.json_of("plan", "scale.onnx", *others, *LARGEST) for others in ([], ["copy.onnx"], ["other.onnx"])
+        laneway.json_of("plan", "scale.onnx", *others, "--dim", "batch=6", "--dim", "length=512")
+        for others in ([], ["copy.onnx"], ["other.onnx"])
     )
     assert copies["minimum"] == one["minimum"]
     assert copies["models"][1]["shares_with"] == "scale.onnx"

@@ -131,10 +131,10 @@ def test_a_result_of_too_high_a_rank_falls_back(capped):
     assert "rank 33, and the limit is 32" in capped("inspect", parse_model(chain("@y = Unsqueeze(@x, one)", 40)))
 
 
-def test_what_follows_the_most_parts_falls_back(capped):
+def test_what_follows_the_most_stages_falls_back(capped):
     link = "@a = NonZero(@x) @b = Cast<to = 1>(@a) @y = Squeeze(@b, zero)"
     report = capped("inspect", parse_model(chain(link, 1001, "n")))
-    assert re.search(r"Part 1000: ONNX Runtime.*\n.*more than 1000 parts", report)
+    assert re.search(r"Stage 1000: ONNX Runtime.*\n.*more than 1000 stages", report)
 
 
 def test_constants_beyond_the_limit_are_left_to_the_request_and_its_budget(capped, tmp_path):

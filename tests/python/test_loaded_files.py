@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from test_segments import parse
+from test_stages import parse
 
 WIDTH = 32
 ONES = np.ones((2, WIDTH), np.float32)

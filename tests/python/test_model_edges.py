@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from test_segments import assert_close, check, normal, oracle, parse
+from test_stages import assert_close, check, normal, oracle, parse
 
 X = normal(2, 2)
 

@@ -271,8 +271,7 @@ def test_an_index_out_of_range_fails_only_its_request(runtime, operator, index):
     assert model.run({"x0": table, "x1": np.array([-3])})["y0"].item() == table[0]
 
 
-def test_squeeze_without_axes_keeps_its_rank(runtime):
+def test_squeeze_without_axes_drops_whichever_are_of_size_one(runtime):
     model = runtime.load(parse_model("(float[n, 1, 3] x) => (float y) { y = Squeeze(x) }"))
     assert model.run({"x": normal(2, 1, 3)})["y"].shape == (2, 3)
-    with pytest.raises(binding.InvalidInput, match="would change its result's rank"):
-        model.run({"x": normal(1, 1, 3)})
+    assert model.run({"x": normal(1, 1, 3)})["y"].shape == (3,)

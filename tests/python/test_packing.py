@@ -107,14 +107,14 @@ def test_sizes_with_names_of_their_own_are_tied_until_one_is_broadcast(runtime):
     source = parse_model(f"(float[a, b] v0, float[c, d] mask) => (float[?, ?] v40) {{ {layers} }}")
     model, oracle = runtime.load(source), oracle_of(source)
 
-    def check(*shapes):
+    def check(*shapes, is_walked=False):
         requests = [{"v0": normal(*own), "mask": normal(*other, seed=1) / 4} for own, other in shapes]
-        outputs, batches = run_burst(runtime, model, requests)
+        outputs, batches = run_burst(runtime, model, requests, is_walked)
         for feeds, got in zip(requests, outputs, strict=True):
             assert_same(got, oracle(feeds))
         return batches
 
     assert check([(1, 7), (1, 7)], [(2, 7), (2, 7)]) == 1
-    assert check([(2, 7), (2, 7)], [(2, 7), (1, 7)], [(2, 1), (2, 7)]) == 3
-    with pytest.raises(binding.InvalidInput, match="expected b=7"):
+    assert check([(2, 7), (2, 7)], [(2, 7), (1, 7)], [(2, 1), (2, 7)], is_walked=True) == 3
+    with pytest.raises(binding.InvalidInput, match="cannot broadcast a size of 7 with 5"):
         model.run({"v0": normal(2, 7), "mask": normal(2, 5)})

@@ -98,7 +98,7 @@ def test_a_blank_picture_has_no_detections_even_in_a_batch(runtime, name):
     blank = {"images": np.full_like(cases[0][0]["images"], 0.5)}
     expected = ort_model(path)(blank)["output0"]
     assert not expected.any()
-    (empty, busy), _ = run_burst(runtime, runtime.load(path, "fp32"), [blank, cases[0][0]], may_have_parts=True)
+    (empty, busy), _ = run_burst(runtime, runtime.load(path, "fp32"), [blank, cases[0][0]], may_have_stages=True)
     np.testing.assert_array_equal(empty["output0"], expected, strict=True)
     worst_error(entry, "fp32", [busy], cases)
 

@@ -41,7 +41,7 @@ def error_alone(entry, precision, model, cases):
 
 
 def error_in_a_burst(entry, precision, runtime, model, cases):
-    results, _ = run_burst(runtime, model, [feeds for feeds, _ in cases], may_have_parts=True)
+    results, _ = run_burst(runtime, model, [feeds for feeds, _ in cases], may_have_stages=True)
     return worst_error(entry, precision, results, cases)
 
 

@@ -30,17 +30,17 @@ class Dispatching : public testing::Test {
   }
 
   // Ends a batch, by its place among those in flight, and gives its size.
-  size_t land(size_t place = 0) {
-    Flight* const flight = flying_.at(place);
-    const size_t size = flight->jobs.size();
-    std::erase(flying_, flight);
-    apply([&](Consequences& out) { dispatcher_->land(*flight, now_, out); });
+  size_t finish(size_t place = 0) {
+    RunningBatch* const running = running_.at(place);
+    const size_t size = running->jobs.size();
+    std::erase(running_, running);
+    apply([&](Consequences& out) { dispatcher_->finish(*running, now_, out); });
     return size;
   }
 
-  Ids flying_rows() const {
+  Ids running_rows() const {
     Ids rows;
-    for (const Flight* flight : flying_) rows.push_back(flight->rows);
+    for (const RunningBatch* running : running_) rows.push_back(running->rows);
     return rows;
   }
 
@@ -48,7 +48,7 @@ class Dispatching : public testing::Test {
     Consequences out;
     now_ += 1us;
     change(out);
-    while (Flight* flight = out.started.pop_front()) flying_.push_back(flight);
+    while (RunningBatch* running = out.started.pop_front()) running_.push_back(running);
   }
 
   laneway_stats stats() const {
@@ -59,7 +59,7 @@ class Dispatching : public testing::Test {
 
   std::optional<Dispatcher> dispatcher_{8};
   std::deque<Job> jobs_;
-  std::vector<Flight*> flying_;
+  std::vector<RunningBatch*> running_;
   Clock::time_point now_;
 };
 
@@ -73,7 +73,7 @@ TEST(Ladder, RoundsToPowersOfTwoAndHalfAsMuchAgain) {
 
 TEST_F(Dispatching, ALoneRequestStartsAtOnce) {
   add(queue());
-  EXPECT_EQ(flying_rows(), Ids{1});
+  EXPECT_EQ(running_rows(), Ids{1});
   EXPECT_EQ(stats().queue_seconds_max, 0);
 }
 
@@ -81,27 +81,27 @@ TEST_F(Dispatching, CallersInAClosedLoopSettleIntoTwoEqualBatches) {
   const Queue model = queue();
   for (int i = 0; i < 16; ++i) add(model);
   for (int round = 0; round < 40; ++round) {
-    for (size_t callers = land(); callers > 0; --callers) add(model);
+    for (size_t callers = finish(); callers > 0; --callers) add(model);
   }
-  EXPECT_EQ(flying_rows(), (Ids{8, 8}));
+  EXPECT_EQ(running_rows(), (Ids{8, 8}));
 
   // Both end at once. The first caller back finds the device idle, but the others gather again.
-  for (size_t callers = land() + land(); callers > 0; --callers) add(model);
-  EXPECT_EQ(flying_rows(), (Ids{1, 8}));
-  land();
+  for (size_t callers = finish() + finish(); callers > 0; --callers) add(model);
+  EXPECT_EQ(running_rows(), (Ids{1, 8}));
+  finish();
   add(model);
-  EXPECT_EQ(flying_rows(), (Ids{8, 8}));
+  EXPECT_EQ(running_rows(), (Ids{8, 8}));
 }
 
 TEST_F(Dispatching, ACallerWhoIsLeftAloneNeverWaitsForACrowdThatHasGone) {
   const Queue model = queue();
   for (int i = 0; i < 16; ++i) add(model);
-  while (!flying_.empty()) land();
+  while (!running_.empty()) finish();
   EXPECT_EQ(stats().succeeded, 16);
   now_ += 1ms;
   add(model);
   add(model);
-  EXPECT_EQ(flying_rows(), (Ids{1, 1}));
+  EXPECT_EQ(running_rows(), (Ids{1, 1}));
 }
 
 TEST_F(Dispatching, OnlyEqualKeysMergeAndTheOldestGoesFirst) {
@@ -112,23 +112,23 @@ TEST_F(Dispatching, OnlyEqualKeysMergeAndTheOldestGoesFirst) {
   add(model, {std::nullopt, 1, 1024});
   add(model, {std::nullopt, 1, 1024});
   for (const int64_t rows : {21, 10, 1, 1}) {
-    land();
-    EXPECT_EQ(flying_rows(), Ids{rows});
+    finish();
+    EXPECT_EQ(running_rows(), Ids{rows});
   }
 }
 
 TEST_F(Dispatching, RequestsThatCannotMergeUseAllTheLanes) {
   const Queue model = queue();
   for (int64_t length = 0; length < 10; ++length) add(model, {Ids{length}, 1, 1024});
-  EXPECT_EQ(flying_.size(), 8);
+  EXPECT_EQ(running_.size(), 8);
 }
 
 TEST_F(Dispatching, BatchesThatFillTheDeviceGoTwoAtATime) {
   const Queue model = queue();
   for (int i = 0; i < 5; ++i) add(model, {std::nullopt, 1, size_t{300} << 20U});
-  EXPECT_EQ(flying_.size(), 2);
+  EXPECT_EQ(running_.size(), 2);
   add(queue());
-  EXPECT_EQ(flying_.size(), 3);
+  EXPECT_EQ(running_.size(), 3);
 }
 
 TEST_F(Dispatching, BatchesAreLimitedByOptionAndByMemory) {
@@ -144,8 +144,8 @@ TEST_F(Dispatching, ADeviceThatGainsLittleFromBatchesMergesOnlyWhenItIsFull) {
   use_lanes(4);
   const Queue model = queue({}, false);
   for (int i = 0; i < 9; ++i) add(model);
-  land();
-  EXPECT_EQ(flying_rows(), (Ids{1, 1, 1, 5}));
+  finish();
+  EXPECT_EQ(running_rows(), (Ids{1, 1, 1, 5}));
 }
 
 TEST_F(Dispatching, PrioritiesShareTheTurnsAndNoneStarves) {
@@ -155,7 +155,8 @@ TEST_F(Dispatching, PrioritiesShareTheTurnsAndNoneStarves) {
     for (int i = 0; i < 200; ++i) add(model);
   }
   Ids turns(3);
-  for (int i = 0; i < 2 * (1 + 8 + 64); ++i, land()) ++turns[static_cast<size_t>(flying_[0]->queue->options.priority)];
+  for (int i = 0; i < 2 * (1 + 8 + 64); ++i, finish())
+    ++turns[static_cast<size_t>(running_[0]->queue->options.priority)];
   EXPECT_EQ(turns, (Ids{2, 16, 128}));
 }
 
@@ -164,25 +165,25 @@ TEST_F(Dispatching, ARequestOfHighPriorityPassesALongQueue) {
   const Queue large = queue({.max_batch = 1});
   for (int i = 0; i < 100; ++i) add(large);
   const Job& small = add(queue({Priority::High}));
-  land();
-  EXPECT_EQ(flying_[0]->jobs[0], &small);
-  EXPECT_TRUE(flying_[0]->is_urgent);
+  finish();
+  EXPECT_EQ(running_[0]->jobs[0], &small);
+  EXPECT_TRUE(running_[0]->is_urgent);
 }
 
 TEST_F(Dispatching, ALaneIsKeptForHighPriorityWhichOvertakesOnlySoLong) {
   const Queue small = queue({Priority::High});
   add(small);
-  land();
+  finish();
   const Queue large = queue();
   for (int64_t length = 0; length < 10; ++length) add(large, {Ids{length}, 1, 1024});
   add(small);
-  ASSERT_EQ(flying_.size(), 8);
-  EXPECT_TRUE(flying_.back()->is_urgent);
+  ASSERT_EQ(running_.size(), 8);
+  EXPECT_TRUE(running_.back()->is_urgent);
   now_ += 2s;
-  land(7);
+  finish(7);
   add(small);
-  EXPECT_EQ(flying_.back()->queue, small.get());
-  EXPECT_FALSE(flying_.back()->is_urgent);
+  EXPECT_EQ(running_.back()->queue, small.get());
+  EXPECT_FALSE(running_.back()->is_urgent);
 }
 
 TEST_F(Dispatching, ARequestExpiresOnlyWhileItWaits) {
@@ -192,11 +193,11 @@ TEST_F(Dispatching, ARequestExpiresOnlyWhileItWaits) {
   const Job& late = add(model, {Ids{}, 1, 1}, 1ms);
   const Job& patient = add(model, {Ids{}, 1, 1}, 3ms);
   now_ += 2ms;
-  land();
+  finish();
   EXPECT_FALSE(running.work.error);
   ASSERT_TRUE(late.work.error);
   EXPECT_EQ(kind_of_error([&] { std::rethrow_exception(late.work.error); }), ErrorKind::DeadlineExceeded);
-  EXPECT_EQ(flying_[0]->jobs, std::vector{const_cast<Job*>(&patient)});
+  EXPECT_EQ(running_[0]->jobs, std::vector{const_cast<Job*>(&patient)});
   EXPECT_EQ(stats().expired, 1);
   EXPECT_NEAR(stats().queue_seconds_p99, 0.002, 0.0004);
 }

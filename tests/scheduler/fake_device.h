@@ -52,9 +52,6 @@ class FakeDevice : public Device {
 
   std::string name() const override { return "fake"; }
   Traits traits() const override { return {.is_serial = is_serial, .prefers_batches = true, .pads_batches = true}; }
-  std::shared_ptr<const Executable> load(const onnx::Model& /*model*/, Precision /*precision*/) override {
-    return nullptr;
-  }
 
   std::unique_ptr<Lane> create_lane() override {
     if (out_of_memory) fail(ErrorKind::OutOfMemory, "no room for a lane");
@@ -113,7 +110,10 @@ class FakeExecutable : public Executable {
     if (std::ranges::min(ids) < 0) fail(ErrorKind::InvalidInput, "request {} is negative", std::ranges::min(ids));
     for (Request* request : batch.requests) {
       const Tensor& input = request->inputs[0];
-      auto* output = static_cast<int64_t*>(prepare_output(request->outputs[0], "y", input.dtype, input.shape).data);
+      std::optional<Tensor>& y = request->outputs[0];
+      if (!y) y = Tensor::allocate(input.dtype, input.shape);
+      check_output(*y, "y", input.dtype, input.shape);
+      auto* output = static_cast<int64_t*>(y->data);
       for (const int64_t id : ids_in(input)) *output++ = 10 * id;
     }
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/product_source.h"
+#include "codegen/gemm_source.h"
 #include "codegen/routine_source.h"
 
 namespace lw::test {
@@ -10,8 +10,8 @@ inline std::vector<std::string> generate_kernels(const plan::Plan& plan) {
   const codegen::Target target{90, 90, size_t{227} << 10U};
   std::vector<std::string> sources = plan.packed ? generate_kernels(*plan.packed) : std::vector<std::string>();
   for (const plan::Step& step : plan.steps) {
-    if (const auto* product = std::get_if<plan::Product>(&step.work)) {
-      sources.push_back(generate_product(plan, *product, product_configs(plan, *product, target).back(), target).text);
+    if (const auto* gemm = std::get_if<plan::Gemm>(&step.work)) {
+      sources.push_back(generate_gemm(plan, *gemm, gemm_configs(plan, *gemm, target).back(), target).text);
     } else if (const auto* attention = std::get_if<plan::Attention>(&step.work)) {
       sources.push_back(generate_attention(plan, *attention, attention_configs(plan, *attention, target).back()).text);
     } else if (step.routine() != nullptr) {

@@ -223,11 +223,6 @@ class Session {
       }
     } catch (const laneway::Cancelled&) {
       throw terminated();
-    } catch (const laneway::Unsupported&) {
-      if (!stream) throw;
-      // A model in parts waits for the host between them, so it cannot go on a stream.
-      GetLanewayRuntime().synchronize();
-      results = GetLanewayModel().run(sources, targets, request);
     }
     for (detail::Slot& output : wanted) adopt(output, results[output.name], request.output_memory);
     return std::nullopt;

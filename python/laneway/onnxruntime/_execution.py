@@ -1,6 +1,5 @@
 """Runs that involve more than NumPy arrays: memory on the GPU, the caller's buffers, the caller's stream."""
 
-import contextlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -36,23 +35,17 @@ def execute(
     new_on = {target for target in targets.values() if isinstance(target, str)}
     # A run that is all in host memory needs no order, so it stays off the stream and can join a batch.
     uses_gpu = model.device.startswith("cuda") and bool(gpus or new_on - {"cpu"})
+    on_stream = handle_of(stream) if may_enqueue and uses_gpu and stream is not None else None
+    if on_stream is None:
+        wait_for_producers([*feed.values(), *out.values()], stream)
+        if not gpus <= {model.device}:
+            feed, out, uses_gpu = on_host(feed), {}, False
 
-    def run(on_stream: int | None) -> Delivery:
-        memory = "device" if uses_gpu and new_on != {"cpu"} else "host"
-        results, pending = model._native.run(feed, out, on_stream, memory, None, is_terminated, bool(reusable))
-        if waits and pending is not None:
-            pending.wait()
-        return delivered(results, targets, reusable), None if waits else pending
-
-    if may_enqueue and uses_gpu and stream is not None:
-        # A model in segments cannot be put on a stream, so it waits for the stream instead.
-        with contextlib.suppress(laneway.UnsupportedError):
-            return run(handle_of(stream))
-
-    wait_for_producers([*feed.values(), *out.values()], stream)
-    if not gpus <= {model.device}:
-        feed, out, uses_gpu = on_host(feed), {}, False
-    return run(None)
+    memory = "device" if uses_gpu and new_on != {"cpu"} else "host"
+    results, pending = model._native.run(feed, out, on_stream, memory, None, is_terminated, bool(reusable))
+    if waits and pending is not None:
+        pending.wait()
+    return delivered(results, targets, reusable), None if waits else pending
 
 
 def wait_for_producers(values: Iterable[Any], user_stream: int | None) -> None:

@@ -58,10 +58,16 @@ class Feeds:
 
     def _adapted(self, name: str, value: Any) -> Any:
         declared = self._declared.get(name)
-        if declared is None and self._real.may_override(name):
-            raise laneway.UnsupportedError(f'the initializer "{name}" is fed')
         value = content_of(value)
         if declared is None:
+            # Laneway does not list the initializers that may be fed, so only ONNX Runtime knows what to convert to.
+            has_type = isinstance(value, laneway.Tensor) or (
+                isinstance(value, np.ndarray) and value.dtype.kind in "biufV"
+            )
+            if not has_type and self._real.may_override(name):
+                raise laneway.UnsupportedError(
+                    f'the initializer "{name}" is fed something other than numbers in an array'
+                )
             return value
         if is_real(value):
             raise laneway.UnsupportedError(f'input "{name}" is an OrtValue that only ONNX Runtime can read')

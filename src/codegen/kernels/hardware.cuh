@@ -80,7 +80,7 @@ LW_DEVICE u32 rounded(u32 bits) {
 // Undoes pack_tf32 of base/tf32.h.
 LW_DEVICE u32 unpacked(u32 bits) { return (bits & ~0x1FFFu) + u32(i32(bits << 20) >> 19); }
 
-// A 16 by 8 tile, over 32 bytes of depth.
+// A 16 by 8 tile, over 32 bytes of K.
 template <typename T>
 LW_DEVICE void warp_multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #define LW_MMA(shape_and_types)                                                                                  \
@@ -141,7 +141,7 @@ LW_DEVICE void warp_multiply(i32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #undef LW_MMA
 }
 
-// Adds left times right transposed to a warp's accumulators, over 32 bytes of depth. Both paths keep mma.sync's
+// Adds left times right transposed to a warp's accumulators, over 32 bytes of K. Both paths keep mma.sync's
 // layout: lane i holds rows i / 4 and i / 4 + 8, and columns 2 * (i % 4) and the next, of each 16 by 8 tile.
 // left(row, half) and right(column, half) give the address of 16 bytes in shared memory. With kIsRightTf32, the right
 // operand is weights that were rounded or packed when they were loaded.
@@ -149,14 +149,14 @@ template <typename T, Math kMath, bool kIsRightTf32, typename Sum, int kM, int k
 LW_DEVICE void multiply_step(Sum (&c)[kM][kN][4], Left left, Right right) {
   const u32 lane = threadIdx.x % 32;
   if constexpr (kMath == Math::Fma) {
-    constexpr int kDepth = 16 / sizeof(T);
+    constexpr int kTileK = 16 / sizeof(T);
     LW_FOR(half, 2) {
-      float a[2 * kM][kDepth];
+      float a[2 * kM][kTileK];
       LW_FOR(m, 2 * kM) load(a[m], reinterpret_cast<const T*>(left(8 * m + lane / 4, half)));
       LW_FOR(n, 2 * kN) {
-        float b[kDepth];
+        float b[kTileK];
         load(b, reinterpret_cast<const T*>(right(n / 2 * 8 + lane % 4 * 2 + n % 2, half)));
-        LW_FOR(m, 2 * kM) LW_FOR(k, kDepth) c[m / 2][n / 2][m % 2 * 2 + n % 2] += a[m][k] * b[k];
+        LW_FOR(m, 2 * kM) LW_FOR(k, kTileK) c[m / 2][n / 2][m % 2 * 2 + n % 2] += a[m][k] * b[k];
       }
     }
   } else {

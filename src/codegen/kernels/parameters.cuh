@@ -16,7 +16,7 @@ struct Operand {
   unsigned strides[3];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no std::array
 };
 
-struct ProductParameters {
+struct GemmParameters {
   Operand left;
   Operand right;
   unsigned m, n, k;  // of one matrix; a convolution has a matrix for each group

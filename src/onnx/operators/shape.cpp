@@ -92,12 +92,7 @@ Value lower_squeeze(Builder& b, Call& call) {
   for (const int axis : axes) require_equal(b, text("the size of axis {}", axis), shape[axis], 1);
   if (!axes.empty()) return drop_axes(b, x, axes);
   for (int axis = 0; axis < b.rank(x); ++axis) {
-    if (shape[axis] == 1) {
-      axes.push_back(axis);
-    } else {
-      b.require(1 - equal(shape[axis], 1),
-                text("it names no axes, so size 1 on axis {} would change its result's rank, which is fixed", axis));
-    }
+    if (call.holds(equal(shape[axis], 1))) axes.push_back(axis);
   }
   return drop_axes(b, x, axes);
 }

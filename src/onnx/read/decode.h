@@ -19,7 +19,7 @@ struct Outline {
 Outline decode_outline(std::string_view message);
 Document decode_document(const Outline& outline, Storage& storage);
 
-Signature decode_signature(const Graph& graph, std::vector<size_t>& untyped_outputs);
+Signature decode_signature(const Graph& graph, int64_t ir_version, std::vector<size_t>& untyped_outputs);
 
 // A TypeProto. `subject` is what has the type, for messages.
 TensorInfo decode_type(std::string_view message, const std::string& subject);

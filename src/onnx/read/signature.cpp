@@ -95,8 +95,13 @@ std::optional<TensorInfo> declared_type(const Graph& graph, std::string_view nam
   return std::nullopt;
 }
 
-Signature decode_signature(const Graph& graph, std::vector<size_t>& untyped_outputs) {
+Signature decode_signature(const Graph& graph, int64_t ir_version, std::vector<size_t>& untyped_outputs) {
   const std::unordered_set<std::string_view> fed(graph.inputs.begin(), graph.inputs.end());
+  // Before version 4, every initializer had to be listed as an input, and none could be fed.
+  std::unordered_set<std::string_view> defaults;
+  for (const StoredTensor& stored : graph.initializers) {
+    if (ir_version >= 4 && stored.tensor) defaults.insert(stored.name);
+  }
   Signature signature;
   for (Fields fields(graph.bytes); fields.next();) {
     if (fields.number() != kGraphInputs && fields.number() != kGraphOutputs) continue;
@@ -104,6 +109,8 @@ Signature decode_signature(const Graph& graph, std::vector<size_t>& untyped_outp
     const std::string_view info = fields.bytes();
     const std::string_view name = find_field(info, kValueName).value_or("");
     if (is_input) {
+      if (defaults.erase(name) > 0 && declares_type(info))
+        signature.initializers.push_back(decode_value_info(info, "input"));
       if (!fed.contains(name)) continue;
       const std::optional<TensorInfo> elsewhere = declares_type(info) ? std::nullopt : declared_type(graph, name);
       signature.inputs.push_back(elsewhere ? *elsewhere : decode_value_info(info, "input"));

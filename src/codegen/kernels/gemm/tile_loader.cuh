@@ -1,0 +1,103 @@
+// Brings 128 bytes of K for each row of a tile into shared memory.
+#pragma once
+
+#include "hardware.cuh"
+
+namespace lw {
+
+constexpr int kRowBytes = 128;
+
+// A row's 16-byte chunks are permuted so that eight rows of one chunk fall in different banks. It is the layout that
+// wgmma calls the 128-byte swizzle.
+LW_DEVICE u32 swizzled(u32 row, u32 chunk) { return row * kRowBytes + (chunk ^ row % 8) * 16; }
+
+// Each thread serves one chunk of every (kThreads / 8)th row. Rows past the end repeat the last one.
+// With kWindows, the rows are those of a convolution's unfolded input, which is never written out.
+template <typename T, int kRows, int kThreads, bool kAligned, bool kWindows>
+class TileLoader {
+ public:
+  static constexpr u32 kChunk = 16 / sizeof(T);
+  static constexpr u32 kTileK = kRowBytes / sizeof(T);
+
+  LW_DEVICE TileLoader(const kernels::GemmParameters& p, const kernels::Operand& operand, u32 start, u32 first_row,
+                       u32 rows)
+      : p_(p), operand_(operand) {
+    LW_FOR(i, kCount) {
+      u32 row = min(first_row + i * kRowStep + threadIdx.x / 8, rows - 1);
+      if constexpr (kWindows) {
+        u32 y = divide(row, p.out_width);
+        const u32 image = divide(y, p.out_height);
+        top_[i] = y * p.stride_y - p.pad_y;
+        left_[i] = row * p.stride_x - p.pad_x;
+        starts_[i] = start + image * operand.strides[0] + top_[i] * operand.strides[1] + left_[i] * operand.strides[2];
+      } else {
+        starts_[i] = start + row * operand.strides[2];
+      }
+    }
+  }
+
+  LW_DEVICE void load(char* tile, u32 step) const {
+    const u32 k = step * kTileK + threadIdx.x % 8 * kChunk;
+    char* const to = tile + swizzled(threadIdx.x / 8, threadIdx.x % 8);
+    if constexpr (kAligned) {
+      visit_rows(k, [&](u32 i, const T* from, bool is_inside) {
+        char* const chunk = to + i * kRowStep * kRowBytes;
+        if (kIsPadded && !is_inside) {
+          *reinterpret_cast<uint4*>(chunk) = {p_.padding, p_.padding, p_.padding, p_.padding};
+        } else {
+          copy_async(chunk, from, is_inside);
+        }
+      });
+    } else {
+      LW_FOR(element, kChunk) {
+        visit_rows(k + element, [&](u32 i, const T* from, bool is_inside) {
+          reinterpret_cast<T*>(to + i * kRowStep * kRowBytes)[element] = is_inside ? *from : outside();
+        });
+      }
+    }
+  }
+
+  LW_DEVICE void prefetch(u32 first_step, u32 end_step) const {
+    for (u32 step = first_step + threadIdx.x % 8; step < end_step; step += 8) {
+      visit_rows(step * kTileK, [](u32, const T* from, bool) { prefetch_to_l2(from); });
+    }
+  }
+
+ private:
+  static constexpr u32 kRowStep = kThreads / 8;
+  static constexpr u32 kCount = kRows / kRowStep;
+  static_assert(kRows % kRowStep == 0 && kRowStep % 8 == 0);
+
+  // Quantised images are padded with their zero point. Past K that does no harm, since the weights there are 0.
+  static constexpr bool kIsPadded = kWindows && sizeof(T) == 1;
+  LW_DEVICE T outside() const {
+    if constexpr (kIsPadded) return T(p_.padding);
+    return T{};
+  }
+
+  template <typename Visit>
+  LW_DEVICE void visit_rows(u32 k, Visit visit) const {
+    const bool is_within_k = k < p_.k;
+    u32 y = 0, x = 0;
+    if constexpr (kWindows) {
+      x = divide(k, p_.channels);
+      y = divide(x, p_.window_width) * p_.dilation_y;
+      x *= p_.dilation_x;
+      k += y * operand_.strides[1] + x * operand_.strides[2];
+    }
+    LW_FOR(i, kCount) {
+      bool is_inside = is_within_k;
+      if constexpr (kWindows) is_inside = is_inside && top_[i] + y < p_.height && left_[i] + x < p_.width;
+      visit(i, static_cast<const T*>(operand_.data) + i32(is_inside ? starts_[i] + k : 0), is_inside);
+    }
+  }
+
+  const kernels::GemmParameters& p_;
+  const kernels::Operand& operand_;
+  // Unsigned, so a position in the padding wraps: it compares as outside, and sums come back into range.
+  u32 starts_[kCount];
+  u32 top_[kCount];
+  u32 left_[kCount];
+};
+
+}  // namespace lw

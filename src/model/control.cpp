@@ -1,0 +1,293 @@
+// Branches and loops. The host decides what runs, and each subgraph is a body of its own.
+#include <algorithm>
+
+#include "ir/arithmetic.h"
+#include "model/walker.h"
+
+namespace lw::model {
+namespace {
+
+// A loop's types are those of its first round, then what the first two have in common, and seldom anything wider.
+constexpr int kRehearsedRounds = 2;
+
+[[noreturn]] void refuse(const Walker& walker, const Task& task, std::string_view reason) {
+  fail(walker.has_shapes() ? ErrorKind::InvalidInput : ErrorKind::InvalidModel, "{}: {}", task.stage.name, reason);
+}
+
+// Nothing where a rehearsal does not know it.
+std::optional<int64_t> scalar(const Walker& walker, const Task& task, const Value& value, std::string_view role) {
+  if (!walker.has_shapes()) return std::nullopt;
+  if (!value.type.foreign.empty() || value.tensor().count() != 1 || is_float(value.tensor().dtype))
+    refuse(walker, task, text("its {} must be one bool or integer, and is {}", role, format_type(value.tensor())));
+  const std::optional<Tensor> known = walker.contents_of(value);
+  return known ? std::optional(ir::load_element(known->data, known->dtype, 0).integer) : std::nullopt;
+}
+
+Values with_captures(Values own, const Subgraph& subgraph, const Task& task) {
+  for (const size_t input : subgraph.captures) own.push_back(task.inputs[input]);
+  return own;
+}
+
+Pattern pattern_of(const Values& values) {
+  Pattern pattern;
+  for (const Value& value : values) pattern.add(value);
+  return pattern;
+}
+
+// A subgraph need not fit the shapes of requests that never run it.
+bool is_misfit(const Error& error) {
+  return error.kind() == ErrorKind::InvalidModel || error.kind() == ErrorKind::InvalidInput;
+}
+
+class LoopRun {
+ public:
+  LoopRun(Walker& walker, const Loop& loop, Task& task)
+      : walker_(walker), loop_(loop), task_(task), trails_(loop.stacked.size()) {
+    for (size_t i = 0; i < loop.states; ++i) state_.emplace_back(std::move(task.inputs[2 + i])).type.contents.reset();
+  }
+
+  std::optional<Values> run() && {
+    if (!std::ranges::all_of(scanned(), [](const Value& whole) { return whole.type.shape.has_value(); }))
+      return std::nullopt;
+    const std::optional<int64_t> most = scans() ? common_length() : given(0, "trip count", INT64_MAX);
+    rounds_ = most.value_or(kRehearsedRounds);
+    std::optional<int64_t> goes_on = given(1, "condition", 1);
+    const int64_t last = walker_.has_data() ? rounds_ : std::min<int64_t>(rounds_, kRehearsedRounds);
+    for (; done_ < last && goes_on != 0; ++done_) {
+      walker_.check_patience();
+      std::optional<Values> results = walker_.run_body(*loop_.subgraph.body, arguments());
+      if (!results) return std::nullopt;
+      if (!scans()) {
+        const std::optional<int64_t> again = scalar(walker_, task_, results->front(), "body's condition");
+        goes_on = goes_on ? again : std::nullopt;
+      }
+      end_round(std::span(*results).subspan(scans() ? 0 : 1));
+    }
+    if (!walker_.has_data() && walker_.has_shapes()) {
+      const bool runs_them_all = most && goes_on > 0 && rounds_ != INT64_MAX;
+      if (runs_them_all) done_ = rounds_;
+      if (!is_steady_ || (!runs_them_all && !trails_.empty())) {
+        if (!walker_.rehearsal().may_guess) return std::nullopt;
+        walker_.rehearsal().doubt(Rehearsal::Sizes::Guessed);
+      }
+    }
+    return finish();
+  }
+
+ private:
+  // What the rounds give for one output that is stacked.
+  struct Trail {
+    ValueType type;
+    Tensor like;
+    Stored rounds;  // along a first axis, with room to spare
+  };
+
+  bool scans() const { return !loop_.scanned.empty(); }
+  std::span<const Value> scanned() const {
+    return std::span(task_.inputs).subspan(2 + loop_.states, loop_.scanned.size());
+  }
+
+  std::optional<int64_t> given(size_t input, std::string_view role, int64_t otherwise) const {
+    return task_.stage.inputs[input] ? scalar(walker_, task_, task_.inputs[input], role) : otherwise;
+  }
+
+  size_t to_axis(int64_t axis, size_t rank) const {
+    const auto position = static_cast<size_t>(axis < 0 ? axis + static_cast<int64_t>(rank) : axis);
+    if (position >= rank) refuse(walker_, task_, text("axis {} is out of range for rank {}", axis, rank));
+    return position;
+  }
+
+  std::optional<int64_t> common_length() const {
+    std::optional<int64_t> length;
+    for (size_t i = 0; walker_.has_shapes() && i < loop_.scanned.size(); ++i) {
+      const Shape& shape = scanned()[i].tensor().shape;
+      const int64_t own = shape[to_axis(loop_.scanned[i].axis, shape.size())];
+      if (std::exchange(length, own).value_or(own) != own)
+        refuse(walker_, task_, "its scanned inputs differ in length");
+    }
+    return length;
+  }
+
+  Value slice_of(const Value& whole, const Loop::Sequence& sequence) const {
+    std::vector<Dim> dims = whole.type.shape.value_or(std::vector<Dim>());
+    const auto axis = static_cast<ptrdiff_t>(to_axis(sequence.axis, dims.size()));
+    dims.erase(dims.begin() + axis);
+    Value slice{{whole.type.dtype, dims}};
+    if (!walker_.has_shapes() || rounds_ == 0) return slice;
+    const int64_t entry = sequence.is_reversed ? rounds_ - 1 - done_ : done_;
+    slice.storage = walker_.has_data() ? walker_.workspace().take(whole.storage, axis, entry, 1)
+                                       : stored({whole.type.dtype, whole.tensor().shape});
+    slice.storage->host_copy.reset();
+    Shape& shape = slice.storage->tensor.shape;
+    shape.erase(shape.begin() + axis);
+    return slice;
+  }
+
+  Values arguments() const {
+    Values values;
+    if (!scans()) {
+      constexpr int64_t kTrue = 1;
+      values = {constant_value(integer_tensor(DType::Int64, Shape(loop_.counter_ranks[0], 1), {&done_, 1})),
+                constant_value(integer_tensor(DType::Bool, Shape(loop_.counter_ranks[1], 1), {&kTrue, 1}))};
+      // So the host need not wait for a condition that is only passed on.
+      values[1].type.contents = onnx::fixed_dims({kTrue});
+      if (!walker_.has_data()) values[0].storage = stored({DType::Int64, values[0].tensor().shape});
+    }
+    values.insert(values.end(), state_.begin(), state_.end());
+    for (size_t i = 0; i < loop_.scanned.size(); ++i) values.push_back(slice_of(scanned()[i], loop_.scanned[i]));
+    return with_captures(std::move(values), loop_.subgraph, task_);
+  }
+
+  void end_round(std::span<Value> results) {
+    for (size_t i = 0; i < state_.size(); ++i) {
+      Value& result = results[i];
+      result.type = walker_.symbols().widened(state_[i].type, result.type);
+      if (!walker_.has_data() && walker_.has_shapes()) {
+        is_steady_ = is_steady_ && result.tensor().shape == state_[i].tensor().shape;
+        result.storage = stored({result.tensor().dtype, result.tensor().shape});
+      }
+      state_[i] = std::move(result);
+    }
+    for (size_t i = 0; i < trails_.size(); ++i) add_to_trail(i, results[state_.size() + i]);
+    if (walker_.has_data()) walker_.workspace().end_round();
+  }
+
+  void add_to_trail(size_t position, const Value& result) {
+    if (!result.type.foreign.empty())
+      fail(ErrorKind::Unsupported, "{}: it stacks values of a type that only ONNX Runtime has", task_.stage.name);
+    Trail& trail = trails_[position];
+    trail.type = result.type;
+    if (!walker_.has_shapes()) return;
+    const Tensor like{result.tensor().dtype, result.tensor().shape};
+    if (done_ == 0) trail.like = like;
+    if (like.dtype != trail.like.dtype || like.shape != trail.like.shape) {
+      refuse(walker_, task_,
+             text("its rounds give both {} and {} for output {}", format_type(trail.like), format_type(like),
+                  state_.size() + position));
+    }
+    if (!walker_.has_data()) return;
+    Workspace& workspace = walker_.workspace();
+    if (!trail.rounds || trail.rounds->tensor.shape[0] == done_) {
+      Shape shape = like.shape;
+      shape.insert(shape.begin(), scans() ? rounds_ : std::min(rounds_, 2 * done_ + 2));
+      const Memory memory =
+          result.tensor().memory == Memory::Host && !workspace.is_on_callers_stream() ? Memory::Host : Memory::Device;
+      const Stored larger = workspace.allocate(memory, like.dtype, shape);
+      if (trail.rounds) workspace.put(*larger, 0, 0, *trail.rounds);
+      trail.rounds = larger;
+    }
+    workspace.put(*trail.rounds, 0, done_, *result.storage);
+  }
+
+  // After no round, the stacked outputs are as the body would have given them. Its declarations fill the gaps.
+  void infer_trails() {
+    std::optional<Values> results;
+    try {
+      Rehearsal types{Rehearsal::Sizes::Unknown};
+      results = walker_.rehearsing(types).run_body(*loop_.subgraph.body, arguments());
+    } catch (const Error& error) {
+      if (!is_misfit(error)) throw;
+    }
+    for (size_t i = 0; i < trails_.size(); ++i) {
+      const ValueType* found = results ? &(*results)[results->size() - trails_.size() + i].type : nullptr;
+      const std::optional<TensorInfo>& declared = loop_.stacked[i].declared;
+      ValueType& type = trails_[i].type;
+      if (found != nullptr && found->shape) {
+        type = *found;
+      } else if (declared && is_plain(declared->dtype)) {
+        type = {declared->dtype, std::vector(declared->shape.size(), walker_.symbols().fresh())};
+      } else if (found != nullptr && found->foreign.empty()) {
+        type = {found->dtype, std::vector<Dim>()};
+      } else {
+        refuse(walker_, task_, "it runs no round, and its body does not declare the types of its outputs");
+      }
+      trails_[i].like = {type.dtype};
+      for (size_t axis = 0; axis < type.shape->size(); ++axis) {
+        Dim& dim = (*type.shape)[axis];
+        if (dim.is_symbol && declared && declared->shape.size() == type.shape->size() && declared->shape[axis] >= 0)
+          dim = {declared->shape[axis]};
+        trails_[i].like.shape.push_back(dim.is_symbol ? 0 : dim.number);
+      }
+    }
+  }
+
+  Stored stack(const Trail& trail, size_t axis, bool is_reversed) const {
+    Shape shape = trail.like.shape;
+    shape.insert(shape.begin() + static_cast<ptrdiff_t>(axis), done_);
+    if (!walker_.has_data()) return stored({trail.like.dtype, shape});
+    Workspace& workspace = walker_.workspace();
+    if (!trail.rounds) return workspace.allocate(Memory::Host, trail.like.dtype, shape);
+    if (axis == 0 && !is_reversed) return workspace.take(trail.rounds, 0, 0, done_);
+    const Stored stacked = workspace.allocate(trail.rounds->tensor.memory, trail.like.dtype, shape);
+    for (int64_t round = 0; round < done_; ++round)
+      workspace.put(*stacked, axis, is_reversed ? done_ - 1 - round : round,
+                    *workspace.take(trail.rounds, 0, round, 1));
+    return stacked;
+  }
+
+  std::optional<Values> finish() {
+    if (done_ == 0 && !trails_.empty()) infer_trails();
+    Values outputs = std::move(state_);
+    for (size_t i = 0; i < trails_.size(); ++i) {
+      Value& output = outputs.emplace_back(Value{walker_.symbols().loosened(trails_[i].type)});
+      if (!output.type.shape) return std::nullopt;
+      std::vector<Dim>& dims = *output.type.shape;
+      const size_t axis = to_axis(loop_.stacked[i].axis, dims.size() + 1);
+      dims.insert(dims.begin() + static_cast<ptrdiff_t>(axis), walker_.symbols().fresh());
+      if (walker_.has_shapes()) output.storage = stack(trails_[i], axis, loop_.stacked[i].is_reversed);
+    }
+    return outputs;
+  }
+
+  Walker& walker_;
+  const Loop& loop_;
+  const Task& task_;
+  Values state_;
+  std::vector<Trail> trails_;
+  int64_t rounds_ = 0;  // the most
+  int64_t done_ = 0;
+  bool is_steady_ = true;  // in a rehearsal, no state has changed its shape
+};
+
+}  // namespace
+
+std::optional<Values> run_work(Walker& walker, const If& branch, Task& task) {
+  const auto run_branch = [&](const Subgraph& subgraph) {
+    Values captures = with_captures({}, subgraph, task);
+    if (walker.has_data()) task.inputs.clear();
+    std::optional<Values> results = walker.run_body(*subgraph.body, std::move(captures), task.targets);
+    for (size_t i = 0; results && i < results->size(); ++i)
+      (*results)[i].type = walker.symbols().loosened((*results)[i].type);
+    return results;
+  };
+  if (const std::optional<int64_t> condition = scalar(walker, task, task.inputs[0], "condition"))
+    return run_branch(branch.branches[*condition != 0 ? 0 : 1]);
+
+  std::vector<std::optional<Values>> results;
+  for (const Subgraph& subgraph : branch.branches) {
+    try {
+      results.push_back(run_branch(subgraph));
+    } catch (const Error& error) {
+      if (!is_misfit(error) || (&subgraph == &branch.branches.back() && results.empty())) throw;
+    }
+  }
+  std::optional<Values>& first = results.front();
+  const std::optional<Values>& last = results.back();
+  if (!first || !last) return std::nullopt;
+  if (!walker.has_shapes()) return pattern_of(*first).types == pattern_of(*last).types ? first : std::nullopt;
+  for (size_t i = 0; i < first->size(); ++i) {
+    Stored& storage = (*first)[i].storage;
+    if (storage->tensor.shape != (*last)[i].tensor().shape) {
+      if (!walker.rehearsal().may_guess) return std::nullopt;
+      walker.rehearsal().doubt(Rehearsal::Sizes::Likely);
+    }
+    storage = stored({storage->tensor.dtype, storage->tensor.shape});
+  }
+  return first;
+}
+
+std::optional<Values> run_work(Walker& walker, const Loop& loop, Task& task) {
+  return LoopRun(walker, loop, task).run();
+}
+
+}  // namespace lw::model
