@@ -40,6 +40,14 @@ std::optional<std::string> driver_release() {
   return version.data();
 }
 
+// Dense, for one multiprocessor in one clock.
+double flops_in_a_clock(int major, int minor) {
+  if (major == 7) return 128;
+  if (major == 8) return minor == 0 ? 1024 : 256;
+  if (major == 9) return 2048;
+  return major == 10 ? 4096 : 256;
+}
+
 }  // namespace
 
 GpuInfo describe_gpu(int ordinal) {
@@ -47,7 +55,19 @@ GpuInfo describe_gpu(int ordinal) {
   int version = 0;
   check(driver().cuDeviceGetName(name.data(), name.size(), device_at(ordinal)), "read the GPU's name");
   check(driver().cuDriverGetVersion(&version), "read the driver's version");
-  return {ordinal, name.data(), driver_release(), text("{}.{}", version / 1000, version % 1000 / 10)};
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device_at(ordinal)), "read the GPU's properties");
+    return value;
+  };
+  // The rates are in kHz, and memory moves twice in a clock.
+  const double bytes = 2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                       attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  const double flops = 1e3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) *
+                       attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *
+                       flops_in_a_clock(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  return {ordinal, name.data(), driver_release(), text("{}.{}", version / 1000, version % 1000 / 10), bytes, flops};
 }
 
 Gpu::Gpu(int ordinal) : ordinal_(ordinal) {

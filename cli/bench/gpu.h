@@ -14,6 +14,8 @@ struct GpuInfo {
   std::string name;
   std::optional<std::string> driver;  // "580.65.06"
   std::string cuda;                   // the newest that the driver supports: "13.0"
+  double bytes_per_second = 0;
+  double flops_per_second = 0;  // for float32 operands, rounded where the card can; twice that for 16 bits
 };
 
 // Creates no context. Throws DeviceUnavailable where there is no such GPU.

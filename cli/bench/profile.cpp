@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/bench/gpu.h"
 #include "device/profile.h"
 
 namespace lw::cli {
@@ -23,6 +24,19 @@ Profile profile_of(std::span<const ProfiledStep> steps, size_t requests) {
   }
   std::ranges::sort(profile, {}, [](const StepGroup& group) { return -group.microseconds * group.launches; });
   return profile;
+}
+
+double share_of_limit(const StepGroup& group, const GpuInfo& gpu) {
+  const bool is_narrow =
+      group.work.find("float16") != std::string::npos || group.work.find("int8") != std::string::npos;
+  const double seconds =
+      std::max(group.bytes / gpu.bytes_per_second, group.flops / gpu.flops_per_second / (is_narrow ? 2 : 1));
+  return 1e6 * seconds / group.microseconds;
+}
+
+bool is_cliff(const Profile& profile, const StepGroup& group, const GpuInfo& gpu) {
+  return group.microseconds * group.launches > for_a_request(profile, &StepGroup::microseconds) / 10 &&
+         share_of_limit(group, gpu) < 0.1;
 }
 
 double for_a_request(const Profile& profile, double StepGroup::*figure) {

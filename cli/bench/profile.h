@@ -11,6 +11,8 @@ struct ProfiledStep;
 
 namespace lw::cli {
 
+struct GpuInfo;
+
 // Steps that do the same work with the same kernel, as the layers of a transformer do.
 struct StepGroup {
   std::vector<std::string> names;
@@ -33,6 +35,12 @@ using Profile = std::vector<StepGroup>;
 
 // `requests` were sent while the steps were noted.
 Profile profile_of(std::span<const ProfiledStep> steps, size_t requests);
+
+// Of the GPU's rate of memory or of arithmetic, whichever is nearer.
+double share_of_limit(const StepGroup& group, const GpuInfo& gpu);
+
+// Whether the steps take over a tenth of a request's time, at under a tenth of that limit.
+bool is_cliff(const Profile& profile, const StepGroup& group, const GpuInfo& gpu);
 
 // One request's share of the sum over all steps.
 double for_a_request(const Profile& profile, double StepGroup::*figure);

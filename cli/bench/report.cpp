@@ -46,7 +46,7 @@ void print_notes(const Report& report, const Figures& figures) {
   }
 }
 
-void print_profile(const Profile& profile) {
+void print_profile(const Profile& profile, const std::optional<GpuInfo>& gpu) {
   constexpr size_t kCostliest = 8;
   constexpr size_t kLongestWork = 110;
   constexpr std::string_view kColumns = "  {:>6}{:>6}{:>6}{:>9}{:>9}{:>7}  {}";
@@ -60,6 +60,12 @@ void print_profile(const Profile& profile) {
                     group.batch, text("{:.1f}", group.microseconds),
                     text("{:.1f}", group.flops / group.microseconds / 1e6),
                     text("{:.0f}", group.bytes / group.microseconds / 1e3), text("{}: {}", group.kernel, work)));
+    if (!gpu || !is_cliff(profile, group, *gpu)) continue;
+    constexpr size_t kMostNames = 3;
+    const size_t shown = std::min(group.names.size(), kMostNames);
+    print_line(text("       ^ slow, at {:.1f}% of the card's limit. It comes from {}{}",
+                    100 * share_of_limit(group, *gpu), join(std::span(group.names).first(shown)),
+                    shown < group.names.size() ? text(" and {} more", group.names.size() - shown) : ""));
   }
 }
 
@@ -97,7 +103,7 @@ void print_result(const Report& report, const Result& result) {
     print_line(row_of(result));
     print_notes(report, *outcome.figures);
     for (const std::string& line : outcome.diagnosis.lines) print_line("  " + line);
-    if (!outcome.profile.empty()) print_profile(outcome.profile);
+    if (!outcome.profile.empty()) print_profile(outcome.profile, report.gpu);
   }
   if (result.fallback) {
     print_line(text("  these are the figures of {}: {}", result.fallback->side, result.fallback->reason));

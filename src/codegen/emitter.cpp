@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "ir/body_builder.h"
-
 namespace lw::codegen {
 namespace {
 
@@ -13,33 +11,17 @@ using ir::Op;
 
 constexpr int kLane = 2;
 
-std::string_view register_type(DType type) {
-  if (type == DType::Bool) return "bool";
-  return is_half(type) ? "float" : stored_type(type);
-}
-
-// By its bits, which is exact and also serves infinities and NaN.
-std::string literal(ir::Number value, DType type) {
-  if (type == DType::Float64) return text("bits_as<double>({:#x}ull)", std::bit_cast<uint64_t>(value));
-  if (is_float(type)) return text("bits_as<float>({:#x}u)", std::bit_cast<uint32_t>(static_cast<float>(value.real)));
-  return text("{}({:#x}ull)", register_type(type), std::bit_cast<uint64_t>(value));
-}
-
 std::string combiner(const ir::Instruction& in) {
   return text("[]({0} x, {0} y) {{ return op_{1}(x, y); }}", register_type(in.type),
               name_of(static_cast<Op>(in.target)));
 }
 
 plan::Kernel split_into_lanes(const plan::Kernel& kernel, Lanes lanes) {
-  plan::Kernel split{.rows = kernel.rows, .columns = kernel.columns, .output = kernel.output};
-  Expr& runs = lanes.variable == plan::kRow ? split.rows : split.columns;
-  runs = floor_div(runs, lanes.count);
-  ir::Dims index{Expr::variable(plan::kRow, split.rows), Expr::variable(plan::kColumn, split.columns)};
+  ir::Dims extents{kernel.rows, kernel.columns};
+  extents[lanes.variable] = floor_div(extents[lanes.variable], lanes.count);
+  ir::Dims index{Expr::variable(plan::kRow, extents[0]), Expr::variable(plan::kColumn, extents[1])};
   if (lanes.count > 1) index[lanes.variable] = index[lanes.variable] * lanes.count + Expr::variable(kLane, lanes.count);
-  ir::BodyBuilder body;
-  split.body = body.finish(body.inline_body(kernel.body, index, kernel.reads), split.reads);
-  split.position = substitute_variables(kernel.position, index);
-  return split;
+  return kernel.reindexed(extents[0], extents[1], index);
 }
 
 std::vector<Expr> counts_of(const plan::Plan& plan, const plan::Kernel& kernel) {
@@ -60,7 +42,7 @@ Emitter::Emitter(const plan::Plan& plan, const plan::Kernel& kernel, Lanes lanes
       }) {
   const bool lanes_are_rows = lanes.variable == plan::kRow;
   const auto has_lane = [&](const ir::Instruction& in) {
-    return in.uses_variable(kLane) || (lanes.count > 1 && in.op == Op::Accumulator);
+    return in.uses_variable(kLane) || (lanes.count > 1 && (in.op == Op::Accumulator || in.op == Op::Scan));
   };
   per_lane_ = depends_on(kernel_.body, has_lane, lanes_are_rows);
   per_column_ = kernel_.column_values();
@@ -111,7 +93,8 @@ std::optional<Expr> Emitter::vector_start(const Expr& position) const {
     return atom.kind == ir::AtomKind::Data ? per_lane_[atom.id]
                                            : atom.kind == ir::AtomKind::Variable && atom.id == kLane;
   });
-  return !differs_by_lane && exact_div(start, lanes_.count) ? std::optional(start) : std::nullopt;
+  const bool fits_a_vector = std::has_single_bit(static_cast<unsigned>(lanes_.count));
+  return fits_a_vector && !differs_by_lane && exact_div(start, lanes_.count) ? std::optional(start) : std::nullopt;
 }
 
 std::string Emitter::expression(const ir::Instruction& in) {
@@ -134,7 +117,6 @@ std::string Emitter::expression(const ir::Instruction& in) {
                   arg(0));
     case Op::Select: return text("{} ? {} : {}", arg(0), arg(1), arg(2));
     case Op::Accumulator: return lanes_.count > 1 ? "accumulators[l]" : "accumulators[0]";
-    case Op::Scan: return text("team.scan({}, carry, {})", arg(0), combiner(in));
     default: return text("op_{}({})", name_of(in.op), join(in.args, ", ", [&](int id) { return name(id); }));
   }
 }
@@ -142,10 +124,12 @@ std::string Emitter::expression(const ir::Instruction& in) {
 std::string Emitter::statement(int id) {
   const ir::Instruction& in = kernel_.body[id];
   if (in.op == Op::Constant) return {};
-  if (in.op == Op::Reduce) {
-    const bool has_lanes = per_lane_[id] || (lanes_.variable == plan::kColumn && lanes_.count > 1);
-    return for_lanes(has_lanes,
-                     text("{0} = op_{1}({0}, {2})", name(id), name_of(static_cast<Op>(in.target)), name(in.args[0])));
+  if (in.op == Op::Reduce) return accumulation(id);
+  if (in.op == Op::Scan) {
+    const bool is_run = per_lane_[id] && lanes_.variable == plan::kColumn;
+    return for_lanes(per_lane_[id], text("{} = {}", name(id), name(in.args[0]))) +
+           for_lanes(has_total_for_each_lane(id), text("team.scan<{}>({}, {}, {})", is_run ? lanes_.count : 1,
+                                                       is_run ? slot(id) : "&" + name(id), total(id), combiner(in)));
   }
   if (in.op == Op::Load && per_lane_[id] && (in.args.empty() || !per_lane_[in.args[0]])) {
     if (const std::optional<Expr> start = vector_start(in.index[0])) {
@@ -156,18 +140,46 @@ std::string Emitter::statement(int id) {
   return for_lanes(per_lane_[id], text("{} = {}", name(id), expression(in)));
 }
 
+std::string Emitter::total(int id) const {
+  if (kernel_.body[id].op == Op::Reduce) return name(id);
+  return has_total_for_each_lane(id) ? "carry[l]" : "carry[0]";
+}
+
 std::string Emitter::start_reduction(int id) const {
   const ir::Instruction& in = kernel_.body[id];
   const std::string identity = literal(identity_of(static_cast<Op>(in.target), in.type), in.type);
-  if (in.op == Op::Scan) return text("{} carry = {};\n", register_type(in.type), identity);
-  return for_lanes(per_lane_[id], text("{} = {}", name(id), identity));
+  return (in.op == Op::Scan ? text("{} carry[{}];\n", register_type(in.type), lanes_.count) : "") +
+         for_lanes(has_total_for_each_lane(id), text("{} = {}", total(id), identity));
+}
+
+std::string Emitter::accumulation(int id) const {
+  const ir::Instruction& in = kernel_.body[id];
+  const bool has_lanes = per_lane_[id] || (lanes_.variable == plan::kColumn && lanes_.count > 1);
+  return for_lanes(has_lanes,
+                   text("{0} = op_{1}({0}, {2})", total(id), name_of(static_cast<Op>(in.target)), name(in.args[0])));
 }
 
 std::string Emitter::finish_reduction(int id) const {
-  const ir::Instruction& in = kernel_.body[id];
-  if (in.op == Op::Scan) return {};
-  return for_lanes(per_lane_[id], text("{0} = team.reduce({0}, {1})", name(id), combiner(in)));
+  return for_lanes(has_total_for_each_lane(id),
+                   text("{0} = team.reduce({0}, {1})", total(id), combiner(kernel_.body[id])));
 }
+
+std::string Emitter::partial(int id, int number, std::string_view slice) const {
+  return text("slice.partial<{}, {}>({}, {}, {})", register_type(kernel_.body[id].type),
+              lanes_.variable == plan::kRow ? lanes_.count : 1, number, slice, has_total_for_each_lane(id) ? "l" : "0");
+}
+
+std::string Emitter::add_partial(int id, int number) const {
+  return for_lanes(has_total_for_each_lane(id),
+                   text("{0} = op_{1}({0}, {2})", total(id), name_of(static_cast<Op>(kernel_.body[id].target)),
+                        partial(id, number, "j")));
+}
+
+std::string Emitter::keep_partial(int id, int number) const {
+  return for_lanes(has_total_for_each_lane(id), text("{} = {}", partial(id, number, "slice.number"), total(id)));
+}
+
+std::string_view Emitter::result_type() const { return register_type(kernel_.body.result().type); }
 
 std::string Emitter::inspection(int id) {
   const ir::Instruction& in = kernel_.body[id];
@@ -181,24 +193,23 @@ std::string Emitter::watch(int sampled_blocks) const {
   return has_watch_ ? text("OverflowWatch<{}> watch(a.status, u32(a.range_slot));\n", sampled_blocks) : "";
 }
 
-std::string Emitter::watched_result() {
+std::string Emitter::watched(const std::string& value) {
   const plan::Buffer& output = plan_.buffers[kernel_.output];
   const bool may_be_void = plan_.may_overflow && output.kind == plan::BufferKind::Output && is_float(output.dtype);
-  if (!output.may_overflow() && !may_be_void) return result();
+  if (!output.may_overflow() && !may_be_void) return value;
   has_watch_ = true;
-  return text("watch.{}({})", may_be_void ? "unless_overflowed" : "narrowing", result());
+  return text("watch.{}({})", may_be_void ? "unless_overflowed" : "narrowing", value);
 }
 
-std::string Emitter::store_result() {
+std::string Emitter::store_result(const std::string& value) {
   const plan::Buffer& output = plan_.buffers[kernel_.output];
   const bool has_lanes = kernel_.position.uses_variable(kLane);
   if (const std::optional<Expr> start = has_lanes ? vector_start(kernel_.position) : std::nullopt) {
-    return text("{{\n{} results[{}];\n{}lw::store<{}>(a.output + {}, results);\n}}\n",
-                register_type(kernel_.body.result().type), lanes_.count,
-                for_lanes(true, "results[l] = " + watched_result()), output.narrowed, indices_.position(*start));
+    return text("{{\n{} results[{}];\n{}lw::store<{}>(a.output + {}, results);\n}}\n", result_type(), lanes_.count,
+                for_lanes(true, "results[l] = " + watched(value)), output.narrowed, indices_.position(*start));
   }
   return for_lanes(has_lanes, text("a.output[{}] = narrow<{}, {}>({})", indices_.position(kernel_.position),
-                                   stored_type(output.dtype), output.narrowed, watched_result()));
+                                   stored_type(output.dtype), output.narrowed, watched(value)));
 }
 
 Source Emitter::finish(const std::string& code, std::string_view header) const {
@@ -209,7 +220,9 @@ Source Emitter::finish(const std::string& code, std::string_view header) const {
     source.text += text("const {}* p{};\n", stored_type(plan_.buffers[kernel_.reads[i]].dtype), i);
   }
   source.arguments.buffers.push_back(kernel_.output);
-  source.text += text("{}* output;\nlw::Status* status;\n", stored_type(plan_.buffers[kernel_.output].dtype));
+  if (kernel_.partials) source.arguments.buffers.push_back(*kernel_.partials);
+  source.text += text("{}* output;\n{}lw::Status* status;\n", stored_type(plan_.buffers[kernel_.output].dtype),
+                      kernel_.partials ? "u64* partials;\n" : "");
   for (size_t i = 0; i < indices_.arguments().size(); ++i) source.text += text("i64 s{};\n", i);
   if (has_watch_) {
     source.text += "i64 range_slot;\n";

@@ -1,15 +1,10 @@
 #pragma once
 
 #include "codegen/index_printer.h"
+#include "codegen/loop_config.h"
 #include "codegen/source.h"
 
 namespace lw::codegen {
-
-// A thread works on `count` neighbours along one of the kernel's two variables, with vector loads where they fit.
-struct Lanes {
-  int variable = plan::kColumn;
-  int count = 1;
-};
 
 // Prints a kernel's instructions as statements over the arguments `a` and the indices `i0` and `i1`. The one that has
 // the lanes counts runs of them. Where statements go is left to the caller.
@@ -26,9 +21,12 @@ class Emitter {
   // Gives each value that differs between columns `count` slots, of which statements use slot `u`.
   void keep_columns(int count) { kept_columns_ = count; }
 
+  std::string name(int id) const;
   std::string declaration(int id) const;
   std::string statement(int id);
-  std::string store_result();
+  std::string store_result() { return store_result(result()); }
+  std::string store_result(const std::string& value);
+  std::string_view result_type() const;
   std::string result() const { return name(kernel_.body.size() - 1); }
 
   // See kernels/overflow.cuh. An inspection follows its statement, and is empty unless the value may hide an overflow.
@@ -40,6 +38,11 @@ class Emitter {
   // For a Reduce or a Scan: before the first column, and after the last. statement() is for each column.
   std::string start_reduction(int id) const;
   std::string finish_reduction(int id) const;
+  // For each column, in place of a Scan's statement, where only its total is wanted.
+  std::string accumulation(int id) const;
+  // The `number`th partial result of the kernel: that of slice `j` joins the total, and the total is this slice's.
+  std::string add_partial(int id, int number) const;
+  std::string keep_partial(int id, int number) const;
 
   IndexPrinter& indices() { return indices_; }
 
@@ -48,9 +51,12 @@ class Emitter {
 
  private:
   std::string slot(int id) const;
-  std::string name(int id) const;
   std::string for_lanes(bool has_lanes, const std::string& statement) const;
-  std::string watched_result();
+  std::string watched(const std::string& value);
+  // Of a Reduce or a Scan. Along rows, each lane has its own.
+  bool has_total_for_each_lane(int id) const { return lanes_.variable == plan::kRow && per_lane_[id]; }
+  std::string total(int id) const;
+  std::string partial(int id, int number, std::string_view slice) const;
   std::string expression(const ir::Instruction& in);
   std::optional<ir::Expr> vector_start(const ir::Expr& position) const;
 

@@ -1,9 +1,9 @@
-// Kernels for fused maps, reductions and scans.
+#include "codegen/loop_source.h"
+
 #include <algorithm>
-#include <bit>
 
 #include "codegen/emitter.h"
-#include "plan/layout.h"
+#include "plan/access_order.h"
 
 namespace lw::codegen {
 namespace {
@@ -12,56 +12,16 @@ using ir::Op;
 using plan::kColumn;
 using plan::kRow;
 
-// One thread takes a row this short, such as a window, in a loop that is unrolled.
-constexpr int64_t kShortRow = 64;
-
-// How threads divide the work; see Team in kernels/reduce/team.cuh.
-struct Division {
-  Lanes lanes;
-  int threads = 1;
-  int rows = 128;
-  bool adjacent = true;
-  bool keeps_columns = false;  // a row stays in registers, so that it is read once
-};
-
-int lane_count(const ir::Expr& extent) {
-  if (exact_div(extent, 4)) return 4;
-  return exact_div(extent, 2) ? 2 : 1;
+// In runs of lanes.
+std::array<int64_t, 2> extents_of(const plan::Kernel& kernel, const Lanes& lanes, std::span<const int64_t> sizes) {
+  std::array extents{evaluate(kernel.rows, sizes), evaluate(kernel.columns, sizes)};
+  extents.at(lanes.variable) /= lanes.count;
+  return extents;
 }
 
-// Whether the largest tensor that is read lies closer together along a row than across rows.
-bool has_contiguous_rows(const plan::Plan& plan, const plan::Kernel& kernel) {
-  bool contiguous = true;
-  double largest = 0;
-  for (const ir::Instruction& in : kernel.body.instructions) {
-    if (in.op != Op::Load || !in.uses_variable(kColumn) || !in.uses_variable(kRow)) continue;
-    const double count = plan::estimate(plan.buffers[kernel.reads[in.target]].count);
-    if (count <= largest) continue;
-    largest = count;
-    contiguous = plan::estimate_stride(in.index[0], kColumn, kernel.columns) <
-                 plan::estimate_stride(in.index[0], kRow, kernel.rows);
-  }
-  return contiguous;
-}
-
-Division divide_rows(const plan::Plan& plan, const plan::Kernel& kernel, LoopForm form) {
-  const std::optional<int64_t> columns = kernel.columns.constant();
-  const bool is_short = columns && *columns <= kShortRow;
-  const bool is_long = columns ? *columns >= 1024 : form == LoopForm::LongRows;
-  if (kernel.has(Op::Scan)) return is_short ? Division{} : Division{.threads = 32, .rows = 4};
-
-  if (!has_contiguous_rows(plan, kernel)) {
-    const Lanes lanes{kRow, lane_count(kernel.rows)};
-    if (is_short) return {.lanes = lanes, .keeps_columns = *columns <= 16};
-    return {.lanes = lanes, .threads = is_long ? 256 : 32, .rows = is_long ? 4 : 8, .adjacent = false};
-  }
-  const Lanes lanes{kColumn, lane_count(kernel.columns)};
-  if (!columns) return {.lanes = lanes, .threads = is_long ? 512 : 32, .rows = is_long ? 1 : 4};
-  constexpr int64_t kRunsForAThread = 4;
-  const int64_t runs = *columns / lanes.count;
-  const auto threads = static_cast<int>(
-      std::min<uint64_t>(std::bit_ceil<uint64_t>((runs + kRunsForAThread - 1) / kRunsForAThread), 512));
-  return {lanes, threads, std::max(128 / threads, 1), true, runs <= 2 * kRunsForAThread * threads};
+std::string entry_point(const LoopConfig& config, const std::string& body) {
+  return text("extern \"C\" __global__ void __launch_bounds__({}) {}({}const Args a) {{\n{}}}\n",
+              config.threads * config.rows, kEntryPoint, config.has_slices ? "const Slicing slicing, " : "", body);
 }
 
 // When each instruction can run: 0 before the kernel's inputs are ready, 1 after that, and one later for each
@@ -79,9 +39,12 @@ std::vector<int> find_stages(const plan::Plan& plan, const plan::Kernel& kernel)
   return stages;
 }
 
-LoopSource generate_map(const plan::Plan& plan, const plan::Kernel& kernel, LoopForm form) {
-  constexpr int kThreads = 256;
-  Emitter emitter(plan, kernel, {kColumn, lane_count(kernel.columns)}, false);
+plan::Kernel as_walked(const plan::Plan& plan, const plan::Kernel& map, const LoopConfig& config) {
+  return config.rows > 1 ? as_transposition(plan, map).value_or(map) : map;
+}
+
+// What needs no input is fetched while the kernel before it still runs.
+std::string one_element(const plan::Plan& plan, Emitter& emitter) {
   const std::vector<int> stages = find_stages(plan, emitter.kernel());
   std::string early;
   std::string late;
@@ -89,55 +52,88 @@ LoopSource generate_map(const plan::Plan& plan, const plan::Kernel& kernel, Loop
     (stages[id] == 0 ? early : late) += emitter.declaration(id) + emitter.statement(id) + emitter.inspection(id);
   }
   late += emitter.store_result();
-  const std::string work = emitter.watch() + early + "wait_for_inputs();\n" + late;
-  const std::string runs = emitter.indices().argument(emitter.kernel().columns);
-  const std::string code =
-      form == LoopForm::Host
-          ? text("void run(const Args& a) {{\nfor (u32 i1 = 0; i1 < {}; ++i1) {{\n{}}}\n}}\n", runs, work)
-          : text(
-                "extern \"C\" __global__ void __launch_bounds__({0}) {1}(const Args a) {{\n"
-                "const u32 i1 = blockIdx.x * {0} + threadIdx.x;\nif (i1 >= u32({2})) return;\n{3}}}\n",
-                kThreads, kEntryPoint, runs, work);
-  return {emitter.finish(code, "scalar.cuh"), emitter.kernel().columns, kThreads, kThreads};
+  return emitter.watch() + early + "wait_for_inputs();\n" + late;
 }
 
+// With all loads ahead of the first store, they are in flight together. Threads past the end repeat the last element.
+std::string several_elements(Emitter& emitter, const LoopConfig& config) {
+  const std::string rows = emitter.indices().position(emitter.kernel().rows);
+  const std::string runs = emitter.indices().position(emitter.kernel().columns);
+  const std::string place = text("const Place place = place_in_tile<{}, {}, {}>(block, thread, u, {});\n",
+                                 config.threads, config.rows, config.unroll, runs);
+  std::string work;
+  for (int id = 0; id < emitter.kernel().body.size(); ++id)
+    work += emitter.declaration(id) + emitter.statement(id) + emitter.inspection(id);
+  const std::string store = emitter.store_result(config.lanes.count > 1 ? "kept[u][l]" : "kept[u][0]");
+  return text(
+      "{0}{1} kept[{2}][{3}];\nwait_for_inputs();\n"
+      "LW_FOR(u, {2}) {{\n{4}const u32 i0 = op_min(place.row, u32({5}) - 1), i1 = op_min(place.run, u32({6}) - 1);\n"
+      "{7}LW_FOR(l, {3}) kept[u][l] = {8};\n}}\n"
+      "LW_FOR(u, {2}) {{\n{4}const u32 i0 = place.row, i1 = place.run;\nif (i0 < u32({5}) && i1 < u32({6})) {9}}}\n",
+      emitter.watch(), emitter.result_type(), config.unroll, config.lanes.count, place, rows, runs, work,
+      emitter.result(), store);
+}
+
+Source generate_map(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config, bool for_host) {
+  Emitter emitter(plan, as_walked(plan, kernel, config), config.lanes, false);
+  std::string work = config.unroll == 1 ? one_element(plan, emitter) : several_elements(emitter, config);
+  if (config.unroll == 1) {
+    work.insert(0, text("const u32 i1 = block * {} + thread;\nif (i1 >= u32({})) return;\n", config.threads,
+                        emitter.indices().argument(emitter.kernel().columns)));
+  }
+  const std::string code =
+      for_host
+          ? text(
+                "void work(const Args& a, u32 block, u32 thread) {{\n{0}}}\nvoid run(const Args& a, Slicing s) {{\n"
+                "for (u32 i = 0; i < s.row_blocks * {1}; ++i) work(a, i / {1}, i % {1});\n}}\n",
+                work, config.threads * config.rows)
+          : entry_point(config, "const u32 block = blockIdx.x, thread = threadIdx.x;\n" + work);
+  return emitter.finish(code, "map/tile.cuh");
+}
+
+// Where blocks share a row, each stage that reduces is a pass of its own, which stores a partial result for each
+// slice. Later passes combine those in place of that stage's loop. So does a scan, for the slices before its own.
 class RowWriter {
  public:
-  RowWriter(const plan::Plan& plan, const plan::Kernel& kernel, const Division& division)
-      : division_(division),
-        emitter_(plan, kernel, division.lanes, false),
+  RowWriter(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config, bool for_host)
+      : config_(config),
+        for_host_(for_host),
+        step_(for_host ? 1 : config.threads),
+        emitter_(plan, kernel, config.lanes, false),
         body_(emitter_.kernel().body),
         stages_(find_stages(plan, emitter_.kernel())),
         last_stage_(std::max(stages_.back(), 1)),
         stores_once_(kernel.stores_once_a_row()),
-        runs_(text("u32({})", emitter_.indices().position(emitter_.kernel().columns))) {
-    if (division.keeps_columns) {
-      kept_ = static_cast<int>((emitter_.kernel().columns.constant_term() + division.threads - 1) / division.threads);
+        runs_(text("u32({})", emitter_.indices().position(emitter_.kernel().columns))),
+        rows_(text("u32({})", emitter_.indices().argument(emitter_.kernel().rows))) {
+    if (config.keeps_columns) {
+      kept_ = static_cast<int>(divide_up(emitter_.kernel().columns.constant_term(), step_));
       emitter_.keep_columns(kept_);
     }
   }
 
-  LoopSource write(bool for_host) {
-    std::string work;
+  Source write() {
+    std::string work =
+        config_.has_slices ? text("const Slice slice(slicing, block, i0, {}, {}, a.partials);\n", rows_, runs_) : "";
     for (int id = 0; id < body_.size(); ++id) work += emitter_.declaration(id);
     for (int stage = 0; stage <= last_stage_; ++stage) work += write_stage(stage);
     if (stores_once_) work += "if (team.member == 0) {\n" + emitter_.store_result() + "}\n";
     work.insert(0, emitter_.watch());
 
-    const std::string rows = emitter_.indices().argument(emitter_.kernel().rows);
-    const int threads = division_.threads * division_.rows;
     // Threads past the last row repeat it, since the whole block takes part in a reduction.
     const std::string code =
-        for_host ? text(
-                       "void run(const Args& a) {{\nconst Team<1, 1, true> team(0);\n"
-                       "for (u32 i0 = 0; i0 < {}; ++i0) {{\n{}}}\n}}\n",
-                       rows, work)
-                 : text(
-                       "extern \"C\" __global__ void __launch_bounds__({0}) {1}(const Args a) {{\n"
-                       "const Team<{2}, {3}, {4}> team(threadIdx.x);\n"
-                       "const u32 i0 = min(blockIdx.x * {3} + team.slot, u32({5}) - 1);\n{6}}}\n",
-                       threads, kEntryPoint, division_.threads, division_.rows, division_.adjacent, rows, work);
-    return {emitter_.finish(code, "reduce/team.cuh"), emitter_.kernel().rows, division_.rows, threads};
+        for_host_
+            ? text(
+                  "void work(const Args& a, Slicing slicing, u32 block, u32 i0) {{\n"
+                  "const Team<1, 1, true> team(0);\n{}}}\nvoid run(const Args& a, Slicing s) {{\n"
+                  "for (u32 slice = 0; slice < s.running; ++slice)\n"
+                  "for (u32 i0 = 0; i0 < {}; ++i0) work(a, s, slice * s.row_blocks, i0);\n}}\n",
+                  work, rows_)
+            : entry_point(config_, text("const Team<{0}, {1}, {2}> team(threadIdx.x);\nconst u32 block = blockIdx.x;\n"
+                                        "const u32 i0 = min(block{3} * {1} + team.slot, {4} - 1);\n{5}",
+                                        config_.threads, config_.rows, config_.adjacent,
+                                        config_.has_slices ? " % slicing.row_blocks" : "", rows_, work));
+    return emitter_.finish(code, "reduce/team.cuh");
   }
 
  private:
@@ -159,62 +155,139 @@ class RowWriter {
   std::string write_stage(int stage) {
     std::string before = stage == 1 ? "wait_for_inputs();\n" : "";
     std::string inside;
-    std::string after;
+    std::string totals;  // the same, where a scan only adds up
+    std::vector<int> combined;
     const std::vector<bool> in_loop = column_work(stage);
-    bool scans = false;
     for (int id = 0; id < body_.size(); ++id) {
       const Op op = body_[id].op;
       if (in_loop[id]) {
-        inside += emitter_.statement(id) + emitter_.inspection(id);
+        const std::string statement = emitter_.statement(id) + emitter_.inspection(id);
+        inside += statement;
+        totals += op == Op::Scan ? emitter_.accumulation(id) : statement;
         if (op != Op::Reduce && op != Op::Scan) continue;
-        scans = scans || op == Op::Scan;
+        combined.push_back(id);
         before += emitter_.start_reduction(id);
-        after += emitter_.finish_reduction(id);
       } else if (stages_[id] == stage && op != Op::Reduce && !emitter_.is_per_column(id)) {
         before += emitter_.statement(id) + emitter_.inspection(id);
       }
     }
+    const bool scans = !combined.empty() && body_[combined.back()].op == Op::Scan;
     if (stage == last_stage_ && !stores_once_)
       inside += (scans ? "if (first + team.member == i1) " : "") + emitter_.store_result();
-    return inside.empty() ? before : before + loop(inside, scans) + after;
+    if (inside.empty()) return before;
+    if (combined.empty()) return before + loop(inside);
+    if (!scans) return before + reduction(combined, loop(inside), "slicing.count");
+    if (config_.has_slices)
+      before += text("if (slicing.count > 1) {{\n{}}}\n", reduction(combined, loop(totals), "slice.number"));
+    return before + text(
+                        "for (u32 first = {0}; first < {1}; first += {2}) {{\n"
+                        "const u32 i1 = op_min(first + team.member, {1} - 1);\n{3}}}\n",
+                        begin(), end(), step_, inside);
   }
 
-  std::string loop(const std::string& inside, bool scans) const {
-    const int step = division_.threads;
+  std::string reduction(const std::vector<int>& ids, const std::string& over_columns, std::string_view slices) {
+    std::string finish;
+    for (const int id : ids) finish += emitter_.finish_reduction(id);
+    if (!config_.has_slices) return over_columns + finish;
+    std::string gather;
+    std::string keep;
+    for (const int id : ids) {
+      gather += emitter_.add_partial(id, partials_);
+      keep += emitter_.keep_partial(id, partials_++);
+    }
+    return text(
+        "if (slicing.count == 1 || slicing.pass == {0}) {{\n{1}}} else {{\n"
+        "LW_UNROLL_SOME for (u32 j = team.member; j < {2}; j += {3}) {{\n{4}}}\n}}\n{5}"
+        "if (slicing.count > 1 && slicing.pass == {0}) {{\nif (team.member == 0) {{\n{6}}}\nreturn;\n}}\n",
+        passes_++, over_columns, slices, step_, gather, finish, keep);
+  }
+
+  std::string begin() const { return config_.has_slices ? "slice.begin" : "0"; }
+
+  std::string end() const {
+    if (const std::optional<int> length = emitter_.kernel().row_length())
+      return text("u32(op_min<i64>(op_max<i64>({}, 0), {}))", emitter_.name(*length), runs_);
+    return config_.has_slices ? "slice.end" : runs_;
+  }
+
+  std::string loop(const std::string& inside) const {
+    const ir::Expr& columns = emitter_.kernel().columns;
     if (kept_ > 0) {
-      const bool is_exact = emitter_.kernel().columns == int64_t{kept_} * step;
-      return text("LW_FOR(u, {}) {{\nconst u32 i1 = team.member + u * {};\nif ({}) {{\n{}}}\n}}\n", kept_, step,
-                  is_exact ? "true" : "i1 < " + runs_, inside);
+      return text("LW_FOR(u, {}) {{\nconst u32 i1 = team.member + u * {};\nif ({}) {{\n{}}}\n}}\n", kept_, step_,
+                  columns == int64_t{kept_} * step_ ? "true" : "i1 < " + runs_, inside);
     }
-    if (scans) {
-      return text(
-          "for (u32 first = 0; first < {0}; first += {1}) {{\n"
-          "const u32 i1 = op_min(first + team.member, {0} - 1);\n{2}}}\n",
-          runs_, step, inside);
-    }
-    if (step == 1 && emitter_.kernel().columns.constant().value_or(kShortRow + 1) <= kShortRow) {
+    const bool is_window_row = config_.lanes.variable == kColumn && config_.lanes.count > 4;
+    if (is_window_row && step_ == 1) return text("LW_ROLLED for (u32 i1 = 0; i1 < {}; ++i1) {{\n{}}}\n", runs_, inside);
+    if (step_ == 1 && columns.constant().value_or(kShortRow + 1) <= kShortRow)
       return text("LW_FOR(i1, {}) {{\n{}}}\n", runs_, inside);
-    }
-    return text("LW_UNROLL_SOME for (u32 i1 = team.member; i1 < {}; i1 += {}) {{\n{}}}\n", runs_, step, inside);
+    return text("LW_UNROLL_SOME for (u32 i1 = {} + team.member; i1 < {}; i1 += {}) {{\n{}}}\n", begin(), end(), step_,
+                inside);
   }
 
-  Division division_;
+  const LoopConfig config_;
+  const bool for_host_;
+  const int step_;
   Emitter emitter_;
   const ir::Body& body_;
-  std::vector<int> stages_;
-  int last_stage_;
-  bool stores_once_;
-  std::string runs_;
+  const std::vector<int> stages_;
+  const int last_stage_;
+  const bool stores_once_;
+  const std::string runs_;
+  const std::string rows_;
   int kept_ = 0;
+  int passes_ = 0;
+  int partials_ = 0;
 };
+
+// The stages that store partial results.
+uint32_t count_early_passes(const plan::Plan& plan, const plan::Kernel& kernel) {
+  const std::vector<int> stages = find_stages(plan, kernel);
+  return static_cast<uint32_t>(stages.back() - 1) + (kernel.has(Op::Scan) ? 1 : 0);
+}
 
 }  // namespace
 
-LoopSource generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, LoopForm form) {
-  if (!kernel.works_on_rows()) return generate_map(plan, kernel, form);
-  Division division = divide_rows(plan, kernel, form);
-  if (form == LoopForm::Host) division.threads = 1;
-  return RowWriter(plan, kernel, division).write(form == LoopForm::Host);
+Source generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config, bool for_host) {
+  return kernel.works_on_rows() ? RowWriter(plan, kernel, config, for_host).write()
+                                : generate_map(plan, kernel, config, for_host);
+}
+
+std::vector<LoopPass> passes_of(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config,
+                                std::span<const int64_t> sizes, int64_t slices) {
+  const bool is_map = !kernel.works_on_rows();
+  const auto [rows, runs] = is_map && config.rows > 1 ? extents_of(as_walked(plan, kernel, config), config.lanes, sizes)
+                                                      : extents_of(kernel, config.lanes, sizes);
+  if (rows == 0 || (runs == 0 && !kernel.stores_once_a_row())) return {};
+  int64_t blocks = divide_up(rows, config.rows);
+  if (is_map) {
+    blocks = config.rows == 1 ? divide_up(runs, int64_t{config.threads} * config.unroll)
+                              : divide_up(runs, config.threads) * divide_up(rows, int64_t{config.rows} * config.unroll);
+  }
+  kernels::Slicing slicing{0, 1, 1, static_cast<uint32_t>(runs), static_cast<uint32_t>(blocks)};
+  slices = config.has_slices ? std::min(slices, most_slices(plan, kernel, sizes)) : 1;
+  if (slices <= 1 || runs <= config.threads) return {{slicing, blocks}};
+
+  slicing.length = static_cast<uint32_t>(divide_up(divide_up(runs, slices), config.threads) * config.threads);
+  slicing.running = slicing.count = static_cast<uint32_t>(divide_up(runs, slicing.length));
+  std::vector<LoopPass> passes;
+  for (const uint32_t last = count_early_passes(plan, kernel); slicing.pass <= last; ++slicing.pass) {
+    if (slicing.pass == last && kernel.stores_once_a_row()) slicing.running = 1;
+    passes.push_back({slicing, blocks * slicing.running});
+  }
+  return passes;
+}
+
+int64_t slices_to_fill(int multiprocessors, const plan::Kernel& kernel, const LoopConfig& config,
+                       std::span<const int64_t> sizes) {
+  constexpr int64_t kThreadsOfAMultiprocessor = 2048;
+  // A further launch takes as long as so many turns of a thread's loop.
+  constexpr int64_t kTurnsWorthALaunch = 16;
+  constexpr int64_t kFewestTurns = 4;
+  const auto [rows, runs] = extents_of(kernel, config.lanes, sizes);
+  const int64_t turns = runs / config.threads;
+  if (!config.has_slices || rows == 0 || turns <= kTurnsWorthALaunch) return 1;
+  const int64_t threads = divide_up(rows, config.rows) * config.rows * config.threads;
+  return std::clamp<int64_t>(multiprocessors * kThreadsOfAMultiprocessor / threads, 1, turns / kFewestTurns);
 }
 
 }  // namespace lw::codegen

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/recurrence_source.h"
 #include "plan/routine.h"
 
 namespace lw::codegen {
@@ -14,18 +15,95 @@ constexpr int kMostThreads = 1024;
 constexpr int64_t kFanIn = 8;
 static_assert(kSortTile == 2 * kMostThreads);
 
-constexpr int64_t blocks_for(int64_t items, int64_t each) { return (items + each - 1) / each; }
+// What a routine's kernel is made from.
+struct Definition {
+  std::string text;  // defines Args
+  ir::Dims sizes;
+  int most_threads = kMostThreads;
+};
 
-Pass thread_for_each(int64_t items, int64_t number, int64_t argument = 0) {
-  constexpr int kThreads = 256;
-  return {{static_cast<int32_t>(number), static_cast<int32_t>(argument)}, blocks_for(items, kThreads), kThreads};
+Definition define(const ir::Sort& sort, const plan::Routine& routine, DType type) {
+  return {text("#include \"ordering/sort.cuh\"\nusing namespace lw;\nusing Args = Sort<{}, {}, {}, {}, {}>;\n",
+               stored_type(type), size_of(type) == 8 ? "u64" : "u32", sort.descending, kSortTile, kFanIn),
+          {routine.shapes[0][0], routine.shapes[0][1], routine.shape[1]}};
 }
 
-std::vector<Pass> sort_passes(int64_t rows, int64_t n, int64_t k) {
+Definition define(const ir::Scatter& scatter, const plan::Routine& routine, DType type) {
+  std::string code = "#include \"ordering/scatter.cuh\"\nusing namespace lw;\n";
+  if (!scatter.combine) {
+    code += text("using Args = Replace<{}>;\n", stored_type(type));
+  } else {
+    code += text(
+        "struct Combine {{\nstatic constexpr bool kAdds = {};\nstatic LW_DEVICE auto identity() {{ return {}; }}\n"
+        "template <typename T>\nstatic LW_DEVICE T of(T a, T b) {{ return op_{}(a, b); }}\n}};\n"
+        "using Args = {}<{}, Combine>;\n",
+        scatter.combine == ir::Op::Add, literal(identity_of(*scatter.combine, type), type), name_of(*scatter.combine),
+        scatter.is_ordered ? "Accumulate" : "Combining", stored_type(type));
+  }
+  return {code, {routine.shape[0], routine.shape[1], routine.shapes[1][1], routine.shape[2]}};
+}
+
+Definition define(const ir::Suppress& /*suppress*/, const plan::Routine& routine, DType /*type*/) {
+  return {"#include \"ordering/suppress.cuh\"\nusing namespace lw;\nusing Args = Suppress;\n",
+          {routine.shapes[0][1], routine.shape[1], routine.shapes[1][2], routine.shape[2]}};
+}
+
+Definition define(const ir::Recurrence& recurrence, const plan::Routine& routine, DType type) {
+  const ir::Dims& shape = routine.shape;
+  return {recurrence_text(recurrence, type),
+          {shape[0], routine.shapes[0][1], shape[2], recurrence.first_reversed, shape[3]},
+          kRecurrenceThreads};
+}
+
+int64_t fourier_length(const plan::Routine& routine) { return routine.shapes[1][0].constant_term(); }
+
+int64_t rows_in_a_block(int64_t length) { return std::max<int64_t>(kMostThreads / length, 1); }
+
+Definition define(const ir::Fourier& /*fourier*/, const plan::Routine& routine, DType /*type*/) {
+  const int64_t length = fourier_length(routine);
+  const ir::Dims& signal = routine.shapes[0];
+  return {text("#include \"fourier/fourier.cuh\"\nusing namespace lw;\nusing Args = Fourier<{}, {}, {}>;\n", length,
+               rows_in_a_block(length), join(ir::Fourier::radices_of(length))),
+          {signal[0], signal[1], signal[2], routine.shape[1]}};
+}
+
+Definition define(const ir::DoubleMatMul& /*matmul*/, const plan::Routine& routine, DType /*type*/) {
+  return {"#include \"gemm/double_gemm.cuh\"\nusing namespace lw;\nusing Args = DoubleGemm;\n",
+          {routine.shape[1], routine.shape[2], routine.shapes[0][2]},
+          256};
+}
+
+// A routine at one request's sizes.
+struct Sized {
+  const plan::Routine& routine;
+  std::span<const int64_t> sizes;
+  Shape result;
+  DType type;
+  Machine machine;
+
+  int64_t operand_size(size_t operand, size_t axis) const { return evaluate(routine.shapes[operand][axis], sizes); }
+};
+
+std::vector<Pass> radix_passes(int64_t rows, int64_t n, int bytes) {
+  constexpr int kWarps = 8;
+  const int64_t tiles = rows * divide_up(n, kSortTile);
+  std::vector<Pass> passes;
+  for (int byte = 0; byte < bytes; ++byte) {
+    for (const int number : {-1, -2, -3})
+      passes.push_back({{number, byte}, number == -2 ? rows * 256 / kWarps : tiles, 32 * kWarps, true});
+  }
+  return passes;
+}
+
+std::vector<Pass> lay_out(const ir::Sort& /*sort*/, const Sized& at) {
   constexpr int64_t kFewestSlots = 256;
+  const int64_t rows = at.result[0];
+  const int64_t k = at.result[1];
+  const int64_t n = at.operand_size(0, 1);
+  if (evaluate(sorts_by_radix(at.routine), at.sizes) != 0) return radix_passes(rows, n, size_of(at.type) == 8 ? 8 : 4);
   const auto span = static_cast<int64_t>(std::bit_ceil<uint64_t>(std::min(n, kSortTile)));
   const auto slots = static_cast<int32_t>(std::max(span, kFewestSlots));
-  std::vector<Pass> passes{{{0, slots}, blocks_for(rows * blocks_for(n, span), slots / span), slots / 2, true}};
+  std::vector<Pass> passes{{{0, slots}, divide_up(rows * divide_up(n, span), slots / span), slots / 2, true}};
   for (int64_t covered = kSortTile; covered < n; covered *= kFanIn) {
     const int64_t entries = n / covered * std::min(k, covered) + std::min(k, n % covered);
     passes.push_back(thread_for_each(rows * entries, std::ssize(passes), covered));
@@ -33,61 +111,85 @@ std::vector<Pass> sort_passes(int64_t rows, int64_t n, int64_t k) {
   return passes;
 }
 
+std::vector<Pass> lay_out(const ir::Scatter& scatter, const Sized& at) {
+  constexpr int64_t kMostPlacesInABlock = 4096;
+  constexpr int64_t kFewestUpdatesForAPlace = 8;
+  const int64_t count = element_count(at.result);
+  if (scatter.combine && scatter.is_ordered) return {thread_for_each(count, 0)};
+  const int64_t width = at.result[2];
+  const int64_t updates = at.result[0] * at.operand_size(1, 1);
+  const int64_t run = width % 4 == 0 ? 4 : 1;
+  if (!scatter.combine)
+    return {thread_for_each(count / width, 0), thread_for_each(updates, 1), thread_for_each(count / run, 2, run)};
+
+  const int64_t copied = count % 4 == 0 ? 4 : 1;
+  std::vector<Pass> passes{thread_for_each(count / copied, 0, copied), thread_for_each(updates * width / run, 1, run)};
+  const int64_t share = std::max(count * kFewestUpdatesForAPlace, kMostPlacesInABlock);
+  if (count <= kMostPlacesInABlock && updates * width >= 2 * share) {
+    passes[1] = {
+        {2, static_cast<int>(share)}, divide_up(updates * width, share), kMostThreads, true, count * size_of(at.type)};
+  }
+  return passes;
+}
+
+std::vector<Pass> lay_out(const ir::Suppress& /*suppress*/, const Sized& at) {
+  return {{{}, at.result[0] * at.result[1], kMostThreads, true}};
+}
+
+std::vector<Pass> lay_out(const ir::Recurrence& recurrence, const Sized& at) {
+  return recurrence_passes(recurrence, at.type, at.result, at.machine);
+}
+
+std::vector<Pass> lay_out(const ir::Fourier& /*fourier*/, const Sized& at) {
+  const int64_t length = fourier_length(at.routine);
+  const int64_t points = rows_in_a_block(length) * length;
+  return {{{},
+           divide_up(at.result[0], rows_in_a_block(length)),
+           points > 2048 ? 512 : 256,
+           true,
+           static_cast<size_t>(points) * 4 * sizeof(float)}};
+}
+
+std::vector<Pass> lay_out(const ir::DoubleMatMul& /*matmul*/, const Sized& at) {
+  constexpr int64_t kTile = 64;
+  return {{{}, at.result[0] * divide_up(at.result[1], kTile) * divide_up(at.result[2], kTile), 256, true}};
+}
+
 }  // namespace
 
-Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bool has_entry_point) {
-  const DType dtype = plan.buffers[routine.operands[0]].dtype;
-  const std::string_view type = stored_type(dtype);
-  const ir::Dims& first = routine.shapes[0];
-  Source source{.arguments = {routine.operands, {}}};
-  source.arguments.buffers.insert(source.arguments.buffers.end(), {routine.output, routine.scratch});
+Pass thread_for_each(int64_t items, int64_t number, int64_t argument) {
+  constexpr int kThreads = 256;
+  return {{static_cast<int32_t>(number), static_cast<int32_t>(argument)}, divide_up(items, kThreads), kThreads};
+}
 
-  if (const auto* sort = std::get_if<ir::Sort>(&routine.kind)) {
-    source.text = text("#include \"ordering/sort.cuh\"\nusing namespace lw;\nusing Args = Sort<{}, {}, {}, {}, {}>;\n",
-                       type, size_of(dtype) == 8 ? "u64" : "u32", sort->descending, kSortTile, kFanIn);
-    source.arguments.sizes = {first[0], first[1], routine.shape[1]};
-  } else if (const auto* scatter = std::get_if<ir::Scatter>(&routine.kind)) {
-    source.text = "#include \"ordering/scatter.cuh\"\nusing namespace lw;\n";
-    source.text += scatter->combine ? text(
-                                          "struct Combine {{\ntemplate <typename T>\n"
-                                          "static LW_DEVICE T of(T a, T b) {{ return op_{}(a, b); }}\n}};\n"
-                                          "using Args = Accumulate<{}, Combine>;\n",
-                                          name_of(*scatter->combine), type)
-                                    : text("using Args = Replace<{}>;\n", type);
-    source.arguments.sizes = {first[0], first[1], routine.shapes[1][1], first[2]};
-  } else {
-    source.text = "#include \"ordering/suppress.cuh\"\nusing namespace lw;\nusing Args = Suppress;\n";
-    source.arguments.sizes = {first[1], routine.shape[1], routine.shapes[1][2], routine.shape[2]};
-  }
+Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bool has_entry_point) {
+  const DType type = plan.buffers[routine.operands[0]].dtype;
+  Definition definition = std::visit([&](const auto& kind) { return define(kind, routine, type); }, routine.kind);
+  Source source{std::move(definition.text), {routine.operands, std::move(definition.sizes)}};
+  source.arguments.buffers.insert(source.arguments.buffers.end(), {routine.output, routine.scratch});
   source.text += text("static_assert(sizeof(Args) == {});\n",
                       8 * (source.arguments.buffers.size() + 1 + source.arguments.sizes.size()));
   if (has_entry_point) {
     source.text += text(
-        "struct Parameters {{\ni32 number, argument;\n}};\n"
-        "extern \"C\" __global__ void __launch_bounds__({}) {}(const Parameters pass, const Args a) {{\n"
-        "wait_for_inputs();\n"
-        "a.run(pass.number, pass.argument, Block{{i32(blockIdx.x), i32(threadIdx.x), i32(blockDim.x)}});\n}}\n",
-        kMostThreads, kEntryPoint);
+        "extern \"C\" __global__ void __launch_bounds__({}) {}(const kernels::RoutinePass pass, const Args a) {{\n"
+        "wait_for_inputs();\na.run(pass, Block{{i32(blockIdx.x), i32(threadIdx.x), i32(blockDim.x)}});\n}}\n",
+        definition.most_threads, kEntryPoint);
   }
   return source;
 }
 
-std::vector<Pass> passes_of(const plan::Routine& routine, std::span<const int64_t> sizes) {
-  const Shape shape = evaluate(routine.shape, sizes);
-  const int64_t count = element_count(shape);
-  if (count == 0) return {};
-  if (std::holds_alternative<ir::Sort>(routine.kind)) {
-    return sort_passes(shape[0], evaluate(routine.shapes[0][1], sizes), shape[1]);
-  }
-  if (const auto* scatter = std::get_if<ir::Scatter>(&routine.kind)) {
-    if (scatter->combine) return {thread_for_each(count, 0)};
-    std::vector<Pass> passes{thread_for_each(shape[0] * shape[1], 0),
-                             thread_for_each(shape[0] * evaluate(routine.shapes[1][1], sizes), 1),
-                             thread_for_each(count, 2)};
-    std::erase_if(passes, [](const Pass& pass) { return pass.blocks == 0; });
-    return passes;
-  }
-  return {{{}, shape[0] * shape[1], kMostThreads, true}};
+bool takes_shared_memory(const plan::Routine& routine) {
+  return std::holds_alternative<ir::Scatter>(routine.kind) || std::holds_alternative<ir::Recurrence>(routine.kind) ||
+         std::holds_alternative<ir::Fourier>(routine.kind);
+}
+
+std::vector<Pass> passes_of(const plan::Plan& plan, const plan::Routine& routine, std::span<const int64_t> sizes,
+                            const Machine& machine) {
+  const Sized at{routine, sizes, evaluate(routine.shape, sizes), plan.buffers[routine.operands[0]].dtype, machine};
+  if (element_count(at.result) == 0) return {};
+  std::vector<Pass> passes = std::visit([&](const auto& kind) { return lay_out(kind, at); }, routine.kind);
+  std::erase_if(passes, [](const Pass& pass) { return pass.blocks == 0; });
+  return passes;
 }
 
 }  // namespace lw::codegen

@@ -1,5 +1,7 @@
 #include "codegen/source.h"
 
+#include <bit>
+
 namespace lw::codegen {
 
 std::vector<int64_t> Arguments::pack_sizes(std::span<const int64_t> values) const {
@@ -32,6 +34,18 @@ std::string_view stored_type(DType type) {
     case DType::Int64: return "i64";
     default: return {};
   }
+}
+
+std::string_view register_type(DType type) {
+  if (type == DType::Bool) return "bool";
+  return is_half(type) ? "float" : stored_type(type);
+}
+
+// By its bits, which is exact and also serves infinities and NaN.
+std::string literal(ir::Number value, DType type) {
+  if (type == DType::Float64) return text("bits_as<double>({:#x}ull)", std::bit_cast<uint64_t>(value));
+  if (is_float(type)) return text("bits_as<float>({:#x}u)", std::bit_cast<uint32_t>(static_cast<float>(value.real)));
+  return text("{}({:#x}ull)", register_type(type), std::bit_cast<uint64_t>(value));
 }
 
 }  // namespace lw::codegen

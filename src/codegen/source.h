@@ -22,7 +22,8 @@ struct Target {
   bool has_warpgroups() const { return level == 90; }
 };
 
-// The generated `struct Args`, 8 bytes a member: the buffers that are read, the output, the status, then sizes.
+// The generated `struct Args`, 8 bytes a member: the buffers that are read, the output, any scratch, the status, then
+// sizes.
 struct Arguments {
   std::vector<plan::BufferId> buffers;
   std::vector<ir::Expr> sizes;
@@ -46,22 +47,10 @@ constexpr const char* kCopySource = "#include \"copy.cuh\"\n";
 
 // The name in kernels/scalar.cuh of the type in memory.
 std::string_view stored_type(DType type);
+std::string_view register_type(DType type);
+std::string literal(ir::Number value, DType type);
 
-// A map, or rows that are reduced or scanned. The grid has `units` / `units_per_block` blocks, rounded up.
-struct LoopSource {
-  Source source;
-  ir::Expr units;
-  int units_per_block = 1;
-  int threads = 1;
-};
-
-enum class LoopForm : uint8_t {
-  Usual,
-  LongRows,  // a whole block for each row; it differs only where the rows' length is not fixed
-  Host,      // defines `void run(const Args&)`, which does all the work
-};
-
-LoopSource generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, LoopForm form);
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // `struct Fused`, for a GEMM's epilogue or a score function. An instance serves `width` neighbouring columns, from
 // column width * run:

@@ -47,7 +47,7 @@ class AttentionStep final : public Step {
     candidates.reserve(configs_.size());
     for (size_t form = 0; form < configs_.size(); ++form) {
       if (must_spare_digits(sizes) != (form < first_usual_form())) continue;
-      candidates.push_back({configs_[form].name(), [this, form, sizes] { return build(form, sizes); }, form});
+      candidates.push_back({configs_[form].name(), [this, form, sizes] { return build(form, sizes); }, form_at(form)});
     }
     return candidates;
   }
@@ -81,7 +81,7 @@ class AttentionStep final : public Step {
                                              .query_tiles = make_divisor(tiles),
                                              .sequences = static_cast<unsigned>(sequences)};
     const KernelLaunch launch =
-        bind_form(form, sizes, {shape[0] * shape[1] * tiles, config.threads(), config.shared_bytes});
+        bind_form(form_at(form), sizes, {shape[0] * shape[1] * tiles, config.threads(), config.shared_bytes});
     return {config.name(), [=](const Launch& where) {
               kernels::AttentionParameters parameters = sized;
               parameters.queries = views[0].operand(where.frame);

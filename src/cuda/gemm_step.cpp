@@ -118,7 +118,7 @@ class GemmStep final : public Step {
             (splits > most_splits(form) || 2 * splits > steps_of(p) || tiles * splits > 2 * multiprocessors))
           break;
         candidates.push_back(
-            {name_of(form, splits), [this, form, splits, sizes] { return build(form, splits, sizes); }, form});
+            {name_of(form, splits), [this, form, splits, sizes] { return build(form, splits, sizes); }, form_at(form)});
       }
     }
     return candidates;
@@ -209,7 +209,7 @@ class GemmStep final : public Step {
     const Grid grid{tiles_of(p, config) * splits, config.threads(), config.shared_bytes(divide_up(steps_of(p), splits)),
                     static_cast<unsigned>(splits)};
     return {name_of(form, splits),
-            [sized, left = p.left, right, launch = bind_form(form, sizes, grid)](const Launch& where) {
+            [sized, left = p.left, right, launch = bind_form(form_at(form), sizes, grid)](const Launch& where) {
               kernels::GemmParameters parameters = sized;
               parameters.left = left.operand(where.frame);
               parameters.right = right.operand(where.frame);

@@ -35,7 +35,12 @@ KernelGraph::KernelGraph(const Gpu& gpu, bool has_dependent_launch, std::span<co
       value.clusterDim = {grid.cluster, 1, 1};
       check(api.cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &value), kBuildAGraph);
     }
-    if (!nodes_.back().empty()) add_edge(nodes_.back().back(), node, has_dependent_launch);
+    if (grid.is_cooperative) {
+      CUkernelNodeAttrValue value{};
+      value.cooperative = 1;
+      check(api.cuGraphKernelNodeSetAttribute(node, CU_LAUNCH_ATTRIBUTE_COOPERATIVE, &value), kBuildAGraph);
+    }
+    if (!nodes_.back().empty()) add_edge(nodes_.back().back(), node, has_dependent_launch && !grid.is_cooperative);
     nodes_.back().push_back(node);
   };
   for (const Launcher* launcher : launchers) {

@@ -1,7 +1,6 @@
 #include "cuda/program.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "base/parallel.h"
 #include "cuda/routine_step.h"
@@ -48,12 +47,12 @@ void Program::make_steps() {
 }
 
 void Program::load_first_tier() const {
-  std::vector<StepForm> forms;
+  std::vector<SharedForm> forms;
   for (const std::unique_ptr<Step>& step : steps_) {
-    for (const size_t form : step->first_tier()) forms.emplace_back(step.get(), form);
+    for (const size_t form : step->first_tier()) forms.push_back(step->form_at(form));
   }
   load_forms(forms, usable_cores(), [] { return false; });
-  for (const auto& [step, form] : forms) step->function(form);
+  for (const SharedForm& form : forms) form->function();
 }
 
 std::vector<Launcher> Program::first_choices(const Sizes& sizes) const {
@@ -61,18 +60,6 @@ std::vector<Launcher> Program::first_choices(const Sizes& sizes) const {
   launchers.reserve(steps_.size());
   for (const std::unique_ptr<Step>& step : steps_) launchers.push_back(step->first_choice(sizes));
   return launchers;
-}
-
-void load_forms(const std::vector<StepForm>& forms, size_t most_threads, const std::function<bool()>& should_stop) {
-  std::unordered_set<std::string_view> seen;
-  std::vector<StepForm> distinct;
-  std::ranges::copy_if(forms, std::back_inserter(distinct), [&](const StepForm& entry) {
-    return seen.insert(entry.first->source(entry.second).text).second;
-  });
-  const auto load = [&](size_t i) {
-    if (!should_stop()) distinct[i].first->function(distinct[i].second);
-  };
-  parallel_for(distinct.size(), load, most_threads);
 }
 
 }  // namespace lw::cuda

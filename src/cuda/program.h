@@ -39,9 +39,4 @@ class Program {
   std::vector<std::unique_ptr<Step>> steps_;
 };
 
-using StepForm = std::pair<const Step*, size_t>;
-
-// Compiles the distinct kernels side by side, until `should_stop`.
-void load_forms(const std::vector<StepForm>& forms, size_t most_threads, const std::function<bool()>& should_stop);
-
 }  // namespace lw::cuda

@@ -8,23 +8,21 @@ namespace {
 class RoutineStep final : public Step {
  public:
   RoutineStep(const Environment& environment, const plan::Routine& routine) : Step(environment), routine_(routine) {
-    add_form([this] { return codegen::generate_routine(this->environment().plan, routine_); });
+    add_form([this] { return codegen::generate_routine(this->environment().plan, routine_); },
+             codegen::takes_shared_memory(routine) ? environment.target.shared_bytes : 0);
   }
 
   std::vector<size_t> first_tier() const override { return {0}; }
 
   Launcher first_choice(const Sizes& sizes) const override {
-    std::vector<std::pair<KernelLaunch, codegen::Pass::Parameters>> launches;
-    for (const codegen::Pass& pass : codegen::passes_of(routine_, sizes))
-      launches.emplace_back(bind_form(0, sizes, {pass.blocks, pass.threads}), pass.parameters);
+    const codegen::Machine machine{environment().gpu.multiprocessors, environment().target.shared_bytes, false};
+    std::vector<std::pair<KernelLaunch, kernels::RoutinePass>> launches;
+    for (const codegen::Pass& pass : passes_of(environment().plan, routine_, sizes, machine)) {
+      const Grid grid{pass.blocks, pass.threads, pass.shared_bytes, 1, pass.blocks_cooperate};
+      launches.emplace_back(bind_form(form_at(0), sizes, grid), pass.parameters);
+    }
     if (launches.empty()) return {};
-    return {"Routine", [launches = std::move(launches)](Launch where) {
-              for (const auto& [launch, sized] : launches) {
-                codegen::Pass::Parameters parameters = sized;
-                launch(where, &parameters);
-                where.follows_kernel = true;
-              }
-            }};
+    return {"Routine", in_turn(std::move(launches))};
   }
 
  private:

@@ -2,37 +2,47 @@
 
 #include <algorithm>
 #include <array>
+#include <unordered_set>
+
+#include "base/parallel.h"
 
 namespace lw::cuda {
 
-void Step::add_form(std::function<codegen::Source()> generate, size_t most_shared_bytes) {
-  Form& form = forms_.emplace_back();
-  form.generate = std::move(generate);
-  form.most_shared_bytes = most_shared_bytes;
+const codegen::Source& Form::source() const {
+  const std::lock_guard lock(generating_);
+  if (!source_) source_ = generate_();
+  return *source_;
 }
 
-const codegen::Source& Step::source(size_t form) const {
-  Form& entry = forms_[form];
-  const std::lock_guard lock(entry.generating);
-  if (!entry.source) entry.source = entry.generate();
-  return *entry.source;
-}
-
-CUfunction Step::function(size_t form) const {
-  Form& entry = forms_[form];
-  if (entry.function == nullptr) {
-    const std::lock_guard lock(entry.loading);
-    if (!entry.kernel)
-      entry.kernel = environment_.gpu.load_kernel(source(form).text, environment_.target, entry.most_shared_bytes);
-    entry.function = entry.kernel.get();
+CUfunction Form::function() const {
+  if (function_ == nullptr) {
+    const std::lock_guard lock(loading_);
+    if (!kernel_) kernel_ = environment_.gpu.load_kernel(source().text, environment_.target, most_shared_bytes_);
+    function_ = kernel_.get();
   }
-  return entry.function;
+  return function_;
 }
 
-Step::KernelLaunch Step::bind_form(size_t form, const Sizes& sizes, const Grid& grid) const {
-  const codegen::Arguments& arguments = source(form).arguments;
-  return [&arguments, grid, kernel = function(form), sized = arguments.pack_sizes(sizes),
-          may_start_early = environment_.target.has_dependent_launch()](const Launch& launch, void* parameters) {
+void load_forms(const std::vector<SharedForm>& forms, size_t most_threads, const std::function<bool()>& should_stop) {
+  std::unordered_set<std::string_view> seen;
+  std::vector<SharedForm> distinct;
+  std::ranges::copy_if(forms, std::back_inserter(distinct),
+                       [&](const SharedForm& form) { return seen.insert(form->source().text).second; });
+  const auto load = [&](size_t i) {
+    if (!should_stop()) distinct[i]->function();
+  };
+  parallel_for(distinct.size(), load, most_threads);
+}
+
+void Step::add_form(std::function<codegen::Source()> generate, size_t most_shared_bytes) {
+  forms_.push_back(std::make_shared<const Form>(environment_, std::move(generate), most_shared_bytes));
+}
+
+KernelLaunch bind_form(const SharedForm& form, const Sizes& sizes, const Grid& grid) {
+  const codegen::Arguments& arguments = form->source().arguments;
+  return [form, &arguments, grid, kernel = form->function(), sized = arguments.pack_sizes(sizes),
+          may_start_early = form->target().has_dependent_launch() && !grid.is_cooperative](const Launch& launch,
+                                                                                           void* parameters) {
     std::vector<int64_t> packed = sized;
     arguments.pack_addresses(launch.frame, packed);
     std::array<void*, 2> both{parameters, packed.data()};
@@ -43,11 +53,12 @@ Step::KernelLaunch Step::bind_form(size_t form, const Sizes& sizes, const Grid& 
 }
 
 std::string Step::key_of(const Sizes& sizes, const std::vector<int64_t>& numbers) const {
-  return text("{}\n{}\n{}", source(0).text, join(source(0).arguments.pack_sizes(sizes)), join(numbers));
+  return text("{}\n{}\n{}", forms_[0]->source().text, join(forms_[0]->source().arguments.pack_sizes(sizes)),
+              join(numbers));
 }
 
 void launch_kernel(CUfunction function, const Grid& grid, CUstream stream, bool starts_early, void** arguments) {
-  std::array<CUlaunchAttribute, 2> attributes{};
+  std::array<CUlaunchAttribute, 3> attributes{};
   unsigned count = 0;
   if (starts_early) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -56,6 +67,10 @@ void launch_kernel(CUfunction function, const Grid& grid, CUstream stream, bool 
   if (grid.cluster > 1) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
     attributes[count++].value.clusterDim = {grid.cluster, 1, 1};
+  }
+  if (grid.is_cooperative) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attributes[count++].value.cooperative = 1;
   }
   const CUlaunchConfig config{static_cast<unsigned>(grid.blocks),
                               1,

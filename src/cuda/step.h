@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -25,6 +24,7 @@ struct Grid {
   int threads = 1;
   size_t shared_bytes = 0;
   unsigned cluster = 1;
+  bool is_cooperative = false;  // its blocks wait for each other, so all must be resident at once
 };
 
 struct Launch {
@@ -48,12 +48,6 @@ struct Launcher {
   std::recursive_mutex* handle_mutex = nullptr;
 };
 
-struct Candidate {
-  std::string name;                                // the same in every process, for the same libraries
-  std::function<std::optional<Launcher>()> build;  // nothing if a library turns out to refuse it
-  std::optional<size_t> form;                      // of the generated kernel that it needs
-};
-
 // What the steps of one model share.
 struct Environment {
   Gpu& gpu;
@@ -62,8 +56,56 @@ struct Environment {
   const Weights& weights;
 };
 
-// A step has one or more forms of its generated kernel, each compiled when it is first needed. The first tier's are
-// compiled on loading, and between them serve any sizes.
+// One form of a step's generated kernel, which is compiled when it is first needed. Safe from any thread.
+class Form {
+ public:
+  Form(const Environment& environment, std::function<codegen::Source()> generate, size_t most_shared_bytes = 0)
+      : environment_(environment), generate_(std::move(generate)), most_shared_bytes_(most_shared_bytes) {}
+
+  const codegen::Source& source() const;
+  CUfunction function() const;
+  const codegen::Target& target() const { return environment_.target; }
+
+ private:
+  const Environment environment_;
+  const std::function<codegen::Source()> generate_;
+  const size_t most_shared_bytes_;
+
+  mutable std::mutex generating_;  // not call_once, which on some platforms hangs after an exception
+  mutable std::optional<codegen::Source> source_;
+  mutable std::mutex loading_;  // guards kernel_
+  mutable Kernel kernel_;
+  mutable std::atomic<CUfunction> function_ = nullptr;
+};
+
+using SharedForm = std::shared_ptr<const Form>;
+
+// Launches a form with its generated arguments, after `parameters` if the kernel has any.
+using KernelLaunch = std::function<void(const Launch&, void* parameters)>;
+KernelLaunch bind_form(const SharedForm& form, const Sizes& sizes, const Grid& grid);
+
+// The passes of one step, each with its parameters.
+template <typename Parameters>
+std::function<void(const Launch&)> in_turn(std::vector<std::pair<KernelLaunch, Parameters>> passes) {
+  return [passes = std::move(passes)](Launch where) {
+    for (const auto& [launch, sized] : passes) {
+      Parameters parameters = sized;
+      launch(where, &parameters);
+      where.follows_kernel = true;
+    }
+  };
+}
+
+// Compiles the distinct kernels side by side, until `should_stop`.
+void load_forms(const std::vector<SharedForm>& forms, size_t most_threads, const std::function<bool()>& should_stop);
+
+struct Candidate {
+  std::string name;                                // the same in every process, for the same libraries
+  std::function<std::optional<Launcher>()> build;  // nothing if a library turns out to refuse it
+  SharedForm form;                                 // null for a library's
+};
+
+// A step has one or more forms. The first tier's are compiled on loading, and between them serve any sizes.
 class Step {
  public:
   explicit Step(const Environment& environment) : environment_(environment) {}
@@ -83,33 +125,18 @@ class Step {
   // Loads the library, and gives none if it is missing.
   virtual std::vector<Candidate> library_candidates(const Sizes& /*sizes*/) const { return {}; }
 
-  const codegen::Source& source(size_t form) const;
-  CUfunction function(size_t form) const;
+  const SharedForm& form_at(size_t position) const { return forms_[position]; }
 
  protected:
   void add_form(std::function<codegen::Source()> generate, size_t most_shared_bytes = 0);
   const Environment& environment() const { return environment_; }
 
-  // Launches `form` with its generated arguments, after `parameters` if the kernel has any.
-  using KernelLaunch = std::function<void(const Launch&, void* parameters)>;
-  KernelLaunch bind_form(size_t form, const Sizes& sizes, const Grid& grid) const;
-
   // The first form's text and arguments, with `numbers`.
   std::string key_of(const Sizes& sizes, const std::vector<int64_t>& numbers) const;
 
  private:
-  struct Form {
-    std::function<codegen::Source()> generate;
-    size_t most_shared_bytes = 0;
-    std::mutex generating;  // not call_once, which on some platforms hangs after an exception
-    std::optional<codegen::Source> source;
-    std::mutex loading;  // guards `kernel`
-    Kernel kernel;
-    std::atomic<CUfunction> function = nullptr;
-  };
-
   Environment environment_;
-  mutable std::deque<Form> forms_;
+  std::vector<SharedForm> forms_;
 };
 
 // `kernel`, `gemm` and `attention` must outlive the step.
@@ -119,6 +146,6 @@ std::unique_ptr<Step> make_attention_step(const Environment& environment, const 
 
 void launch_kernel(CUfunction function, const Grid& grid, CUstream stream, bool starts_early, void** arguments);
 
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+using codegen::divide_up;
 
 }  // namespace lw::cuda

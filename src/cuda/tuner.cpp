@@ -55,10 +55,10 @@ class Tuner {
     if (Bench::bytes_needed(program_.plan(), binding_) > budget_->room() / (options_.in_background ? 2 : 1))
       return std::nullopt;
 
-    std::vector<StepForm> forms;
+    std::vector<SharedForm> forms;
     for (const Family& family : families) {
       const Step& step = step_at(family.steps[0]);
-      for (const Candidate& candidate : step.own_candidates(binding_.sizes)) forms.emplace_back(&step, *candidate.form);
+      for (const Candidate& candidate : step.own_candidates(binding_.sizes)) forms.push_back(candidate.form);
     }
     load_forms(forms, options_.in_background ? divide_up(usable_cores(), 4) : usable_cores(), options_.should_stop);
 

@@ -53,8 +53,29 @@ void verify_routine(const Graph& graph, const Node& node) {
   } else if (const auto* scatter = node.as<Scatter>()) {
     const Expr& n = operand(1).shape.at(1);
     ensure(node.rank() == 3 && is(0, node.dtype, node.shape) && is(1, DType::Int32, {rows, n}) &&
-               is(2, node.dtype, {rows, n, node.shape[2]}) && (!scatter->combine || is(3, DType::Int32, {rows, n})),
+               is(2, node.dtype, {rows, n, node.shape[2]}) &&
+               (!scatter->combine || !scatter->is_ordered || is(3, DType::Int32, {rows, n})),
            "a scatter's operands agree");
+  } else if (const auto* layer = node.as<Recurrence>()) {
+    const Expr& directions = node.shape.at(2);
+    const Expr& width = node.shape.at(3);
+    ensure(is(0, node.dtype, {rows, node.shape[1] - layer->states(), directions, width * layer->gates()}) &&
+               is(1, node.dtype, {rows, directions, layer->states(), width}) && is(2, DType::Int32, {rows}) &&
+               is(3, node.dtype, {directions, width * layer->gates(), ceil_div(width, 4) * 4}) &&
+               is(4, node.dtype, {directions, 3, width}),
+           "a recurrence's operands agree");
+  } else if (node.as<DoubleMatMul>() != nullptr) {
+    const Expr& k = operand(0).shape.at(2);
+    ensure(node.dtype == DType::Float64 && is(0, node.dtype, {rows, node.shape.at(1), k}) &&
+               is(1, node.dtype, {rows, node.shape.at(2), k}),
+           "a matmul's shapes agree");
+  } else if (node.as<Fourier>() != nullptr) {
+    const int64_t length = operand(1).shape.at(0).constant().value_or(0);
+    ensure(node.rank() == 3 && node.shape[2] == 2 && node.dtype == DType::Float32 &&
+               !Fourier::radices_of(length).empty() &&
+               is(0, node.dtype, {rows, operand(0).shape.at(1), operand(0).shape.at(2)}) &&
+               is(1, node.dtype, {length, 2}),
+           "a Fourier transform's operands agree");
   } else {
     ensure(node.rank() == 3 && node.dtype == DType::Int32 && is(0, DType::Float32, {rows, operand(0).shape.at(1), 4}) &&
                is(1, DType::Int32, {rows, node.shape[1], operand(1).shape.at(2)}) && is(2, DType::Float32, {rows}),
@@ -116,6 +137,16 @@ uint64_t Constant::hash() const {
   const size_t bytes = tensor.bytes();
   if (bytes > kSmallBytes) return std::hash<const void*>()(tensor.data);
   return std::hash<std::string_view>()({static_cast<const char*>(tensor.data), bytes});
+}
+
+bool Node::is_routine() const {
+  return as<Sort>() != nullptr || as<Scatter>() != nullptr || as<Suppress>() != nullptr ||
+         as<Recurrence>() != nullptr || as<Fourier>() != nullptr || as<DoubleMatMul>() != nullptr;
+}
+
+std::span<const Value> Node::operands_with_rows() const {
+  if (as<Recurrence>() != nullptr) return std::span(operands).first(3);
+  return std::span(operands).first(as<Fourier>() != nullptr ? 1 : operands.size());
 }
 
 int Node::main_operand_count() const {

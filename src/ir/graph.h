@@ -9,6 +9,7 @@
 #include "base/precision.h"
 #include "base/tensor.h"
 #include "ir/body.h"
+#include "ir/routines.h"
 
 namespace lw::ir {
 
@@ -35,8 +36,9 @@ struct Map {
 
 // Reduced axes stay, with size 1.
 struct Reduce {
-  Op combine = Op::Add;   // Add, Mul, Min or Max
-  std::vector<int> axes;  // ascending
+  Op combine = Op::Add;    // Add, Mul, Min or Max
+  std::vector<int> axes;   // ascending
+  bool is_ragged = false;  // as reduce_ragged makes it
   bool operator==(const Reduce&) const = default;
 };
 
@@ -89,33 +91,8 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
-// Sort, Scatter and Suppress are routines: their data decides what goes where. The first axis of their operands and
-// results counts rows, which know nothing of each other. Positions are int32. ordering.h has the convenient forms.
-
-// [rows, n] gives [rows, k]: the positions of the first k elements in order, where k is at most n. Equal elements keep
-// their order, and NaN counts as larger than any number.
-struct Sort {
-  bool descending = false;
-  bool operator==(const Sort&) const = default;
-};
-
-// Data [rows, m, width], with updates [rows, n, width] applied one after the other at targets [rows, n]. A target is
-// below m, and a negative one drops its update. An update replaces what is there, unless there is a `combine`; a fourth
-// operand is then the ascending Sort of the targets.
-struct Scatter {
-  std::optional<Op> combine;  // Add, Mul, Min or Max
-  bool operator==(const Scatter&) const = default;
-};
-
-// Greedy non-maximum suppression of float32 boxes [rows, n, 4], each its low corner and then its high one. Each list
-// of candidates [rows, lists, c] holds positions of boxes, and from its first -1 on nothing else. A candidate is kept
-// unless its intersection over union with a kept one passes the row's threshold [rows]. The result [rows, lists, k] is
-// the first k that are kept, then -1.
-struct Suppress {
-  bool operator==(const Suppress&) const = default;
-};
-
-using Primitive = std::variant<Input, Constant, Map, Reduce, Scan, MatMul, Conv, Attention, Sort, Scatter, Suppress>;
+using Primitive = std::variant<Input, Constant, Map, Reduce, Scan, MatMul, Conv, Attention, Sort, Scatter, Suppress,
+                               Recurrence, Fourier, DoubleMatMul>;
 
 struct Node {
   Primitive primitive;
@@ -129,7 +106,10 @@ struct Node {
     return std::get_if<Kind>(&primitive);
   }
   bool is_view() const { return as<Map>() != nullptr && as<Map>()->body.is_view(); }
-  bool is_routine() const { return as<Sort>() != nullptr || as<Scatter>() != nullptr || as<Suppress>() != nullptr; }
+  bool is_ragged() const { return as<Reduce>() != nullptr && as<Reduce>()->is_ragged; }
+  bool is_routine() const;
+  // Of a routine: the operands that have rows, which come first.
+  std::span<const Value> operands_with_rows() const;
   // Matmul, convolution and attention read their main operands from memory rather than computing them in place.
   int main_operand_count() const;
   LeastPrecision least_precision() const;

@@ -52,6 +52,12 @@ Value mean(Builder& b, Value x, const std::vector<int>& axes);
 Value scan(Builder& b, Op combine, Value x, int axis);
 Value softmax(Builder& b, Value x, const std::vector<int>& axes);
 
+// For each element of `shape`, combines as many terms as its `count` says, up to `most`. The kernel's loop ends there,
+// so `most` costs nothing.
+using RaggedTerm = std::function<Scalar(MapBuilder&, const Dims& index, const Expr& step, Scalar is_needed)>;
+Value reduce_ragged(Builder& b, Op combine, const Dims& shape, const Expr& most, const Builder::ElementFunction& count,
+                    const RaggedTerm& term);
+
 // Products and windows
 
 // The type of a product's result. Int32 is for int8 or uint8 by int8. Unrounded is its own type, from operands that no
@@ -60,6 +66,9 @@ enum class Sums : uint8_t { OwnType, Int32, Unrounded };
 
 // NumPy's matmul, for any element type.
 Value matmul(Builder& b, Value x, Value y, Sums sums = Sums::OwnType);
+
+// What ir::MatMul computes, as a map and a reduction.
+Value matmul_by_reduction(Builder& b, Value x, Value y, DType dtype);
 
 // One entry for each spatial axis.
 struct Window {

@@ -45,11 +45,17 @@ Value sum_of_products(Builder& b, const Dims& shape, int first_summed, Value x, 
 // [batch, heads, m, k] by [batch, heads, n, k].
 Value matmul_primitive(Builder& b, Value x, Value y, DType dtype, const MatMul& primitive = {}) {
   const Dims left = b.shape(x);
-  const Dims shape{left[0], left[1], left[2], b.shape(y)[2]};
-  if (has_product_kernels(b.dtype(x), dtype) && left[3] != 0) return b.add(primitive, {x, y}, dtype, shape);
-  return sum_of_products(b, joined(shape, std::span(left).last(1)), 4, x, y, dtype, [](const Dims& i) {
-    return std::pair(Dims{i[0], i[1], i[2], i[4]}, Dims{i[0], i[1], i[3], i[4]});
-  });
+  const Expr n = b.shape(y)[2];
+  const auto fills_tiles = [](const Expr& size) { return size.constant().value_or(INT64_MAX) > 32; };
+  if (dtype == DType::Float64 && std::ranges::all_of(Dims{left[2], n, left[3]}, fills_tiles)) {
+    const Expr rows = left[0] * left[1];
+    const Value sums =
+        b.add(DoubleMatMul{}, {reshape(b, x, {rows, left[2], left[3]}), reshape(b, y, {rows, n, left[3]})}, dtype,
+              {rows, left[2], n});
+    return reshape(b, sums, {left[0], left[1], left[2], n});
+  }
+  if (!has_product_kernels(b.dtype(x), dtype) || left[3] == 0) return matmul_by_reduction(b, x, y, dtype);
+  return b.add(primitive, {x, y}, dtype, {left[0], left[1], left[2], n});
 }
 
 Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, int64_t groups, const Dims& counts,
@@ -76,10 +82,48 @@ Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, i
   return transpose(b, result, {0, 3, 1, 2});
 }
 
+// The first spatial axis joins the images, and its taps join the channels of each group. That copies the input once for
+// each tap, which costs little beside the arithmetic.
+Value with_first_axis_folded(Builder& b, Value x, Value weights, Window window, int64_t groups, const Expr& count,
+                             Sums sums) {
+  const Dims source = b.shape(x);
+  const Dims filters = b.shape(weights);
+  const Expr& channels = filters[1];
+  const Expr folded = channels * window.sizes[0];
+  const Dims images = joined({source[0] * count, folded * groups}, std::span(source).subspan(3));
+  const Value taps = b.map(images, [&](MapBuilder& m, const Dims& i) {
+    const Dims image = unflatten_index(i[0], Dims{source[0], count});
+    const Dims channel = unflatten_index(i[1], Dims{groups, window.sizes[0], channels});
+    const Expr at = image[1] * window.strides[0] + channel[1] * window.dilations[0] - window.pads_before[0];
+    const Scalar inside = m.condition(less_equal(0, at) * less(at, source[2]));
+    const Scalar element =
+        m.load(x, joined({image[0], channel[0] * channels + channel[2], at}, std::span(i).subspan(2)), inside);
+    return m.select(inside, element, m.constant(static_cast<double>(window.padding), b.dtype(x)));
+  });
+  const Value moved =
+      b.map(joined({filters[0], folded}, std::span(filters).subspan(3)), [&](MapBuilder& m, const Dims& i) {
+        return m.load(weights, joined({i[0], mod(i[1], channels), floor_div(i[1], channels)}, std::span(i).subspan(2)));
+      });
+  for (auto* list : {&window.sizes, &window.strides, &window.dilations}) list->erase(list->begin());
+  for (Dims* list : {&window.pads_before, &window.pads_after}) list->erase(list->begin());
+  const Value sums_of_images = convolution(b, taps, moved, window, groups, sums);
+  const Dims rest = b.shape(sums_of_images);
+  return b.map(joined({source[0], filters[0], count}, std::span(rest).subspan(2)), [&](MapBuilder& m, const Dims& i) {
+    return m.load(sums_of_images, joined({i[0] * count + i[2], i[1]}, std::span(i).subspan(3)));
+  });
+}
+
 // The same tensor, with a size written another way; a requirement has made the two equal.
 Value with_size(Builder& b, Value x, int axis, const Expr& size) { return slice(b, x, axis, 0, size); }
 
 }  // namespace
+
+Value matmul_by_reduction(Builder& b, Value x, Value y, DType dtype) {
+  const Dims left = b.shape(x);
+  return sum_of_products(b, {left[0], left[1], left[2], b.shape(y)[2], left[3]}, 4, x, y, dtype, [](const Dims& i) {
+    return std::pair(Dims{i[0], i[1], i[2], i[4]}, Dims{i[0], i[1], i[3], i[4]});
+  });
+}
 
 Value matmul(Builder& b, Value x, Value y, Sums sums) {
   check_types(b, x, y, sums);
@@ -177,6 +221,16 @@ Value convolution(Builder& b, Value x, Value weights, const Window& window, int6
   // A depthwise convolution has too little to sum for a matrix unit.
   const bool suits_kernels = has_product_kernels(b.dtype(x), dtype) && constant_shape(filters) &&
                              product(filters) != 0 && (groups == 1 || filters[1] != 1);
+  // A long window over a few channels of a signal would be mostly padding, as channels are loaded 16 bytes at a time.
+  const bool is_mostly_padding = spatial == 1 && groups == 1 && filters[1] == 1 && window.sizes[0] >= 16;
+  if (suits_kernels && (spatial > 2 || is_mostly_padding))
+    return with_first_axis_folded(b, x, weights, window, groups, counts[0], sums);
+  if (suits_kernels && spatial == 0 && groups == 1) {
+    const auto aligned = [&](Value rows) {
+      return pad(b, rows, Dims(2), {0, mod(-filters[1], 16)}, fill(b, {}, 0, b.dtype(rows)));
+    };
+    return matmul(b, aligned(x), transpose(b, aligned(weights), {1, 0}), sums);
+  }
   if (suits_kernels && spatial == 2) return convolution_2d(b, x, weights, window, groups, counts, dtype);
   if (suits_kernels && spatial == 1) {
     const Window flat{{1, window.sizes[0]},       {1, window.strides[0]},    {1, window.dilations[0]},

@@ -44,6 +44,22 @@ Value reduce(Builder& b, Op combine, Value x, std::vector<int> axes) {
   return cast(b, b.add(Reduce{combine, std::move(axes)}, {wide}, b.dtype(wide), shape), b.dtype(x));
 }
 
+Value reduce_ragged(Builder& b, Op combine, const Dims& shape, const Expr& most, const Builder::ElementFunction& count,
+                    const RaggedTerm& term) {
+  Dims wider = shape;
+  wider.push_back(most);
+  const Value terms = b.map(wider, [&](MapBuilder& m, Dims index) {
+    const Expr step = index.back();
+    index.pop_back();
+    const Scalar is_needed = apply(Op::Less, m.index(step), count(m, index));
+    const Scalar x = term(m, index, step, is_needed);
+    return select(is_needed, x, m.constant(identity_of(combine, x.type()), x.type()));
+  });
+  wider.back() = 1;
+  const Reduce reduction{combine, {static_cast<int>(shape.size())}, true};
+  return reshape(b, b.add(reduction, {terms}, b.dtype(terms), wider), shape);
+}
+
 Value mean(Builder& b, Value x, const std::vector<int>& axes) {
   const DType dtype = b.dtype(x);
   // ONNX leaves the mean of nothing undefined, and ONNX Runtime gives 0.

@@ -76,8 +76,23 @@ Value suppress(Builder& b, Value boxes, Value scores, const Expr& most, Value mo
 }
 
 Selection select_true(Builder& b, Value flags) {
-  return {top_positions(b, flags, 0, b.shape(flags)[0], true),
-          reshape(b, reduce(b, Op::Add, cast(b, flags, DType::Int64), {0}), {})};
+  constexpr int64_t kLongestToSort = 2048;  // in one launch
+  const Expr n = b.shape(flags)[0];
+  const Value ones = cast(b, flags, DType::Int32);
+  if (n.constant().value_or(INT64_MAX) <= kLongestToSort)
+    return {top_positions(b, flags, 0, n, true), reshape(b, cast(b, reduce(b, Op::Add, ones, {0}), DType::Int64), {})};
+  const Value ranks = scan(b, Op::Add, ones, 0);
+  const Value targets = b.map({1, n}, [&](MapBuilder& m, const Dims& i) {
+    const Scalar rank = m.load(ranks, {i[1]});
+    const Scalar before = m.load(ranks, {i[1] - 1}, m.condition(less(0, i[1])));
+    return select(apply(Op::Equal, rank, before), constant_like(rank, -1), before);
+  });
+  const Value own = b.map({1, n, 1}, [](MapBuilder& m, const Dims& i) { return m.index(i[1], DType::Int32); });
+  const Value count = b.map({}, [&](MapBuilder& m, const Dims& /*i*/) {
+    return cast(m.load(ranks, {n - 1}, m.condition(less(0, n))), DType::Int64);
+  });
+  // No two go to one place, so adding to zeros is the quickest way to put them there.
+  return {reshape(b, scatter(b, fill(b, {1, n, 1}, 0, DType::Int32), targets, own, Op::Add), {n}), count};
 }
 
 }  // namespace lw::ir

@@ -23,7 +23,7 @@ Value suppress(Builder& b, Value boxes, Value scores, const Expr& most, Value mo
                std::optional<Value> least_score);
 
 struct Selection {
-  Value positions;  // int32: of the true elements in order, then of the false ones
+  Value positions;  // int32: of the true elements in order, then any others
   Value count;      // int64 of rank 0: how many are true
 };
 

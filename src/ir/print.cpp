@@ -71,6 +71,8 @@ std::string primitive_to_string(const Node& node, Names size_names) {
     return (scatter->combine ? text("scatter_{} ", name_of(*scatter->combine)) : "scatter ") + join(operands);
   }
   if (node.as<Suppress>() != nullptr) return "suppress " + join(operands);
+  if (node.as<Recurrence>() != nullptr) return "recurrence " + join(operands);
+  if (node.as<Fourier>() != nullptr) return "fourier " + join(operands);
   return "matmul " + join(operands);
 }
 

@@ -4,6 +4,7 @@
 
 #include "model/onnx_compiler.h"
 #include "ort/region.h"
+#include "passes/passes.h"
 #include "plan/plan.h"
 
 namespace lw::model {
@@ -139,7 +140,8 @@ class StageCompiler {
     if (sample_ != nullptr) check_requirements(part, *sample_);
     Kernels kernels{part.sources, std::move(part.results), {}, {}, part.is_whole};
     if (!part.graph.outputs.empty()) {
-      plan::Plan plan = plan::make_plan(std::move(part.graph), part.signature, model_.precision);
+      plan::Plan plan = plan::make_plan(passes::unorder_scatters(std::move(part.graph), model_.options.deterministic),
+                                        part.signature, model_.options.precision);
       if (!model_.compiled.engine.device) kernels.plan = std::make_shared<const plan::Plan>(plan);
       const bool is_last =
           part.is_whole && sample_ == nullptr && !may_need_variants(model_.file, *compiler_.hints, part.guards);

@@ -41,7 +41,7 @@ std::vector<std::shared_ptr<const plan::Plan>> plans_in(const Rehearsal& rehears
 }  // namespace
 
 std::string describe(const onnx::Model& file, Precision precision) {
-  const std::unique_ptr<const CompiledModel> model = from_onnx({}, file, precision, FallbackMode::On);
+  const std::unique_ptr<const CompiledModel> model = from_onnx({}, file, {precision});
   Rehearsal rehearsal{Rehearsal::Sizes::Unknown};
   const bool is_complete = Walker(*model, {}, rehearsal).run_on_types().has_value();
   if (model->only_stage)
@@ -57,7 +57,8 @@ std::string describe(const onnx::Model& file, Precision precision) {
 }
 
 Footprint footprint_of(const onnx::Model& file, Precision precision, std::vector<Tensor> inputs) {
-  const Instance instance{from_onnx({}, file, precision, FallbackMode::On)};
+  // A deterministic model needs the most.
+  const Instance instance{from_onnx({}, file, {.precision = precision, .deterministic = true})};
   Rehearsal rehearsal{Rehearsal::Sizes::Unknown};
   Walker(*instance.model, {}, rehearsal).run_on_types();
   rehearsal.sizes = Rehearsal::Sizes::Exact;
@@ -71,7 +72,7 @@ Footprint footprint_of(const onnx::Model& file, Precision precision, std::vector
 }
 
 std::vector<std::shared_ptr<const plan::Plan>> plans_of(const onnx::Model& file, Precision precision) {
-  const std::unique_ptr<const CompiledModel> model = from_onnx({}, file, precision, FallbackMode::Off);
+  const std::unique_ptr<const CompiledModel> model = from_onnx({}, file, {precision, FallbackMode::Off});
   Rehearsal rehearsal{Rehearsal::Sizes::Unknown};
   Walker(*model, {}, rehearsal).run_on_types();
   return plans_in(rehearsal);

@@ -39,10 +39,10 @@ void complete_outputs(onnx::Model& file, const onnx::Hints& hints, const Rehears
   }
 }
 
-std::unique_ptr<CompiledModel> compile(const Engine& engine, onnx::Model& file, Precision precision,
-                                       FallbackMode fallback, bool follows_names) {
+std::unique_ptr<CompiledModel> compile(const Engine& engine, onnx::Model& file, const CompileOptions& options,
+                                       bool follows_names) {
   auto model = std::make_unique<CompiledModel>(engine, file.name, file.signature);
-  const auto compiler = std::make_shared<OnnxCompiler>(*model, file, precision, fallback == FallbackMode::On);
+  const auto compiler = std::make_shared<OnnxCompiler>(*model, file, options);
   model->source = compiler;
   compiler->compile(model->main, follows_names);
   Rehearsal rehearsal{Rehearsal::Sizes::Unknown};
@@ -52,7 +52,7 @@ std::unique_ptr<CompiledModel> compile(const Engine& engine, onnx::Model& file, 
   infer_untyped_outputs(*model, file);
   model->signature = file.signature;
   compiler->announce();
-  if (fallback == FallbackMode::Late) compiler->allow_fallback();
+  if (options.fallback == FallbackMode::Late) compiler->allow_fallback();
 
   const Stage* first = rehearsal.stages.empty() ? nullptr : rehearsal.stages[0].get();
   const Kernels* kernels = first == nullptr ? nullptr : std::get_if<Kernels>(&first->work);
@@ -73,21 +73,21 @@ std::unique_ptr<CompiledModel> compile(const Engine& engine, onnx::Model& file, 
 
 }  // namespace
 
-std::unique_ptr<CompiledModel> from_onnx(const Engine& engine, onnx::Model file, Precision precision,
-                                         FallbackMode fallback) {
+std::unique_ptr<CompiledModel> from_onnx(const Engine& engine, onnx::Model file, const CompileOptions& options) {
   if (auto* provider = dynamic_cast<ort::SessionDevice*>(engine.device.get())) {
     onnx::infer_outputs(file);
     auto model = std::make_unique<CompiledModel>(engine, file.name, file.signature);
     infer_untyped_outputs(*model, file);
     model->signature = file.signature;
     model->set_only_stage(std::make_shared<const LoadedStage>(
-        engine, LoadedModel{file.name, file.signature, provider->load(file, precision)}, LoadedStage::Traits()));
+        engine, LoadedModel{file.name, file.signature, provider->load(file, options.precision)},
+        LoadedStage::Traits()));
     return model;
   }
   try {
-    return compile(engine, file, precision, fallback, true);
+    return compile(engine, file, options, true);
   } catch (const WrongHints&) {
-    return compile(engine, file, precision, fallback, false);
+    return compile(engine, file, options, false);
   }
 }
 

@@ -12,8 +12,13 @@ enum class FallbackMode : uint8_t {
   Late,  // only those that are not refused until a request reaches them
 };
 
+struct CompileOptions {
+  Precision precision = Precision::Default;
+  FallbackMode fallback = FallbackMode::On;
+  bool deterministic = false;
+};
+
 // Compiles all that does not depend on a request. On a device of ONNX Runtime's, the model is one session.
-std::unique_ptr<CompiledModel> from_onnx(const Engine& engine, onnx::Model file, Precision precision,
-                                         FallbackMode fallback);
+std::unique_ptr<CompiledModel> from_onnx(const Engine& engine, onnx::Model file, const CompileOptions& options);
 
 }  // namespace lw::model

@@ -27,8 +27,8 @@ class UnloadedPlan final : public Executable {
 
 }  // namespace
 
-OnnxCompiler::OnnxCompiler(const CompiledModel& compiled, onnx::Model file, Precision precision, bool falls_back)
-    : compiled(compiled), file(std::move(file)), precision(precision), falls_back_(falls_back) {}
+OnnxCompiler::OnnxCompiler(const CompiledModel& compiled, onnx::Model file, const CompileOptions& options)
+    : compiled(compiled), file(std::move(file)), options(options), falls_back_(options.fallback == FallbackMode::On) {}
 
 OnnxCompiler::~OnnxCompiler() = default;
 

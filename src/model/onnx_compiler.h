@@ -14,7 +14,7 @@ class BlockCompiler;
 // What the bodies of one model share. Safe from any thread.
 class OnnxCompiler {
  public:
-  OnnxCompiler(const CompiledModel& compiled, onnx::Model file, Precision precision, bool falls_back);
+  OnnxCompiler(const CompiledModel& compiled, onnx::Model file, const CompileOptions& options);
   OnnxCompiler(const OnnxCompiler&) = delete;
   OnnxCompiler& operator=(const OnnxCompiler&) = delete;
   ~OnnxCompiler();
@@ -37,7 +37,7 @@ class OnnxCompiler {
 
   const CompiledModel& compiled;
   const onnx::Model file;
-  const Precision precision;
+  const CompileOptions options;
 
  private:
   bool falls_back_;

@@ -131,4 +131,17 @@ void check_closed(const Graph& graph) {
   fail(ErrorKind::InvalidModel, "nothing defines the output {}", quote(missing));
 }
 
+bool Document::runs(const Node& node, bool (*is_wanted)(const Node&)) const {
+  const auto in_graph = [&](const Graph& inner) { return runs(inner, is_wanted); };
+  const Function* function = function_called_by(node);
+  return is_wanted(node) || (function != nullptr && in_graph(function->body)) ||
+         std::ranges::any_of(node.attributes, [&](const Attribute& attribute) {
+           return std::ranges::any_of(attribute.graphs, in_graph);
+         });
+}
+
+bool Document::runs(const Graph& nodes, bool (*is_wanted)(const Node&)) const {
+  return std::ranges::any_of(nodes.nodes, [&](const Node& node) { return runs(node, is_wanted); });
+}
+
 }  // namespace lw::onnx

@@ -87,6 +87,10 @@ struct Document {
     const auto found = functions.find({node.domain, node.op_type, node.overload});
     return found == functions.end() ? nullptr : &found->second;
   }
+
+  // Whether one of these nodes, or of the subgraphs and functions under them, is wanted.
+  bool runs(const Node& node, bool (*is_wanted)(const Node&)) const;
+  bool runs(const Graph& nodes, bool (*is_wanted)(const Node&)) const;
 };
 
 inline std::string_view canonical_domain(std::string_view domain) { return domain == "ai.onnx" ? "" : domain; }

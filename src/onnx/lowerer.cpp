@@ -3,15 +3,27 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "onnx/bag_loop.h"
 #include "onnx/operators/table.h"
 #include "onnx/read/extent.h"
 
 namespace lw::onnx {
 namespace {
 
-constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 28;
-// One recurrent node unrolls into thousands.
+// In older opsets, these meant something else with the same attributes. The other changes show as attributes that no
+// lowering reads.
+constexpr std::array<std::pair<std::string_view, int64_t>, 9> kFirstOpsets{{{"BatchNormalization", 7},
+                                                                            {"Cast", 6},
+                                                                            {"Concat", 4},
+                                                                            {"Dropout", 7},
+                                                                            {"PRelu", 7},
+                                                                            {"Reshape", 5},
+                                                                            {"Selu", 6},
+                                                                            {"Tile", 6},
+                                                                            {"Upsample", 7}}};
+
+// One node may unroll into thousands.
 constexpr int kMostPrimitives = 500'000;
 
 Attributes resolve_attributes(const Node& node, const Scope& scope) {
@@ -34,9 +46,12 @@ int64_t opset_of(const Node& node, const Scope& scope) {
   // ONNX Runtime's tools leave their own domain out.
   if (!node.domain.empty()) return found == scope.opsets->end() ? 1 : found->second;
   if (found == scope.opsets->end()) fail(ErrorKind::Unsupported, "the model imports no standard opset");
-  if (found->second < kOldestOpset || found->second > kNewestOpset) {
+  const auto* const changed =
+      std::ranges::find(kFirstOpsets, node.op_type, &std::pair<std::string_view, int64_t>::first);
+  const int64_t oldest = changed == kFirstOpsets.end() ? 1 : changed->second;
+  if (found->second < oldest || found->second > kNewestOpset) {
     fail(ErrorKind::Unsupported, "opset {} is not supported, only {} to {}; onnx.version_converter can change it",
-         found->second, kOldestOpset, kNewestOpset);
+         found->second, oldest, kNewestOpset);
   }
   return found->second;
 }
@@ -122,6 +137,9 @@ Bindings Lowerer::try_node(const Node& node, const Scope& scope) {
 }
 
 Bindings Lowerer::lower_node(const Node& node, const Scope& scope) {
+  if (is_standard(node, "Loop")) {
+    if (const std::optional<ir::Value> bags = lower_bag_loop(builder_, node, scope)) return {{bags}};
+  }
   if (find_lowering(node.domain, node.op_type) == nullptr && !is_standard(node, "If"))
     return inline_function(node, scope);
   opset_of(node, scope);
@@ -144,6 +162,7 @@ Bindings Lowerer::lower_call(const Node& node, const Inputs& inputs, const Scope
     fail(ErrorKind::Unsupported, "the model unrolls into more than {} primitive operations", kMostPrimitives);
   builder_.set_origin(describe(node));
   call.set_output(0, find_lowering(node.domain, node.op_type)(builder_, call));
+  call.ignore("consumed_inputs");  // a hint for memory, before opset 6
   call.check_all_read();
   Bindings results;
   for (const std::optional<ir::Value>& value : call.outputs()) {

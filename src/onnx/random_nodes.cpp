@@ -81,17 +81,9 @@ bool is_random(const Node& node) {
   return is_random(node.domain, node.op_type);
 }
 
-bool draws_numbers(const Node& node, const Document& document) {
-  const auto draws = [&](const Graph& graph) { return draws_numbers(graph, document); };
-  const Function* function = document.function_called_by(node);
-  return is_random(node) || (function != nullptr && draws(function->body)) ||
-         std::ranges::any_of(node.attributes,
-                             [&](const Attribute& attribute) { return std::ranges::any_of(attribute.graphs, draws); });
-}
+bool draws_numbers(const Node& node, const Document& document) { return document.runs(node, is_random); }
 
-bool draws_numbers(const Graph& graph, const Document& document) {
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) { return draws_numbers(node, document); });
-}
+bool draws_numbers(const Graph& graph, const Document& document) { return document.runs(graph, is_random); }
 
 std::string with_seeds(std::string_view encoded, const Document& document, uint64_t seed) {
   return Seeder(document, seed).run(encoded);

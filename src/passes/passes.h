@@ -25,6 +25,14 @@ ir::Graph align_channels(const ir::Graph& graph, Precision precision);
 // All of the above, verifying the graph after each.
 ir::Graph optimise(ir::Graph graph, Precision precision);
 
+// Makes a map and a reduction of each matmul that would leave most of a tile empty: tiny matrices, and a matrix that is
+// no weight by a vector. Those are bound by memory, and read their operands however they lie.
+ir::Graph expand_small_matmuls(const ir::Graph& graph);
+
+// Lets scatters combine their updates with atomics. That moves the last bits of floats from run to run, so with
+// `keeps_bits` it is done for integers alone. The sorts that they no longer need are left dead.
+ir::Graph unorder_scatters(ir::Graph graph, bool keeps_bits);
+
 // Makes one graph serve many requests of equal shapes at once: inputs and outputs get a new first axis, whose size is
 // added as the last free size. There must be no obstacle.
 ir::Graph stack_requests(const ir::Graph& graph);

@@ -134,7 +134,10 @@ class Prover {
     const std::optional<RowAxis>& first = axes_[node.operands[0]];
     if (own.has_value() != first.has_value() || (own && (own->axis != 0 || first->axis != 0))) return false;
     own = first;
-    return std::ranges::all_of(node.operands, [&](Value operand) { return axes_[operand] == first; });
+    const std::span<const Value> with_rows = node.operands_with_rows();
+    return std::ranges::all_of(with_rows, [&](Value operand) { return axes_[operand] == first; }) &&
+           std::ranges::none_of(std::span(node.operands).subspan(with_rows.size()),
+                                [&](Value operand) { return axes_[operand].has_value(); });
   }
 
   // The shape does not tell where in a folded axis the row's number lies, so this tries where the operands have it.

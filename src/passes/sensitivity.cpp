@@ -79,6 +79,8 @@ class Tracer {
       found_[node.operands[0]].is_ranked = true;
     } else if (node.as<ir::Scan>() != nullptr) {
       found_[node.operands[0]] |= own;
+    } else if (node.as<ir::Recurrence>() != nullptr || node.as<ir::Fourier>() != nullptr) {
+      for (const Value operand : node.operands_with_rows()) found_[operand].is_activation = true;
     } else if (node.as<ir::Scatter>() != nullptr) {
       found_[node.operands[0]] |= own;
       found_[node.operands[1]].is_coordinate = true;

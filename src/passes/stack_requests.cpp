@@ -69,7 +69,8 @@ class Stacker {
   // Each request's rows become rows of one routine.
   Value stack_routine(const Node& node) {
     std::vector<Value> operands = node.operands;
-    for (Value& operand : operands) operand = fold(operand, 0);
+    for (size_t i = 0; i < operands.size(); ++i)
+      operands[i] = i < node.operands_with_rows().size() ? fold(operands[i], 0) : rewriter_[operands[i]];
     return unfolded(b_.add(node.primitive, operands, node.dtype, folded_shape(node.shape, 0)), node.shape, 0);
   }
 
@@ -165,6 +166,9 @@ std::string find_obstacle_to_stacking(const ir::Graph& graph) {
     if (node.as<ir::Conv>() != nullptr && is_stacked[node.operands[1]]) {
       return text("the filters of {} come from the inputs, and a convolution has one set of filters", node.origin);
     }
+    const auto shared = std::span(node.operands).subspan(node.operands_with_rows().size());
+    if (std::ranges::any_of(shared, [&](Value operand) { return is_stacked[operand]; }))
+      return text("the weights of {} come from the inputs, and it has one set of weights", node.origin);
   }
   return {};
 }

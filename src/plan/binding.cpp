@@ -49,7 +49,7 @@ void place_intermediates(const Plan& plan, std::span<const size_t> bytes, Bindin
     };
     const BufferId output = plan.steps[i].output();
     if (plan.buffers[output].kind == BufferKind::Intermediate) place(output, last_use[output]);
-    if (const Routine* routine = plan.steps[i].routine()) place(routine->scratch, i);
+    if (const std::optional<BufferId> scratch = plan.steps[i].scratch()) place(*scratch, i);
     for (const auto& [dead, branch] : dying[i]) parts[branch].release(binding.offsets[dead], bytes[dead]);
   }
   std::array<size_t, kMostBranches> starts{};

@@ -48,7 +48,7 @@ std::vector<ArenaRange> ranges_of(const Plan& plan, const Binding& binding, cons
   };
   for (const BufferId read : step.reads()) add(read, false);
   add(step.output(), true);
-  if (const Routine* routine = step.routine()) add(routine->scratch, true);
+  if (const std::optional<BufferId> scratch = step.scratch()) add(*scratch, true);
   return accesses;
 }
 

@@ -12,7 +12,8 @@ class CostCounter {
       : plan_(plan), sizes_(sizes), tables_(tables) {}
 
   Cost operator()(const Kernel& kernel) {
-    count_body(kernel, size(kernel.columns));
+    constexpr double kUsualRaggedRow = 16;
+    count_body(kernel, kernel.row_length() ? std::min(size(kernel.columns), kUsualRaggedRow) : size(kernel.columns));
     touch(kernel.output, size(kernel.rows) * (kernel.stores_once_a_row() ? 1 : size(kernel.columns)));
     return cost_;
   }
@@ -39,6 +40,10 @@ class CostCounter {
   Cost operator()(const Routine& routine) {
     for (size_t i = 0; i < routine.operands.size(); ++i) touch(routine.operands[i], count(routine.shapes[i]));
     touch(routine.output, count(routine.shape));
+    if (std::holds_alternative<ir::DoubleMatMul>(routine.kind))
+      cost_.flops += 2 * count(routine.shapes[0]) * size(routine.shape[2]);
+    if (std::holds_alternative<ir::Recurrence>(routine.kind))
+      cost_.flops += 2 * count(routine.shapes[0]) * size(routine.shape[3]);
     return cost_;
   }
 

@@ -145,18 +145,39 @@ class Fuser {
     const Node& node = graph_[value];
     const std::vector<Access>& accesses = accesses_[value];
     const auto* map = node.as<ir::Map>();
+    // Most of a ragged reduction's terms are never wanted.
+    if (map != nullptr && std::ranges::any_of(users_[value], [&](Value user) { return graph_[user].is_ragged(); }))
+      return true;
     if (std::ranges::any_of(accesses, [](const Access& access) { return is_intricate(access.index); })) return false;
     if (node.is_view() && is_intricate(map->body.result().index)) return false;
-    if (map != nullptr && (map->body.is_view() || (node.operands.empty() && map->body.size() <= 32))) return true;
+    if (map != nullptr && (map->body.is_view() || is_cheap_formula(node))) return true;
     if (map != nullptr && dequantises(value, map->body)) return true;
+    if (map != nullptr && accesses.size() == 2 && centres(value)) return true;
 
     if (accesses.size() != 1 || accesses[0].from_data) return false;
     const Access& access = accesses[0];
     if (is_constant_[value] && !is_constant_[access.group]) return false;
     if (map != nullptr) return is_worth_inlining(value, map->body, access);
     if (access.masked || graph_[access.group].as<ir::Attention>() != nullptr) return false;
-    if (node.as<ir::Reduce>() != nullptr) return try_to_share_columns(node, access);
+    if (const auto* reduce = node.as<ir::Reduce>()) return !reduce->is_ragged && try_to_share_columns(node, access);
     return is_gemm(node) && try_as_epilogue(value, access);
+  }
+
+  // One that reads nothing. A table of sines is quicker to read than to compute.
+  static bool is_cheap_formula(const Node& node) {
+    const std::vector<ir::Instruction>& body = node.as<ir::Map>()->body.instructions;
+    const auto is_slow = [](const ir::Instruction& in) { return in.op == ir::Op::Cos && in.type == DType::Float64; };
+    return node.operands.empty() && body.size() <= 32 && std::ranges::none_of(body, is_slow);
+  }
+
+  // Whether it only takes a mean from a tensor, for a variance and a norm that cannot be one kernel. Each of those is
+  // better off reading the tensor.
+  bool centres(Value value) const {
+    const Node& node = graph_[value];
+    const ir::Body& body = node.as<ir::Map>()->body;
+    const auto is_mean = [&](Value x) { return follows_reduction_[x] && is_statistic_of(x, node); };
+    return body.size() == 3 && body.result().op == ir::Op::Sub && std::ranges::any_of(node.operands, is_mean) &&
+           accesses_[value][0].group != accesses_[value][1].group;
   }
 
   // Each reader is better off with the bytes. So, too, a gather widens only the rows of a table that it reads.

@@ -66,6 +66,23 @@ class Interpreter {
     return values_.back();
   }
 
+  // Some rows at a time, each only as wide as its longest.
+  void run_ragged(int row_length) {
+    constexpr int64_t kRows = 32;
+    const int64_t most = columns_;
+    const auto compute_rows = [&](int64_t first, int64_t count, int64_t columns) {
+      columns_ = std::clamp<int64_t>(columns, 0, most);
+      width_ = std::max<int64_t>(columns_, 1);
+      compute(first * width_, count * width_, nullptr);
+    };
+    for (int64_t first = 0, rows = evaluate(kernel_.rows, frame_.sizes); first < rows; first += kRows) {
+      const int64_t count = std::min(kRows, rows - first);
+      compute_rows(first, count, 0);
+      compute_rows(first, count, std::ranges::max(values_[row_length], {}, &Number::integer).integer);
+      store();
+    }
+  }
+
   void store() {
     const Buffer& output = plan_.buffers[kernel_.output];
     if (output.may_overflow()) note_range(values_.back(), frame_.status->ranges[output.range_slot]);
@@ -201,6 +218,7 @@ void run_range(Interpreter& interpreter, int64_t first, int64_t end, const Sum* 
 
 void interpret(const Plan& plan, const Kernel& kernel, const Frame& frame, const Sum* accumulated) {
   Interpreter whole(plan, kernel, frame);
+  if (const std::optional<int> row_length = kernel.row_length()) return whole.run_ragged(*row_length);
   const int64_t elements = whole.elements();
   if (plan.buffers[kernel.output].kind != BufferKind::Constant) return run_range(whole, 0, elements, accumulated);
 

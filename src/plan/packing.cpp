@@ -63,7 +63,7 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph) {
 
   const Signature unnamed{std::vector<TensorInfo>(packed_graph->inputs.size()),
                           std::vector<TensorInfo>(packed_graph->outputs.size())};
-  Plan packed = plan_as_it_is(*std::move(packed_graph), unnamed, plan.precision);
+  Plan packed = plan_as_it_is(*packed_graph, unnamed, plan.precision);
   if (distinct_weight_bytes({&plan, &packed}) - distinct_weight_bytes({&plan}) > kMostUnsharedBytes) return;
   plan.batching.packing = std::move(terms);
   plan.packed = std::make_shared<Plan>(std::move(packed));

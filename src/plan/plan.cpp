@@ -32,6 +32,25 @@ std::vector<bool> Kernel::column_values() const {
   return ir::depends_on(body, is_source, false);
 }
 
+std::optional<int> Kernel::row_length() const {
+  if (!is_ragged || body.result().op != ir::Op::Reduce) return std::nullopt;
+  const ir::Instruction& term = body[body.result().args[0]];
+  if (term.op != ir::Op::Select || body[term.args[0]].op != ir::Op::Less) return std::nullopt;
+  const std::vector<int>& compared = body[term.args[0]].args;
+  const bool is_column = body[compared[0]].op == ir::Op::Index && body[compared[0]].index[0] == index()[kColumn];
+  const ir::Number identity = identity_of(static_cast<ir::Op>(body.result().target), term.type);
+  const bool adds_nothing =
+      body[term.args[2]].op == ir::Op::Constant && body[term.args[2]].constant.integer == identity.integer;
+  return is_column && adds_nothing && !column_values()[compared[1]] ? std::optional(compared[1]) : std::nullopt;
+}
+
+Kernel Kernel::reindexed(const ir::Expr& new_rows, const ir::Expr& new_columns, const ir::Dims& old_index) const {
+  Kernel moved{{}, {}, new_rows, new_columns, output, substitute_variables(position, old_index), partials, is_ragged};
+  ir::BodyBuilder builder;
+  moved.body = builder.finish(builder.inline_body(body, old_index, reads), moved.reads);
+  return moved;
+}
+
 const Kernel& Step::kernel() const {
   if (const auto* gemm = std::get_if<Gemm>(&work)) return gemm->epilogue;
   if (const auto* attention = std::get_if<Attention>(&work)) return attention->score;

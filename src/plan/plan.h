@@ -54,8 +54,10 @@ struct Kernel {
   std::vector<BufferId> reads;  // by a load's target
   ir::Expr rows;
   ir::Expr columns;
-  BufferId output = 0;  // a score function has none
-  ir::Expr position;    // where a result goes; it leaves out kColumn if there is one result a row
+  BufferId output = 0;               // a score function has none
+  ir::Expr position;                 // where a result goes; it leaves out kColumn if there is one result a row
+  std::optional<BufferId> partials;  // scratch, where blocks may share a row
+  bool is_ragged = false;
 
   bool has(ir::Op op) const;
   bool works_on_rows() const { return has(ir::Op::Reduce) || has(ir::Op::Scan); }
@@ -64,6 +66,12 @@ struct Kernel {
 
   // For each instruction, whether its value differs between columns.
   std::vector<bool> column_values() const;
+
+  // Of a ragged reduction: the instruction that says how many of a row's columns count, unless it has been folded away.
+  std::optional<int> row_length() const;
+
+  // Over other extents, where `old_index` gives the former row and column.
+  Kernel reindexed(const ir::Expr& new_rows, const ir::Expr& new_columns, const ir::Dims& old_index) const;
 };
 
 // A matmul, or with `conv` a convolution, as the IR defines them. The epilogue's columns are the result's last axis.
@@ -93,14 +101,14 @@ struct Attention {
   bool rounds_to_tf32(std::span<const int64_t> sizes) const;
 };
 
-// A sort, a scatter or a suppression, as the IR defines them, over row-major buffers.
+// One of the IR's routines, over row-major buffers.
 struct Routine {
-  std::variant<ir::Sort, ir::Scatter, ir::Suppress> kind;
+  std::variant<ir::Sort, ir::Scatter, ir::Suppress, ir::Recurrence, ir::Fourier, ir::DoubleMatMul> kind;
   std::vector<BufferId> operands;
   std::vector<ir::Dims> shapes;  // of the operands
   BufferId output = 0;
   ir::Dims shape;
-  BufferId scratch = 0;  // an intermediate that lives for this step alone
+  BufferId scratch = 0;
 };
 
 struct Step {
@@ -112,6 +120,8 @@ struct Step {
   const Kernel& kernel() const;
   std::vector<BufferId> reads() const;
   BufferId output() const;
+  // An intermediate that lives for this step alone.
+  std::optional<BufferId> scratch() const { return routine() != nullptr ? routine()->scratch : kernel().partials; }
 };
 
 struct Port {
@@ -162,8 +172,8 @@ struct Plan {
 // Optimises the graph and plans it. The signature gives the names of inputs and outputs.
 Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches = true);
 
-// With no passes and no batching.
-Plan plan_as_it_is(ir::Graph graph, const Signature& signature, Precision precision);
+// With no batching, and no pass but that which depends on how batches are formed.
+Plan plan_as_it_is(const ir::Graph& graph, const Signature& signature, Precision precision);
 
 // Whether every row of the view starts and ends on a 16-byte boundary, whatever the sizes.
 bool is_aligned(const Plan& plan, const View& view);

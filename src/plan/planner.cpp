@@ -3,6 +3,8 @@
 #include <map>
 #include <unordered_set>
 
+#include "passes/passes.h"
+#include "plan/access_order.h"
 #include "plan/composer.h"
 #include "plan/fusion.h"
 #include "plan/narrowing.h"
@@ -194,7 +196,10 @@ class Planner {
     }
     Storage stored = add_buffer(node, order, may_narrow, kind);
 
-    Kernel kernel{.rows = 1, .columns = plan_.buffers[stored.buffer].count, .output = stored.buffer};
+    Kernel kernel{.rows = 1,
+                  .columns = plan_.buffers[stored.buffer].count,
+                  .output = stored.buffer,
+                  .is_ragged = node.is_ragged()};
     Dims index(node.rank() + 1);
     // Folding may have removed the reductions.
     const bool has_columns = std::ranges::any_of(
@@ -229,9 +234,19 @@ class Planner {
     } else if (kind == BufferKind::Constant) {
       plan_.setup.push_back(std::move(kernel));
     } else {
-      plan_.steps.push_back({std::move(kernel), node.origin});
+      plan_.steps.push_back({kernel.works_on_rows() ? for_rows(std::move(kernel)) : std::move(kernel), node.origin});
     }
     return stored;
+  }
+
+  Kernel for_rows(Kernel kernel) {
+    if (kernel.row_length()) return kernel;
+    kernel = in_memory_order(plan_, std::move(kernel));
+    if (std::optional<Buffer> partials = partials_for(plan_, kernel)) {
+      kernel.partials = static_cast<BufferId>(plan_.buffers.size());
+      plan_.buffers.push_back(*std::move(partials));
+    }
+    return kernel;
   }
 
   bool is_plain_copy(const Kernel& kernel) const {
@@ -357,8 +372,8 @@ class Planner {
 
 }  // namespace
 
-Plan plan_as_it_is(ir::Graph graph, const Signature& signature, Precision precision) {
-  return Planner(std::move(graph), precision).run(signature);
+Plan plan_as_it_is(const ir::Graph& graph, const Signature& signature, Precision precision) {
+  return Planner(passes::tidied(passes::expand_small_matmuls(graph), "expand_small_matmuls"), precision).run(signature);
 }
 
 }  // namespace lw::plan

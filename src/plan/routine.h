@@ -8,6 +8,9 @@ namespace lw::plan {
 // A row is sorted in tiles of at most this many elements, which are then merged through scratch memory.
 constexpr int64_t kSortTile = 2048;
 
+// Whether a sort takes a byte of the keys at a time instead. That costs a dozen launches, however little is kept.
+ir::Expr sorts_by_radix(const Routine& sort);
+
 // All but its buffers.
 Routine routine_of(const ir::Graph& graph, const ir::Node& node);
 

@@ -5,22 +5,12 @@
 #include <cstring>
 #include <numeric>
 
-#include "ir/arithmetic.h"
+#include "reference/routine_operands.h"
 
 namespace lw::reference {
 namespace {
 
 using ir::Number;
-
-struct Operands {
-  DType type;  // of the first
-  std::vector<const void*> data;
-  std::vector<Shape> shapes;
-  void* output;
-  Shape shape;
-
-  const int32_t* positions(size_t operand) const { return static_cast<const int32_t*>(data[operand]); }
-};
 
 bool is_less(DType type, Number a, Number b) {
   if (is_float(type)) return !std::isnan(a.real) && (a.real < b.real || std::isnan(b.real));
@@ -56,6 +46,18 @@ void run(const ir::Scatter& scatter, const Operands& in) {
       if (scatter.combine)
         value = ir::compute(*scatter.combine, in.type, ir::load_element(in.output, in.type, to), value);
       ir::store_elements({&value, 1}, in.output, in.type, to);
+    }
+  }
+}
+
+void run(const ir::DoubleMatMul& /*matmul*/, const Operands& in) {
+  const int64_t k = in.shapes[0][2];
+  auto* sum = static_cast<double*>(in.output);
+  for (int64_t row = 0; row < in.shape[0] * in.shape[1]; ++row) {
+    const std::vector<double> left = in.reals(0, row * k, k);
+    for (int64_t column = 0; column < in.shape[2]; ++column) {
+      const std::vector<double> right = in.reals(1, (row / in.shape[1] * in.shape[2] + column) * k, k);
+      *sum++ = std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
     }
   }
 }

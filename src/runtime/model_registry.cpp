@@ -16,13 +16,16 @@ std::shared_ptr<const model::CompiledModel> ModelRegistry::compile(onnx::Model f
     --*size;
   };
   std::unique_ptr<const model::CompiledModel> compiled =
-      from_onnx(engine_, std::move(file), options.precision, options.fallback);
+      from_onnx(engine_, std::move(file), {options.precision, options.fallback, options.queue.deterministic});
   ++*size_;
   return {compiled.release(), unload};
 }
 
-std::shared_ptr<ModelRegistry::Entry> ModelRegistry::entry_for(const onnx::Model& file, Precision precision) {
-  const std::pair key(onnx::fingerprint(file), precision);
+std::shared_ptr<ModelRegistry::Entry> ModelRegistry::entry_for(const onnx::Model& file, const ModelOptions& options) {
+  // Only a scatter is compiled in another way for a deterministic model.
+  const auto is_scatter = [](const onnx::Node& node) { return node.op_type.starts_with("Scatter"); };
+  const std::tuple key(onnx::fingerprint(file), options.precision,
+                       options.queue.deterministic && file.document->runs(file.document->graph, is_scatter));
   const std::lock_guard lock(mutex_);
   std::erase_if(entries_, [](const auto& other) {
     if (other.second.use_count() > 1) return false;
@@ -41,7 +44,7 @@ std::shared_ptr<const model::CompiledModel> ModelRegistry::open(const onnx::Mode
     seeded.bytes = std::as_bytes(std::span(bytes));
     return compile(std::move(seeded), options);
   }
-  const std::shared_ptr<Entry> entry = entry_for(file, options.precision);
+  const std::shared_ptr<Entry> entry = entry_for(file, options);
   const std::lock_guard lock(entry->loading);
   for (const auto& [fallback, known] : entry->compiled) {
     std::shared_ptr<const model::CompiledModel> compiled = known.lock();

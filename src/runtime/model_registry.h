@@ -25,14 +25,14 @@ class ModelRegistry {
     std::map<model::FallbackMode, std::weak_ptr<const model::CompiledModel>> compiled;
   };
 
-  std::shared_ptr<Entry> entry_for(const onnx::Model& file, Precision precision);
+  std::shared_ptr<Entry> entry_for(const onnx::Model& file, const ModelOptions& options);
   std::shared_ptr<const model::CompiledModel> compile(onnx::Model file, const ModelOptions& options) const;
 
   const model::Engine engine_;
   const std::shared_ptr<std::atomic<size_t>> size_ = std::make_shared<std::atomic<size_t>>(0);
 
   std::mutex mutex_;  // guards entries_
-  std::map<std::pair<std::string, Precision>, std::shared_ptr<Entry>> entries_;
+  std::map<std::tuple<std::string, Precision, bool>, std::shared_ptr<Entry>> entries_;
 };
 
 }  // namespace lw

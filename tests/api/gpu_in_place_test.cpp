@@ -9,7 +9,7 @@
 namespace laneway::test {
 namespace {
 
-constexpr int64_t kWidth = 256;
+constexpr int64_t kFeatures = 256;
 
 Tensors on_host(const Tensors& tensors) { return clone(tensors, Memory::Host); }
 
@@ -17,9 +17,9 @@ Tensors on_host(const Tensors& tensors) { return clone(tensors, Memory::Host); }
 std::vector<std::byte> skip_connections() {
   ModelWriter writer;
   const auto layer = [&](const std::string& x, uint32_t seed) {
-    return writer.node("MatMul", {x, writer.constant(random_floats({kWidth, kWidth}, seed, 0.1F))});
+    return writer.node("MatMul", {x, writer.constant(random_floats({kFeatures, kFeatures}, seed, 0.1F))});
   };
-  const auto x = writer.input("x", DType::Float32, {"rows", kWidth});
+  const auto x = writer.input("x", DType::Float32, {"rows", kFeatures});
   const auto first = writer.node("Tanh", {layer(x, 1)});
   writer.output("first", DType::Float32, first);
   writer.output("last", DType::Float32, writer.node("Add", {layer(layer(first, 2), 3), x}));
@@ -32,7 +32,7 @@ class GpuInPlace : public GpuTest {
     return Runtime({.device = "cuda", .graphs = graphs}).load(bytes, {.precision = "fp32"});
   }
 
-  static Tensors rows(int64_t count, uint32_t seed) { return {{"x", random_floats({count, kWidth}, seed)}}; }
+  static Tensors rows(int64_t count, uint32_t seed) { return {{"x", random_floats({count, kFeatures}, seed)}}; }
 
   CUstream stream() {
     if (!stream_) stream_.emplace();
@@ -74,9 +74,9 @@ TEST_F(GpuInPlace, OutputsMayLieOverInputsAndTensorsMayBeMisaligned) {
   const Model model = load(skip_connections());
   const Tensors expected = model.run(rows(kRows, 1));
   const Tensors given = clone(rows(kRows, 1), Memory::Device);
-  const Tensor block = runtime().allocate(Memory::Device, DType::Float32, {4 * kRows * kWidth});
-  const auto at = [&](int64_t offset) { return Tensor::wrap(&block.values<float>()[offset], {kRows, kWidth}); };
-  constexpr int64_t kCount = kRows * kWidth;
+  const Tensor block = runtime().allocate(Memory::Device, DType::Float32, {4 * kRows * kFeatures});
+  const auto at = [&](int64_t offset) { return Tensor::wrap(&block.values<float>()[offset], {kRows, kFeatures}); };
+  constexpr int64_t kCount = kRows * kFeatures;
   for (const bool warm : {false, true}) {
     if (warm) model.warm(given.shapes(), 1);
     for (const auto& [x, first, last] : std::vector<std::array<int64_t, 3>>{{0, 0, kCount},

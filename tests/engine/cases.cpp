@@ -342,6 +342,7 @@ const std::vector<Case>& routine_cases() {
         {2, 2049, 2049},
         {2, 8400, 300},
         {1, 17000, 3000},
+        {3, 44001, 600},
         {0, 9, 3},
         {2, 9, 0}}},
       {"Scatters", scatters, {{3, 11, 5}, {2, 2100, 1}, {2, 0, 3}, {0, 4, 1}}},
@@ -352,6 +353,7 @@ const std::vector<Case>& routine_cases() {
 
 std::vector<Case> all_cases() {
   std::vector<Case> cases = loop_cases();
+  cases.insert(cases.end(), awkward_cases().begin(), awkward_cases().end());
   cases.insert(cases.end(), gemm_cases().begin(), gemm_cases().end());
   cases.insert(cases.end(), attention_cases().begin(), attention_cases().end());
   cases.insert(cases.end(), routine_cases().begin(), routine_cases().end());

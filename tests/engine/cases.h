@@ -21,6 +21,7 @@ struct Case {
 };
 
 const std::vector<Case>& loop_cases();
+const std::vector<Case>& awkward_cases();
 const std::vector<Case>& gemm_cases();
 const std::vector<Case>& attention_cases();
 const std::vector<Case>& routine_cases();  // whose results are the same, bit for bit, on every device

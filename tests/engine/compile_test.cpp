@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 #include "codegen/compiler.h"
 #include "codegen/gemm_source.h"
+#include "codegen/loop_source.h"
 #include "codegen/routine_source.h"
 #include "engine/cases.h"
 
@@ -41,12 +42,17 @@ using Nvrtc = testing::TestWithParam<codegen::Target>;
 
 TEST_P(Nvrtc, CompilesEveryKernel) {
   std::set<std::string> sources{codegen::generate_tuning_tasks(DType::BFloat16), codegen::kCopySource};
-  for (const Case& example : loop_cases()) {
+  std::vector<Case> cases = loop_cases();
+  cases.insert(cases.end(), awkward_cases().begin(), awkward_cases().end());
+  for (const Case& example : cases) {
     const plan::Plan plan = plan_of(example);
-    for (const plan::Step& step : plan.steps)
-      sources.insert(generate_loop(plan, step.kernel(), codegen::LoopForm::Usual).source.text);
+    for (const plan::Step& step : plan.steps) {
+      if (step.routine() != nullptr) continue;
+      const std::vector<codegen::LoopConfig> configs = codegen::loop_configs(plan, step.kernel());
+      sources.insert(generate_loop(plan, step.kernel(), configs[sources.size() % configs.size()]).text);
+    }
   }
-  for (const Case& example : routine_cases()) {
+  for (const Case& example : all_cases()) {
     const plan::Plan plan = plan_of(example);
     for (const plan::Step& step : plan.steps) {
       if (step.routine() != nullptr) sources.insert(codegen::generate_routine(plan, *step.routine()).text);

@@ -44,7 +44,7 @@ void expect_no_race(const plan::Plan& plan, const plan::Binding& binding) {
   const auto touches = [&](const plan::Step& step, plan::BufferId other) {
     std::vector<plan::BufferId> buffers = step.reads();
     buffers.push_back(step.output());
-    if (step.routine() != nullptr) buffers.push_back(step.routine()->scratch);
+    if (const std::optional<plan::BufferId> scratch = step.scratch()) buffers.push_back(*scratch);
     const auto end_of = [&](plan::BufferId id) { return binding.offsets[id] + plan.bytes_of(id, binding.sizes); };
     return std::ranges::any_of(buffers, [&](plan::BufferId id) {
       return plan.buffers[id].kind != plan::BufferKind::Constant &&

@@ -30,13 +30,12 @@ class GpuKernels : public testing::TestWithParam<Precision> {
     const GpuRig rig;
     std::vector<std::unique_ptr<cuda::Program>> programs(cases.size());
     parallel_for(cases.size(), [&](size_t i) { programs[i] = rig.load(plan_of(cases[i], GetParam())); });
-    std::vector<cuda::StepForm> forms;
+    std::vector<cuda::SharedForm> forms;
     for (size_t i = 0; i < cases.size(); ++i) {
       for (const plan::Sizes& sizes : cases[i].sizes) {
         for (const auto& step : programs[i]->steps()) {
           if (step->tuning_key(sizes).empty()) continue;
-          for (const cuda::Candidate& candidate : step->own_candidates(sizes))
-            forms.emplace_back(step.get(), *candidate.form);
+          for (const cuda::Candidate& candidate : step->own_candidates(sizes)) forms.push_back(candidate.form);
         }
       }
     }
@@ -83,6 +82,8 @@ class GpuKernels : public testing::TestWithParam<Precision> {
 
 using GpuLoops = GpuKernels;
 TEST_P(GpuLoops, AgreeWithReference) { check(loop_cases()); }
+
+TEST_P(GpuLoops, AgreeWithReferenceOnAwkwardLayers) { EXPECT_TRUE(check(awkward_cases()).contains("Loop")); }
 
 TEST_P(GpuKernels, AgreeWithReference) {
   std::vector<Case> cases = gemm_cases();

@@ -5,6 +5,7 @@
 
 #include "base/os.h"
 #include "codegen/embedded_headers.h"
+#include "codegen/loop_source.h"
 #include "codegen/routine_source.h"
 #include "engine/cases.h"
 #include "reference/reference_device.h"
@@ -33,10 +34,15 @@ void run(const Args& a, long first_row, long rows, long columns, void* sums) {
 
 // One pass of a routine. It goes backwards, since a GPU promises no order.
 constexpr std::string_view kRoutineDriver = R"(
-void run(const Args& a, long number, long argument, long blocks, void*) {
-  while (blocks-- > 0) a.run(number, argument, Block{i32(blocks), 0, 1});
+void run(const Args& a, long blocks, long, long, void* pass) {
+  while (blocks-- > 0) a.run(*static_cast<kernels::RoutinePass*>(pass), Block{i32(blocks), 0, 1});
 }
 )";
+
+// The form for long rows, or for a map the last that the tuner would try.
+codegen::LoopConfig host_config(const plan::Plan& plan, const plan::Kernel& kernel) {
+  return (kernel.works_on_rows() ? codegen::first_loop_configs : codegen::loop_configs)(plan, kernel).back();
+}
 
 codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
   if (const plan::Routine* routine = step.routine()) {
@@ -45,8 +51,8 @@ codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
     return source;
   }
   if (std::holds_alternative<plan::Kernel>(step.work)) {
-    codegen::Source source = generate_loop(plan, step.kernel(), codegen::LoopForm::Host).source;
-    source.text += "void run(const Args& a, long, long, long, void*) { run(a); }\n";
+    codegen::Source source = generate_loop(plan, step.kernel(), host_config(plan, step.kernel()), true);
+    source.text += "void run(const Args& a, long, long, long, void* s) { run(a, *static_cast<Slicing*>(s)); }\n";
     return source;
   }
   const bool is_score = std::holds_alternative<plan::Attention>(step.work);
@@ -66,7 +72,8 @@ class HostKernels {
     for (const codegen::Header& header : codegen::embedded_headers())
       write_file_atomically(folder / header.name, header.text);
     std::string program;
-    for (const char* header : {"overflow", "reduce/team", "ordering/sort", "ordering/scatter", "ordering/suppress"})
+    for (const char* header : {"overflow", "map/tile", "gemm/double_gemm", "reduce/team", "recurrence/recurrence",
+                               "fourier/fourier", "ordering/sort", "ordering/scatter", "ordering/suppress"})
       program += text("#include \"{}.cuh\"\n", header);
     for (const plan::Step& step : plan.steps) {
       const codegen::Source source = host_source(plan, step);
@@ -91,14 +98,17 @@ class HostKernels {
     const auto run = [this](const plan::Plan& plan, const plan::Kernel& kernel, const plan::Frame& frame, int64_t first,
                             int64_t rows, const plan::Sum* sums) {
       const auto is_it = [&](const plan::Step& s) { return s.routine() == nullptr && &s.kernel() == &kernel; };
-      call(std::ranges::find_if(plan.steps, is_it) - plan.steps.begin(), frame,
-           {first, rows, evaluate(kernel.columns, frame.sizes)}, sums);
+      const auto step = std::ranges::find_if(plan.steps, is_it) - plan.steps.begin();
+      if (!std::holds_alternative<plan::Kernel>(plan.steps[step].work))
+        return call(step, frame, {first, rows, evaluate(kernel.columns, frame.sizes)}, sums);
+      for (const codegen::LoopPass& pass : passes_of(plan, kernel, host_config(plan, kernel), frame.sizes, 3))
+        call(step, frame, {}, &pass.slicing);
     };
     const auto run_passes = [this](const plan::Plan& plan, const plan::Routine& routine, const plan::Frame& frame) {
       const auto step = std::ranges::find(plan.steps, &routine, &plan::Step::routine) - plan.steps.begin();
-      for (const codegen::Pass& pass : codegen::passes_of(routine, frame.sizes)) {
+      for (const codegen::Pass& pass : codegen::passes_of(plan, routine, frame.sizes)) {
         const int64_t blocks = pass.blocks * (pass.threads_cooperate ? 1 : pass.threads);
-        call(step, frame, {pass.parameters.number, pass.parameters.argument, blocks}, nullptr);
+        call(step, frame, {blocks}, &pass.parameters);
       }
     };
     return {[run](const plan::Plan& plan, const plan::Kernel& kernel, const plan::Frame& frame, const plan::Sum* sums) {
@@ -108,12 +118,12 @@ class HostKernels {
   }
 
  private:
-  void call(size_t step, const plan::Frame& frame, const std::array<int64_t, 3>& numbers, const plan::Sum* sums) const {
+  void call(size_t step, const plan::Frame& frame, const std::array<int64_t, 3>& numbers, const void* more) const {
     std::vector<int64_t> packed = arguments_[step].pack_sizes(frame.sizes);
     arguments_[step].pack_addresses(frame, packed);
-    void (*function)(const void*, int64_t, int64_t, int64_t, const plan::Sum*) = nullptr;
+    void (*function)(const void*, int64_t, int64_t, int64_t, const void*) = nullptr;
     library_->bind(function, text("step{}", step).c_str());
-    function(packed.data(), numbers[0], numbers[1], numbers[2], sums);
+    function(packed.data(), numbers[0], numbers[1], numbers[2], more);
   }
 
   std::vector<codegen::Arguments> arguments_;

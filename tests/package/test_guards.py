@@ -109,12 +109,8 @@ def test_a_length_that_is_computed_from_data_is_a_free_size(device):
 
 
 def test_what_follows_a_node_of_fixed_sizes_is_compiled_once():
-    file = parse(
-        f"(float[t, 1, 3] x) => (float[?, ?, ?, ?] y) {{ a = RNN<hidden_size = 40>(x, w, r) {chain('a')} }}",
-        w=ramp(1, 40, 3) / 50,
-        r=ramp(1, 40, 40) / 9000,
-    )
-    assert variants_for("reference", file, *({"x": ramp(length, 1, 3)} for length in (3, 4, 5, 6))) == 4 + 1
+    file = parse(f"(float[1, t, 1] x) => (float[?, ?, ?] y) {{ a = DFT(x) {chain('a')} }}")
+    assert variants_for("reference", file, *({"x": ramp(1, length, 1)} for length in (3, 4, 5, 6))) == 4 + 1
 
 
 def test_variants_in_use_do_not_evict_each_other():

@@ -186,15 +186,17 @@ def test_on_torchs_streams_and_in_its_graph(program):
 def test_frames_of_different_sizes_share_the_models_batches(device, program):
     """A function holds the requests back until all have come. Steps over images never merge, so only a model can."""
     runtime, crowd = laneway.Runtime(device, max_lanes=1), threading.Barrier(8)
-    # The steps go first, so that requests gather at the models.
     detector = runtime.load(vision.detector(), precision="fp32", priority="low")
     classifier = runtime.load(vision.classifier(), precision="fp32", priority="low")
+    # It gives the steps its priority, so that requests gather at the other models.
+    urgent = runtime.load(vision.classifier(), precision="fp32", priority="high", max_batch=1)
 
     def together(array):
         crowd.wait(60)
         return array
 
     def merged_requests(outputs, inputs):
+        outputs["z"] = steps.model(urgent, steps.normalize(steps.resize(image, vision.CLASSIFIER_SIZE)[0]))[0]
         pipeline, before = laneway.Pipeline(outputs), sum(runtime.stats()["batch_sizes"][1:])
         for _ in range(20):
             list(pipeline.map(inputs | {"frame": frame(0, *size)} for size in SIZES * 2))

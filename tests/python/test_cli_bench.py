@@ -1,6 +1,7 @@
 """`laneway bench`, as a user calls it."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -219,3 +220,10 @@ def test_bench_compares_with_the_cuda_provider(bench):
     for result in report["results"][2:]:
         assert result["fallback"] is None
         assert result["ratios"]["throughput"] > 0
+
+
+@pytest.mark.gpu
+def test_the_profile_marks_a_step_that_is_far_from_the_limit(cli, tmp_path):
+    save_graph(tmp_path / "tiny.onnx", "tiny (float[1, 4] x) => (float[1, 4] y) { [culprit] y = Neg(x) }")
+    shown = Command(cli, tmp_path)("bench", "tiny.onnx", "--profile", "--threads", "1", "--seconds", "0.1").stdout
+    assert re.search(r'slow, at 0\.0% of the card.s limit. It comes from Neg node "culprit"', shown)

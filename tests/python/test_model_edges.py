@@ -181,14 +181,13 @@ def test_a_loop_may_leave_an_output_out(runtime):
     assert_close(runtime.load(model).run({"x": x, "n": 2}), [-np.stack([np.sin(x), np.sin(np.sin(x))])])
 
 
-LONG_RECURRENCE = parse(
-    "(float[t, 1, 2] x) => (float[] y) { y = RNN<hidden_size = 2>(x, w, w) }", w=normal(1, 2, 2) / 2
-)
+ANY_RANK = parse("(float[] x) => (float[] y) { y = Neg(x) }")
+TOO_MANY_AXES = [1] * 32 + [2]
 
 
 @pytest.mark.parametrize("mode", ["on", "late"])
 def test_a_node_that_a_request_makes_the_engine_refuse_falls_back(runtime, mode):
-    check(runtime, LONG_RECURRENCE, *({"x": normal(steps, 1, 2)} for steps in [2, 200, 3]), fallback=mode)
+    check(runtime, ANY_RANK, *({"x": normal(*shape)} for shape in [[2], TOO_MANY_AXES, [3]]), fallback=mode)
 
 
 def test_late_fallback_can_be_refused(runtime, monkeypatch):
@@ -196,9 +195,9 @@ def test_late_fallback_can_be_refused(runtime, monkeypatch):
         runtime.load(parse("(float[2, 2] x) => (y) { y = Det(x) }"), fallback="late")
     monkeypatch.setenv("LANEWAY_FALLBACK", "off")
     for mode in ["off", "late"]:
-        model = runtime.load(LONG_RECURRENCE, fallback=mode)
+        model = runtime.load(ANY_RANK, fallback=mode)
         with pytest.raises(binding.Unsupported, match="fallback to ONNX Runtime is off"):
-            model.run({"x": normal(200, 1, 2)})
+            model.run({"x": normal(*TOO_MANY_AXES)})
 
 
 def test_onnx_runtime_judges_a_node_that_the_engine_calls_invalid(runtime):

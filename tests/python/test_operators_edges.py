@@ -7,7 +7,7 @@ import binding
 import numpy as np
 import pytest
 from onnx import TensorProto
-from operator_cases import Case, check_model, each_case, fixed, floats, integers, normal, parse_model, run_oracle
+from operator_cases import Case, check_model, each_case, fixed, floats, integers, normal, parse_model
 from random_layers import COORDINATES, MS, ROUNDINGS
 
 
@@ -219,11 +219,14 @@ def test_long_transforms_cut_fill_and_invert(runtime, length):
     assert_close_spectra(signal[..., 0], np.fft.irfft(as_complex(spectrum), length))
 
 
-def test_a_transform_of_a_large_prime_length_falls_back(runtime):
-    case = Case("DFT", normal(1, 4099, 1))
-    model = case.typed_model(TensorProto.FLOAT, free=True)
-    y = runtime.load(model, fallback="on").run(case.feeds)["y0"]
-    np.testing.assert_array_equal(y, run_oracle(model, case.feeds)[0])
+@pytest.mark.parametrize("length", [65, 400, 521, 4099, 2 * 1031, 4096, 12288])
+@pytest.mark.parametrize(("parts", "inverse"), [(1, 0), (2, 0), (2, 1)])
+def test_a_transform_of_any_length_agrees_with_numpy(runtime, length, parts, inverse):
+    x = normal(2, length, parts)
+    signal = x[..., 0].astype(complex) + (1j * x[..., 1] if parts == 2 else 0)
+    expected = (np.fft.ifft if inverse else np.fft.fft)(signal)
+    y = run(runtime, Case("DFT", x, inverse=inverse, opset=17))
+    np.testing.assert_allclose(y[..., 0] + 1j * y[..., 1], expected, atol=3e-6 * np.abs(expected).max())
 
 
 def recurrent(operator, gates, length):

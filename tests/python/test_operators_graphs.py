@@ -194,10 +194,9 @@ IMAGE = normal(1, 2, 4, 4)
     [
         (Case("Relu", IMAGE, leak=1), 'attribute "leak" is not supported'),
         (Case("Relu", IMAGE, IMAGE), "input 1 is not supported"),
-        (Case("Relu", IMAGE, opset=6), "opset 6 is not supported"),
+        (Case("Dropout", IMAGE, opset=6), "opset 6 is not supported"),
         (Case("Relu", IMAGE, opset=99), "opset 99 is not supported"),
         (Case("Pad", IMAGE, fixed([0] * 8), mode="mirror"), 'mode = "mirror" is not supported'),
-        (Case("RoiAlign", IMAGE, normal(1, 4), np.array([0])), "adaptive sampling_ratio"),
         (Case("Reshape", IMAGE, fixed([32] + [1] * 40)), "rank 41"),
         (Case("Cast", IMAGE, to=TensorProto.FLOAT8E5M2), "float8e5m2 tensors"),
         (Case("Identity", fixed(["text"], object)), "string tensors"),

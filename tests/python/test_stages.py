@@ -148,7 +148,9 @@ def test_ranks_and_branches_on_sizes_choose_variants(runtime):
         w=normal(1, 4, 3),
         r=normal(1, 4, 4),
     )
-    assert check(runtime, model, *({"x": normal(length, 2, 3)} for length in [1, 3, 1])) == 2
+    assert check(runtime, model, *({"x": normal(length, 2, 3)} for length in [1, 3, 300, 1])) == 0
+    model = parse("(float[1, n, 1] x) => (float[1, n, 2] y) { y = DFT(x) }")
+    assert check(runtime, model, *({"x": normal(1, length, 1)} for length in [2, 3, 2])) == 2
 
 
 def test_variants_in_use_stay_and_idle_ones_go():

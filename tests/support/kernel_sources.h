@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen/gemm_source.h"
+#include "codegen/loop_source.h"
 #include "codegen/routine_source.h"
 
 namespace lw::test {
@@ -17,7 +18,8 @@ inline std::vector<std::string> generate_kernels(const plan::Plan& plan) {
     } else if (step.routine() != nullptr) {
       sources.push_back(codegen::generate_routine(plan, *step.routine()).text);
     } else {
-      sources.push_back(generate_loop(plan, step.kernel(), codegen::LoopForm::Usual).source.text);
+      sources.push_back(
+          generate_loop(plan, step.kernel(), codegen::first_loop_configs(plan, step.kernel()).back()).text);
     }
   }
   return sources;

@@ -2,6 +2,7 @@
 // stride over a block do all of its work there too.
 #pragma once
 
+#include "parameters.cuh"
 #include "scalar.cuh"
 
 #ifdef __CUDACC_RTC__
@@ -33,12 +34,30 @@ struct Block {
   }
 };
 
+// As much as the pass has asked for.
+LW_DEVICE void* shared_memory() {
+#ifdef __CUDACC_RTC__
+  extern __shared__ Pack<u64, 2> dynamic_shared[];
+#else
+  static thread_local Pack<u64, 2> dynamic_shared[4096];
+#endif
+  return dynamic_shared;
+}
+
 // The order of these cannot change the result.
 LW_DEVICE void raise_to(i32* place, i32 value) {
 #ifdef __CUDACC_RTC__
   atomicMax(place, value);
 #else
   *place = op_max(*place, value);
+#endif
+}
+
+LW_DEVICE void add_to(i32* place, i32 value) {
+#ifdef __CUDACC_RTC__
+  atomicAdd(place, value);
+#else
+  *place += value;
 #endif
 }
 

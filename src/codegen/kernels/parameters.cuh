@@ -1,4 +1,4 @@
-// What the host passes to the matmul, convolution, attention and copy kernels. Both sides include it.
+// What the host passes to kernels beside their generated arguments. Both sides include it.
 // Strides are in elements, for batch entry, head and row; for a convolution's input, for image, y and x.
 #pragma once
 
@@ -37,6 +37,31 @@ struct AttentionParameters {
   Divisor heads, query_tiles;
   const unsigned* bounds;  // of packed sequences
   unsigned sequences;
+};
+
+// How the blocks of a reduction or a scan share each row.
+struct Slicing {
+  unsigned pass;
+  unsigned count;    // of slices
+  unsigned running;  // the slices that this pass has blocks for
+  unsigned length;   // of a slice, in runs of lanes
+  unsigned row_blocks;
+};
+
+struct RecurrenceTeams {
+  int count;    // for each direction
+  int members;  // blocks
+  int units;    // of a member
+  int span;     // the sequences that a team takes at a time
+  int tile;     // the sequences that a group of threads takes: 1 or 4
+  int group;    // threads
+  int keeps_weights;
+};
+
+struct RoutinePass {
+  int number;
+  int argument;
+  RecurrenceTeams teams;
 };
 
 // Many small copies for one launch.

@@ -6,11 +6,13 @@
 #define LW_DEVICE __device__ __forceinline__
 #define LW_UNROLL _Pragma("unroll")
 #define LW_UNROLL_SOME _Pragma("unroll 4")
+#define LW_ROLLED _Pragma("unroll 1")
 #else
 #include <math.h>
 #define LW_DEVICE inline
 #define LW_UNROLL
 #define LW_UNROLL_SOME
+#define LW_ROLLED
 #endif
 
 #define LW_FOR(index, count) LW_UNROLL for (unsigned index = 0; index < (count); ++index)

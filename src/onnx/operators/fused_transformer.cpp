@@ -9,10 +9,8 @@ namespace {
 
 constexpr double kFusedNormEpsilon = 1e-12;
 
-Value normalize_rows(Builder& b, Call& call, Value x, Value scale, std::optional<Value> bias, bool centre = true) {
-  const int last = to_axis(-1, b.rank(x));
-  const Value y = standardize(b, x, {last}, call.real("epsilon", kFusedNormEpsilon), centre).value;
-  return scale_and_shift(b, y, scale, bias, b.dtype(x));
+Standardized standardize_rows(Builder& b, Call& call, Value x, bool centre = true) {
+  return standardize(b, x, {to_axis(-1, b.rank(x))}, call.real("epsilon", kFusedNormEpsilon), centre);
 }
 
 Value sum_with_skip(Builder& b, Call& call, size_t bias_position) {
@@ -23,13 +21,20 @@ Value sum_with_skip(Builder& b, Call& call, size_t bias_position) {
   return sum;
 }
 
-Value lower_skip_layer_normalization(Builder& b, Call& call) {
-  return normalize_rows(b, call, sum_with_skip(b, call, 4), call.input(2), call.optional_input(3));
+Value normalize_with_skip(Builder& b, Call& call, size_t bias_position, std::optional<Value> shift, bool centre) {
+  const Value sum = sum_with_skip(b, call, bias_position);
+  const Standardized rows = standardize_rows(b, call, sum, centre);
+  call.set_output(1, ir::cast(b, rows.mean.value_or(ir::fill(b, b.shape(rows.inverse_deviation), 0, DType::Float32)),
+                              DType::Float32));
+  call.set_output(2, ir::cast(b, rows.inverse_deviation, DType::Float32));
+  return scale_and_shift(b, rows.value, call.input(2), shift, b.dtype(sum));
 }
 
-Value lower_skip_rms_normalization(Builder& b, Call& call) {
-  return normalize_rows(b, call, sum_with_skip(b, call, 3), call.input(2), {}, false);
+Value lower_skip_layer_normalization(Builder& b, Call& call) {
+  return normalize_with_skip(b, call, 4, call.optional_input(3), true);
 }
+
+Value lower_skip_rms_normalization(Builder& b, Call& call) { return normalize_with_skip(b, call, 3, {}, false); }
 
 Value lower_embed_layer_normalization(Builder& b, Call& call) {
   enum Input : uint8_t { kIds, kSegmentIds, kWords, kPositions, kSegments, kScale, kBias, kMask, kPositionIds };
@@ -56,7 +61,7 @@ Value lower_embed_layer_normalization(Builder& b, Call& call) {
       ir::elementwise(b, {mask}, [](Scalars in) { return cast(apply(Op::Equal, in[0], 1.0), DType::Int32); });
   call.set_output(1, drop_axes(b, ir::reduce(b, Op::Add, is_token, {1}), {1}));
   call.set_output(2, sum);
-  return normalize_rows(b, call, sum, call.input(kScale), call.input(kBias));
+  return scale_and_shift(b, standardize_rows(b, call, sum).value, call.input(kScale), call.input(kBias), b.dtype(sum));
 }
 
 // The mask holds where each row's keys end. Where they start follows in one of 2 * batch numbers. In one of
@@ -165,19 +170,34 @@ Value lower_quantized_attention(Builder& b, Call& call) {
   return attend_packed(b, call, packed, packed_mask_input(b, call, 5), call.optional_input(8), {});
 }
 
+// One of the tensors that [batch, tokens, heads, count, features] interleaves, as [batch, tokens, heads * features].
+Value unpacked(Builder& b, Value packed, int64_t which, int64_t count) {
+  const Dims shape = b.shape(packed);
+  require_equal(b, "the number of packed tensors", shape[3], count);
+  return ir::reshape(b, ir::slice(b, packed, 3, which, 1), {shape[0], shape[1], shape[2] * shape[4]});
+}
+
+// Each as [batch, tokens, heads * features].
+std::array<Value, 3> separate_inputs(Builder& b, Call& call) {
+  const Value query = call.input(0);
+  if (b.rank(query) == 5) return {unpacked(b, query, 0, 3), unpacked(b, query, 1, 3), unpacked(b, query, 2, 3)};
+  const Value key = call.input(1);
+  if (b.rank(key) == 5) return {query, unpacked(b, key, 0, 2), unpacked(b, key, 1, 2)};
+  if (b.rank(key) == 4 && b.rank(call.input(2)) == 4)
+    return {query, merge_heads(b, key), merge_heads(b, call.input(2))};
+  return {query, key, call.input(2)};
+}
+
 Value lower_multi_head_attention(Builder& b, Call& call) {
-  std::array<Value, 3> qkv{};
-  for (size_t i = 0; i < qkv.size(); ++i) {
-    if (!call.has_input(i) || b.rank(call.input(i)) != 3) {
-      fail(ErrorKind::Unsupported, "only a separate query, key and value of rank 3 are supported");
-    }
-    qkv[i] = call.input(i);
-  }
+  std::array<Value, 3> qkv = separate_inputs(b, call);
+  for (const Value x : qkv) shape_of_rank(b, x, "a query, key or value", 3, 3);
   if (const std::optional<Value> bias = call.optional_input(3)) {
     const Expr length = shape_of_rank(b, *bias, "the bias", 1, 1)[0];
     require_equal(b, "the bias's length", length, b.shape(qkv[0])[2] + b.shape(qkv[1])[2] + b.shape(qkv[2])[2]);
+    // Keys and values that come in heads are an earlier call's, and have their bias.
+    const bool is_cached = call.has_input(1) && b.rank(call.input(1)) == 4;
     Expr start = 0;
-    for (Value& x : qkv) {
+    for (Value& x : std::span(qkv).first(is_cached ? 1 : 3)) {
       const Expr width = b.shape(x)[2];
       x = ir::binary(b, Op::Add, x, ir::slice(b, *bias, 0, start, width));
       start = start + width;

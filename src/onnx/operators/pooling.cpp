@@ -43,10 +43,30 @@ Pooling read_pooling(Builder& b, Call& call, Value x) {
   return pooling;
 }
 
-Value pool(Builder& b, Op combine, Value x, const Pooling& pooling) {
+Value pool_at_once(Builder& b, Op combine, Value x, const Pooling& pooling) {
   const Value patches = ir::windows(b, x, pooling.window, pooling.counts, ir::identity_of(combine, b.dtype(x)));
   const std::vector<int> axes = axis_range(b.rank(x), b.rank(patches));
   return drop_axes(b, ir::reduce(b, combine, patches, axes), axes);
+}
+
+// Windows that overlap much are pooled along one axis after another, which reads far less.
+Value pool(Builder& b, Op combine, Value x, const Pooling& pooling) {
+  constexpr int64_t kMostReadsOfAnElement = 16;
+  const ir::Window& window = pooling.window;
+  const size_t axes = window.sizes.size();
+  double reads = 1;
+  for (size_t axis = 0; axis < axes; ++axis)
+    reads *= static_cast<double>(window.sizes[axis]) / static_cast<double>(window.strides[axis]);
+  if (reads <= kMostReadsOfAnElement) return pool_at_once(b, combine, x, pooling);
+  for (size_t axis = 0; axis < axes; ++axis) {
+    const std::vector<int64_t> ones(axes, 1);
+    Pooling along{{ones, ones, ones, Dims(axes), Dims(axes)}, with(part(b.shape(x), 2), axis, pooling.counts[axis])};
+    for (const auto list : {&ir::Window::sizes, &ir::Window::strides, &ir::Window::dilations})
+      (along.window.*list)[axis] = (window.*list)[axis];
+    along.window.pads_before[axis] = window.pads_before[axis];
+    x = pool_at_once(b, combine, x, along);
+  }
+  return x;
 }
 
 // Where in the whole of x each window's first maximum lies. With `is_column_major`, the spatial axes count in reverse.

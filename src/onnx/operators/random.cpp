@@ -132,7 +132,6 @@ Value lower_dropout(Builder& b, Call& call) {
   const Dims shape = b.shape(x);
   call.ignore("ratio");
   call.ignore("is_test");
-  call.ignore("consumed_inputs");
   if (!call.has_input(2) || call.integer_input(2, "training mode") == 0) {
     call.ignore("seed");
     call.ignore_input(1);

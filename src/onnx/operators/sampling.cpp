@@ -121,31 +121,36 @@ Value lower_roi_align(Builder& b, Call& call) {
   const Dims boxes = shape_of_rank(b, regions, "the tensor of regions", 2, 2);
   require_equal(b, "a region's number of coordinates", boxes[1], 4);
   require_equal(b, "the number of batch indices", shape_of_rank(b, images, "batch_indices", 1, 1)[0], boxes[0]);
-  if (call.integer("sampling_ratio", 0) == 0)
-    fail(ErrorKind::Unsupported, "an adaptive sampling_ratio is not supported");
-  const int64_t samples = check_positive("sampling_ratio", call.integer("sampling_ratio"));
+  const int64_t ratio = call.integer("sampling_ratio", 0);
+  if (ratio != 0) check_positive("sampling_ratio", ratio);
   const Shape bins{check_positive("output_height", call.integer("output_height", 1)),
                    check_positive("output_width", call.integer("output_width", 1))};
   const bool is_shifted = call.opset() >= 16 && call.choice("coordinate_transformation_mode",
                                                             {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const Op combine = call.choice("mode", {"avg", "max"}) == "avg" ? Op::Add : Op::Max;
   const double scale = call.real("spatial_scale", 1);
-  const Dims shape{boxes[0], in[1], bins[0], bins[1], samples, samples};
+  const Dims shape{boxes[0], in[1], bins[0], bins[1]};
   for (const Expr& extent : in) require_readable(b, extent, shape);
   const int check = b.add_check(call.input_name(2), in[0]);
 
-  const Value points = b.map(shape, [&](MapBuilder& m, const Dims& index) {
+  const auto edge = [&](MapBuilder& m, const Dims& index, int axis, int side) {
+    const Scalar given = cast(m.load(regions, {index[0], 1 - axis + 2 * side}), DType::Float32);
+    return unfused(given * scale) - (is_shifted ? 0.5 : 0);
+  };
+  const auto bin_size = [&](MapBuilder& m, const Dims& index, int axis) {
+    const Scalar length = edge(m, index, axis, 1) - edge(m, index, axis, 0);
+    return (is_shifted ? length : apply(Op::Max, length, 1.0)) / real_of(m, bins[axis]);
+  };
+  const auto samples_along = [&](MapBuilder& m, const Dims& index, int axis) {
+    return ratio != 0 ? real_of(m, ratio) : apply(Op::Max, apply(Op::Ceil, bin_size(m, index, axis)), 0.0);
+  };
+  const auto sample = [&](MapBuilder& m, const Dims& index, const std::array<Scalar, 2>& number) {
     std::array<Scalar, 2> point;
     Scalar is_near = m.condition(1);
     for (int axis = 0; axis < 2; ++axis) {
-      const auto edge = [&](int side) {
-        const Scalar given = cast(m.load(regions, {index[0], 1 - axis + 2 * side}), DType::Float32);
-        return unfused(given * scale) - (is_shifted ? 0.5 : 0);
-      };
-      const Scalar length = is_shifted ? edge(1) - edge(0) : apply(Op::Max, edge(1) - edge(0), 1.0);
-      const Scalar bin = length / real_of(m, bins[axis]);
-      const Scalar at = edge(0) + unfused(real_of(m, index[axis + 2]) * bin) +
-                        (real_of(m, index[axis + 4]) + 0.5) * bin / real_of(m, samples);
+      const Scalar bin = bin_size(m, index, axis);
+      const Scalar at = edge(m, index, axis, 0) + unfused(real_of(m, index[axis + 2]) * bin) +
+                        (number[axis] + 0.5) * bin / samples_along(m, index, axis);
       is_near =
           apply(Op::And, is_near,
                 apply(Op::And, apply(Op::LessEqual, -1.0, at), apply(Op::LessEqual, at, real_of(m, in[axis + 2]))));
@@ -154,9 +159,33 @@ Value lower_roi_align(Builder& b, Call& call) {
     const Scalar value =
         bilinear(m, x, in, {m.checked_index(m.load(images, {index[0]}), in[0], check), index[1]}, point, combine);
     return select(is_near, value, constant_like(value, 0));
+  };
+  if (ratio != 0) {
+    const Value points = b.map(joined({shape, {ratio, ratio}}), [&](MapBuilder& m, const Dims& index) {
+      return sample(m, index, {real_of(m, index[4]), real_of(m, index[5])});
+    });
+    const Value pooled = combine == Op::Add ? ir::mean(b, points, {4, 5}) : ir::reduce(b, Op::Max, points, {4, 5});
+    return ir::cast(b, drop_axes(b, pooled, {4, 5}), b.dtype(x));
+  }
+
+  constexpr int64_t kMostSamples = int64_t{1} << 20U;
+  const int is_modest = b.add_check(text("a bin of a region takes {{}} samples, and the most is {}", kMostSamples));
+  const auto count = [&](MapBuilder& m, const Dims& index) {
+    const Scalar samples = cast(samples_along(m, index, 0) * samples_along(m, index, 1), DType::Int64);
+    return m.checked(samples, apply(Op::LessEqual, samples, static_cast<double>(kMostSamples)), is_modest, samples);
+  };
+  const auto term = [&](MapBuilder& m, const Dims& index, const Expr& step, Scalar /*is_needed*/) {
+    const Scalar across = samples_along(m, index, 1);
+    const Scalar row = apply(Op::Floor, (real_of(m, step) + 0.5) / across);
+    return sample(m, index, {row, real_of(m, step) - row * across});
+  };
+  const Value totals = ir::reduce_ragged(b, combine, shape, kMostSamples, count, term);
+  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    const Scalar total = m.load(totals, index);
+    const Scalar samples = cast(count(m, index), total.type());
+    const Scalar pooled = combine == Op::Add ? total / samples : total;
+    return cast(select(apply(Op::Less, 0.0, samples), pooled, constant_like(total, 0)), b.dtype(x));
   });
-  const Value pooled = combine == Op::Add ? ir::mean(b, points, {4, 5}) : ir::reduce(b, Op::Max, points, {4, 5});
-  return ir::cast(b, drop_axes(b, pooled, {4, 5}), b.dtype(x));
 }
 
 // Samples every tap as a channel of its own, which leaves a pointwise convolution.

@@ -1,5 +1,8 @@
-// Fourier transforms, as products with matrices of sines and cosines, and their windows.
+// Fourier transforms, and their windows. A length that ir::Fourier does not serve is made of ones that it does, or is a
+// product with a matrix of sines and cosines.
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <numbers>
 
 #include "onnx/operators/table.h"
@@ -7,10 +10,10 @@
 namespace lw::onnx {
 namespace {
 
-// A matrix grows with the square of its transform's length, so a longer transform is made of two, if its length has
-// factors.
-constexpr int64_t kLongestUnfactored = 1024;
-constexpr int64_t kLongestMatrix = 4096;
+// A matrix grows with the square of its transform's length.
+constexpr int64_t kLongestMatrix = 512;
+constexpr int64_t kLongestTransform = int64_t{1} << 28U;
+
 // The phase of a bin is often taken as atan(imaginary / real), which is NaN where float32 cancels a faint bin to 0. So
 // the transform of a real signal is summed in float64 up to this length, and beyond it the bins that are real are.
 constexpr int64_t kLongestInFloat64 = 64;
@@ -70,6 +73,53 @@ Value sums_by_matrix(Builder& b, Value x, int64_t length, bool is_inverse, const
   return ir::reshape(b, product, joined({batch, to}));
 }
 
+Value sums_of(Builder& b, Value x, int64_t length, bool is_inverse, int64_t bins, int64_t parts);
+
+// The same by the routine.
+Value sums_by_routine(Builder& b, Value x, int64_t length, bool is_inverse, int64_t bins, int64_t parts) {
+  const Dims batch = part(b.shape(x), 0, b.rank(x) - 2);
+  const Expr rows = ir::product(batch);
+  const Value turns = b.map({length, 2}, [&](MapBuilder& m, const Dims& i) {
+    return cast(twiddle(m, i[0], length, is_inverse, 0, i[1]), DType::Float32);
+  });
+  const Value signal = ir::reshape(b, x, joined({{rows}, part(b.shape(x), batch.size())}));
+  const Value spectra = b.add(ir::Fourier{}, {signal, turns}, DType::Float32, {rows, bins, 2});
+  return ir::reshape(b, ir::slice(b, spectra, 2, 0, parts), joined({batch, {bins, parts}}));
+}
+
+// The first `count` of x [..., n, 1 or 2], each times its entry of `factors` [n, 2].
+Value times_complex(Builder& b, Value x, Value factors, const Expr& count, int64_t parts) {
+  const Dims shape = b.shape(x);
+  const size_t axis = shape.size() - 2;
+  return b.map(joined({part(shape, 0, axis), {count, parts}}), [&](MapBuilder& m, const Dims& i) {
+    const Scalar real = m.load(x, with(i, axis + 1, 0));
+    const Scalar imaginary = m.load(x, with(i, axis + 1, shape.back() - 1), m.condition(less(1, shape.back())));
+    const Scalar crossed = imaginary * m.load(factors, {i[axis], 1 - i.back()});
+    return real * m.load(factors, {i[axis], i.back()}) + select(m.condition(i.back()), crossed, -crossed);
+  });
+}
+
+// The same by Bluestein's way, for a length without factors: as a convolution with a chirp, by longer transforms.
+Value sums_by_chirp(Builder& b, Value x, int64_t length, bool is_inverse, int64_t bins, int64_t parts) {
+  const auto padded = static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * length - 1));
+  const auto chirp = [&](bool turns_back, const Expr& count, double scale, const auto& distance_of) {
+    return b.map({count, 2}, [&](MapBuilder& m, const Dims& i) {
+      const Scalar distance = m.index(distance_of(i[0]));
+      const Scalar half_turns =
+          cast(apply(Op::Rem, distance * distance, 2.0 * static_cast<double>(length)), DType::Float64);
+      const Scalar angle = half_turns * ((turns_back ? -kTurn : kTurn) / static_cast<double>(2 * length));
+      return cast(select(m.condition(i[1]), apply(Op::Sin, angle), apply(Op::Cos, angle)) * scale, b.dtype(x));
+    });
+  };
+  const Value outer = chirp(!is_inverse, length, 1, [](const Expr& i) { return i; });
+  const Value filter =
+      chirp(is_inverse, padded, 1 / static_cast<double>(padded), [&](const Expr& i) { return min(i, padded - i); });
+  const Value turned = times_complex(b, x, outer, b.shape(x)[b.rank(x) - 2], 2);
+  const Value spectrum = times_complex(b, sums_of(b, turned, padded, false, padded, 2),
+                                       sums_of(b, filter, padded, false, padded, 2), padded, 2);
+  return times_complex(b, sums_of(b, spectrum, padded, true, bins, 2), outer, bins, parts);
+}
+
 // The same by one step of Cooley and Tukey's: sample n * second + j and bin k + l * first meet in a transform of
 // length `first` from n to k, a turn by j * k, and a transform of length `second` from j to l.
 Value sums_by_factors(Builder& b, Value x, int64_t first, int64_t second, bool is_inverse, int64_t bins,
@@ -82,7 +132,7 @@ Value sums_by_factors(Builder& b, Value x, int64_t first, int64_t second, bool i
     const Expr sample = i[axis + 1] * second + i[axis];
     return m.load(x, at(i, {sample, i.back()}), m.condition(less(sample, shape[axis])));
   });
-  const Value inner = sums_by_matrix(b, strided, first, is_inverse, first, 2);
+  const Value inner = sums_of(b, strided, first, is_inverse, first, 2);
   const Value turns = b.map({first, second, 2, 2}, [&](MapBuilder& m, const Dims& i) {
     return cast(twiddle(m, i[0] * i[1], first * second, is_inverse, i[2], i[3]), b.dtype(x));
   });
@@ -92,25 +142,23 @@ Value sums_by_factors(Builder& b, Value x, int64_t first, int64_t second, bool i
     };
     return term(0) + term(1);
   });
-  const Value outer = sums_by_matrix(b, turned, second, is_inverse, ceil_div(Expr(bins), first), parts);
+  const Value outer = sums_of(b, turned, second, is_inverse, (bins + first - 1) / first, parts);
   return b.map(joined({batch, {bins, parts}}), [&](MapBuilder& m, const Dims& i) {
     return m.load(outer, at(i, {mod(i[axis], first), floor_div(i[axis], first), i.back()}));
   });
 }
 
-// The length of the second of two transforms; 1 where one will do. It is even if `length` is, which keeps the middle
-// bin exact.
-int64_t second_factor(int64_t length) {
-  if (length <= kLongestUnfactored) return 1;
-  int64_t best = 1;
-  const auto longer = [&](int64_t factor) { return std::max(factor, length / factor); };
-  for (int64_t factor = 2 + length % 2; factor <= kLongestMatrix; factor += 2) {
-    if (length % factor == 0 && longer(factor) < longer(best)) best = factor;
-  }
-  return best;
+Value sums_of(Builder& b, Value x, int64_t length, bool is_inverse, int64_t bins, int64_t parts) {
+  if (b.dtype(x) == DType::Float32 && !ir::Fourier::radices_of(length).empty())
+    return sums_by_routine(b, x, length, is_inverse, bins, parts);
+  if (length <= kLongestMatrix) return sums_by_matrix(b, x, length, is_inverse, bins, parts);
+  auto factor = static_cast<int64_t>(std::sqrt(length));
+  while (length % factor != 0) --factor;
+  return factor == 1 ? sums_by_chirp(b, x, length, is_inverse, bins, parts)
+                     : sums_by_factors(b, x, length / factor, factor, is_inverse, bins, parts);
 }
 
-// `spectrum`, with the real parts of its first and middle bins summed anew from `samples`.
+// `spectrum`, with its first and middle bins summed anew from `samples`.
 Value with_real_bins_from(Builder& b, Value spectrum, Value samples, int64_t length) {
   const Dims shape = b.shape(spectrum);
   const int axis = b.rank(spectrum) - 2;
@@ -121,9 +169,11 @@ Value with_real_bins_from(Builder& b, Value spectrum, Value samples, int64_t len
       });
   const Value sums = ir::cast(b, ir::reduce(b, Op::Add, terms, {axis + 1}), b.dtype(spectrum));
   return b.map(shape, [&](MapBuilder& m, const Dims& i) {
-    const Expr is_real = equal(i.back(), 0) * either(equal(i[axis], 0), equal(i[axis] * 2, length));
-    return select(m.condition(is_real), m.load(sums, joined({part(i, 0, axis), {min(i[axis], 1), 0}})),
-                  m.load(spectrum, i));
+    const Expr is_special = either(equal(i[axis], 0), equal(i[axis] * 2, length));
+    const Scalar given = m.load(spectrum, i);
+    const Scalar imaginary = select(m.condition(equal(b.shape(samples).back(), 1)), constant_like(given, 0), given);
+    const Scalar real = m.load(sums, joined({part(i, 0, axis), {min(i[axis], 1), 0}}));
+    return select(m.condition(is_special), select(m.condition(i.back()), imaginary, real), given);
   });
 }
 
@@ -133,12 +183,9 @@ Value fourier(Builder& b, Value x, const Transform& transform) {
   const int axis = b.rank(x) - 2;
   require_sizes(b, {transform.length});
   const int64_t length = transform.length.constant().value_or(0);
-  const int64_t second = second_factor(length);
-  if (!transform.length.constant() || length / second > kLongestMatrix || !is_float(b.dtype(x))) {
-    fail(ErrorKind::Unsupported,
-         "only transforms of floats are supported, whose length is fixed and the product of two numbers up to {}",
-         kLongestMatrix);
-  }
+  if (!transform.length.constant() || length > kLongestTransform || !is_float(b.dtype(x)))
+    fail(ErrorKind::Unsupported, "only transforms of floats are supported, of a fixed length up to {}",
+         kLongestTransform);
   b.require(less(0, shape.back()) * less(shape.back(), 3), "the last axis has size {}; expected 1 or 2",
             {shape.back()});
   const bool gives_real = transform.is_inverse && transform.is_one_sided;
@@ -158,10 +205,8 @@ Value fourier(Builder& b, Value x, const Transform& transform) {
   };
   const bool may_be_real_signal = !transform.is_inverse && shape.back() != 2;
   const DType type = may_be_real_signal && length <= kLongestInFloat64 ? DType::Float64 : widened(b.dtype(x));
-  Value sums = second == 1
-                   ? sums_by_matrix(b, samples(type), length, transform.is_inverse, bins, parts)
-                   : sums_by_factors(b, samples(type), length / second, second, transform.is_inverse, bins, parts);
-  if (may_be_real_signal && type != DType::Float64)
+  Value sums = sums_of(b, samples(type), length, transform.is_inverse, bins, parts);
+  if (may_be_real_signal && length > kLongestInFloat64)
     sums = with_real_bins_from(b, sums, samples(DType::Float64), length);
   return ir::cast(b, transform.is_inverse ? scale_by(b, sums, 1 / static_cast<double>(length)) : sums, b.dtype(x));
 }

@@ -1,10 +1,21 @@
-// ir::Scatter. One thread writes each element of the result, so it is that of a loop over the updates, bit for bit.
+// ir::Scatter.
 #pragma once
 
 #include "block.cuh"
 
 namespace lw {
 
+// The `count` elements, 1 or 4, that one thread moves.
+template <typename T>
+LW_DEVICE void copy_run(T* to, const T* from, i32 count) {
+  if (count == 1) {
+    *to = *from;
+  } else {
+    *reinterpret_cast<Pack<T, 4>*>(to) = *reinterpret_cast<const Pack<T, 4>*>(from);
+  }
+}
+
+// One thread writes each element of the result, so it is that of a loop over the updates.
 template <typename T>
 struct Replace {
   const T* data;
@@ -15,20 +26,112 @@ struct Replace {
   Status* status;
   i64 rows, m, n, width;
 
-  LW_DEVICE void run(i32 pass, i32, const Block& block) const {
+  LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block) const {
     const i32 item = block.item();
-    if (pass == 0) {
+    if (pass.number == 0) {
       if (item < rows * m) last_update[item] = -1;
-    } else if (pass == 1) {
+    } else if (pass.number == 1) {
       if (item < rows * n && targets[item] >= 0) raise_to(&last_update[item / i32(n) * i32(m) + targets[item]], item);
-    } else if (item < rows * m * width) {
-      const i32 update = last_update[item / i32(width)];
-      output[item] = update < 0 ? data[item] : updates[update * i32(width) + item % i32(width)];
+    } else if (i64(item) * pass.argument < rows * m * width) {
+      const i32 first = item * pass.argument, update = last_update[first / i32(width)];
+      copy_run(output + first, update < 0 ? data + first : updates + update * i32(width) + first % i32(width),
+               pass.argument);
     }
   }
 };
 
-// In `order`, the updates of one target are neighbours, in their own order.
+// With atomics, in any order. T has 32 or 64 bits.
+template <typename T, typename Combine>
+struct Combining {
+  const T* data;
+  const i32* targets;
+  const T* updates;
+  T* output;
+  void* scratch;
+  Status* status;
+  i64 rows, m, n, width;
+
+  LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block) const {
+    const i32 item = block.item();
+    if (pass.number == 0) {
+      if (i64(item) * pass.argument < rows * m * width)
+        copy_run(output + item * pass.argument, data + item * pass.argument, pass.argument);
+    } else if (pass.number == 1) {
+      if (i64(item) * pass.argument < rows * n * width) add_run(item * pass.argument, pass.argument);
+    } else {
+      through_shared_memory(pass.argument, block);
+    }
+  }
+
+  // Where the element at `position` among the updates goes; negative if it is dropped.
+  LW_DEVICE i32 place_of(i32 position) const {
+    const i32 update = position / i32(width), target = targets[update];
+    return target < 0 ? -1 : (update / i32(n) * i32(m) + target) * i32(width) + position % i32(width);
+  }
+
+  LW_DEVICE void add_run(i32 first, i32 count) const {
+    const i32 place = place_of(first);
+    if (place < 0) return;
+    if (count == 1) return combine_into(output + place, updates[first]);
+    T run[4];
+    load(run, updates + first);
+#if LW_LEVEL >= 90
+    if constexpr (kSame<T, float> && Combine::kAdds) {
+      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(output + place), "f"(run[0]), "f"(run[1]),
+                   "f"(run[2]), "f"(run[3])
+                   : "memory");
+      return;
+    }
+#endif
+    LW_FOR(i, 4) combine_into(output + place + i, run[i]);
+  }
+
+  // Atomics on a few addresses queue up, so each block combines its `share` of the updates first.
+  LW_DEVICE void through_shared_memory(i32 share, const Block& block) const {
+    T* const totals = static_cast<T*>(shared_memory());
+    const i32 places = i32(rows * m * width);
+    for (i32 i = block.thread; i < places; i += block.threads) totals[i] = Combine::identity();
+    block.sync();
+    const i64 end = op_min(i64(block.number + 1) * share, rows * n * width);
+    for (i64 i = i64(block.number) * share + block.thread; i < end; i += block.threads) {
+      if (const i32 place = place_of(i32(i)); place >= 0) combine_into(totals + place, updates[i]);
+    }
+    block.sync();
+    for (i32 i = block.thread; i < places; i += block.threads) {
+      if (totals[i] != Combine::identity()) combine_into(output + i, totals[i]);
+    }
+  }
+
+  static LW_DEVICE void combine_into(T* place, T value) {
+#ifdef __CUDACC_RTC__
+    if constexpr (Combine::kAdds && kIsReal<T>) {
+      atomicAdd(place, value);
+    } else if constexpr (sizeof(T) == 4) {
+      combine_words(reinterpret_cast<u32*>(place), value);
+    } else {
+      combine_words(reinterpret_cast<u64*>(place), value);
+    }
+#else
+    *place = Combine::of(*place, value);
+#endif
+  }
+
+#ifdef __CUDACC_RTC__
+  template <typename Word>
+  static LW_DEVICE void combine_words(Word* place, T value) {
+    if constexpr (Combine::kAdds) {
+      atomicAdd(place, Word(value));
+    } else {
+      for (Word seen = *static_cast<volatile Word*>(place);;) {
+        const Word expected = seen, wanted = bits_as<Word>(Combine::of(bits_as<T>(seen), value));
+        if (wanted == expected || (seen = atomicCAS(place, expected, wanted)) == expected) return;
+      }
+    }
+  }
+#endif
+};
+
+// In `order`, the updates of one target are neighbours, in their own order. One thread folds them.
 template <typename T, typename Combine>
 struct Accumulate {
   const T* data;
@@ -40,7 +143,7 @@ struct Accumulate {
   Status* status;
   i64 rows, m, n, width;
 
-  LW_DEVICE void run(i32, i32, const Block& block) const {
+  LW_DEVICE void run(const kernels::RoutinePass&, const Block& block) const {
     const i32 item = block.item();
     if (item >= rows * m * width) return;
     const i32 target = item / i32(width) % i32(m);

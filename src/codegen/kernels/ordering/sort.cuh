@@ -1,8 +1,10 @@
 // ir::Sort. Pass 0 sorts tiles in shared memory, and keeps the first k of each as a run. Every later pass merges kFanIn
 // runs into one, of which it again keeps k. The pass that leaves one run for a row writes the result.
+//
+// Where much is wanted of many elements, the passes of radix_sort.cuh take their place, with negative numbers.
 #pragma once
 
-#include "block.cuh"
+#include "ordering/radix_sort.cuh"
 
 namespace lw {
 
@@ -28,6 +30,7 @@ struct Entry<u32> {
 
   static LW_DEVICE Entry of(u32 key, i32 position) { return {u64(key) << 32 | u32(position)}; }
   LW_DEVICE i32 position() const { return i32(u32(bits)); }
+  LW_DEVICE i32 digit(i32 byte) const { return u8(bits >> (32 + 8 * byte)); }
   LW_DEVICE bool precedes(Entry other) const { return bits < other.bits; }
 };
 
@@ -38,6 +41,7 @@ struct alignas(16) Entry<u64> {
 
   static LW_DEVICE Entry of(u64 key, i32 position) { return {key, position}; }
   LW_DEVICE i32 position() const { return i32(place); }
+  LW_DEVICE i32 digit(i32 byte) const { return u8(key >> 8 * byte); }
   LW_DEVICE bool precedes(Entry other) const { return key < other.key || (key == other.key && place < other.place); }
 };
 
@@ -50,11 +54,35 @@ struct Sort {
   i64 rows, n, k;
 
   // `argument` is a block's slots in pass 0, where a GPU has a thread for each two. Later it is a run's columns.
-  LW_DEVICE void run(i32 pass, i32 argument, const Block& block) const {
-    if (pass == 0) {
-      sort_tiles(argument, block);
+  LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block) const {
+    if (pass.number == 0) {
+      sort_tiles(pass.argument, block);
+    } else if (pass.number > 0) {
+      merge(pass.number, pass.argument, block.item());
     } else {
-      merge(pass, argument, block.item());
+      const RadixSort<Sort, kTile, 8> radix(*this, reinterpret_cast<i32*>(scratch + 2 * rows * n), pass.argument,
+                                            block);
+      if (pass.number == -1) radix.count();
+      if (pass.number == -2) radix.sum();
+      if (pass.number == -3) radix.move();
+    }
+  }
+
+  LW_DEVICE Key key_at(i32 row, i32 column) const {
+    const Key key = ordered_bits<Key>(widen(keys[row * n + column]));
+    return kDescending ? ~key : key;
+  }
+
+  // What the radix sort has before and after its passes for one byte.
+  LW_DEVICE Entry<Key> read(i32 byte, i32 row, i32 column) const {
+    return byte == 0 ? Entry<Key>::of(key_at(row, column), column) : scratch[(byte % 2 * rows + row) * n + column];
+  }
+
+  LW_DEVICE void write(i32 byte, i32 row, i32 place, Entry<Key> entry) const {
+    if (byte + 1 < i32(sizeof(Key))) {
+      scratch[((byte + 1) % 2 * rows + row) * n + place] = entry;
+    } else if (place < k) {
+      output[row * k + place] = entry.position();
     }
   }
 
@@ -74,12 +102,7 @@ struct Sort {
     for (i32 slot = block.thread; slot < slots; slot += block.threads) {
       const i32 row = (first + slot / span) / tiles;
       const i32 column = (first + slot / span) % tiles * span + slot % span;
-      Key key = ~Key(0);
-      if (row < rows && column < n) {
-        key = ordered_bits<Key>(widen(keys[row * n + column]));
-        if (kDescending) key = ~key;
-      }
-      tile[slot] = Entry<Key>::of(key, column);
+      tile[slot] = Entry<Key>::of(row < rows && column < n ? key_at(row, column) : ~Key(0), column);
     }
     block.sync();
     sort_spans(tile, slots, span, block);

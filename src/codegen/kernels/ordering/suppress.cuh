@@ -40,7 +40,7 @@ struct Suppress {
   Status* status;
   i64 n, lists, c, k;
 
-  LW_DEVICE void run(i32, i32, const Block& block) const {
+  LW_DEVICE void run(const kernels::RoutinePass&, const Block& block) const {
     LW_SHARED Box chunk[kChunk];
     LW_SHARED i32 positions[kChunk];
     LW_SHARED u64 hidden_by[kChunk];  // the earlier candidates that overlap each

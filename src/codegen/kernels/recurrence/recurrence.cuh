@@ -1,0 +1,248 @@
+// ir::Recurrence, with all its steps in one launch. A team of blocks takes some sequences of one direction. Each block
+// has some of the hidden units, and keeps their weights in shared memory if they fit. After each step, the blocks give
+// each other the new state through the second-level cache, with the step's number in each word: a reader waits for the
+// word itself, and so needs no barrier.
+#pragma once
+
+#include "block.cuh"
+
+namespace lw {
+
+// As ir::Cell.
+enum class Cell : u8 { Plain, Lstm, CoupledLstm, Gru, GruResetFirst };
+
+// Config has the cell, its three activations f, g and h, and `clipped`.
+template <typename T, typename Config>
+struct Recurrence {
+  const T* projected;
+  const T* initial;
+  const i32* lengths;
+  const T* weights;
+  const T* vectors;
+  T* output;
+  u64* exchange;
+  Status* status;
+  i64 rows, steps, directions, first_reversed, width;
+
+  static constexpr Cell kCell = Config::kCell;
+  static constexpr bool kIsLstm = kCell == Cell::Lstm || kCell == Cell::CoupledLstm;
+  static constexpr i32 kGates = kIsLstm ? 4 : kCell == Cell::Plain ? 1 : 3;
+  static constexpr i32 kStates = kIsLstm ? 2 : 1;
+  static constexpr i32 kWords = sizeof(T) / 4;
+
+  LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block) const {
+    if (pass.number == 0) {
+      if (block.item() < pass.argument) exchange[block.item()] = 0;
+    } else if (pass.teams.tile == 1) {
+      Member<1>(*this, pass.teams, block).run();
+    } else {
+      Member<4>(*this, pass.teams, block).run();
+    }
+  }
+
+  // One block. A group of neighbouring threads computes all the gates of one unit, for kTile sequences.
+  template <i32 kTile>
+  class Member {
+   public:
+    LW_DEVICE Member(const Recurrence& a, const kernels::RecurrenceTeams& teams, const Block& block)
+        : a_(a),
+          teams_(teams),
+          block_(block),
+          width_(i32(a.width)),
+          pitch_((width_ + 3) / 4 * 4),
+          team_(block.number / teams.members),
+          direction_(team_ % i32(a.directions)),
+          first_unit_(block.number % teams.members * teams.units),
+          units_(op_min(teams.units, width_ - first_unit_)),
+          seen_(static_cast<T*>(shared_memory())),
+          own_(seen_ + 2 * teams.span * pitch_),
+          kept_(own_ + (2 * teams.span * teams.units + 3) / 4 * 4) {}
+
+    LW_DEVICE void run() {
+      for (i32 i = block_.thread; teams_.keeps_weights != 0 && i < kGates * units_ * pitch_; i += block_.threads)
+        kept_[i] = weights_of(i / pitch_ / units_, i / pitch_ % units_)[i % pitch_];
+      for (i32 i = block_.thread; i < 2 * teams_.span * pitch_; i += block_.threads) seen_[i] = 0;
+      const i32 stride = teams_.count * teams_.span;
+      for (first_row_ = team_ / i32(a_.directions) * teams_.span; first_row_ < a_.rows; first_row_ += stride) {
+        load_initial_state();
+        for (i32 done = 0; done < a_.steps; ++done) {
+          const i32 step = direction_ < a_.first_reversed ? done : i32(a_.steps) - 1 - done;
+          if constexpr (kCell == Cell::GruResetFirst) {
+            advance<0, 2>(step, done > 0);
+            advance<2, 1>(step, true);
+          } else {
+            advance<0, kGates>(step, done > 0);
+          }
+        }
+        // No block may write a word again until all have read it.
+        receive(a_.steps > 0);
+        store_final_state();
+      }
+    }
+
+   private:
+    LW_DEVICE const T* weights_of(i32 gate, i32 unit) const {
+      return a_.weights + ((direction_ * kGates + gate) * width_ + first_unit_ + unit) * pitch_;
+    }
+
+    // Sequences past the last repeat it.
+    LW_DEVICE i32 row_of(i32 sequence) const { return op_min(first_row_ + sequence, i32(a_.rows) - 1); }
+
+    // The hidden state, and then an LSTM's cell or a GRU's update gate.
+    LW_DEVICE T* own(i32 sequence, i32 unit) const { return own_ + 2 * (sequence * teams_.units + unit); }
+    LW_DEVICE T* seen(u32 phase, i32 sequence) const { return seen_ + (phase % 2 * teams_.span + sequence) * pitch_; }
+
+    LW_DEVICE volatile u64* words(u32 phase) const {
+      return a_.exchange + (2 * team_ + phase % 2) * teams_.span * width_ * kWords;
+    }
+
+    LW_DEVICE void store(i32 sequence, i32 step, i32 unit, T value) const {
+      if (first_row_ + sequence >= a_.rows) return;
+      const i32 entry = row_of(sequence) * (i32(a_.steps) + kStates) + step;
+      a_.output[(entry * i32(a_.directions) + direction_) * width_ + first_unit_ + unit] = value;
+    }
+
+    LW_DEVICE void load_initial_state() const {
+      block_.sync();
+      for (i32 i = block_.thread; i < teams_.span * width_; i += block_.threads) {
+        const i32 sequence = i / width_, unit = i % width_ - first_unit_;
+        const T* state =
+            a_.initial + (row_of(sequence) * i32(a_.directions) + direction_) * kStates * width_ + i % width_;
+        seen(phase_, sequence)[i % width_] = state[0];
+        if (unit < 0 || unit >= units_) continue;
+        LW_FOR(part, kStates) own(sequence, unit)[part] = state[part * width_];
+      }
+    }
+
+    LW_DEVICE void store_final_state() const {
+      for (i32 i = block_.thread; i < teams_.span * units_; i += block_.threads) {
+        const i32 sequence = i / units_, unit = i % units_;
+        const bool has_steps = a_.lengths[row_of(sequence)] > 0;
+        LW_FOR(part, kStates) store(sequence, i32(a_.steps) + part, unit, has_steps ? own(sequence, unit)[part] : T(0));
+      }
+    }
+
+    LW_DEVICE void send(i32 sequence, i32 unit, T value) const {
+      if (teams_.members == 1) {
+        seen(phase_ + 1, sequence)[unit] = value;
+        return;
+      }
+      const auto bits = bits_as<Pack<u32, kWords>>(value);
+      volatile u64* const to = words(phase_ + 1) + (sequence * width_ + first_unit_ + unit) * kWords;
+      LW_FOR(word, kWords) to[word] = u64(phase_ + 1) << 32 | bits.elements[word];
+    }
+
+    LW_DEVICE void receive(bool was_sent) const {
+      constexpr i32 kInFlight = 4;
+      const i32 count = was_sent && teams_.members > 1 ? teams_.span * width_ * kWords : 0;
+      const volatile u64* const from = words(phase_);
+      for (i32 first = block_.thread; first < count; first += kInFlight * block_.threads) {
+        u64 got[kInFlight];
+        LW_FOR(u, kInFlight) got[u] = first + i32(u) * block_.threads < count ? from[first + u * block_.threads] : 0;
+        LW_FOR(u, kInFlight) {
+          const i32 i = first + i32(u) * block_.threads;
+          if (i >= count) break;
+          while (u32(got[u] >> 32) != phase_) got[u] = from[i];
+          reinterpret_cast<u32*>(seen(phase_, i / (width_ * kWords)))[i % (width_ * kWords)] = u32(got[u]);
+        }
+      }
+      block_.sync();
+    }
+
+    // Multiplies the state by kCount gates' weights, from kFirst on, and sends what comes of it.
+    template <i32 kFirst, i32 kCount>
+    LW_DEVICE void advance(i32 step, bool was_sent) {
+      const i32 groups = block_.threads / teams_.group, lane = block_.thread % teams_.group;
+      const i32 items = units_ * (teams_.span / kTile), share = teams_.group / kTile;
+      for (i32 first = 0; first < items; first += groups) {
+        const i32 wanted = first + block_.thread / teams_.group, item = op_min(wanted, items - 1);
+        const i32 unit = item % units_, tile = item / units_ * kTile, sequence = tile + lane / share;
+        // These travel while the state does.
+        const i32 entry = (row_of(sequence) * i32(a_.steps) + step) * i32(a_.directions) + direction_;
+        T inputs[kCount], extras[3];
+        LW_FOR(g, kCount) inputs[g] = a_.projected[(entry * kGates + kFirst + g) * width_ + first_unit_ + unit];
+        LW_FOR(g, 3) extras[g] = a_.vectors[(direction_ * 3 + g) * width_ + first_unit_ + unit];
+        const bool is_within = step < a_.lengths[row_of(sequence)];
+        if (first == 0) receive(was_sent);
+
+        T sums[kTile][kCount] = {};
+        if (teams_.keeps_weights != 0) {
+          multiply(sums, kept_ + (kFirst * units_ + unit) * pitch_, units_ * pitch_, tile, lane);
+        } else {
+          multiply(sums, weights_of(kFirst, unit), width_ * pitch_, tile, lane);
+        }
+        add_within_group(sums, lane);
+        if (wanted != item || lane % share != 0) continue;
+        T* const state = own(sequence, unit);
+        if constexpr (kCell == Cell::GruResetFirst && kFirst == 0) {
+          state[1] = Config::f(Config::clipped(inputs[0] + sums[0][0]));
+          send(sequence, unit, Config::f(Config::clipped(inputs[1] + sums[0][1])) * state[0]);
+        } else {
+          if (is_within) update(state, inputs, sums[0], extras);
+          send(sequence, unit, state[0]);
+          store(sequence, step, unit, is_within ? state[0] : T(0));
+        }
+      }
+      ++phase_;
+    }
+
+    template <i32 kCount>
+    LW_DEVICE void multiply(T (&sums)[kTile][kCount], const T* gates, i32 gate_stride, i32 tile, i32 lane) const {
+      const T* const state = seen(phase_, tile);
+      LW_UNROLL_SOME for (i32 k = 4 * lane; k < pitch_; k += 4 * teams_.group) {
+        T w[kCount][4], h[kTile][4];
+        LW_FOR(g, kCount) load(w[g], gates + g * gate_stride + k);
+        LW_FOR(s, kTile) load(h[s], state + s * pitch_ + k);
+        LW_FOR(i, 4) LW_FOR(s, kTile) LW_FOR(g, kCount) sums[s][g] += w[g][i] * h[s][i];
+      }
+    }
+
+    // Leaves in sums[0] the totals of the sequence that this thread's share of the group stands for.
+    template <i32 kCount>
+    LW_DEVICE void add_within_group([[maybe_unused]] T (&sums)[kTile][kCount], [[maybe_unused]] i32 lane) const {
+#ifdef __CUDACC_RTC__
+      i32 distance = teams_.group / 2;
+      LW_UNROLL for (i32 half = kTile / 2; half > 0; half /= 2, distance /= 2) {
+        const bool is_upper = (lane & distance) != 0;
+        LW_FOR(s, half) LW_FOR(g, kCount) {
+          const T lower = sums[s][g], upper = sums[s + half][g];
+          sums[s][g] = (is_upper ? upper : lower) + __shfl_xor_sync(~0u, is_upper ? lower : upper, distance);
+        }
+      }
+      for (; distance > 0; distance /= 2) LW_FOR(g, kCount) sums[0][g] += __shfl_xor_sync(~0u, sums[0][g], distance);
+#endif
+    }
+
+    template <i32 kCount>
+    static LW_DEVICE void update(T* state, const T (&x)[kCount], const T (&h)[kCount], const T (&extras)[3]) {
+      const auto gate = [](T sum) { return Config::f(Config::clipped(sum)); };
+      const auto candidate = [](T sum) { return Config::g(Config::clipped(sum)); };
+      if constexpr (kCell == Cell::Plain) {
+        state[0] = gate(x[0] + h[0]);
+      } else if constexpr (kCell == Cell::GruResetFirst) {
+        state[0] = (1 - state[1]) * candidate(x[0] + h[0]) + state[1] * state[0];
+      } else if constexpr (kCell == Cell::Gru) {
+        const T keep = gate(x[0] + h[0]);
+        state[0] = (1 - keep) * candidate(x[2] + gate(x[1] + h[1]) * (h[2] + extras[2])) + keep * state[0];
+      } else {
+        const auto peep = [&](i32 which, T cell) { return extras[which] == 0 ? T(0) : extras[which] * cell; };
+        const T admit = gate(x[0] + h[0] + peep(0, state[1]));
+        const T keep = kCell == Cell::CoupledLstm ? 1 - admit : gate(x[2] + h[2] + peep(2, state[1]));
+        const T cell = state[1] = keep * state[1] + admit * candidate(x[3] + h[3]);
+        state[0] = gate(x[1] + h[1] + peep(1, cell)) * Config::h(cell);
+      }
+    }
+
+    const Recurrence& a_;
+    const kernels::RecurrenceTeams& teams_;
+    const Block& block_;
+    const i32 width_, pitch_, team_, direction_, first_unit_, units_;
+    T* const seen_;  // the whole hidden state of this phase and of the next
+    T* const own_;
+    T* const kept_;
+    i32 first_row_ = 0;
+    u32 phase_ = 0;  // how many times the team has exchanged its state
+  };
+};
+
+}  // namespace lw
