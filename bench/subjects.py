@@ -52,7 +52,7 @@ def arguments(name: str, precision: str = "default") -> Iterator[list[object]]:
         yield words
         return
     entry = zoo.MODELS[name]
-    if entry.comparison == "detections":
+    if entry.comparison in ("detections", "rows"):
         words += ["--compare", "rows"]
     elif entry.parts in (comparisons.sigmoid_logits, comparisons.softmax_logits):
         # TF32 moves a probability that is near a tie by more than the usual tolerance, on ONNX Runtime too.

@@ -9,7 +9,9 @@ from model_checks import ort_model, relative_error, report, runtime_of
 from zoo_checks import cases_of, error_alone
 
 from bench.models import zoo
+from bench.models.zoo.comparisons import spectrum
 from bench.models.zoo.entry import TOLERANCES
+from bench.models.zoo.exporters import kokoro
 
 pytestmark = pytest.mark.trained
 
@@ -58,14 +60,9 @@ def test_flan_t5_is_right_in_fp16(flan_t5):
     np.testing.assert_array_equal(actual.argmax(-1), expected.argmax(-1))
 
 
-def spectrogram(sound):
-    frames = np.lib.stride_tricks.sliding_window_view(sound.ravel(), 1024)[::256]
-    return np.abs(np.fft.rfft(frames * np.hanning(1024)))
-
-
-def mean_style(path):
+def mean_style(model):
     """A random style gives noise. Training moves each weight by its bias's step times the style, a real voice."""
-    tensors = {t.name: onnx.numpy_helper.to_array(t) for t in onnx.load(path).graph.initializer if ".fc." in t.name}
+    tensors = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer if ".fc." in t.name}
     halves = [
         sum(
             tensors[name.replace("bias", "weight")].T @ b for name, b in tensors.items() if part in name and b.ndim == 1
@@ -75,32 +72,19 @@ def mean_style(path):
     return np.concatenate([half / np.linalg.norm(half) for half in halves])[None]
 
 
-def with_real_bins(path):
-    """ONNX Runtime leaves a residue in the first and last bins, and Kokoro takes a phase from its sign."""
-    model = onnx.load(path)
-    (place,) = (i for i, node in enumerate(model.graph.node) if node.op_type == "STFT")
-    spectrum, kept = model.graph.node[place].output[0], np.ones((11, 2), bool)
-    kept[[0, -1], 1] = False
-    model.graph.node[place].output[0] = "raw"
-    model.graph.node.insert(place + 1, onnx.helper.make_node("Where", ["kept", "raw", "zero"], [spectrum]))
-    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (kept, np.float32(0)), ("kept", "zero")))
-    return model.SerializeToString()
-
-
 def test_kokoro_is_as_right_in_fp16_as_in_tf32():
     """It sums a pitch into phases, and takes the phase of empty bins, so even float32 moves the wave by 2e-2.
 
     What is heard is compared, beside the precision that ONNX Runtime's CUDA provider has.
     """
-    from huggingface_hub import hf_hub_download
-
-    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+    model = kokoro.trained()
+    source = model.SerializeToString()
     phonemes = [0, 50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 16, 81, 102, 61, 4, 0]
-    feeds = {"input_ids": np.array([phonemes]), "style": mean_style(path), "speed": np.float32([1.5])}
-    expected = spectrogram(ort_model(with_real_bins(path))(feeds)["waveform"])
+    feeds = {"input_ids": np.array([phonemes]), "style": mean_style(model), "speed": np.float32([1.5])}
+    (expected,) = spectrum(ort_model(kokoro.with_real_bins(model).SerializeToString())(feeds)["waveform"])
     errors = {}
     for precision in ("default", "fp16"):
-        sound = runtime_of("reference", tf32="true").load(path, precision, fallback="on").run(feeds)["waveform"]
-        errors[precision] = np.linalg.norm(spectrogram(sound) - expected) / np.linalg.norm(expected)
+        sound = runtime_of("reference", tf32="true").load(source, precision).run(feeds)["waveform"]
+        errors[precision] = np.linalg.norm(spectrum(sound)[0] - expected) / np.linalg.norm(expected)
         report(f"reference trained Kokoro {precision}: spectrogram {errors[precision]:.1e}")
     assert errors["fp16"] <= 2 * errors["default"] < 0.2

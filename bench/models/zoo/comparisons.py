@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Comparison = Literal["values", "cosine", "detections"]
+Comparison = Literal["values", "cosine", "detections", "rows"]
 
 # Ultralytics' defaults.
 LEAST_SCORE = 0.25
@@ -70,10 +70,17 @@ def detection_error(actual: Array, expected: Array) -> float:
     return max(map(picture_error, actual, expected))
 
 
+def row_error(actual: Array, expected: Array) -> float:
+    """For rows in any order, of which rounding may swap a few for others: how near to a partner most of them are."""
+    distances = np.abs(actual[:, None] - expected).max(2).min(0)
+    return float(np.quantile(distances, LEAST_MATCHED_SHARE) / np.abs(expected).max())
+
+
 MEASURES: dict[Comparison, Callable[[Array, Array], float]] = {
     "values": relative_error,
     "cosine": cosine_distance,
     "detections": detection_error,
+    "rows": row_error,
 }
 
 
@@ -90,6 +97,12 @@ def whole(output: Array) -> list[Array]:
 def boxes_and_scores(output: Array) -> list[Array]:
     """YOLO gives both in one tensor, where pixels would hide any error in the scores."""
     return [output[:, :4], output[:, 4:]]
+
+
+def spectrum(output: Array) -> list[Array]:
+    """What is heard of a sound. A model that sums a pitch into phases moves the wave itself at any rounding."""
+    frames = np.lib.stride_tricks.sliding_window_view(output.ravel(), 1024)[::256]
+    return [np.abs(np.fft.rfft(frames * np.hanning(1024)))[None]]
 
 
 def softmax_logits(output: Array) -> list[Array]:

@@ -51,6 +51,44 @@ def images(seed: int, batch: int, height: int = 224, width: int = 224) -> Tensor
     return {"images": channels_first((scenes(seed, batch, height, width) - 0.45) / 0.225)}
 
 
+def moving_images(seed: int, batch: int, height: int = 360, width: int = 480) -> Tensors:
+    """Two frames of a film, between which the camera has moved."""
+    pictures = 2 * channels_first(scenes(seed, batch, height, width)) - 1
+    return {"before": pictures, "after": np.roll(pictures, (2, 5), (2, 3))}
+
+
+def volumes(seed: int, batch: int, depth: int, height: int, width: int) -> Tensors:
+    """Each slice is the one before it, moved by a voxel."""
+    grey = scenes(seed, batch, height, width).mean(3)
+    return {"volumes": np.stack([np.roll(4 * grey - 2, shift, 2) for shift in range(depth)], 1)[:, None]}
+
+
+def latents(seed: int, batch: int, height: int, width: int) -> Tensors:
+    return {"latents": np.random.default_rng(seed).standard_normal((batch, 4, height, width), np.float32)}
+
+
+def denoising_step(seed: int, batch: int, height: int, width: int, prompt: tuple[int, int] = (77, 768)) -> Tensors:
+    random = np.random.default_rng([seed, 1])
+    step, words = random.integers(1, 1000, batch), random.standard_normal((batch, *prompt), np.float32)
+    return latents(seed, batch, height, width) | {"step": step.astype(np.float32), "prompt": words}
+
+
+def graph(seed: int, batch: int, nodes: int, features: int = 128) -> Tensors:
+    """`batch` graphs as one, with ten edges for each node. As in citations, a few nodes are the target of many."""
+    random = np.random.default_rng(seed)
+    edges = (nodes * random.random((2, batch, 10 * nodes)) ** [[[1]], [[2]]]).astype(np.int64)
+    edges += nodes * np.arange(batch)[:, None]
+    return {"features": random.standard_normal((batch * nodes, features), np.float32), "edges": edges.reshape(2, -1)}
+
+
+def impressions(seed: int, batch: int, fields: int = 8, items: int = 50_000) -> Tensors:
+    """A bag has 20 ids on average, and at least one."""
+    random = np.random.default_rng(seed)
+    starts = [[0, *np.sort(1 + random.permutation(20 * batch - 1)[: batch - 1])] for _ in range(fields)]
+    dense, ids = random.standard_normal((batch, 13), np.float32), random.integers(0, items, (fields, 20 * batch))
+    return {"dense": dense, "ids": ids, "offsets": np.array(starts, np.int64)}
+
+
 def nhwc_images(seed: int, batch: int) -> Tensors:
     return {"images": 2 * scenes(seed, batch, 224, 224) - 1}
 
@@ -137,6 +175,13 @@ def spectrogram(seed: int, batch: int, columns: int = 3000) -> Tensors:
     windows = np.lib.stride_tricks.sliding_window_view(recordings(seed, batch, 160 * columns + 240), 400, 1)[:, ::160]
     power = np.abs(np.fft.rfft(windows * np.hanning(400))[..., :80]) ** 2
     return {"features": np.ascontiguousarray(np.log10(power + 1e-6).transpose(0, 2, 1) / 4 + 0.5, np.float32)}
+
+
+def phonemes(seed: int, batch: int, sequence: int) -> Tensors:
+    """For Kokoro."""
+    random = np.random.default_rng(seed)
+    ids = np.pad(random.integers(43, 160, (batch, sequence - 2)), ((0, 0), (1, 1)))
+    return {"input_ids": ids, "style": 0.1 * random.standard_normal((1, 256), np.float32), "speed": np.float32([8])}
 
 
 def speech_chunk(seed: int, batch: int, rate: int) -> Tensors:

@@ -19,7 +19,7 @@ RULES = (
     # GPT-2 also computes its logits with this table. Were it larger, the input token's logit would dwarf the others.
     Rule(r"wte\.weight", 0.2),
     Rule(r"Embedding.*(weight|embeddings|token)", 1.0),
-    Rule(r"bias|beta", 0.1),
+    Rule(r"bias|beta|bias_[ih]h_\w+", 0.1),
     # The lengths of wav2vec2's normalised filters.
     Rule(r"original0", 0.2, mean=2.0),
     # Scores then have a deviation of 2, so that a token attends to a few others. T5 does not divide its scores.

@@ -6,14 +6,16 @@ from functools import partial
 import numpy as np
 
 from bench.models.zoo import feeds
-from bench.models.zoo.comparisons import boxes_and_scores, sigmoid_logits, softmax_logits
+from bench.models.zoo.comparisons import boxes_and_scores, sigmoid_logits, softmax_logits, spectrum
 from bench.models.zoo.entry import Entry
 from bench.models.zoo.sources import Converted, Exported, MiniLm
 
 SEEDING = ("seeding", "weightless")
-TEXT, SOUND, VISION, YOLO = (
-    Exported(module, (*SEEDING, "exporters/pytorch")) for module in ("text", "sound", "vision", "yolo")
+TEXT, SOUND, VISION, YOLO, DENSE, DIFFUSION, SPARSE = (
+    Exported(module, (*SEEDING, "exporters/pytorch"))
+    for module in ("text", "sound", "vision", "yolo", "dense_prediction", "diffusion", "sparse")
 )
+KOKORO = Exported("kokoro", SEEDING)
 TENSORFLOW = Exported("tf2onnx_models", SEEDING)
 BUNDLED = Exported("bundled")
 
@@ -59,6 +61,9 @@ LINES = sizes(width=(320, 203))
 SCENES = sizes(height=(800, 203), width=(1066, 271))
 STEPS = sizes(sequence=(1, 5), past=(127, 9))
 CLIPS = sizes(samples=(80000, 8133))
+VOLUMES = sizes(depth=(64, 16), height=(96, 24), width=(96, 32))
+LATENTS = sizes(batch=(2, 1), height=(64, 16), width=(64, 24))
+PHONEMES = sizes(batch=(1, 1), sequence=(60, 11))
 
 YOLOV8N = Entry("yolov8n", "YOLOv8n", SCRIPT, YOLO, feeds.frames, *ONE_FRAME, parts=boxes_and_scores)
 MINILM = Entry("minilm", "MiniLM", "TorchScript, trained", MiniLm(), feeds.typed_tokens, *SENTENCES)
@@ -78,14 +83,28 @@ MODELS = by_name(
     Entry("vit", "ViT-B/16", SCRIPT, VISION, feeds.images, *sizes()),
     Entry("detr", "DETR-R50", SCRIPT, VISION, feeds.images, *SCENES),
     Entry("unet", "U-Net", SCRIPT, VISION, feeds.images, *sizes(height=(256, 75), width=(256, 101))),
+    Entry("swin", "Swin-T", SCRIPT, VISION, feeds.images, *sizes()),
+    Entry("segformer", "SegFormer-B0", SCRIPT, DENSE, feeds.images, *sizes(height=(512, 96), width=(512, 160))),
+    Entry("unet_3d", "3-D U-Net", SCRIPT, DENSE, feeds.volumes, *VOLUMES),
+    Entry("raft", "RAFT-small", SCRIPT, DENSE, feeds.moving_images, *sizes()),
+    Entry("mask_rcnn", "Mask R-CNN", SCRIPT, DENSE, partial(feeds.frames, height=800, width=800), *ONE_FRAME, "rows"),
+    Entry("diffusion_unet", "diffusion U-Net", SCRIPT, DIFFUSION, feeds.denoising_step, *LATENTS),
+    Entry("vae_decoder", "VAE decoder", SCRIPT, DIFFUSION, feeds.latents, *sizes(height=(32, 5), width=(32, 8))),
+    Entry("graph_network", "graph attention network", SCRIPT, SPARSE, feeds.graph, *sizes(nodes=(20_000, 301))),
+    Entry("recommender", "DLRM", SCRIPT, SPARSE, feeds.impressions, *sizes(batch=(256, 7))),
     Entry("bert", "BERT-base", SCRIPT, TEXT, feeds.typed_tokens, *SENTENCES),
     DISTILBERT,
     MINILM,
     Entry("gpt2_with_past", "GPT-2 with past", SCRIPT, TEXT, feeds.decoding_step, *STEPS),
     Entry("rotary_decoder", "Llama decoder, 4,096 positions", SCRIPT, TEXT, feeds.positioned_tokens, *DOCUMENTS),
     Entry("t5_encoder", "T5-small's encoder", SCRIPT, TEXT, feeds.tokens, *SENTENCES),
+    Entry("modernbert", "ModernBERT, 12 layers", SCRIPT, TEXT, feeds.tokens, *sizes(sequence=(256, 137))),
+    Entry("deberta", "DeBERTa-v3-small", SCRIPT, TEXT, feeds.tokens, *SENTENCES),
     Entry("whisper_encoder", "Whisper-tiny's encoder", DYNAMO, SOUND, feeds.spectrogram, *sizes()),
     Entry("wav2vec2", "wav2vec2-base", SCRIPT, SOUND, feeds.speech, *CLIPS),
+    Entry("deep_speech", "Deep Speech 2", SCRIPT, SOUND, feeds.spectrogram, *sizes(columns=(1000, 61))),
+    Entry("hifigan", "HiFi-GAN", SCRIPT, SOUND, feeds.spectrogram, *sizes(columns=(300, 13))),
+    Entry("kokoro", "Kokoro", SCRIPT, KOKORO, feeds.phonemes, *PHONEMES, "cosine", 0.99, spectrum),
     Entry("silero_vad", "silero-vad", "Silero, trained", BUNDLED, feeds.speech_chunk, *sizes(rate=(16000, 8000))),
     Entry("tf_roberta", "RoBERTa, int32", TF2ONNX, TENSORFLOW, partial(feeds.tokens, dtype=np.int32), *SENTENCES),
     Entry("tf_convnet", "MobileNetV2, NHWC", TF2ONNX, TENSORFLOW, feeds.nhwc_images, *sizes()),
@@ -124,3 +143,16 @@ SMALL = by_name(
     small("wav2vec2", sizes(samples=(533, 400))),
 )
 SMALL_BY_DYNAMO = by_name(*(replace(entry, name=f"{name}.dynamo", origin=DYNAMO) for name, entry in SMALL.items()))
+SMALL |= by_name(
+    small("swin", sizes(), height=32, width=32),
+    small("segformer", sizes(height=(32, 16), width=(24, 32))),
+    small("unet_3d", sizes(depth=(6, 4), height=(8, 4), width=(4, 10))),
+    small("diffusion_unet", sizes(height=(8, 4), width=(8, 12)), prompt=(5, 12)),
+    small("vae_decoder", sizes(height=(5, 4), width=(3, 6))),
+    small("graph_network", sizes(nodes=(20, 9)), features=10),
+    small("recommender", sizes(), fields=3, items=50),
+    small("modernbert", PHRASES, vocabulary=99),
+    small("deberta", PHRASES, vocabulary=99),
+    small("deep_speech", sizes(columns=(15, 8))),
+    small("hifigan", sizes(columns=(9, 5))),
+)

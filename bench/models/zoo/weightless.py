@@ -56,6 +56,16 @@ def strip_tensor(tensor: onnx.TensorProto, names: dict[bytes, str]) -> None:
             return
 
 
+def reseed(tensors: Iterable[onnx.TensorProto]) -> list[str]:
+    """Replaces weights by noise of their own deviation, and gives its names."""
+    names = []
+    for tensor in tensors:
+        values = noise(tensor.name, tensor.dims) * onnx.numpy_helper.to_array(tensor).std()
+        tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+        names.append(tensor.name)
+    return names
+
+
 def strip(model: onnx.ModelProto, noise_names: Iterable[str]) -> onnx.ModelProto:
     """Leaves vectors, small weights and any that it does not recognise as they are."""
     names = {signs(noise(name, [SIGNS])): name for name in noise_names}

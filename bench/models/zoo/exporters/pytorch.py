@@ -25,6 +25,7 @@ class Specimen:
     free_axes: Callable[[str], dict[int, str]]  # for the name of an input
     call: Callable[..., Any] = lambda model, *inputs: model(*inputs)
     outputs: Sequence[str] = ("y",)
+    fixed_batch: int | None = None
 
 
 class Wrapped(torch.nn.Module):
@@ -62,8 +63,8 @@ def seed(model: torch.nn.Module) -> list[str]:
             parameters |= {f"{name}.weight": layer.weight, f"{name}.bias": layer.bias}
     for name, parameter in parameters.items():
         kind = type(model.get_submodule(name.rpartition(".")[0])).__name__
-        # These two keep their inputs on the first axis.
-        fan_in = len(parameter) if kind in ("Conv1D", "ConvTranspose2d") else parameter[0].numel()
+        # These keep their inputs on the first axis.
+        fan_in = len(parameter) if kind.startswith(("Conv1D", "ConvTranspose")) else parameter[0].numel()
         parameter.data = torch.from_numpy(seeding.seeded(kind, name, parameter.shape, fan_in))
     return list(parameters)
 
@@ -72,12 +73,13 @@ def calibrate(model: torch.nn.Module, *inputs: torch.Tensor) -> None:
     """Gives each batch norm the statistics of its input. Without that, the signal dies out in the first layers."""
 
     def measure(norm: torch.nn.Module, arguments: tuple[torch.Tensor]) -> None:
-        variance, mean = torch.var_mean(arguments[0], (0, 2, 3))
+        variance, mean = torch.var_mean(arguments[0], (0, *range(2, arguments[0].ndim)))
         norm.running_mean.copy_(mean)
         # A nearly constant channel would magnify rounding errors.
         norm.running_var.copy_(variance + 0.1 * variance.mean())
 
-    hooks = [layer.register_forward_pre_hook(measure) for layer in model.modules() if hasattr(layer, "running_var")]
+    norms = [layer for layer in model.modules() if getattr(layer, "running_var", None) is not None]
+    hooks = [norm.register_forward_pre_hook(measure) for norm in norms]
     if hooks:
         with torch.no_grad():
             model(*inputs)
@@ -110,7 +112,11 @@ def export(entry: Entry, architectures: Mapping[str, Callable[[str], Specimen]])
         names = []
         if size != "trained":
             names = seed(specimen.model)
-            calibrate(Wrapped(specimen).eval(), *inputs(batch=4).values())
-        graph = trace(specimen, inputs(batch=2), dynamo="dynamo" in entry.origin)
+            calibrate(Wrapped(specimen).eval(), *inputs(batch=specimen.fixed_batch or 4).values())
+        graph = trace(specimen, inputs(batch=specimen.fixed_batch or 2), dynamo="dynamo" in entry.origin)
     logging.disable(logging.NOTSET)
+    if size != "trained":
+        # The exporter joins and reorders the gates of these, so they cannot be found again.
+        recurrent = {name for node in graph.graph.node if node.op_type == "LSTM" for name in node.input[1:3]}
+        names += weightless.reseed(tensor for tensor in graph.graph.initializer if tensor.name in recurrent)
     return weightless.strip(graph, names)

@@ -32,6 +32,23 @@ def t5_encoder(size: str) -> Specimen:
     return encoder(transformer(kind, size, "google-t5/t5-small", {}, small, attn_implementation="eager"))
 
 
+def modernbert(size: str) -> Specimen:
+    """Rotary positions, and a window of attention in two layers of three."""
+    tokens = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 0)
+    small = SMALL_ENCODER | SMALL_VOCABULARY | tokens | {"num_hidden_layers": 2, "local_attention": 6}
+    return encoder(transformer(transformers.ModernBertModel, size, "", {"num_hidden_layers": 12}, small))
+
+
+def deberta(size: str) -> Specimen:
+    """The settings of DeBERTa-v3-small, with a smaller vocabulary."""
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_biased_input": False}
+    relative |= {"share_att_key": True, "norm_rel_ebd": "layer_norm"}
+    full = {"hidden_size": 768, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 3072}
+    full = relative | full | {"vocab_size": 30000, "position_buckets": 256}
+    small = relative | SMALL_ENCODER | SMALL_VOCABULARY | {"position_buckets": 8}
+    return encoder(transformer(transformers.DebertaV2Model, size, "", full, small))
+
+
 def gpt2_with_past(size: str) -> Specimen:
     def step(model: torch.nn.Module, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         ids, mask, positions, *past = inputs
@@ -65,5 +82,5 @@ def rotary_decoder(size: str) -> Specimen:
 
 
 def export(entry: Entry) -> onnx.ModelProto:
-    architectures = (bert, distilbert, t5_encoder, gpt2_with_past, rotary_decoder)
+    architectures = (bert, distilbert, t5_encoder, modernbert, deberta, gpt2_with_past, rotary_decoder)
     return pytorch.export(entry, {build.__name__: build for build in architectures})

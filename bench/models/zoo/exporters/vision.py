@@ -44,6 +44,13 @@ def vit(size: str) -> Specimen:
     return Specimen(model, lambda _: {0: "batch"}, first_output)
 
 
+def swin(size: str) -> Specimen:
+    if size == "small":
+        model = torchvision.models.SwinTransformer([4, 4], 8, [2, 1], [2, 2], [4, 4], num_classes=10)
+        return Specimen(model, lambda _: {0: "batch"})
+    return Specimen(torchvision.models.swin_t(), lambda _: {0: "batch"})
+
+
 def resnet50(size: str) -> Specimen:
     model = transformer(transformers.ResNetForImageClassification, size, "microsoft/resnet-50", {}, {})
     return Specimen(model, any_size, first_output)
@@ -94,5 +101,5 @@ def unet(size: str) -> Specimen:
 
 
 def export(entry: Entry) -> onnx.ModelProto:
-    builders = (mobilenet_v3, efficientnet, convnext, vit, resnet50, detr, unet)
+    builders = (mobilenet_v3, efficientnet, convnext, vit, swin, resnet50, detr, unet)
     return pytorch.export(entry, {build.__name__: build for build in builders})
