@@ -107,14 +107,15 @@ std::string recurrence_text(const ir::Recurrence& recurrence, DType type) {
                       : "x";
   return text(
       "#include \"recurrence/recurrence.cuh\"\nusing namespace lw;\nstruct Config {{\nusing T = {0};\n"
-      "static constexpr Cell kCell = Cell({1});\n{2}static LW_DEVICE T clipped(T x) {{ return {3}; }}\n}};\n"
+      "static constexpr Cell kCell = Cell({1});\nstatic constexpr bool kIsPacked = {4};\n"
+      "{2}static LW_DEVICE T clipped(T x) {{ return {3}; }}\n}};\n"
       "using Args = Recurrence<{0}, Config>;\n",
-      stored_type(type), static_cast<int>(recurrence.cell), functions, clipped);
+      stored_type(type), static_cast<int>(recurrence.cell), functions, clipped, recurrence.is_packed);
 }
 
-std::vector<Pass> recurrence_passes(const ir::Recurrence& recurrence, DType type, const Shape& result,
+std::vector<Pass> recurrence_passes(const ir::Recurrence& recurrence, DType type, const Shape& states,
                                     const Machine& machine) {
-  const Problem p{result[0], result[2], result[3], recurrence.gates(), static_cast<int64_t>(size_of(type))};
+  const Problem p{states[0], states[1], states[3], recurrence.gates(), static_cast<int64_t>(size_of(type))};
   Layout layout = best_layout(p, machine);
   kernels::RecurrenceTeams& teams = layout.teams;
   if (machine.is_host) teams.tile = teams.group = 1;

@@ -8,7 +8,8 @@ namespace lw::codegen {
 // Defines Args.
 std::string recurrence_text(const ir::Recurrence& recurrence, DType type);
 
-std::vector<Pass> recurrence_passes(const ir::Recurrence& recurrence, DType type, const Shape& result,
+// `states` is the shape of the initial states.
+std::vector<Pass> recurrence_passes(const ir::Recurrence& recurrence, DType type, const Shape& states,
                                     const Machine& machine);
 
 }  // namespace lw::codegen

@@ -51,7 +51,7 @@ Definition define(const ir::Suppress& /*suppress*/, const plan::Routine& routine
 Definition define(const ir::Recurrence& recurrence, const plan::Routine& routine, DType type) {
   const ir::Dims& shape = routine.shape;
   return {recurrence_text(recurrence, type),
-          {shape[0], routine.shapes[0][1], shape[2], recurrence.first_reversed, shape[3]},
+          {routine.shapes[1][0], routine.shapes[0][1], shape[2], recurrence.first_reversed, shape[3]},
           kRecurrenceThreads};
 }
 
@@ -137,7 +137,7 @@ std::vector<Pass> lay_out(const ir::Suppress& /*suppress*/, const Sized& at) {
 }
 
 std::vector<Pass> lay_out(const ir::Recurrence& recurrence, const Sized& at) {
-  return recurrence_passes(recurrence, at.type, at.result, at.machine);
+  return recurrence_passes(recurrence, at.type, evaluate(at.routine.shapes[1], at.sizes), at.machine);
 }
 
 std::vector<Pass> lay_out(const ir::Fourier& /*fourier*/, const Sized& at) {

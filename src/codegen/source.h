@@ -44,6 +44,7 @@ struct Source {
 constexpr const char* kEntryPoint = "laneway_kernel";
 
 constexpr const char* kCopySource = "#include \"copy.cuh\"\n";
+constexpr const char* kNextRoundSource = "#include \"next_round.cuh\"\n";
 
 // The name in kernels/scalar.cuh of the type in memory.
 std::string_view stored_type(DType type);

@@ -195,7 +195,12 @@ Descriptor make_graph(cudnnHandle_t handle, const LibraryGemm& problem) {
       .link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations);
 }
 
-bool is_acceptable(const Descriptor& configuration, bool allows_tensor_cores) {
+// These transform whole tiles, so a NaN spreads beyond its windows.
+bool mixes_windows(cudnnBackendNumericalNote_t note) {
+  return note == CUDNN_NUMERICAL_NOTE_FFT || note == CUDNN_NUMERICAL_NOTE_WINOGRAD;
+}
+
+bool is_acceptable(const Descriptor& configuration, bool allows_tensor_cores, bool is_packed) {
   const Descriptor engine = configuration.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
   const auto numerics = engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                                     std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
@@ -208,6 +213,7 @@ bool is_acceptable(const Descriptor& configuration, bool allows_tensor_cores) {
   };
   // An engine that compiles at run time would do so again in every process.
   return std::ranges::none_of(numerics, loses_precision) &&
+         !(is_packed && std::ranges::any_of(numerics, mixes_windows)) &&
          std::ranges::count(behaviour, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0;
 }
 
@@ -269,7 +275,8 @@ std::vector<Candidate> cudnn_candidates(const Gpu& gpu, const LibraryGemm& probl
   std::vector<Candidate> candidates;
   for (const Descriptor& configuration :
        heuristics.read(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 32)) {
-    if (!is_acceptable(configuration, problem.allows_tf32 || is_half(images.dtype))) continue;
+    if (!is_acceptable(configuration, problem.allows_tf32 || is_half(images.dtype), problem.gemm.conv->is_packed))
+      continue;
     const std::string name = text("cudnn-{}-{}", cudnn().cudnnGetVersion(), candidates.size());
     candidates.push_back(
         {name, [&handle, configuration, problem, name] { return build(handle, configuration, problem, name); }});

@@ -73,6 +73,8 @@ Driver::Driver() {
   library.bind(update_capture_dependencies, "cuStreamUpdateCaptureDependencies");
   library.bind(add_edges, "cuGraphAddDependencies");
   add_typed_edges = reinterpret_cast<decltype(add_typed_edges)>(library.find("cuGraphAddDependencies_v2"));
+  create_condition = reinterpret_cast<decltype(create_condition)>(library.find("cuGraphConditionalHandleCreate"));
+  add_node = reinterpret_cast<decltype(add_node)>(library.find("cuGraphAddNode"));
   if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
     fail(ErrorKind::DeviceUnavailable, "the NVIDIA driver did not start: {}", describe(*this, result));
   }

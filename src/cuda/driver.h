@@ -44,6 +44,11 @@ struct Driver {
   // Null in drivers before 12.3, whose graphs have no dependent launch.
   CUresult (*add_typed_edges)(CUgraph, const CUgraphNode* from, const CUgraphNode* to, const CUgraphEdgeData*,
                               size_t count) = nullptr;
+  // Those have no loops either.
+  CUresult (*create_condition)(CUgraphConditionalHandle*, CUgraph, CUcontext, unsigned first_value,
+                               unsigned flags) = nullptr;
+  CUresult (*add_node)(CUgraphNode*, CUgraph, const CUgraphNode* dependencies, size_t count,
+                       CUgraphNodeParams*) = nullptr;
 };
 
 // Loads and initialises the driver on first use. Throws DeviceUnavailable where it is missing or finds no GPU.

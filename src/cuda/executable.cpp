@@ -2,6 +2,7 @@
 
 #include "base/host_copy.h"
 #include "cuda/callers_graph.h"
+#include "cuda/device_loop.h"
 #include "cuda/run_lane.h"
 #include "cuda/schedule_cache.h"
 #include "cuda/step_times.h"
@@ -149,6 +150,47 @@ class CudaExecutable final : public PlannedExecutable {
     return std::make_shared<StreamTicket>(gpu_, completion, checks_, binding->sizes, calls_library);
   }
 
+  std::optional<RoundsRun> enqueue_rounds(void* any_stream, const Request& request,
+                                          const Rounds& rounds) const override {
+    auto* const stream = static_cast<CUstream>(any_stream);
+    const Gpu::Scope scope(gpu_);
+    const std::shared_ptr<const plan::Binding> binding = bind(request);
+    if (shared_->graphs != Graphs::On || !suits_device(rounds, *binding) || !can_loop(*program_, rounds) ||
+        graph_under_capture(stream) != nullptr)
+      return std::nullopt;
+    const PinnedPool::Block block =
+        rounds.should_stop ? shared_->pinned->try_take_for_staging(sizeof(kernels::LoopProgress)) : nullptr;
+    if (rounds.should_stop && !block) return std::nullopt;
+    auto* const progress = block ? new (block.get()) kernels::LoopProgress{} : nullptr;
+
+    std::shared_ptr<const Schedule> schedule = schedules_.use(*binding, !request.deterministic).schedule;
+    if (schedule->calls_library()) schedule = schedules_.use(*binding, false).schedule;
+    const std::shared_ptr<Completion> completion = shared_->stream_lanes->take_completion();
+    bool is_launched = false;
+    const auto launch = [&](const std::shared_ptr<Arena>& arena) {
+      const trace::Span span = span_of(trace::Kind::Enqueue);
+      Placement& placement = schedule->placement_in(*arena);
+      if (!build_loop(*schedule, placement, *shared_->driver_memory)) return;
+      const Transfers transfers = transfers_of(*schedule, placement, request, *completion);
+      transfers.upload(gpu_, stream);
+      launch_loop(*schedule, placement, rounds, progress, stream);
+      transfers.download(gpu_, stream);
+      check(driver().cuEventRecord(completion->done.get(), stream), "record an event");
+      is_launched = true;
+    };
+    has_enqueued_ = true;
+    shared_->stream_lanes->with_arena(
+        stream, loop_arena_bytes(*schedule), [&] { return describe_run(program_->name(), request); }, launch);
+    if (!is_launched) return std::nullopt;
+
+    const auto ticket = std::make_shared<StreamTicket>(gpu_, completion, checks_, binding->sizes, false);
+    if (progress == nullptr) return RoundsRun{ticket};
+    const trace::Span span = span_of(trace::Kind::Wait);
+    follow_loop(*ticket, rounds.should_stop, *progress);
+    ticket->wait();
+    return RoundsRun{ticket, progress->end, progress->goes_on != 0};
+  }
+
  private:
   // All that the nodes added to a caller's graph point to.
   struct Captured {
@@ -177,12 +219,19 @@ class CudaExecutable final : public PlannedExecutable {
     }
   }
 
-  // A copy from pageable memory, as of the random key, has read its source by the time that the call returns.
-  void put_on(CUstream stream, const Schedule& schedule, Placement& placement, const Request& request,
-              const Completion& completion, decltype(&Schedule::run) run_steps) const {
+  static Transfers transfers_of(const Schedule& schedule, const Placement& placement, const Request& request,
+                                const Completion& completion) {
     Transfers transfers;
     transfers.list(schedule, placement, {std::array{const_cast<Request*>(&request)}}, *completion.status,
                    Memory::Pinned);
+    return transfers;
+  }
+
+  // A copy from pageable memory, as of the random key, has read its source by the time that the call returns.
+  void put_on(CUstream stream, const Schedule& schedule, Placement& placement, const Request& request,
+              const Completion& completion, decltype(&Schedule::run) run_steps) const {
+    Transfers transfers = transfers_of(schedule, placement, request, completion);
+    transfers.leave_in_place(schedule);
     transfers.upload(gpu_, stream);
     (schedule.*run_steps)(placement, transfers.buffers(), stream);
     transfers.download(gpu_, stream);

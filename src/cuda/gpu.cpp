@@ -133,14 +133,14 @@ Kernel Gpu::load_kernel(const std::string& source, const codegen::Target& for_ta
   return kernels_[key] = Kernel(owner, function);
 }
 
-CUfunction Gpu::copy_kernel() {
-  if (copy_function_ == nullptr) {
-    Kernel kernel = load_kernel(codegen::kCopySource, target);
+CUfunction Gpu::kept(KeptKernel& kernel, const char* source) {
+  if (kernel.function == nullptr) {
+    Kernel loaded = load_kernel(source, target);
     const std::lock_guard lock(kernels_mutex_);
-    copy_kernel_ = std::move(kernel);
-    copy_function_ = copy_kernel_.get();
+    kernel.owner = std::move(loaded);
+    kernel.function = kernel.owner.get();
   }
-  return copy_function_;
+  return kernel.function;
 }
 
 codegen::Target chosen_target(const Gpu& gpu) {

@@ -59,8 +59,9 @@ class Gpu {
   // Compiles and loads the kernel, unless that has been done. It stays loaded at least while it is held.
   Kernel load_kernel(const std::string& source, const codegen::Target& for_target, size_t most_shared_bytes = 0);
 
-  // That of kernels/copy.cuh, which is loaded on the first call.
-  CUfunction copy_kernel();
+  // Those of kernels/copy.cuh and kernels/next_round.cuh. Each is loaded on the first call.
+  CUfunction copy_kernel() { return kept(copy_kernel_, codegen::kCopySource); }
+  CUfunction next_round_kernel() { return kept(next_round_kernel_, codegen::kNextRoundSource); }
 
   int ordinal = 0;
   CUdevice device = 0;
@@ -74,7 +75,13 @@ class Gpu {
   std::mutex tuning;        // held by the one thread that is timing kernels
 
  private:
+  struct KeptKernel {
+    Kernel owner;
+    std::atomic<CUfunction> function = nullptr;
+  };
+
   explicit Gpu(int number);
+  CUfunction kept(KeptKernel& kernel, const char* source);
 
   mutable std::atomic<int64_t> own_bytes_ = 0;
   mutable std::atomic<uint64_t> changes_begun_ = 0;
@@ -83,8 +90,8 @@ class Gpu {
   std::mutex kernels_mutex_;  // guards what follows
   std::map<std::string, Kernel> kernels_;
   size_t kernels_in_use_ = 0;  // when they were last counted
-  Kernel copy_kernel_;
-  std::atomic<CUfunction> copy_function_ = nullptr;
+  KeptKernel copy_kernel_;
+  KeptKernel next_round_kernel_;
 };
 
 uint64_t kernels_loaded_by_this_thread();

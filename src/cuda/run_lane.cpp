@@ -28,6 +28,7 @@ void RunLane::run(const Schedule& schedule, Placement& placement, const Batch& b
   CUstream stream = batch.is_urgent ? urgent_stream_.get() : stream_.get();
   plan::Status status;
   transfers_.list(schedule, placement, batch, status, Memory::Host);
+  transfers_.leave_in_place(schedule);
   const PinnedPool::Block staging = transfers_.stage(*pinned_);
   const auto staging_span = [&] { return staging ? trace::Span::of_batch(trace::Kind::Stage) : trace::Span(); };
 

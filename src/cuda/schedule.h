@@ -18,6 +18,10 @@ struct Placement {
   std::vector<std::shared_ptr<const void>> graph_permits;
   std::vector<std::optional<KernelGraph>> graphs;  // by segment
   std::vector<void*> buffers_in_graphs;
+
+  // The steps as the body of a loop. These belong to the arena's borrower.
+  std::shared_ptr<const void> loop_permit;
+  std::optional<KernelGraph> loop;
 };
 
 // A program at one request's sizes, with a choice for each step. Safe from any thread.

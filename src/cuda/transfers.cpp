@@ -45,7 +45,6 @@ void Transfers::list(const Schedule& schedule, const Placement& placement, const
       next += downloads_.back().bytes;
     }
   }
-  leave_in_place(schedule);
 }
 
 // Steps may read an input after they have written an output, and may read an output. So no output is written in place

@@ -13,6 +13,9 @@ class Transfers {
   void list(const Schedule& schedule, const Placement& placement, const Batch& batch, plan::Status& status,
             Memory status_memory);
 
+  // Takes the device tensors off the list that kernels had better use where they are.
+  void leave_in_place(const Schedule& schedule);
+
   // The placement's, but for the tensors that kernels read or write in place.
   std::span<void* const> buffers() const { return buffers_; }
 
@@ -36,8 +39,6 @@ class Transfers {
     std::byte* staged = nullptr;
     bool joins_previous = false;  // one copy serves both
   };
-
-  void leave_in_place(const Schedule& schedule);
 
   std::vector<Transfer> uploads_;  // both are in the arena's order
   std::vector<Transfer> downloads_;

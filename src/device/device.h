@@ -11,6 +11,7 @@
 #include "base/random_key.h"
 #include "base/tensor.h"
 #include "device/budget.h"
+#include "device/rounds.h"
 
 namespace lw {
 
@@ -118,6 +119,12 @@ class Executable {
   // Orders the request on a caller's stream, dropping the outputs that it leaves empty. No tensor may be pageable. A
   // device without streams returns null and does nothing; the runtime then runs the request on a lane.
   virtual std::shared_ptr<Ticket> enqueue(void* /*stream*/, const Request& /*request*/) const { return nullptr; }
+
+  // As `enqueue`, for all the rounds of a loop. It gives nothing, and has done nothing, where the host must run them.
+  virtual std::optional<RoundsRun> enqueue_rounds(void* /*stream*/, const Request& /*request*/,
+                                                  const Rounds& /*rounds*/) const {
+    return std::nullopt;
+  }
 };
 
 // Safe from any thread.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "device/profile.h"
+
 namespace lw {
 
 std::optional<int64_t> PlannedExecutable::rows_in(const plan::Sizes& sizes) const {
@@ -45,6 +47,12 @@ std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Request& like
 std::shared_ptr<const plan::Binding> PlannedExecutable::bind(const Batch& batch) const {
   if (batch.sizes.empty()) return bind(*batch.requests[0], batch.rows);
   return bindings_.bind(plan(), {batch.sizes.begin(), batch.sizes.end()});
+}
+
+bool PlannedExecutable::suits_device(const Rounds& rounds, const plan::Binding& binding) const {
+  constexpr double kCheapMicroseconds = 50;
+  return !plan().random_key && !Profiler::is_on() &&
+         (!rounds.must_be_cheap || binding.microseconds <= kCheapMicroseconds);
 }
 
 void PlannedExecutable::allocate_outputs(const plan::Binding& binding, const Batch& batch) const {

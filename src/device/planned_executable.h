@@ -29,6 +29,9 @@ class PlannedExecutable : public Executable {
 
   std::shared_ptr<const plan::Binding> bind(const Batch& batch) const;
 
+  // Whether a device should run these rounds by itself, if it can.
+  bool suits_device(const Rounds& rounds, const plan::Binding& binding) const;
+
   // Those that the requests leave empty.
   void allocate_outputs(const plan::Binding& binding, const Batch& batch) const;
 

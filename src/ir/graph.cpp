@@ -59,8 +59,12 @@ void verify_routine(const Graph& graph, const Node& node) {
   } else if (const auto* layer = node.as<Recurrence>()) {
     const Expr& directions = node.shape.at(2);
     const Expr& width = node.shape.at(3);
-    ensure(is(0, node.dtype, {rows, node.shape[1] - layer->states(), directions, width * layer->gates()}) &&
-               is(1, node.dtype, {rows, directions, layer->states(), width}) && is(2, DType::Int32, {rows}) &&
+    const Expr& sequences = operand(1).shape.at(0);
+    const Expr steps = node.shape[1] - (layer->is_packed ? sequences : 1) * layer->states();
+    ensure(rows == (layer->is_packed ? 1 : sequences) &&
+               is(0, node.dtype, {rows, steps, directions, width * layer->gates()}) &&
+               is(1, node.dtype, {sequences, directions, layer->states(), width}) &&
+               is(2, DType::Int32, layer->is_packed ? Dims{sequences, 3} : Dims{rows}) &&
                is(3, node.dtype, {directions, width * layer->gates(), ceil_div(width, 4) * 4}) &&
                is(4, node.dtype, {directions, 3, width}),
            "a recurrence's operands agree");

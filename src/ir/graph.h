@@ -72,6 +72,7 @@ struct Conv {
   int64_t groups = 1;
   int64_t padding = 0;  // the element outside an image of 8-bit integers
   LeastPrecision least_precision = LeastPrecision::Half;
+  bool is_packed = false;  // the image holds several requests, so no result may depend on what is outside its window
   bool operator==(const Conv&) const = default;
 };
 

@@ -70,6 +70,10 @@ enum class Cell : uint8_t { Plain, Lstm, CoupledLstm, Gru, GruResetFirst };
 //   shared: peepholes, or a Gru's recurrent biases    [directions, 3, width]
 // It gives [rows, steps + states, directions, width]: each step's hidden state, or zeros past the row's length, and
 // then the last states, which are zeros for a row of no steps.
+//
+// Packed, the rows' steps lie one after another in a single row of the first operand. In place of the lengths it takes
+// [rows, 3]: a row's first step, its count of steps, and its length. It gives [1, steps + rows * states, directions,
+// width], with all the last states at the end. A step that belongs to no row gets no result.
 struct Recurrence {
   static constexpr int64_t kMostStateBytes = 16000;  // of a row, so that four fit in any GPU's shared memory
 
@@ -77,6 +81,7 @@ struct Recurrence {
   std::array<Activation, 3> activations;
   std::optional<float> clip;
   int64_t first_reversed = 1;  // the directions from this one on run from the last step
+  bool is_packed = false;
 
   bool is_lstm() const { return cell == Cell::Lstm || cell == Cell::CoupledLstm; }
   int64_t states() const { return is_lstm() ? 2 : 1; }

@@ -1,7 +1,8 @@
-// Branches and loops. The host decides what runs, and each subgraph is a body of its own.
+// Branches and loops. Each subgraph is a body of its own. The host decides what runs, except in a steady loop.
 #include <algorithm>
 
 #include "ir/arithmetic.h"
+#include "model/steady_body.h"
 #include "model/walker.h"
 
 namespace lw::model {
@@ -9,6 +10,9 @@ namespace {
 
 // A loop's types are those of its first round, then what the first two have in common, and seldom anything wider.
 constexpr int kRehearsedRounds = 2;
+
+// The host launches fewer rounds than this sooner than it builds their graph.
+constexpr int64_t kFewestRoundsOnDevice = 16;
 
 [[noreturn]] void refuse(const Walker& walker, const Task& task, std::string_view reason) {
   fail(walker.has_shapes() ? ErrorKind::InvalidInput : ErrorKind::InvalidModel, "{}: {}", task.stage.name, reason);
@@ -53,8 +57,15 @@ class LoopRun {
     rounds_ = most.value_or(kRehearsedRounds);
     std::optional<int64_t> goes_on = given(1, "condition", 1);
     const int64_t last = walker_.has_data() ? rounds_ : std::min<int64_t>(rounds_, kRehearsedRounds);
-    for (; done_ < last && goes_on != 0; ++done_) {
+    while (done_ < last && goes_on != 0) {
       walker_.check_patience();
+      // A state may settle on its shape in the first round.
+      if (walker_.has_data() && done_ < kRehearsedRounds) {
+        if (const std::optional<bool> again = run_on_device()) {
+          goes_on = *again;
+          continue;
+        }
+      }
       std::optional<Values> results = walker_.run_body(*loop_.subgraph.body, arguments());
       if (!results) return std::nullopt;
       if (!scans()) {
@@ -62,6 +73,7 @@ class LoopRun {
         goes_on = goes_on ? again : std::nullopt;
       }
       end_round(std::span(*results).subspan(scans() ? 0 : 1));
+      ++done_;
     }
     if (!walker_.has_data() && walker_.has_shapes()) {
       const bool runs_them_all = most && goes_on > 0 && rounds_ != INT64_MAX;
@@ -79,7 +91,8 @@ class LoopRun {
   struct Trail {
     ValueType type;
     Tensor like;
-    Stored rounds;  // along a first axis, with room to spare
+    Stored rounds;             // along a first axis, with room to spare
+    bool is_in_place = false;  // they lie as the output has them instead
   };
 
   bool scans() const { return !loop_.scanned.empty(); }
@@ -121,6 +134,81 @@ class LoopRun {
     Shape& shape = slice.storage->tensor.shape;
     shape.erase(shape.begin() + axis);
     return slice;
+  }
+
+  // Where each round's entry lies in a tensor with `count` of them along `axis`.
+  static Rounds::Sequence entries_of(const Tensor& whole, size_t axis, bool is_reversed) {
+    const int64_t count = whole.shape[axis];
+    const auto height = static_cast<size_t>(std::max<int64_t>(element_count(std::span(whole.shape).first(axis)), 1));
+    const auto width = static_cast<ptrdiff_t>(whole.bytes() / height) / count;
+    return {.start = static_cast<std::byte*>(whole.data) + (is_reversed ? (count - 1) * width : 0),
+            .step = is_reversed ? -width : width,
+            .height = height,
+            .pitch = static_cast<size_t>(count * width)};
+  }
+
+  static bool is_on_device(const Tensor& tensor) { return tensor.memory == Memory::Device || tensor.count() == 0; }
+
+  // Gives the trails device memory for the rounds up to `rounds.end`.
+  bool make_room_in_trails(const SteadyBody& body, Rounds& rounds) {
+    Workspace& workspace = walker_.workspace();
+    for (size_t i = 0; i < trails_.size(); ++i) {
+      const SteadyBody::Result& result = body.results()[state_.size() + i];
+      const Tensor& like = body.like(result);
+      Trail& trail = trails_[i];
+      if (done_ > 0 && (like.dtype != trail.like.dtype || like.shape != trail.like.shape)) return false;
+      const bool is_in_place = scans() && (done_ == 0 || trail.is_in_place);
+      const size_t axis = is_in_place ? to_axis(loop_.stacked[i].axis, like.shape.size() + 1) : 0;
+      if (!trail.rounds || trail.rounds->tensor.shape[axis] < rounds.end || !is_on_device(trail.rounds->tensor)) {
+        Shape shape = like.shape;
+        shape.insert(shape.begin() + static_cast<ptrdiff_t>(axis), rounds.end);
+        const Stored larger = workspace.allocate(Memory::Device, like.dtype, shape);
+        if (!is_on_device(larger->tensor)) return false;
+        if (done_ > 0) workspace.put(*larger, 0, 0, *workspace.take(trail.rounds, 0, 0, done_));
+        trail = {result.type, like, larger, is_in_place};
+      }
+      rounds.stacked.push_back(entries_of(trail.rounds->tensor, axis, is_in_place && loop_.stacked[i].is_reversed));
+      rounds.stacked.back().port = result.port.value();
+    }
+    return true;
+  }
+
+  // Runs as many rounds as the device will take by itself. Gives whether the loop goes on, or nothing if it took none.
+  std::optional<bool> run_on_device() {
+    Workspace& workspace = walker_.workspace();
+    if (scans() && rounds_ < kFewestRoundsOnDevice) return std::nullopt;
+    const std::optional<SteadyBody> body = SteadyBody::find(walker_, loop_, arguments());
+    if (!body) return std::nullopt;
+    Rounds all = body->rounds();
+    if (!all.condition && rounds_ < kFewestRoundsOnDevice) return std::nullopt;
+    all.must_be_cheap = !all.condition || !workspace.is_alone();
+    // On a caller's stream, the host needs to know of the rounds only to give the trails their length.
+    const bool is_followed = !workspace.is_on_callers_stream() || (all.condition && !trails_.empty());
+    if (is_followed) all.should_stop = [this] { return walker_.is_to_stop(); };
+    for (size_t i = 0; i < loop_.scanned.size(); ++i) {
+      const Stored& whole = scanned()[i].storage;
+      workspace.keep_on_device(whole);
+      if (!is_on_device(whole->tensor)) return std::nullopt;
+      const size_t axis = to_axis(loop_.scanned[i].axis, whole->tensor.shape.size());
+      for (const size_t port : body->ports_of(state_.size() + i))
+        all.scanned.emplace_back(entries_of(whole->tensor, axis, loop_.scanned[i].is_reversed)).port = port;
+    }
+
+    std::optional<bool> goes_on;
+    while (done_ < rounds_ && goes_on != false) {
+      walker_.check_patience();
+      Rounds rounds = all;
+      rounds.first = done_;
+      // Trails grow by doubling, unless all the rounds are sure to come.
+      const bool may_end_early = is_followed && !scans() && !trails_.empty();
+      rounds.end = may_end_early ? std::min(rounds_, 2 * done_ + 4 * kFewestRoundsOnDevice) : rounds_;
+      const std::optional<RoundsRun> run =
+          make_room_in_trails(*body, rounds) ? body->run(walker_, arguments(), rounds, state_) : std::nullopt;
+      if (!run) break;
+      done_ = is_followed ? run->end : rounds_;
+      goes_on = run->goes_on;
+    }
+    return goes_on;
   }
 
   Values arguments() const {
@@ -167,6 +255,11 @@ class LoopRun {
     }
     if (!walker_.has_data()) return;
     Workspace& workspace = walker_.workspace();
+    if (trail.is_in_place) {
+      const Loop::Sequence& sequence = loop_.stacked[position];
+      return workspace.put(*trail.rounds, to_axis(sequence.axis, like.shape.size() + 1),
+                           sequence.is_reversed ? rounds_ - 1 - done_ : done_, *result.storage);
+    }
     if (!trail.rounds || trail.rounds->tensor.shape[0] == done_) {
       Shape shape = like.shape;
       shape.insert(shape.begin(), scans() ? rounds_ : std::min(rounds_, 2 * done_ + 2));
@@ -217,6 +310,7 @@ class LoopRun {
     if (!walker_.has_data()) return stored({trail.like.dtype, shape});
     Workspace& workspace = walker_.workspace();
     if (!trail.rounds) return workspace.allocate(Memory::Host, trail.like.dtype, shape);
+    if (trail.is_in_place) return trail.rounds;
     if (axis == 0 && !is_reversed) return workspace.take(trail.rounds, 0, 0, done_);
     const Stored stacked = workspace.allocate(trail.rounds->tensor.memory, trail.like.dtype, shape);
     for (int64_t round = 0; round < done_; ++round)

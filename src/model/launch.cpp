@@ -23,12 +23,11 @@ bool suits_stream(const Walker& walker, const Launch& launch) {
   if (workspace.is_on_callers_stream()) return true;
   if (!workspace.is_alone() || stage.traits.may_overflow || Profiler::is_on()) return false;
   if ((launch.ends_in_wait && !workspace.is_busy()) || stage.queue(launch.options)->running_batches > 0) return false;
-  // Only a queue can run a request in parts, or wait for another's arena.
-  const size_t room = stage.engine.scheduler->lanes()->room();
-  if (room == SIZE_MAX) return true;
-  Request like;
-  for (const Stored& input : launch.inputs) like.inputs.push_back(input->tensor);
-  return !launch.may_split && in_whole_pages(stage.executable().admit(like).lane_bytes) <= room / 4;
+  if (stage.engine.scheduler->lanes()->room() == SIZE_MAX) return true;
+  std::vector<Tensor> likes;
+  for (const Stored& input : launch.inputs) likes.push_back(input->tensor);
+  // Only a queue can run a request in parts.
+  return !launch.may_split && has_room_on_stream(stage, std::move(likes));
 }
 
 void enqueue(Walker& walker, const Launch& launch, std::vector<Request>& parts, std::span<const Stored> outputs) {
@@ -93,6 +92,12 @@ std::optional<std::vector<Stored>> attempt(Walker& walker, const Launch& launch,
 }
 
 }  // namespace
+
+bool has_room_on_stream(const LoadedStage& stage, std::vector<Tensor> inputs) {
+  const size_t room = stage.engine.scheduler->lanes()->room();
+  Request like{std::move(inputs)};
+  return room == SIZE_MAX || in_whole_pages(stage.executable().admit(like).lane_bytes) <= room / 4;
+}
 
 Stored place(Workspace& workspace, const Tensor& like, const Launch::Output& output, bool on_stream) {
   bool is_for_host = output.is_for_host || (on_stream ? may_be_read_by_host(like) : like.bytes() < kLeastBytesOnDevice);

@@ -27,6 +27,9 @@ struct Launch {
 // Gives the outputs.
 std::vector<Stored> launch(Walker& walker, const Launch& launch);
 
+// Only a queue can wait for another request's arena, so a stream takes only a small share of a budget.
+bool has_room_on_stream(const LoadedStage& stage, std::vector<Tensor> inputs);
+
 // Where to put a result like `like`: in its target if that fits, and else where its readers want it. Null leaves a
 // result in host memory to be allocated by whoever writes it.
 Stored place(Workspace& workspace, const Tensor& like, const Launch::Output& output, bool on_stream);

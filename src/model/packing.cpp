@@ -26,6 +26,10 @@ class PackingExecutable final : public Executable {
     return own_->enqueue(stream, request);
   }
 
+  std::optional<RoundsRun> enqueue_rounds(void* stream, const Request& request, const Rounds& rounds) const override {
+    return own_->enqueue_rounds(stream, request, rounds);
+  }
+
   Demand admit(Request& request) const override {
     Demand demand = own_->admit(request);
     if (demand.key && can_pack(plan(), sizes_of(plan(), request.inputs))) demand.key->clear();
@@ -35,19 +39,20 @@ class PackingExecutable final : public Executable {
   size_t lane_bytes(const Batch& batch) const override {
     const std::vector<int64_t> lengths = unequal_lengths(batch);
     if (lengths.empty()) return own_->lane_bytes(batch);
-    return packed_->lane_bytes({.requests = batch.requests, .sizes = plan::packed_sizes(lengths)});
+    return packed_->lane_bytes({.requests = batch.requests, .sizes = plan::packed_sizes(terms(), lengths)});
   }
 
   void run(Lane& lane, const Batch& batch) const override {
     const std::vector<int64_t> lengths = unequal_lengths(batch);
     if (lengths.empty()) return own_->run(lane, batch);
     for (Request* request : batch.requests) allocate_outputs(*request);
-    packed_->run(lane, {batch.requests, batch.rows, batch.is_urgent, plan::packed_sizes(lengths),
-                        plan::packing_tables(lengths)});
+    packed_->run(lane, {batch.requests, batch.rows, batch.is_urgent, plan::packed_sizes(terms(), lengths),
+                        plan::packing_tables(terms(), lengths)});
   }
 
  private:
   const plan::Plan& plan() const { return planned_->plan(); }
+  const passes::PackingTerms& terms() const { return plan().batching.packing; }
 
   // Of each sequence in the batch, or none where they are all the same.
   std::vector<int64_t> unequal_lengths(const Batch& batch) const {
@@ -55,7 +60,7 @@ class PackingExecutable final : public Executable {
     std::vector<int64_t> lengths;
     for (const Request* request : batch.requests) {
       const plan::Sizes sizes = sizes_of(plan(), request->inputs);
-      lengths.insert(lengths.end(), sizes[plan().batching.sizes[0]], evaluate(plan().batching.packing.length, sizes));
+      lengths.insert(lengths.end(), sizes[plan().batching.sizes[0]], evaluate(terms().length, sizes));
     }
     if (std::ranges::adjacent_find(lengths, std::not_equal_to()) == lengths.end()) lengths.clear();
     return lengths;

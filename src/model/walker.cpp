@@ -73,7 +73,7 @@ void Walker::check_patience() const {
 
 Request Walker::queue_for(const LoadedStage& stage, const QueueOptions& options, Request request) const {
   Patience patience;
-  if (cancellation_ != nullptr) patience.should_cancel = [this] { return cancellation_->is_due(); };
+  if (cancellation_ != nullptr) patience.should_cancel = [this] { return is_to_stop(); };
   try {
     return stage.engine.scheduler->run(stage.queue(options), std::move(request), patience);
   } catch (const Error& error) {
@@ -137,7 +137,6 @@ std::optional<Values> Walker::run_frame(Frame& frame, const Targets& targets) {
   for (Position* position = frame.body.start; position != nullptr;) {
     check_patience();
     Pattern pattern;
-    for (const Slot slot : position->live) pattern.add(frame.slots[slot]);
     const Position::Choice choice = choose(*position, pattern, frame);
     if (!choice.stage) return std::nullopt;
     const Stage& stage = *choice.stage;
@@ -164,7 +163,8 @@ std::optional<Values> Walker::run_frame(Frame& frame, const Targets& targets) {
   return outputs;
 }
 
-Position::Choice Walker::choose(Position& position, const Pattern& pattern, const Frame& frame) const {
+Position::Choice Walker::choose(Position& position, Pattern& pattern, const Frame& frame) const {
+  for (const Slot slot : position.live) pattern.add(frame.slots[slot]);
   if (!has_shapes()) return position.choose(pattern.types, nullptr);
   const auto contents = [&](size_t live) -> std::optional<Tensor> {
     const Value& value = frame.slots[position.live[live]];

@@ -67,6 +67,9 @@ class Walker {
   // From the types that the file declares, for a rehearsal whose sizes are unknown.
   std::optional<Values> run_on_types();
 
+  // The stage that takes the frame on from `position`. It fills `pattern` with the live values.
+  Position::Choice choose(Position& position, Pattern& pattern, const Frame& frame) const;
+
   // For a call, and for types alone.
   Walker into(const Instance& callee) const;
   Walker rehearsing(Rehearsal& rehearsal) const;
@@ -86,13 +89,13 @@ class Walker {
 
   // Throws Cancelled or DeadlineExceeded once the request is to stop.
   void check_patience() const;
+  bool is_to_stop() const { return cancellation_ != nullptr && cancellation_->is_due(); }
 
   // Runs the request in the stage's queue, where it may share a batch with others.
   Request queue_for(const LoadedStage& stage, const QueueOptions& options, Request request) const;
 
  private:
   std::optional<Values> run_frame(Frame& frame, const Targets& targets);
-  Position::Choice choose(Position& position, const Pattern& pattern, const Frame& frame) const;
   Value input_value(const TensorInfo& declared, ValueType type, const Stored& given) const;
 
   const CompiledModel& model_;

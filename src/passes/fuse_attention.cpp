@@ -82,21 +82,27 @@ class Matcher {
       found.zeroed_rows = is_nan_test ? ir::ZeroedRows::Nan : ir::ZeroedRows::Masked;
     }
     found.score = body_.finish(score, found.score_operands);
-    int score_loads = 0;
-    for (const ir::Instruction& in : found.score.instructions) {
-      if (in.op != Op::Load || !in_chain_[found.score_operands[in.target]]) continue;
+    // Any other matmul, such as one of relative positions, is an operand like a mask.
+    const std::vector<ir::Instruction>& all = found.score.instructions;
+    for (const ir::Instruction& in : all) {
+      if (in.op != Op::Load || !is_own_score(found.score_operands[in.target], in)) continue;
+      const auto reads_it = [&](const ir::Instruction& other) {
+        return other.op == Op::Load && other.target == in.target;
+      };
       found.scores = found.score_operands[in.target];
-      const ir::Node& node = graph_[found.scores];
-      const bool is_own_score = node.as<ir::MatMul>() != nullptr && in.args.empty() && node.shape[2] == shape_[2] &&
-                                node.shape[3] == shape_[3] && product(node.shape) == product(shape_) &&
-                                flatten_index(in.index, node.shape) == flatten_index(index_, shape_);
-      if (!is_own_score) return std::nullopt;
-      ++score_loads;
+      if (std::ranges::count_if(all, reads_it) == 1) return found;
     }
-    return score_loads == 1 ? std::optional(std::move(found)) : std::nullopt;
+    return std::nullopt;
   }
 
  private:
+  bool is_own_score(Value value, const ir::Instruction& load) const {
+    const ir::Node& node = graph_[value];
+    return in_chain_[value] && node.as<ir::MatMul>() != nullptr && load.args.empty() && node.shape[2] == shape_[2] &&
+           node.shape[3] == shape_[3] && product(node.shape) == product(shape_) &&
+           flatten_index(load.index, node.shape) == flatten_index(index_, shape_);
+  }
+
   Scalar compose(Value value, const Dims& index, std::optional<Scalar> mask) {
     const ir::Node& node = graph_[value];
     const auto* map = node.as<ir::Map>();

@@ -1,5 +1,5 @@
 // Exporters guard against broadcasting and overlong slices with formulas such as min(length, 512). Without those, every
-// axis that counts tokens has plainly the length as its size.
+// axis that counts tokens has a plain formula of the length as its size.
 #include <algorithm>
 
 #include "ir/builder.h"
@@ -15,12 +15,24 @@ using ir::Dims;
 using ir::Expr;
 using ir::Value;
 
-constexpr std::array<int64_t, 1> kUsualLength{13};
+// Short enough for any table of positions, but well above the least that the model takes: a model of sound needs
+// thousands of samples for a few tokens.
+int64_t usual_length(const ir::Graph& graph, const std::vector<int>& row_sizes) {
+  constexpr int64_t kShort = 13;
+  constexpr int64_t kLongest = int64_t{1} << 20U;
+  for (int64_t length = kShort; length < kLongest; length *= 4) {
+    std::vector<int64_t> sizes(graph.size_names.size(), length / 4);
+    for (const int id : row_sizes) sizes[id] = 1;
+    const auto holds = [&](const ir::Requirement& requirement) { return evaluate(requirement.condition, sizes) != 0; };
+    if (std::ranges::all_of(graph.requirements, holds)) return length;
+  }
+  return kShort;
+}
 
 class SequenceIsolator {
  public:
   SequenceIsolator(const ir::Graph& graph, const std::vector<int>& row_sizes)
-      : graph_(graph), row_sizes_(row_sizes), length_(b_.add_size("length")) {
+      : graph_(graph), row_sizes_(row_sizes), usual_{usual_length(graph, row_sizes)}, length_(b_.add_size("length")) {
     for (int id = static_cast<int>(graph.size_names.size()) - 1; id >= 0; --id) {
       if (is_row_size(id)) continue;
       if (terms_.length == 0) terms_.length = Expr::size(id);
@@ -29,7 +41,7 @@ class SequenceIsolator {
     guard(less(0, terms_.length));
   }
 
-  OneSequence run() && {
+  SequenceGraph run() && {
     for (const ir::IndexCheck& check : graph_.checks) {
       b_.add_check(ir::IndexCheck{check.origin, check.source, rewrite(check.extent), check.message});
     }
@@ -81,7 +93,7 @@ class SequenceIsolator {
   // The branch that `e` takes at a usual length.
   Expr decided(const Expr& e, const Dims& branches) {
     if (e.varies() || std::ranges::any_of(branches, &Expr::varies)) return e;
-    const Expr& taken = branches[evaluate(e, kUsualLength) == evaluate(branches[0], kUsualLength) ? 0 : 1];
+    const Expr& taken = branches[evaluate(e, usual_) == evaluate(branches[0], usual_) ? 0 : 1];
     guard(substitute(equal(e, taken), [&](const Atom&) { return terms_.length; }));
     return taken;
   }
@@ -119,6 +131,7 @@ class SequenceIsolator {
 
   const ir::Graph& graph_;
   const std::vector<int>& row_sizes_;
+  std::array<int64_t, 1> usual_;
   ir::Builder b_;
   Expr length_;
   PackingTerms terms_;
@@ -127,7 +140,7 @@ class SequenceIsolator {
 
 }  // namespace
 
-OneSequence for_one_sequence(const ir::Graph& graph, const std::vector<int>& row_sizes) {
+SequenceGraph for_one_sequence(const ir::Graph& graph, const std::vector<int>& row_sizes) {
   return SequenceIsolator(graph, row_sizes).run();
 }
 

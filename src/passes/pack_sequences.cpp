@@ -1,10 +1,13 @@
 // A value with an axis of tokens gets those of all sequences on it, so row-wise work sees one long list. Any other gets
 // a new first axis of sequences. Formulas read positions and lengths from the tables, and stay within their sequence.
+// What no kernel can do on such a list is done padded: each sequence has a row, as long as the longest.
 #include <algorithm>
+#include <utility>
 
 #include "ir/ops.h"
 #include "passes/packing.h"
 #include "passes/passes.h"
+#include "passes/ragged_axes.h"
 #include "passes/rewriter.h"
 
 namespace lw::passes {
@@ -18,6 +21,7 @@ using ir::MapBuilder;
 using ir::Node;
 using ir::Scalar;
 using ir::Value;
+using AxisId = RaggedAxes::Id;
 
 struct CannotPack : std::exception {};
 
@@ -25,14 +29,27 @@ void need(bool condition) {
   if (!condition) throw CannotPack();
 }
 
-bool has_length(const Expr& e) {
-  return e.contains([](const Atom& atom) { return atom.kind == AtomKind::Size; });
+bool has_atom(const Expr& e, AtomKind kind) {
+  return e.contains([&](const Atom& atom) { return atom.kind == kind; });
 }
 
 bool has_length(const ir::Body& body) {
   return std::ranges::any_of(body.instructions, [](const ir::Instruction& in) {
-    return std::ranges::any_of(in.index, [](const Expr& e) { return has_length(e); });
+    return std::ranges::any_of(in.index, [](const Expr& e) { return has_atom(e, AtomKind::Size); });
   });
+}
+
+std::vector<int> token_axes_of(const Dims& shape) {
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (!shape[axis].constant()) axes.push_back(axis);
+  }
+  return axes;
+}
+
+Dims replaced(Dims dims, int axis, const Expr& e) {
+  dims[axis] = e;
+  return dims;
 }
 
 struct Packed {
@@ -40,159 +57,84 @@ struct Packed {
     Batch,  // the same for all sequences
     Sequence,
     Token,
-    Pair,  // of tokens, as a mask is. It is computed where it is read.
+    Pair,  // of tokens, as a mask is. Unless it is padded, it is computed where it is read.
   };
   Each each = Each::Batch;
   int axis = 0;  // of the tokens
+  AxisId ragged = 0;
   Value value = 0;
+  std::optional<Value> padded;  // where it was computed so. It holds nothing of use for a surplus sequence.
 };
 using Each = Packed::Each;
 
 // Where an element lies in its batch.
 struct Place {
+  struct Token {
+    AxisId ragged = 0;
+    Expr position;  // in the sequence
+    Expr in_batch;
+  };
   Expr sequence;
-  Expr start;
-  Expr length;
-  std::vector<std::pair<Expr, Expr>> tokens;  // its own, as positions in the sequence and in the batch
+  std::vector<Token> tokens;  // its own
+  bool is_padded = false;
 };
 
 class Packer {
  public:
-  explicit Packer(const ir::Graph& graph)
-      : graph_(graph),
-        tokens_(b_.add_size("tokens")),
-        sequences_(b_.add_size("sequences")),
-        longest_(b_.add_size("longest")),
-        packed_(graph.size()) {}
+  explicit Packer(const ir::Graph& graph) : graph_(graph), axes_(b_), packed_(graph.size()) {}
 
-  ir::Graph run() && {
+  SequenceGraph run(PackingTerms terms) && {
+    const Expr longest = RaggedAxes::longest(RaggedAxes::kOfInputs);
     for (const ir::IndexCheck& check : graph_.checks)
-      b_.add_check(ir::IndexCheck{check.origin, check.source, longest_, check.message});
+      b_.add_check(ir::IndexCheck{check.origin, check.source, longest, check.message});
     for (const Value input : graph_.inputs) {
       packed_[input] = classify(graph_[input]);
-      need(is_contiguous(input));
-      packed_[input].value = b_.input(graph_[input].dtype, shape_of(input));
+      need(packed_[input].each != Each::Pair);
+      packed_[input].value = b_.input(graph_[input].dtype, is_contiguous(input) ? shape_of(input) : port_shape(input));
     }
-    token_table_ = b_.input(DType::Int32, {2, tokens_});
-    sequence_table_ = b_.input(DType::Int32, {2, sequences_});
-    bounds_ = b_.input(DType::Int32, {sequences_ + 1});
+
     for (Value value = 0; value < graph_.size(); ++value) {
-      if (graph_[value].as<ir::Input>() != nullptr) continue;
       b_.set_origin(graph_[value].origin);
-      packed_[value] = classify(graph_[value]);
+      if (graph_[value].as<ir::Input>() == nullptr) packed_[value] = classify(graph_[value]);
       packed_[value].value = pack(value);
     }
     std::vector<Value> outputs = graph_.outputs;
-    for (Value& output : outputs) {
-      need(is_contiguous(output));
-      output = packed_[output].value;
-    }
-    return tidied(std::move(b_).finish(std::move(outputs)), "pack_sequences");
+    for (Value& output : outputs) output = to_port(output);
+
+    SequenceGraph packed{std::move(b_).finish(std::move(outputs)), std::move(terms)};
+    axes_.describe(packed);
+    packed.terms.pads_pairs = pads_pairs_;
+    packed.graph = tidied(std::move(packed.graph), "pack_sequences");
+    return packed;
   }
 
  private:
-  Packed classify(const Node& node) const {
-    Packed kind;
-    for (int axis = 0; axis < node.rank(); ++axis) {
-      if (node.shape[axis].constant()) continue;
-      const bool is_plain = kind.each == Each::Batch && node.shape[axis] == Expr::size(0);
-      kind = {is_plain ? Each::Token : Each::Pair, axis};
+  AxisId axis_of(const Expr& size) {
+    need(RaggedAxes::is_linear(size));
+    return axes_.axis_for({size});
+  }
+
+  Packed classify(const Node& node) {
+    if (const std::vector<int> axes = token_axes_of(node.shape); !axes.empty()) {
+      const Expr& size = node.shape[axes[0]];
+      if (axes.size() > 1 || !RaggedAxes::is_linear(size)) return {Each::Pair};
+      return {Each::Token, axes[0], axis_of(size)};
     }
     const auto* map = node.as<ir::Map>();
     const bool varies = node.as<ir::Input>() != nullptr || (map != nullptr && has_length(map->body)) ||
                         std::ranges::any_of(node.operands, [&](Value x) { return packed_[x].each != Each::Batch; });
-    return kind.each == Each::Batch && varies ? Packed{Each::Sequence} : kind;
-  }
-
-  // Whether each sequence's part lies in one piece.
-  bool is_contiguous(Value value) const {
-    const Packed& kind = packed_[value];
-    return kind.each == Each::Sequence ||
-           (kind.each == Each::Token && product(std::span(graph_[value].shape).first(kind.axis)) == 1);
+    return {varies ? Each::Sequence : Each::Batch};
   }
 
   Dims shape_of(Value value) const {
-    Dims shape = graph_[value].shape;
-    if (packed_[value].each == Each::Token) shape[packed_[value].axis] = tokens_;
-    return packed_[value].each == Each::Sequence ? with_first(sequences_, shape) : shape;
-  }
-
-  static Expr look_up(MapBuilder& m, Value table, const Dims& index, const Expr& extent) {
-    return m.checked_index(m.load(table, index), extent, MapBuilder::kUnreported);
-  }
-
-  Place place_of(MapBuilder& m, const Expr& sequence) const {
-    return {sequence, look_up(m, sequence_table_, {0, sequence}, tokens_),
-            look_up(m, sequence_table_, {1, sequence}, longest_ + 1)};
-  }
-
-  // Turns the index of a packed element into the one that it has in its own sequence.
-  Place locate(MapBuilder& m, Dims& index, const std::vector<int>& token_axes) const {
-    Place place = place_of(m, look_up(m, token_table_, {0, index[token_axes[0]]}, sequences_));
-    for (const int axis : token_axes) {
-      place.tokens.emplace_back(look_up(m, token_table_, {1, index[axis]}, longest_), index[axis]);
-      index[axis] = place.tokens.back().first;
-    }
-    return place;
-  }
-
-  Scalar load(MapBuilder& m, const Place& place, Value value, Dims at, std::optional<Scalar> mask) {
-    const Packed& source = packed_[value];
-    if (source.each == Each::Pair) {
-      need(--fuel_ > 0);
-      return compute(m, place, graph_[value].as<ir::Map>()->body, graph_[value].operands, at, mask);
-    }
-    if (source.each == Each::Token) {
-      Expr& token = at[source.axis];
-      const auto own = std::ranges::find(place.tokens, token, &std::pair<Expr, Expr>::first);
-      token = own != place.tokens.end()
-                  ? own->second
-                  : m.checked_index(m.index(place.start + token), tokens_, MapBuilder::kUnreported);
-    }
-    return m.load(source.value, source.each == Each::Sequence ? with_first(place.sequence, at) : at, mask);
-  }
-
-  // The length becomes one more variable of the body.
-  Scalar compute(MapBuilder& m, const Place& place, ir::Body body, std::span<const Value> operands, Dims index,
-                 std::optional<Scalar> mask = {}) {
-    const ir::Substitution with_length = [&](const Atom& atom) -> Expr {
-      if (atom.kind == AtomKind::Size) return Expr::variable(static_cast<int>(index.size()), longest_ + 1);
-      need(atom.args[0].constant() || atom.args[0] == Expr::size(0));
-      const Expr extent = atom.args[0].constant() ? atom.args[0] : longest_ + 1;
-      return atom.kind == AtomKind::Data ? Expr::data(atom.id, extent) : Expr::variable(atom.id, extent);
-    };
-    for (ir::Instruction& in : body.instructions) {
-      need(in.op != ir::Op::CheckedIndex || in.index[0].constant() || in.index[0] == Expr::size(0));
-      for (Expr& e : in.index) e = substitute(e, with_length);
-    }
-    index.push_back(place.length);
-    const auto load_operand = [&](int operand, const Dims& at, std::optional<Scalar> where) {
-      return load(m, place, operands[operand], at, where);
-    };
-    return m.inline_body(body, index, load_operand, mask);
-  }
-
-  Value pack(Value value) {
-    const Node& node = graph_[value];
     const Packed& kind = packed_[value];
-    const auto* map = node.as<ir::Map>();
-    fuel_ = kMostInlinedPairs;
-    if (kind.each == Each::Pair) {
-      need(map != nullptr);
-      return 0;
-    }
-    if (kind.each == Each::Batch) return b_.add(node.primitive, values_of(node.operands), node.dtype, node.shape);
-    if (map != nullptr) {
-      return b_.map(shape_of(value), [&](MapBuilder& m, Dims index) {
-        const Place place = kind.each == Each::Token ? locate(m, index, {kind.axis}) : place_of(m, index[0]);
-        if (kind.each == Each::Sequence) index.erase(index.begin());
-        return compute(m, place, map->body, node.operands, index);
-      });
-    }
-    if (node.as<ir::Attention>() != nullptr) return pack_attention(value);
-    if (node.as<ir::MatMul>() != nullptr) return pack_matmul(value);
-    need(node.as<ir::Reduce>() != nullptr || node.as<ir::Scan>() != nullptr);
-    return pack_combination(value);
+    const Dims& shape = graph_[value].shape;
+    if (kind.each == Each::Token) return replaced(shape, kind.axis, RaggedAxes::tokens(kind.ragged));
+    return kind.each == Each::Sequence ? with_first(RaggedAxes::sequences(), shape) : shape;
+  }
+
+  bool has_tokens_on(Value value, int axis) const {
+    return packed_[value].each == Each::Token && packed_[value].axis == axis;
   }
 
   std::vector<Value> values_of(std::span<const Value> operands) const {
@@ -204,90 +146,386 @@ class Packer {
     return values;
   }
 
-  bool has_rows_of_tokens(Value value) const { return packed_[value].each == Each::Token && packed_[value].axis == 2; }
+  // Formulas
+
+  // Turns the index of a packed element into the one that it has in its own sequence.
+  Place locate(MapBuilder& m, Dims& index, const std::vector<int>& token_axes, AxisId ragged) {
+    Place place{axes_.sequence_of(m, ragged, index[token_axes[0]])};
+    for (const int axis : token_axes) {
+      place.tokens.push_back({ragged, axes_.position_of(m, ragged, index[axis]), index[axis]});
+      index[axis] = place.tokens.back().position;
+    }
+    return place;
+  }
+
+  // A map in the layout of `value`. `element` gets the index that an element has in its own sequence.
+  Value map_like(Value value, const std::function<Scalar(MapBuilder&, const Place&, const Dims&)>& element) {
+    const Packed kind = packed_[value];
+    return b_.map(shape_of(value), [&](MapBuilder& m, Dims index) {
+      const Place place = kind.each == Each::Token ? locate(m, index, {kind.axis}, kind.ragged) : Place{index[0]};
+      if (kind.each == Each::Sequence) index.erase(index.begin());
+      return element(m, place, index);
+    });
+  }
+
+  // Kernels are tuned on tables of zeros, with which no formula of a length can be trusted.
+  static void clamp_data_indices(MapBuilder& m, Dims& at, const Dims& shape) {
+    for (size_t axis = 0; axis < at.size(); ++axis) {
+      if (shape[axis].constant() && has_atom(at[axis], AtomKind::Data))
+        at[axis] = m.checked_index(m.index(at[axis]), shape[axis], MapBuilder::kUnreported);
+    }
+  }
+
+  Scalar load(MapBuilder& m, const Place& place, Value value, Dims at, std::optional<Scalar> mask = {}) {
+    const Packed& source = packed_[value];
+    if (source.padded && (place.is_padded || source.each == Each::Pair)) return load_padded(m, place, value, at, mask);
+    if (source.each == Each::Pair) {
+      need(--fuel_ > 0);
+      return compute(m, place, graph_[value].as<ir::Map>()->body, graph_[value].operands, at, mask);
+    }
+    clamp_data_indices(m, at, graph_[value].shape);
+    if (source.each == Each::Token) {
+      Expr& position = at[source.axis];
+      const auto own = std::ranges::find_if(place.tokens, [&](const Place::Token& token) {
+        return token.ragged == source.ragged && token.position == position;
+      });
+      position = own != place.tokens.end() ? own->in_batch : axes_.token_at(m, source.ragged, place.sequence, position);
+    }
+    return m.load(source.value, source.each == Each::Sequence ? with_first(place.sequence, at) : at, mask);
+  }
+
+  Scalar load_padded(MapBuilder& m, const Place& place, Value value, const Dims& own, std::optional<Scalar> mask) {
+    const Value source = packed_[value].padded.value();
+    const Dims shape = b_.shape(source);
+    Dims at = with_first(place.is_padded ? place.sequence : axes_.real_sequence(m, place.sequence), own);
+    // With every index in range it needs no mask, which would keep it from being fused.
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      at[axis] = m.checked_index(m.index(at[axis]), shape[axis], MapBuilder::kUnreported);
+    const Scalar element = m.load(source, at);
+    return mask ? m.select(*mask, element, constant_like(element, 0)) : element;
+  }
+
+  // The sequence's lengths become further variables of the body.
+  Scalar compute(MapBuilder& m, const Place& place, ir::Body body, std::span<const Value> operands, Dims index,
+                 std::optional<Scalar> mask = {}) {
+    const auto variable_for = [&](const Expr& size) {
+      const AxisId ragged = axis_of(size);
+      const Expr length = axes_.length_of(m, ragged, place.sequence);
+      auto known = std::ranges::find(index, length);
+      if (known == index.end()) known = index.insert(known, length);
+      return Expr::variable(static_cast<int>(known - index.begin()), RaggedAxes::longest(ragged) + 1);
+    };
+    const ir::Substitution with_lengths = [&](const Atom& atom) -> Expr {
+      if (atom.kind == AtomKind::Size) return variable_for(Expr::size(0));
+      const Expr extent = atom.args[0].constant() ? atom.args[0] : RaggedAxes::longest(axis_of(atom.args[0])) + 1;
+      return atom.kind == AtomKind::Data ? Expr::data(atom.id, extent) : Expr::variable(atom.id, extent);
+    };
+    for (ir::Instruction& in : body.instructions) {
+      for (Expr& e : in.index)
+        e = in.op == ir::Op::CheckedIndex && !e.constant() ? variable_for(e) : substitute(e, with_lengths);
+    }
+    const auto load_operand = [&](int operand, const Dims& at, std::optional<Scalar> where) {
+      return load(m, place, operands[operand], at, where);
+    };
+    return m.inline_body(body, index, load_operand, mask);
+  }
+
+  // Inputs and outputs
+
+  // Whether each sequence's part lies in one piece, as it does in a port. With channels first it does not.
+  bool is_contiguous(Value value) const {
+    const Packed& kind = packed_[value];
+    return kind.each == Each::Sequence || product(std::span(graph_[value].shape).first(kind.axis)) == 1;
+  }
+
+  // A row for each token, though a sequence's rows hold its elements in their own order.
+  Dims port_shape(Value value) const {
+    const Packed& kind = packed_[value];
+    return {RaggedAxes::tokens(kind.ragged), product(replaced(graph_[value].shape, kind.axis, 1))};
+  }
+
+  Dims own_shape(MapBuilder& m, const Place& place, Value value) {
+    const Packed& kind = packed_[value];
+    return replaced(graph_[value].shape, kind.axis, axes_.length_of(m, kind.ragged, place.sequence));
+  }
+
+  Value from_port(Value value) {
+    const Packed kind = packed_[value];
+    if (is_contiguous(value)) return kind.value;
+    const Expr width = port_shape(value)[1];
+    return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {
+      const Expr offset = flatten_index(index, own_shape(m, place, value));
+      const Expr row = axes_.token_at(m, kind.ragged, place.sequence, floor_div(offset, width));
+      return m.load(kind.value, {row, mod(offset, width)});
+    });
+  }
+
+  Value to_port(Value value) {
+    const Packed kind = packed_[value];
+    need(kind.each == Each::Sequence || kind.each == Each::Token);
+    if (is_contiguous(value)) return kind.value;
+    const Dims shape = port_shape(value);
+    return b_.map(shape, [&](MapBuilder& m, Dims index) {
+      const Place place = locate(m, index, {0}, kind.ragged);
+      Dims own = own_shape(m, place, value);
+      own[kind.axis] = max(own[kind.axis], 1);
+      return load(m, place, value, unflatten_index(index[0] * shape[1] + index[1], own));
+    });
+  }
+
+  // Primitives
+
+  Value pack(Value value) {
+    const Node& node = graph_[value];
+    const auto* map = node.as<ir::Map>();
+    fuel_ = kMostInlinedPairs;
+    if (node.as<ir::Input>() != nullptr) return from_port(value);
+    if (packed_[value].each == Each::Pair && map != nullptr) return pack_pairs(value);
+    if (packed_[value].each == Each::Batch) return add_as_it_is(value);
+    if (map != nullptr) {
+      return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {
+        return compute(m, place, map->body, node.operands, index);
+      });
+    }
+    if (node.as<ir::MatMul>() != nullptr) return pack_matmul(value);
+    if (node.as<ir::Reduce>() != nullptr || node.as<ir::Scan>() != nullptr) return pack_combination(value);
+    need(packed_[value].each != Each::Pair);
+    if (node.as<ir::Attention>() != nullptr) return pack_attention(value);
+    return node.as<ir::Conv>() != nullptr ? pack_convolution(value) : pack_routine(value);
+  }
+
+  Value add_as_it_is(Value value) {
+    const Node& node = graph_[value];
+    return b_.add(node.primitive, values_of(node.operands), node.dtype, shape_of(value));
+  }
+
+  // The first axis of a value of each sequence joins the sequences.
+  Value with_sequences_folded(Value value, std::span<const Value> with_rows) {
+    const Node& node = graph_[value];
+    const auto folded = [&](Value old) {
+      return replaced(graph_[old].shape, 0, RaggedAxes::sequences() * graph_[old].shape[0]);
+    };
+    std::vector<Value> operands = values_of(node.operands);
+    for (size_t i = 0; i < with_rows.size(); ++i)
+      operands[i] = ir::reshape(b_, for_each(with_rows[i]), folded(with_rows[i]));
+    return ir::reshape(b_, b_.add(node.primitive, operands, node.dtype, folded(value)), shape_of(value));
+  }
+
+  // With a first axis of sequences, also where they all share it.
+  Value for_each(Value value) {
+    const Packed& kind = packed_[value];
+    need(kind.each == Each::Sequence || kind.each == Each::Batch);
+    return ir::broadcast_to(b_, kind.value, with_first(RaggedAxes::sequences(), graph_[value].shape));
+  }
 
   Value pack_matmul(Value value) {
     const Node& node = graph_[value];
-    std::vector<Value> operands = values_of(node.operands);
-    need(packed_[node.operands[1]].each == Each::Batch);
-    if (has_rows_of_tokens(node.operands[0])) return b_.add(node.primitive, operands, node.dtype, shape_of(value));
-    need(packed_[value].each == Each::Sequence && node.shape[0] * node.shape[1] == 1);
-    const Expr rows = sequences_ * node.shape[2];
-    operands[0] = ir::reshape(b_, operands[0], {1, 1, rows, graph_[node.operands[0]].shape[3]});
-    return ir::reshape(b_, b_.add(node.primitive, operands, node.dtype, {1, 1, rows, node.shape[3]}), shape_of(value));
+    const Value left = node.operands[0];
+    const Value right = node.operands[1];
+    if (packed_[left].each == Each::Batch && has_tokens_on(right, 2)) return add_as_it_is(value);
+    // Each token may have matrices of its own.
+    const auto lead_both = [&](int axis) { return has_tokens_on(left, axis) && has_tokens_on(right, axis); };
+    if (lead_both(0) || lead_both(1)) return add_as_it_is(value);
+    const bool has_weights = packed_[right].each == Each::Batch;
+    if (has_weights && has_tokens_on(left, 2)) return add_as_it_is(value);
+    if (!has_weights || packed_[left].each != Each::Sequence || node.shape[0] * node.shape[1] != 1)
+      return pad_matmul(value);
+
+    const Expr rows = RaggedAxes::sequences() * node.shape[2];
+    const Value joined = ir::reshape(b_, packed_[left].value, {1, 1, rows, graph_[left].shape[3]});
+    const Value sums = b_.add(node.primitive, {joined, packed_[right].value}, node.dtype, {1, 1, rows, node.shape[3]});
+    return ir::reshape(b_, sums, shape_of(value));
   }
 
   Value pack_attention(Value value) {
     const Node& node = graph_[value];
+    const AxisId ragged = packed_[value].ragged;
     const std::span<const Value> main = std::span(node.operands).first(3);
-    need(std::ranges::all_of(main, [&](Value operand) { return has_rows_of_tokens(operand); }));
+    need(std::ranges::all_of(main, [&](Value x) { return has_tokens_on(x, 2) && packed_[x].ragged == ragged; }));
+
     ir::Attention attention = *node.as<ir::Attention>();
     MapBuilder m(b_);
-    Dims index = ir::loop_index(Dims{node.shape[0], node.shape[1], tokens_, tokens_});
-    const Place place = locate(m, index, {2, 3});
+    const Expr tokens = RaggedAxes::tokens(ragged);
+    Dims index = ir::loop_index(Dims{node.shape[0], node.shape[1], tokens, tokens});
+    const Place place = locate(m, index, {2, 3}, ragged);
     std::vector<Value> extra;
     attention.score = m.finish(compute(m, place, attention.score, std::span(node.operands).subspan(3), index), extra);
     attention.is_packed = true;
+
     std::vector<Value> operands = values_of(main);
     operands.insert(operands.end(), extra.begin(), extra.end());
-    operands.push_back(bounds_);
+    operands.push_back(axes_.bounds(ragged));
     return b_.add(std::move(attention), std::move(operands), node.dtype, shape_of(value));
   }
 
-  // A reduction or a scan. Along the tokens, it takes each sequence as a row of the longest one's length.
-  Value pack_combination(Value value) {
+  // Along the tokens, the sequences are laid end to end with their padding, each from a multiple of the stride. The
+  // windows that reach from one into the next give the spare tokens, which nothing reads.
+  Value pack_convolution(Value value) {
     const Node& node = graph_[value];
-    const auto* reduce = node.as<ir::Reduce>();
-    const auto* scan = node.as<ir::Scan>();
-    const ir::Op combine = reduce != nullptr ? reduce->combine : scan->combine;
-    std::vector<int> axes = reduce != nullptr ? reduce->axes : std::vector{scan->axis};
-    const Packed source = packed_[node.operands[0]];
-    Value x = values_of(node.operands)[0];
-    const bool is_along_tokens = source.each == Each::Token && std::ranges::count(axes, source.axis) > 0;
-    if (is_along_tokens) x = spread(node.operands[0], combine);
-    for (int& axis : axes) axis += is_along_tokens || source.each == Each::Sequence ? 1 : 0;
-    if (reduce != nullptr) return b_.add(ir::Reduce{combine, axes}, {x}, node.dtype, shape_of(value));
+    const Value images = node.operands[0];
+    const Value filters = node.operands[1];
+    const Packed source = packed_[images];
+    need(packed_[filters].each == Each::Batch);
+    if (source.each == Each::Sequence) return with_sequences_folded(value, std::span(node.operands).first(1));
+    if (has_tokens_on(images, 0)) return add_as_it_is(value);
+    need(source.each == Each::Token && has_tokens_on(value, source.axis));
 
-    const Value scanned = b_.add(ir::Scan{combine, axes[0]}, {x}, node.dtype, b_.shape(x));
-    if (!is_along_tokens) return scanned;
-    return b_.map(shape_of(value), [&](MapBuilder& m, Dims index) {
-      const Place place = locate(m, index, {source.axis});
-      return m.load(scanned, with_first(place.sequence, index));
+    const int axis = source.axis;
+    ir::Conv conv = *node.as<ir::Conv>();
+    const int64_t stride = conv.strides.at(axis - 1);
+    const int64_t reach = (graph_[filters].shape[axis].constant_term() - 1) * conv.dilations.at(axis - 1) + 1;
+    const int64_t overhang = std::max<int64_t>(reach - stride, 0);
+    const AxisId spaced = axes_.axis_for({node.shape[axis], (overhang + stride - 1) / stride});
+    const Expr tokens = RaggedAxes::tokens(spaced);
+    const Expr pad_before = std::exchange(conv.pads_before.at(axis - 1), 0);
+    conv.pads_after.at(axis - 1) = overhang;
+    conv.is_packed = true;
+
+    const Value laid_out = b_.map(replaced(graph_[images].shape, axis, tokens * stride), [&](MapBuilder& m, Dims at) {
+      const Expr token = floor_div(at[axis], stride);
+      const Place place{axes_.sequence_of(m, spaced, token)};
+      const auto own_length = [&](const Atom&) { return axes_.length_of(m, RaggedAxes::kOfInputs, place.sequence); };
+      at[axis] =
+          axes_.position_of(m, spaced, token) * stride + mod(at[axis], stride) - substitute(pad_before, own_length);
+      const Scalar is_inside =
+          m.condition(less_equal(0, at[axis]) * less(at[axis], axes_.length_of(m, source.ragged, place.sequence)));
+      return m.select(is_inside, load(m, place, images, at, is_inside),
+                      m.constant(static_cast<double>(conv.padding), graph_[images].dtype));
+    });
+    const Value sums = b_.add(conv, {laid_out, packed_[filters].value}, node.dtype, replaced(node.shape, axis, tokens));
+    return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {
+      return m.load(sums, replaced(index, axis, axes_.token_at(m, spaced, place.sequence, index[axis])));
     });
   }
 
-  Value spread(Value value, ir::Op combine) {
-    const int axis = packed_[value].axis;
-    const DType dtype = graph_[value].dtype;
-    Dims shape = graph_[value].shape;
-    shape[axis] = longest_;
-    return b_.map(with_first(sequences_, shape), [&](MapBuilder& m, const Dims& index) {
-      const Place place = place_of(m, index[0]);
-      const Scalar is_inside = m.condition(less(index[axis + 1], place.length));
-      return m.select(is_inside, load(m, place, value, Dims(index.begin() + 1, index.end()), is_inside),
-                      m.constant(identity_of(combine, dtype), dtype));
+  Value pack_routine(Value value) {
+    const Node& node = graph_[value];
+    const std::span<const Value> with_rows = node.operands_with_rows();
+    for (const Value shared : std::span(node.operands).subspan(with_rows.size()))
+      need(packed_[shared].each == Each::Batch);
+    if (has_tokens_on(value, 0)) return add_as_it_is(value);
+    if (node.as<ir::Recurrence>() != nullptr && has_tokens_on(value, 1)) return pack_recurrence(value);
+    need(packed_[value].each == Each::Sequence);
+    return with_sequences_folded(value, with_rows);
+  }
+
+  Value pack_recurrence(Value value) {
+    const Node& node = graph_[value];
+    need(node.shape[0] == 1);
+    ir::Recurrence recurrence = *node.as<ir::Recurrence>();
+    recurrence.is_packed = true;
+    const AxisId steps = packed_[node.operands[0]].ragged;
+    const Expr sequences = RaggedAxes::sequences();
+    const Expr tokens = RaggedAxes::tokens(steps);
+
+    std::vector<Value> operands = values_of(node.operands);
+    operands[1] = ir::reshape(b_, for_each(node.operands[1]), replaced(graph_[node.operands[1]].shape, 0, sequences));
+    operands[2] = b_.map({sequences, 3}, [&](MapBuilder& m, const Dims& i) {
+      const Expr count = axes_.real_length(m, steps, i[0]);
+      const Scalar bound = m.pick(min(i[1], 1), Dims{axes_.token_at(m, steps, i[0], 0), count}, DType::Int32);
+      const Scalar length = apply(ir::Op::Min, load(m, {i[0]}, node.operands[2], {0}), bound);
+      return m.select(m.condition(less(i[1], 2)), bound, length);
     });
+    const Value all =
+        b_.add(recurrence, operands, node.dtype, replaced(node.shape, 1, tokens + sequences * recurrence.states()));
+    return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {
+      const Expr state = index[1] - axes_.length_of(m, steps, place.sequence);
+      const Scalar entry =
+          m.select(m.condition(less(state, 0)), m.index(axes_.token_at(m, steps, place.sequence, index[1])),
+                   m.index(tokens + place.sequence * recurrence.states() + state));
+      return m.load(all, replaced(index, 1, m.checked_index(entry, b_.shape(all)[1], MapBuilder::kUnreported)));
+    });
+  }
+
+  // A reduction or a scan.
+  Value pack_combination(Value value) {
+    const Node& node = graph_[value];
+    const Value operand = node.operands[0];
+    const Packed source = packed_[operand];
+    ir::Primitive primitive = node.primitive;
+    auto* const reduce = std::get_if<ir::Reduce>(&primitive);
+    auto* const scan = std::get_if<ir::Scan>(&primitive);
+    const std::span<int> axes = reduce != nullptr ? std::span(reduce->axes) : std::span(&scan->axis, 1);
+    if (source.each == Each::Token && std::ranges::count(axes, source.axis) == 0) return add_as_it_is(value);
+
+    for (int& axis : axes) ++axis;
+    if (source.each == Each::Sequence) return b_.add(primitive, {source.value}, node.dtype, shape_of(value));
+    if (reduce != nullptr) reduce->is_ragged = false;
+    const Value x = padded_with(operand, identity_of(reduce != nullptr ? reduce->combine : scan->combine, node.dtype));
+    return from_padded(value, b_.add(primitive, {x}, node.dtype, padded_shape(value)));
+  }
+
+  // Padding
+
+  Dims padded_shape(Value value) {
+    Dims shape = graph_[value].shape;
+    const std::vector<int> axes = token_axes_of(shape);
+    for (const int axis : axes) shape[axis] = RaggedAxes::longest(axis_of(shape[axis]));
+    pads_pairs_ = pads_pairs_ || axes.size() > 1;
+    return with_first(RaggedAxes::sequences(), shape);
+  }
+
+  // Past a sequence's end, and all through a surplus one, it has `padding`.
+  Value padded_with(Value value, ir::Number padding) {
+    const Node& node = graph_[value];
+    return b_.map(padded_shape(value), [&](MapBuilder& m, const Dims& index) {
+      const Place place{.sequence = index[0], .is_padded = true};
+      const Dims at(index.begin() + 1, index.end());
+      Expr is_within = 1;
+      for (const int axis : token_axes_of(node.shape))
+        is_within = is_within * less(at[axis], axes_.real_length(m, axis_of(node.shape[axis]), place.sequence));
+      const Scalar mask = m.condition(is_within);
+      return m.select(mask, load(m, place, value, at, mask), m.constant(padding, node.dtype));
+    });
+  }
+
+  // The value in its usual layout, of which a pair has none.
+  Value from_padded(Value value, Value padded) {
+    packed_[value].padded = padded;
+    if (packed_[value].each == Each::Pair) return 0;
+    return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {
+      return load_padded(m, place, value, index, {});
+    });
+  }
+
+  // What follows from padded pairs stays padded, so that a softmax is still one kernel.
+  Value pack_pairs(Value value) {
+    const auto is_padded = [&](Value x) { return packed_[x].each == Each::Pair && packed_[x].padded; };
+    if (std::ranges::none_of(graph_[value].operands, is_padded) || graph_[value].is_view()) return 0;
+    return from_padded(value, padded_with(value, ir::number_of(0, graph_[value].dtype)));
+  }
+
+  // Each sequence has matrices of its own, as in attention that is not fused.
+  Value pad_matmul(Value value) {
+    const Node& node = graph_[value];
+    const auto folded = [&](Value old) {
+      const Dims shape = padded_shape(old);
+      return replaced({shape.begin() + 1, shape.end()}, 0, shape[0] * shape[1]);
+    };
+    std::vector<Value> operands;
+    for (const Value side : node.operands)
+      operands.push_back(ir::reshape(b_, padded_with(side, ir::number_of(0, graph_[side].dtype)), folded(side)));
+    const Value sums = b_.add(node.primitive, operands, node.dtype, folded(value));
+    return from_padded(value, ir::reshape(b_, sums, padded_shape(value)));
   }
 
   static constexpr int kMostInlinedPairs = 200;
 
   const ir::Graph& graph_;
   ir::Builder b_;
-  Expr tokens_;
-  Expr sequences_;
-  Expr longest_;
-  Value token_table_ = 0;
-  Value sequence_table_ = 0;
-  Value bounds_ = 0;
+  RaggedAxes axes_;
   std::vector<Packed> packed_;  // by value
   int fuel_ = 0;
+  bool pads_pairs_ = false;
 };
 
 }  // namespace
 
-std::optional<ir::Graph> pack_sequences(const ir::Graph& one_sequence) {
+std::optional<SequenceGraph> pack_sequences(const SequenceGraph& one_sequence) {
   try {
-    return Packer(one_sequence).run();
+    // As a reduction, the pooling of tokens by attention needs no padded copy of them.
+    const ir::Graph graph = remove_dead_nodes(expand_small_matmuls(one_sequence.graph));
+    return Packer(graph).run(one_sequence.terms);
   } catch (const CannotPack&) {
     return std::nullopt;
   }

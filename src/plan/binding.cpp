@@ -102,6 +102,7 @@ Binding bind(const Plan& plan, Sizes sizes) {
     binding.offsets[port.buffer] = append(bytes[port.buffer]);
   }
   binding.outputs_end = end;
+  for (const Step& step : plan.steps) binding.microseconds += estimate_work(plan, step, binding.sizes, bytes);
   binding.branches.resize(plan.steps.size());
   place_intermediates(plan, bytes, binding);
 

@@ -55,6 +55,7 @@ struct Binding {
   size_t status_offset = 0;
   size_t outputs_end = 0;
   size_t arena_bytes = 0;
+  double microseconds = 0;  // a rough figure for all the work, without launches
 };
 
 // The free sizes of one request, from its inputs' shapes. Throws InvalidInput where inputs disagree on one.

@@ -15,25 +15,6 @@ constexpr double kBytesInAMicrosecond = 2e6;
 constexpr double kMultiplyAddsInAMicrosecond = 5e7;
 constexpr double kLeastGain = 0.1;
 
-double estimate_work(const Plan& plan, const Step& step, const Sizes& sizes, std::span<const size_t> bytes) {
-  const auto size = [&](const ir::Expr& e) { return static_cast<double>(evaluate(e, sizes)); };
-  const auto* gemm = std::get_if<Gemm>(&step.work);
-  double multiply_adds = 0;
-  if (gemm != nullptr) {
-    const auto& right = gemm->right.shape;
-    multiply_adds = size(gemm->epilogue.rows) * size(gemm->epilogue.columns) * size(right[3]) *
-                    (gemm->conv ? size(right[1]) * size(right[2]) : 1);
-  } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
-    multiply_adds = 2 * size(attention->score.rows) * size(attention->score.columns) * size(attention->keys.shape[3]);
-  }
-  size_t moved = bytes[step.output()];
-  for (const BufferId read : step.reads()) {
-    // Other steps gather from a large constant.
-    if (gemm != nullptr || plan.buffers[read].kind != BufferKind::Constant) moved += bytes[read];
-  }
-  return std::max(static_cast<double>(moved) / kBytesInAMicrosecond, multiply_adds / kMultiplyAddsInAMicrosecond);
-}
-
 struct ArenaRange {
   size_t begin = 0;
   size_t end = 0;
@@ -60,6 +41,25 @@ bool conflict(std::span<const ArenaRange> first, std::span<const ArenaRange> sec
 }
 
 }  // namespace
+
+double estimate_work(const Plan& plan, const Step& step, const Sizes& sizes, std::span<const size_t> bytes) {
+  const auto size = [&](const ir::Expr& e) { return static_cast<double>(evaluate(e, sizes)); };
+  const auto* gemm = std::get_if<Gemm>(&step.work);
+  double multiply_adds = 0;
+  if (gemm != nullptr) {
+    const auto& right = gemm->right.shape;
+    multiply_adds = size(gemm->epilogue.rows) * size(gemm->epilogue.columns) * size(right[3]) *
+                    (gemm->conv ? size(right[1]) * size(right[2]) : 1);
+  } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
+    multiply_adds = 2 * size(attention->score.rows) * size(attention->score.columns) * size(attention->keys.shape[3]);
+  }
+  size_t moved = bytes[step.output()];
+  for (const BufferId read : step.reads()) {
+    // Other steps gather from a large constant.
+    if (gemm != nullptr || plan.buffers[read].kind != BufferKind::Constant) moved += bytes[read];
+  }
+  return std::max(static_cast<double>(moved) / kBytesInAMicrosecond, multiply_adds / kMultiplyAddsInAMicrosecond);
+}
 
 // List scheduling: each step goes where it can start first.
 std::vector<uint8_t> assign_branches(const Plan& plan, const Sizes& sizes, std::span<const size_t> bytes) {

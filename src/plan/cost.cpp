@@ -27,8 +27,8 @@ class CostCounter {
   }
 
   Cost operator()(const Attention& attention) {
-    const double keys =
-        attention.bounds ? packed_scores() / size(attention.queries.shape[2]) : size(attention.score.columns);
+    const double keys = attention.bounds ? packed_scores(*attention.bounds) / size(attention.queries.shape[2])
+                                         : size(attention.score.columns);
     cost_.flops += 2 * keys * (count(attention.queries.shape) + count(attention.output.shape));
     for (const View* view : {&attention.queries, &attention.keys, &attention.values, &attention.output}) {
       touch(view->buffer, count(view->shape));
@@ -57,8 +57,10 @@ class CostCounter {
   }
 
   // Each token attends to its own sequence alone.
-  double packed_scores() const {
-    const std::span bounds(static_cast<const int32_t*>(tables_.back().data), tables_.back().count());
+  double packed_scores(BufferId table) const {
+    const std::span<const Port> ports = std::span(plan_.inputs).last(tables_.size());
+    const Tensor& given = tables_[std::ranges::find(ports, table, &Port::buffer) - ports.begin()];
+    const std::span bounds(static_cast<const int32_t*>(given.data), given.count());
     double scores = 0;
     for (size_t i = 1; i < bounds.size(); ++i) scores += std::pow(bounds[i] - bounds[i - 1], 2);
     return scores;

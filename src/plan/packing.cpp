@@ -4,7 +4,7 @@
 #include <bit>
 #include <numeric>
 
-#include "passes/packing.h"
+#include "passes/ragged_axes.h"
 #include "plan/footprint.h"
 
 namespace lw::plan {
@@ -28,10 +28,69 @@ int64_t power_of_two(int64_t count, int64_t least) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(count, least))));
 }
 
-// To whole tiles, and to one of four steps between powers of two.
-int64_t rounded_tokens(int64_t tokens) {
-  const int64_t step = power_of_two(tokens, 1024) / 8;
-  return (tokens + step - 1) / step * step;
+int64_t rounded_up(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
+
+int64_t length_on(const passes::RaggedAxis& axis, int64_t length) { return evaluate(axis.length, {&length, 1}); }
+
+// Where the sequences of a batch lie on one ragged axis.
+class RaggedLayout {
+ public:
+  RaggedLayout(const passes::RaggedAxis& axis, std::span<const int64_t> lengths) : spare_(axis.spare) {
+    for (const int64_t length : lengths) bounds_.push_back(bounds_.back() + length_on(axis, length) + spare_);
+  }
+
+  int64_t tokens() const { return bounds_.back(); }
+
+  int64_t longest() const {
+    int64_t most = 0;
+    for (int64_t i = 0; i < count(); ++i) most = std::max(most, bounds_[i + 1] - bounds_[i]);
+    return most;
+  }
+
+  Tensor token_table(int64_t size) const {
+    Tensor table = Tensor::allocate(DType::Int32, {2, size});
+    auto* const owners = static_cast<int32_t*>(table.data);
+    auto* const positions = owners + size;
+    for (int32_t i = 0; i < count(); ++i) {
+      std::fill(owners + bounds_[i], owners + bounds_[i + 1], i);
+      std::iota(positions + bounds_[i], positions + bounds_[i + 1], 0);
+    }
+    for (int64_t token = tokens(); token < size; ++token) {
+      owners[token] = owners[token - tokens()];
+      positions[token] = positions[token - tokens()];
+    }
+    return table;
+  }
+
+  Tensor sequence_table(int64_t size) const {
+    Tensor table = Tensor::allocate(DType::Int32, {3, size});
+    auto* const entries = static_cast<int32_t*>(table.data);
+    for (int64_t i = 0; i < size; ++i) {
+      const int64_t real = i % count();
+      entries[i] = static_cast<int32_t>(bounds_[real]);
+      entries[size + i] = static_cast<int32_t>(bounds_[real + 1] - bounds_[real] - spare_);
+      entries[2 * size + i] = static_cast<int32_t>(real);
+    }
+    return table;
+  }
+
+  Tensor bounds_table(int64_t sequences) const {
+    Tensor table = Tensor::allocate(DType::Int32, {sequences + 1});
+    for (int64_t i = 0; i <= sequences; ++i)
+      static_cast<int32_t*>(table.data)[i] = static_cast<int32_t>(bounds_[std::min(i, count())]);
+    return table;
+  }
+
+ private:
+  int64_t count() const { return std::ssize(bounds_) - 1; }
+
+  int64_t spare_;
+  std::vector<int64_t> bounds_{0};
+};
+
+// An image of two free sizes is no sequence, and finding that out by trying takes long.
+bool convolves_two_free_axes(const ir::Node& node) {
+  return node.as<ir::Conv>() != nullptr && !node.shape[1].constant() && !node.shape[2].constant();
 }
 
 }  // namespace
@@ -39,31 +98,28 @@ int64_t rounded_tokens(int64_t tokens) {
 void add_packed_plan(Plan& plan, const ir::Graph& graph) {
   std::vector<int> row_sizes = find_row_sizes(plan);
   if (row_sizes.size() == graph.size_names.size() && plan.batching.kind == Batching::Kind::Stacked) row_sizes.clear();
-  const auto is_obstacle = [](const ir::Node& node) { return node.as<ir::Conv>() != nullptr || node.is_routine(); };
-  if (row_sizes.size() == graph.size_names.size() || graph.random_key || std::ranges::any_of(graph.nodes, is_obstacle))
+  if (row_sizes.size() == graph.size_names.size() || graph.random_key ||
+      std::ranges::any_of(graph.nodes, convolves_two_free_axes))
     return;
-
   // Without GEMMs, the tables would cost more than a batch saves.
   if (std::ranges::all_of(graph.nodes, [](const ir::Node& node) { return node.main_operand_count() == 0; })) return;
 
-  std::optional<ir::Graph> packed_graph;
-  passes::PackingTerms terms;
+  std::optional<passes::SequenceGraph> sequences;
   try {
-    passes::OneSequence lone = passes::for_one_sequence(graph, row_sizes);
-    packed_graph = passes::pack_sequences(lone.graph);
-    terms = std::move(lone.terms);
+    sequences = passes::pack_sequences(passes::for_one_sequence(graph, row_sizes));
   } catch (const Error& error) {
     // These say that the model has no such sequences, or that their indices are too complex.
     if (error.kind() != ErrorKind::InvalidModel && error.kind() != ErrorKind::Unsupported) throw;
   }
-  if (!packed_graph) return;
+  if (!sequences) return;
+  auto& [packed_graph, terms] = *sequences;
   if (plan.batching.kind == Batching::Kind::Stacked) {
     for (const int id : row_sizes) terms.guards.push_back(equal(ir::Expr::size(id), 1));
   }
 
-  const Signature unnamed{std::vector<TensorInfo>(packed_graph->inputs.size()),
-                          std::vector<TensorInfo>(packed_graph->outputs.size())};
-  Plan packed = plan_as_it_is(*packed_graph, unnamed, plan.precision);
+  const Signature unnamed{std::vector<TensorInfo>(packed_graph.inputs.size()),
+                          std::vector<TensorInfo>(packed_graph.outputs.size())};
+  Plan packed = plan_as_it_is(packed_graph, unnamed, plan.precision);
   if (distinct_weight_bytes({&plan, &packed}) - distinct_weight_bytes({&plan}) > kMostUnsharedBytes) return;
   plan.batching.packing = std::move(terms);
   plan.packed = std::make_shared<Plan>(std::move(packed));
@@ -74,38 +130,43 @@ bool can_pack(const Plan& plan, const Sizes& sizes) {
   return std::ranges::all_of(plan.batching.packing.guards, holds);
 }
 
-Sizes packed_sizes(std::span<const int64_t> lengths) {
+Sizes packed_sizes(const passes::PackingTerms& terms, std::span<const int64_t> lengths) {
+  constexpr int64_t kBlock = passes::RaggedAxes::kBlock;
+  // Padded pairs make rounding costly, and are worth more shapes.
+  const int64_t sequences = power_of_two(std::ssize(lengths), terms.pads_pairs ? 2 : 16);
+  const int64_t most = std::ranges::max(lengths);
+  const int64_t longest = rounded_up(most, power_of_two(most, 4 * kBlock) / (terms.pads_pairs ? 4 : 1));
+  // To whole tiles, and to one of four steps between powers of two.
   const int64_t total = std::reduce(lengths.begin(), lengths.end());
-  const int64_t tokens = rounded_tokens(total);
-  if (tokens > ir::kLargestCount / 2) fail(ErrorKind::Unsupported, "a batch of {} tokens is too large", total);
-  return {tokens, power_of_two(std::ssize(lengths), 16), power_of_two(std::ranges::max(lengths), 256)};
+  const int64_t tokens = rounded_up(total, power_of_two(total, 1024) / 8);
+
+  // The other axes get what any batch of those sizes is likely to need, or each would multiply the shapes.
+  Sizes sizes{sequences, tokens, longest / kBlock};
+  for (const passes::RaggedAxis& axis : std::span(terms.axes).subspan(1)) {
+    const RaggedLayout layout(axis, lengths);
+    const int64_t as_one = length_on(axis, tokens) + axis.spare;
+    const int64_t as_many = sequences * (length_on(axis, tokens / sequences + 1) + 1 + axis.spare);
+    sizes.push_back(rounded_up(std::max({layout.tokens(), as_one, as_many}), kBlock));
+    sizes.push_back(rounded_up(std::max(layout.longest(), length_on(axis, longest) + axis.spare), kBlock) / kBlock);
+  }
+  if (std::ranges::max(sizes) > ir::kLargestCount / 2)
+    fail(ErrorKind::Unsupported, "a batch of {} tokens is too large", total);
+  return sizes;
 }
 
-std::vector<Tensor> packing_tables(std::span<const int64_t> lengths) {
-  const Sizes sizes = packed_sizes(lengths);
-  const int64_t count = std::ssize(lengths);
-  const int64_t tokens = sizes[0];
-  const int64_t sequences = sizes[1];
-  std::vector<Tensor> tables{Tensor::allocate(DType::Int32, {2, tokens}),
-                             Tensor::allocate(DType::Int32, {2, sequences}),
-                             Tensor::allocate(DType::Int32, {sequences + 1})};
-  auto* const owners = static_cast<int32_t*>(tables[0].data);
-  auto* const positions = owners + tokens;
-  auto* const starts = static_cast<int32_t*>(tables[1].data);
-  auto* const bounds = static_cast<int32_t*>(tables[2].data);
-  bounds[0] = 0;
-  for (int32_t i = 0; i < sequences; ++i) {
-    const auto length = static_cast<int32_t>(lengths[i % count]);
-    starts[i] = bounds[i % count];
-    starts[sequences + i] = length;
-    bounds[i + 1] = bounds[i] + (i < count ? length : 0);
-    std::fill(owners + bounds[i], owners + bounds[i + 1], i);
-    std::iota(positions + bounds[i], positions + bounds[i + 1], 0);
-  }
-  const int64_t total = bounds[sequences];
-  for (int64_t token = total; token < tokens; ++token) {
-    owners[token] = owners[token - total];
-    positions[token] = positions[token - total];
+std::vector<Tensor> packing_tables(const passes::PackingTerms& terms, std::span<const int64_t> lengths) {
+  using Kind = passes::PackingTable::Kind;
+  const Sizes sizes = packed_sizes(terms, lengths);
+  const int64_t sequences = evaluate(passes::RaggedAxes::sequences(), sizes);
+  std::vector<Tensor> tables;
+  tables.reserve(terms.tables.size());
+  for (const auto& [kind, axis] : terms.tables) {
+    const RaggedLayout layout(terms.axes[axis], lengths);
+    if (kind == Kind::Tokens) {
+      tables.push_back(layout.token_table(evaluate(passes::RaggedAxes::tokens(axis), sizes)));
+    } else {
+      tables.push_back(kind == Kind::Sequences ? layout.sequence_table(sequences) : layout.bounds_table(sequences));
+    }
   }
   return tables;
 }

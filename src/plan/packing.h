@@ -12,9 +12,9 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph);
 bool can_pack(const Plan& plan, const Sizes& sizes);
 
 // For both, there is at least one sequence, and none is empty. The sizes are rounded up, so that few recur.
-Sizes packed_sizes(std::span<const int64_t> lengths);
+Sizes packed_sizes(const passes::PackingTerms& terms, std::span<const int64_t> lengths);
 
 // The packed plan's last inputs.
-std::vector<Tensor> packing_tables(std::span<const int64_t> lengths);
+std::vector<Tensor> packing_tables(const passes::PackingTerms& terms, std::span<const int64_t> lengths);
 
 }  // namespace lw::plan

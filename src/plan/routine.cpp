@@ -38,7 +38,8 @@ Buffer scratch_for(const Routine& routine, DType type) {
   if (std::holds_alternative<ir::Recurrence>(routine.kind)) {
     // Two phases of the hidden state, for rows that are rounded up to whole teams. A word carries 32 bits of it.
     const auto words = static_cast<int64_t>(size_of(type) / sizeof(float));
-    return {.dtype = DType::UInt64, .count = 2 * (2 * rows + 8) * routine.shape[2] * routine.shape[3] * words};
+    return {.dtype = DType::UInt64,
+            .count = 2 * (2 * routine.shapes[1][0] + 8) * routine.shape[2] * routine.shape[3] * words};
   }
   if (!std::holds_alternative<ir::Suppress>(routine.kind)) return {.count = 0};
   // The boxes that are kept.

@@ -99,19 +99,22 @@ void run(const ir::Recurrence& recurrence, const Operands& in) {
   std::memset(in.output, 0, element_count(in.shape) * size_of(in.type));
   for (int64_t number = 0; number < directions; ++number) {
     const Direction direction(recurrence, in, number);
-    for (int64_t row = 0; row < in.shape[0]; ++row) {
-      const int64_t length = in.positions(2)[row];
+    for (int64_t row = 0; row < in.shapes[1][0]; ++row) {
+      const bool is_packed = recurrence.is_packed;
+      const int64_t length = in.positions(2)[is_packed ? 3 * row + 2 : row];
+      const int64_t first_input = is_packed ? in.positions(2)[3 * row] : row * steps;
+      const int64_t first_result = is_packed ? first_input : row * in.shape[1];
+      const int64_t last_states = steps + (is_packed ? row * recurrence.states() : first_result);
       Vector state = in.reals(1, (row * directions + number) * all_states, all_states);
       const auto store = [&](int64_t entry, int64_t part) {
-        in.store(std::span(state).subspan(part * width, width),
-                 ((row * in.shape[1] + entry) * directions + number) * width);
+        in.store(std::span(state).subspan(part * width, width), (entry * directions + number) * width);
       };
       for (int64_t done = 0; done < length; ++done) {
         const int64_t step = number < recurrence.first_reversed ? done : length - 1 - done;
-        direction.advance(state, in.reals(0, ((row * steps + step) * directions + number) * all_gates, all_gates));
-        store(step, 0);
+        direction.advance(state, in.reals(0, ((first_input + step) * directions + number) * all_gates, all_gates));
+        store(first_result + step, 0);
       }
-      for (int64_t part = 0; length > 0 && part < recurrence.states(); ++part) store(steps + part, part);
+      for (int64_t part = 0; length > 0 && part < recurrence.states(); ++part) store(last_states + part, part);
     }
   }
 }

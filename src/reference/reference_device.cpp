@@ -7,6 +7,7 @@
 #include "device/profile.h"
 #include "device/weight_store.h"
 #include "reference/loops.h"
+#include "reference/rounds.h"
 #include "trace/span.h"
 
 namespace lw::reference {
@@ -79,7 +80,24 @@ class ReferenceExecutable final : public PlannedExecutable {
     return std::make_shared<ReferenceExecutable>(std::move(plan), weights_, options_);
   }
 
-  void run(Lane& lane, const Batch& batch) const override {
+  void run(Lane& lane, const Batch& batch) const override { run_once(lane, batch, true); }
+
+  std::optional<RoundsRun> enqueue_rounds(void* /*stream*/, const Request& request,
+                                          const Rounds& rounds) const override {
+    const std::shared_ptr<const plan::Binding> binding = bind(request);
+    if (!suits_device(rounds, *binding)) return std::nullopt;
+    const trace::Span span(trace::Kind::Wait, [] { return trace::Subject{"reference", "a loop"}; });
+    ReferenceLane lane(std::make_shared<Budget>());
+    lane.try_grow(binding->arena_bytes);
+    return run_rounds(request, rounds, [&](Request& round) {
+      run_once(lane, {std::array{&round}, admit(round).rows}, false);
+    });
+  }
+
+ private:
+  // A trace shows a loop as a whole, as on a GPU.
+  void run_once(Lane& lane, const Batch& batch, bool is_traced) const {
+    const auto span_of = [&](trace::Kind kind) { return is_traced ? trace::Span::of_batch(kind) : trace::Span(); };
     const plan::Plan& plan = plan_;
     const std::shared_ptr<const plan::Binding> bound = bind(batch);
     const plan::Binding& binding = *bound;
@@ -97,15 +115,17 @@ class ReferenceExecutable final : public PlannedExecutable {
       }
     }
 
-    trace::Span copying_in = trace::Span::of_batch(trace::Kind::CopyIn);
+    trace::Span copying_in = span_of(trace::Kind::CopyIn);
     for_each_stretch(plan, binding, batch, [&](const Stretch& stretch) {
       copy_bytes(static_cast<std::byte*>(buffers[stretch.buffer]) + stretch.offset, stretch.data, stretch.bytes);
     });
     copying_in.end();
     plan::Status status;
+    trace::Span computing = span_of(trace::Kind::Compute);
     execute_all(plan, {binding.sizes, buffers, &status}, batch);
+    computing.end();
     plan::throw_if_failed(plan.checks, binding.sizes, status);
-    const trace::Span copying_out = trace::Span::of_batch(trace::Kind::CopyOut);
+    const trace::Span copying_out = span_of(trace::Kind::CopyOut);
     allocate_outputs(binding, batch);
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
       const auto* next = static_cast<const std::byte*>(buffers[plan.outputs[i].buffer]);
@@ -117,10 +137,8 @@ class ReferenceExecutable final : public PlannedExecutable {
     }
   }
 
- private:
   void execute_all(const plan::Plan& plan, const plan::Frame& frame, const Batch& batch) const {
     using Clock = std::chrono::steady_clock;
-    const trace::Span span = trace::Span::of_batch(trace::Kind::Compute);
     const bool is_profiled = Profiler::is_on();
     std::vector<StepTime> times;
     for (const plan::Step& step : plan.steps) {

@@ -91,6 +91,24 @@ Values recurrences(Builder& b) {
           recurrence(b, sizes, ir::Cell::CoupledLstm, 1, 90, DType::Float64)};
 }
 
+// It has several ragged axes when it is packed.
+Values speech(Builder& b) {
+  constexpr int64_t kWidth = 130;
+  const Expr rows = b.add_size("rows");
+  const Value clips = b.input(kFloat, {rows, 8, b.add_size("length")});
+  const Value sums = convolution(b, clips, weights(b, {16, 8, 5}, 0.3), {{5}, {2}, {1}, {2}, {1}}, 1);
+  const Value frames = transpose(b, binary(b, Op::Sub, sums, mean(b, sums, {2})), {0, 2, 1});
+  const Expr steps = b.shape(frames)[1];
+  const ir::Recurrence layer{ir::Cell::Lstm, {{{ir::Activation::Kind::Sigmoid}}}};
+  const Values operands{
+      reshape(b, matmul(b, frames, weights(b, {16, 8 * kWidth}, 0.3)), {rows, steps, 2, 4 * kWidth}),
+      fill(b, {rows, 2, 2, kWidth}, 0.5, kFloat),
+      b.map({rows}, [&](ir::MapBuilder& m, const Dims& /*i*/) { return m.index(steps, DType::Int32); }),
+      pad(b, weights(b, {2, 4 * kWidth, kWidth}, 0.1), Dims(3), {0, 0, 2}, fill(b, {}, 0, kFloat)),
+      weights(b, {2, 3, kWidth})};
+  return {transpose(b, b.add(layer, operands, kFloat, {rows, steps + 2, 2, kWidth}), {0, 3, 2, 1})};
+}
+
 // Its weights fit in no GPU's shared memory.
 Values wide_recurrence(Builder& b) {
   return {recurrence(b, {b.add_size("rows"), b.add_size("steps")}, ir::Cell::Plain, 1, 3000, kFloat)};
@@ -138,6 +156,7 @@ const std::vector<Case>& awkward_cases() {
       {"LargeWindows", large_windows, {{5, 7}, {45, 52}}},
       {"AtomicScatters", atomic_scatters, {{2, 50, 3, 9}, {1, 9000, 1, 20}, {2, 900, 8, 700}, {1, 0, 4, 5}}},
       {"Recurrences", recurrences, {{1, 9}, {5, 3}, {70, 4}, {2, 0}}},
+      {"Speech", speech, {{2, 9}}},
       {"WideRecurrence", wide_recurrence, {{3, 4}}},
       {"RaggedRows", ragged_rows, {{9}, {0}}},
       {"DoubleMatMul", double_matmul, {{37, 130}, {0, 3}}},

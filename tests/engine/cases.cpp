@@ -404,6 +404,24 @@ std::vector<Tensor> inputs_for(const plan::Plan& plan, const std::vector<int64_t
   return inputs;
 }
 
+std::vector<Request> run_as_one_batch(const Executable& executable, Device& device, const plan::Plan& plan,
+                                      const std::vector<plan::Sizes>& sizes) {
+  std::vector<Request> requests(sizes.size());
+  std::vector<Request*> batch;
+  int64_t rows = 0;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    requests[i] = {inputs_for(plan, sizes[i], 100 * i), std::vector<std::optional<Tensor>>(plan.outputs.size())};
+    const Demand demand = executable.admit(requests[i]);
+    EXPECT_EQ(demand.key, executable.admit(requests[0]).key);
+    rows += demand.rows;
+    batch.push_back(&requests[i]);
+  }
+  const std::unique_ptr<Lane> lane = device.create_lane();
+  EXPECT_TRUE(lane->try_grow(executable.lane_bytes({batch, rows})));
+  executable.run(*lane, {batch, rows});
+  return requests;
+}
+
 std::vector<Tensor> expected_outputs(const plan::Plan& plan, const std::vector<Tensor>& inputs) {
   return run_on(*reference::prepare(plan, true), *reference::open_device()->create_lane(), plan, inputs);
 }

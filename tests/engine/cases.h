@@ -7,7 +7,7 @@
 
 #include "device/device.h"
 #include "ir/ops.h"
-#include "plan/plan.h"
+#include "plan/binding.h"
 
 namespace lw::test {
 
@@ -39,6 +39,10 @@ std::vector<Tensor> outputs_of(const Request& request);
 
 std::vector<Tensor> run_on(const Executable& executable, Lane& lane, const plan::Plan& plan,
                            const std::vector<Tensor>& inputs);
+
+// A request with the inputs of `plan` for each of `sizes`.
+std::vector<Request> run_as_one_batch(const Executable& executable, Device& device, const plan::Plan& plan,
+                                      const std::vector<plan::Sizes>& sizes);
 
 // On the reference device.
 std::vector<Tensor> expected_outputs(const plan::Plan& plan, const std::vector<Tensor>& inputs);

@@ -41,13 +41,14 @@ void add_forms(const std::string& name, size_t turn, const codegen::Target& targ
 using Nvrtc = testing::TestWithParam<codegen::Target>;
 
 TEST_P(Nvrtc, CompilesEveryKernel) {
-  std::set<std::string> sources{codegen::generate_tuning_tasks(DType::BFloat16), codegen::kCopySource};
+  std::set<std::string> sources{codegen::generate_tuning_tasks(DType::BFloat16), codegen::kCopySource,
+                                codegen::kNextRoundSource};
   std::vector<Case> cases = loop_cases();
   cases.insert(cases.end(), awkward_cases().begin(), awkward_cases().end());
   for (const Case& example : cases) {
     const plan::Plan plan = plan_of(example);
     for (const plan::Step& step : plan.steps) {
-      if (step.routine() != nullptr) continue;
+      if (!std::holds_alternative<plan::Kernel>(step.work)) continue;
       const std::vector<codegen::LoopConfig> configs = codegen::loop_configs(plan, step.kernel());
       sources.insert(generate_loop(plan, step.kernel(), configs[sources.size() % configs.size()]).text);
     }
@@ -73,6 +74,10 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   const auto& attention = std::get<plan::Attention>(
       std::ranges::find_if(packed->steps, [](const plan::Step& s) { return s.work.index() == 2; })->work);
   sources.insert(generate_attention(*packed, attention, attention_configs(*packed, attention, GetParam())[0]).text);
+  const auto speech = plan_of(find_case("Speech"), Precision::Default, true).packed;
+  for (const plan::Step& step : speech->steps) {
+    if (step.routine() != nullptr) sources.insert(codegen::generate_routine(*speech, *step.routine()).text);
+  }
   add_forms("AttentionMaskedByInfinity", 0, GetParam(), sources);
   ASSERT_GT(sources.size(), 35U);
 

@@ -8,6 +8,7 @@
 #include "codegen/loop_source.h"
 #include "codegen/routine_source.h"
 #include "engine/cases.h"
+#include "model/packing.h"
 #include "reference/reference_device.h"
 
 namespace lw::test {
@@ -149,6 +150,17 @@ TEST_P(GeneratedOnHost, AgreesWithTheInterpreter) {
           << format_shape(sizes);
     }
   }
+}
+
+TEST(PackedGeneratedOnHost, AgreesWithTheInterpreter) {
+  const plan::Plan plain = plan_of(find_case("Speech"), Precision::Fp32);
+  const plan::Plan plan = plan_of(find_case("Speech"), Precision::Fp32, true);
+  const HostKernels kernels(*plan.packed, "PackedSpeech");
+  const auto executable = model::load_with_packing(
+      plan, [&](plan::Plan&& each) { return reference::prepare(std::move(each), true, kernels.runner()); });
+  for (const Request& request :
+       run_as_one_batch(*executable, *reference::open_device(), plain, {{1, 15}, {2, 4}, {1, 8}}))
+    EXPECT_TRUE(are_close(outputs_of(request), expected_outputs(plain, request.inputs), 1e-5));
 }
 
 std::vector<std::string> case_names() {

@@ -24,28 +24,15 @@ class Packing : public testing::TestWithParam<std::string> {
     device_ = GetParam() == "cuda" ? cuda::open_device(0, {}) : reference::open_device();
   }
 
-  // One request for each of `sizes`, as one batch.
   std::vector<Request> run(const Executable& executable, const std::vector<plan::Sizes>& sizes) const {
-    std::vector<Request> requests(sizes.size());
-    std::vector<Request*> batch;
-    int64_t rows = 0;
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      requests[i] = {inputs_for(plain_, sizes[i], 100 * i), std::vector<std::optional<Tensor>>(plain_.outputs.size())};
-      const Demand demand = executable.admit(requests[i]);
-      EXPECT_EQ(demand.key, executable.admit(requests[0]).key);
-      rows += demand.rows;
-      batch.push_back(&requests[i]);
-    }
-    const std::unique_ptr<Lane> lane = device_->create_lane();
-    EXPECT_TRUE(lane->try_grow(executable.lane_bytes({batch, rows})));
-    executable.run(*lane, {batch, rows});
-    return requests;
+    return run_as_one_batch(executable, *device_, plain_, sizes);
   }
 
   std::shared_ptr<const Executable> load(Precision precision) const {
     return model::PlanLoader().load(*device_, plan_of(find_case("Encoder"), precision, true), "the model");
   }
 
+  Device& device() const { return *device_; }
   const plan::Plan& plain() const { return plain_; }
 
  private:
@@ -66,6 +53,16 @@ TEST_P(Packing, GivesEachRequestWhatItGetsAlone) {
       }
     }
   }
+}
+
+TEST_P(Packing, KeepsConvolutionsAndRecurrencesToTheirOwnClips) {
+  const plan::Plan plain = plan_of(find_case("Speech"), Precision::Fp32);
+  const auto executable =
+      model::PlanLoader().load(device(), plan_of(find_case("Speech"), Precision::Fp32, true), "the model");
+  // Enough clips for a team of the recurrence to take several.
+  const std::vector<plan::Sizes> sizes{{1, 31}, {GetParam() == "cuda" ? 40 : 2, 6}, {1, 2}, {3, 18}};
+  for (const Request& request : run_as_one_batch(*executable, device(), plain, sizes))
+    EXPECT_TRUE(are_close(outputs_of(request), expected_outputs(plain, request.inputs), 2e-5));
 }
 
 TEST_P(Packing, ChecksAnIndexAgainstItsOwnSequence) {
@@ -107,12 +104,21 @@ TEST(PackedPlan, LeavesOutLengthsThatTakeAnotherBranch) {
   EXPECT_FALSE(can_pack(plan, {3, 0}));
 }
 
+TEST(PackedPlan, HasNoMoreShapesForHavingSeveralRaggedAxes) {
+  const plan::Plan plan = plan_of(find_case("Speech"), Precision::Fp32, true);
+  const passes::PackingTerms& terms = plan.batching.packing;
+  ASSERT_GT(terms.axes.size(), 2U);
+  const plan::Sizes sizes = plan::packed_sizes(terms, std::vector<int64_t>{4000, 3300});
+  EXPECT_EQ(plan::packed_sizes(terms, std::vector<int64_t>{3001, 3003, 1001, 1005}), sizes);
+}
+
 TEST(PackedPlan, IsNotMadeWhereAPrimitiveWouldMixSequences) {
-  const Case gram{"", [](Builder& b) {
-                    const Value x = b.input(kFloat, {b.add_size("rows"), b.add_size("length"), 8});
-                    return std::vector{matmul(b, transpose(b, x, {0, 2, 1}), x)};
-                  }};
-  EXPECT_FALSE(plan_of(gram, Precision::Fp32, true).packed);
+  const Case sorted{"", [](Builder& b) {
+                      const Value x = b.input(kFloat, {1, b.add_size("length"), 8});
+                      const Value scores = reshape(b, matmul(b, x, weights(b, {8, 16})), {1, b.shape(x)[1] * 16});
+                      return std::vector{b.add(ir::Sort{}, {scores}, DType::Int32, b.shape(scores))};
+                    }};
+  EXPECT_FALSE(plan_of(sorted, Precision::Fp32, true).packed);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 """One model of each kind, with requests for it and the answers of ONNX Runtime."""
 
+import json
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,3 +101,10 @@ KINDS = {
     ),
     "pipeline": kind("y = Tanh(a)", False, is_pipeline=True),
 }
+
+
+def waits_in(trace, device):
+    """A batch that a device without streams runs inside `enqueue` stands for work that nobody waits for."""
+    starts = Counter(event["cat"] for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] in "Xb")
+    enqueued = starts["enqueue"] if device == "reference" else 0
+    return starts["compute"] - enqueued + starts["wait for the device"]

@@ -1,14 +1,12 @@
 """What a plan assumes is a guard: a request that fails it gets a variant, and is refused only if it is invalid."""
 
 import gc
-import json
 import time
-from collections import Counter
 from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
-from model_kinds import KINDS, oracle, parse, rows
+from model_kinds import KINDS, oracle, parse, rows, waits_in
 
 import laneway
 
@@ -144,13 +142,6 @@ def test_a_running_loop_stops_at_its_deadline_and_when_it_is_cancelled(device):
         time.sleep(0.001)
     np.testing.assert_allclose(model.run(endless | {"rounds": np.array(1)})["y"], np.sin(ramp(8)), atol=1e-6)
     assert [model.runtime.stats()[count] for count in ("expired", "cancelled", "succeeded", "failed")] == [1, 1, 1, 0]
-
-
-def waits_in(trace, device):
-    """A batch that a device without streams runs inside `enqueue` stands for work that nobody waits for."""
-    starts = Counter(event["cat"] for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] in "Xb")
-    enqueued = starts["enqueue"] if device == "reference" else 0
-    return starts["compute"] - enqueued + starts["wait for the device"]
 
 
 @pytest.mark.parametrize("device", ENGINES)

@@ -64,6 +64,34 @@ struct RoutinePass {
   RecurrenceTeams teams;
 };
 
+// In pinned memory, between a running loop and the host.
+struct LoopProgress {
+  volatile int should_stop;
+  volatile int goes_on;
+  volatile long long end;
+};
+
+// In device memory, between the rounds of a loop.
+struct LoopState {
+  static constexpr unsigned kMostMoves = 48;
+  struct Move {
+    char* to;
+    const char* from;
+    long long to_step, from_step;  // for each round
+    unsigned long long width, height, to_pitch, from_pitch;
+    long long is_for_next;
+  };
+  long long round, end;
+  LoopProgress* progress;  // each of these four may be null
+  long long* counter;
+  const char* condition;
+  const long long* failed_check;
+  unsigned count;    // of moves
+  unsigned arrived;  // blocks
+  volatile int should_stop;
+  Move moves[kMostMoves];  // NOLINT(modernize-avoid-c-arrays)
+};
+
 // Many small copies for one launch.
 struct CopyList {
   static constexpr unsigned kMost = 64;

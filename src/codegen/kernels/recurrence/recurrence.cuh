@@ -11,7 +11,7 @@ namespace lw {
 // As ir::Cell.
 enum class Cell : u8 { Plain, Lstm, CoupledLstm, Gru, GruResetFirst };
 
-// Config has the cell, its three activations f, g and h, and `clipped`.
+// Config has the cell, whether it is packed, its three activations f, g and h, and `clipped`.
 template <typename T, typename Config>
 struct Recurrence {
   const T* projected;
@@ -29,6 +29,12 @@ struct Recurrence {
   static constexpr i32 kGates = kIsLstm ? 4 : kCell == Cell::Plain ? 1 : 3;
   static constexpr i32 kStates = kIsLstm ? 2 : 1;
   static constexpr i32 kWords = sizeof(T) / 4;
+
+  static constexpr bool kIsPacked = Config::kIsPacked;
+
+  LW_DEVICE i32 first_step_of(i32 row) const { return kIsPacked ? lengths[3 * row] : row * i32(steps); }
+  LW_DEVICE i32 steps_of(i32 row) const { return kIsPacked ? lengths[3 * row + 1] : i32(steps); }
+  LW_DEVICE i32 length_of(i32 row) const { return lengths[kIsPacked ? 3 * row + 2 : row]; }
 
   LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block) const {
     if (pass.number == 0) {
@@ -65,8 +71,11 @@ struct Recurrence {
       const i32 stride = teams_.count * teams_.span;
       for (first_row_ = team_ / i32(a_.directions) * teams_.span; first_row_ < a_.rows; first_row_ += stride) {
         load_initial_state();
-        for (i32 done = 0; done < a_.steps; ++done) {
-          const i32 step = direction_ < a_.first_reversed ? done : i32(a_.steps) - 1 - done;
+        i32 steps = 0;
+        for (i32 sequence = 0; sequence < (kIsPacked ? teams_.span : 1); ++sequence)
+          steps = op_max(steps, a_.steps_of(row_of(sequence)));
+        for (i32 done = 0; done < steps; ++done) {
+          const i32 step = direction_ < a_.first_reversed ? done : steps - 1 - done;
           if constexpr (kCell == Cell::GruResetFirst) {
             advance<0, 2>(step, done > 0);
             advance<2, 1>(step, true);
@@ -75,7 +84,7 @@ struct Recurrence {
           }
         }
         // No block may write a word again until all have read it.
-        receive(a_.steps > 0);
+        receive(steps > 0);
         store_final_state();
       }
     }
@@ -96,9 +105,8 @@ struct Recurrence {
       return a_.exchange + (2 * team_ + phase % 2) * teams_.span * width_ * kWords;
     }
 
-    LW_DEVICE void store(i32 sequence, i32 step, i32 unit, T value) const {
+    LW_DEVICE void store(i32 sequence, i32 entry, i32 unit, T value) const {
       if (first_row_ + sequence >= a_.rows) return;
-      const i32 entry = row_of(sequence) * (i32(a_.steps) + kStates) + step;
       a_.output[(entry * i32(a_.directions) + direction_) * width_ + first_unit_ + unit] = value;
     }
 
@@ -117,8 +125,9 @@ struct Recurrence {
     LW_DEVICE void store_final_state() const {
       for (i32 i = block_.thread; i < teams_.span * units_; i += block_.threads) {
         const i32 sequence = i / units_, unit = i % units_;
-        const bool has_steps = a_.lengths[row_of(sequence)] > 0;
-        LW_FOR(part, kStates) store(sequence, i32(a_.steps) + part, unit, has_steps ? own(sequence, unit)[part] : T(0));
+        const i32 row = row_of(sequence), entry = (kIsPacked ? 1 : row + 1) * i32(a_.steps) + row * kStates;
+        const bool has_steps = a_.length_of(row) > 0;
+        LW_FOR(part, kStates) store(sequence, entry + part, unit, has_steps ? own(sequence, unit)[part] : T(0));
       }
     }
 
@@ -158,11 +167,14 @@ struct Recurrence {
         const i32 wanted = first + block_.thread / teams_.group, item = op_min(wanted, items - 1);
         const i32 unit = item % units_, tile = item / units_ * kTile, sequence = tile + lane / share;
         // These travel while the state does.
-        const i32 entry = (row_of(sequence) * i32(a_.steps) + step) * i32(a_.directions) + direction_;
+        const i32 row = row_of(sequence);
+        const bool has_step = !kIsPacked || step < a_.steps_of(row);
+        const i32 own_step = a_.first_step_of(row) + (has_step ? step : 0);
+        const i32 entry = own_step * i32(a_.directions) + direction_;
         T inputs[kCount], extras[3];
         LW_FOR(g, kCount) inputs[g] = a_.projected[(entry * kGates + kFirst + g) * width_ + first_unit_ + unit];
         LW_FOR(g, 3) extras[g] = a_.vectors[(direction_ * 3 + g) * width_ + first_unit_ + unit];
-        const bool is_within = step < a_.lengths[row_of(sequence)];
+        const bool is_within = step < a_.length_of(row);
         if (first == 0) receive(was_sent);
 
         T sums[kTile][kCount] = {};
@@ -180,7 +192,7 @@ struct Recurrence {
         } else {
           if (is_within) update(state, inputs, sums[0], extras);
           send(sequence, unit, state[0]);
-          store(sequence, step, unit, is_within ? state[0] : T(0));
+          if (has_step) store(sequence, own_step + (kIsPacked ? 0 : row * kStates), unit, is_within ? state[0] : T(0));
         }
       }
       ++phase_;
