@@ -44,8 +44,9 @@ Definition define(const ir::Scatter& scatter, const plan::Routine& routine, DTyp
 }
 
 Definition define(const ir::Suppress& /*suppress*/, const plan::Routine& routine, DType /*type*/) {
-  return {"#include \"ordering/suppress.cuh\"\nusing namespace lw;\nusing Args = Suppress;\n",
-          {routine.shapes[0][1], routine.shape[1], routine.shapes[1][2], routine.shape[2]}};
+  return {text("#include \"ordering/suppress.cuh\"\nusing namespace lw;\nusing Args = Suppress<{}>;\n",
+               plan::kSuppressStretch),
+          {routine.shape[0], routine.shapes[0][1], routine.shape[1], routine.shapes[1][2], routine.shape[2]}};
 }
 
 Definition define(const ir::Recurrence& recurrence, const plan::Routine& routine, DType type) {
@@ -133,7 +134,18 @@ std::vector<Pass> lay_out(const ir::Scatter& scatter, const Sized& at) {
 }
 
 std::vector<Pass> lay_out(const ir::Suppress& /*suppress*/, const Sized& at) {
-  return {{{}, at.result[0] * at.result[1], kMostThreads, true}};
+  constexpr int64_t kBlocksThatFillTheGpu = 256;
+  constexpr int64_t kFewestSlices = 4;
+  const int64_t lists = at.result[0] * at.result[1];
+  const auto slices = static_cast<int32_t>(kBlocksThatFillTheGpu / lists);
+  if (slices < kFewestSlices || evaluate(suppresses_in_stretches(at.routine), at.sizes) == 0)
+    return {{{}, lists, kMostThreads, true}};
+  std::vector<Pass> passes;
+  for (int32_t stretch = 0; stretch < divide_up(at.operand_size(1, 2), plan::kSuppressStretch); ++stretch) {
+    if (stretch > 0) passes.push_back({{-slices, stretch}, lists * slices, kMostThreads, true});
+    passes.push_back({{1, stretch}, lists, kMostThreads, true});
+  }
+  return passes;
 }
 
 std::vector<Pass> lay_out(const ir::Recurrence& recurrence, const Sized& at) {

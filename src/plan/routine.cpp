@@ -20,6 +20,10 @@ ir::Expr sorts_by_radix(const Routine& sort) {
   return less(kSortTile, n) * less(kMostToMerge, sort.shape[0] * n) * less(kMostKeptByMerging, sort.shape[1]);
 }
 
+ir::Expr suppresses_in_stretches(const Routine& suppress) {
+  return less(kSuppressStretch, min(suppress.shapes[1][2], suppress.shape[2]));
+}
+
 Buffer scratch_for(const Routine& routine, DType type) {
   const ir::Expr& rows = routine.shape[0];
   if (std::holds_alternative<ir::Sort>(routine.kind)) {
@@ -42,8 +46,9 @@ Buffer scratch_for(const Routine& routine, DType type) {
             .count = 2 * (2 * routine.shapes[1][0] + 8) * routine.shape[2] * routine.shape[3] * words};
   }
   if (!std::holds_alternative<ir::Suppress>(routine.kind)) return {.count = 0};
-  // The boxes that are kept.
-  return {.dtype = DType::Float32, .count = 4 * product(routine.shape)};
+  // The boxes that are kept, and each list's progress.
+  const ir::Expr progress = suppresses_in_stretches(routine) * rows * routine.shape[1] * (1 + kSuppressStretch);
+  return {.dtype = DType::Float32, .count = 4 * product(routine.shape) + progress};
 }
 
 std::string name_of(const Routine& routine) {

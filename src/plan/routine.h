@@ -8,6 +8,10 @@ namespace lw::plan {
 // A row is sorted in tiles of at most this many elements, which are then merged through scratch memory.
 constexpr int64_t kSortTile = 2048;
 
+// A long list of boxes is suppressed in stretches of this many, where `suppresses_in_stretches` is 1.
+constexpr int64_t kSuppressStretch = 2048;
+ir::Expr suppresses_in_stretches(const Routine& suppress);
+
 // Whether a sort takes a byte of the keys at a time instead. That costs a dozen launches, however little is kept.
 ir::Expr sorts_by_radix(const Routine& sort);
 

@@ -346,7 +346,7 @@ const std::vector<Case>& routine_cases() {
         {0, 9, 3},
         {2, 9, 0}}},
       {"Scatters", scatters, {{3, 11, 5}, {2, 2100, 1}, {2, 0, 3}, {0, 4, 1}}},
-      {"Suppressions", suppressions, {{2, 130}, {1, 700}, {1, 64}, {1, 1}, {2, 0}}},
+      {"Suppressions", suppressions, {{2, 130}, {1, 700}, {2, 4200}, {1, 64}, {1, 1}, {2, 0}}},
   };
   return cases;
 }
