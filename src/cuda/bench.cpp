@@ -112,7 +112,7 @@ double Bench::error_of(const Launcher& launcher) {
   return largest[0] == 0 ? 0 : largest[0] / largest[1];
 }
 
-double Bench::time(const std::vector<Launcher>& launchers, double expected_microseconds) {
+Bench::Time Bench::time(const std::vector<Launcher>& launchers, double expected_microseconds) {
   constexpr double kMicrosecondsToMeasure = 500;
   constexpr std::chrono::milliseconds kLongestPause{10};
   constexpr int64_t kNanosecondsToQueueALaunch = 5000;
@@ -125,8 +125,12 @@ double Bench::time(const std::vector<Launcher>& launchers, double expected_micro
   std::unique_lock alone(program_.gpu().timing);
   run_task(Task::Delay, DType::Float32, nullptr, (count + 2) * slowness * kNanosecondsToQueueALaunch);
   check(api.cuEventRecord(start_.get(), stream_.get()), "time a kernel");
+  // The quickest, since the first is cold and any may be interrupted.
+  std::chrono::duration<double, std::micro> on_host = kLongestPause;
   for (int64_t i = 0; i < count; ++i) {
+    const auto start = std::chrono::steady_clock::now();
     launchers[i % launchers.size()].launch(launch);
+    on_host = std::min<decltype(on_host)>(on_host, std::chrono::steady_clock::now() - start);
     launch.follows_kernel = true;
   }
   check(api.cuEventRecord(end_.get(), stream_.get()), "time a kernel");
@@ -137,7 +141,7 @@ double Bench::time(const std::vector<Launcher>& launchers, double expected_micro
   synchronise(stream_.get());
   float milliseconds = 0;
   check(api.event_elapsed_time(&milliseconds, start_.get(), end_.get()), "time a kernel");
-  return 1000.0 * milliseconds / static_cast<double>(count);
+  return {1000.0 * milliseconds / static_cast<double>(count), on_host.count()};
 }
 
 }  // namespace lw::cuda

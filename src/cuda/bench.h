@@ -7,6 +7,12 @@ namespace lw::cuda {
 // Checks and times single steps of a program, in memory of its own.
 class Bench {
  public:
+  // Of one launch, in microseconds.
+  struct Time {
+    double on_gpu = 0;
+    double on_host = 0;
+  };
+
   static size_t bytes_needed(const plan::Plan& plan, const plan::Binding& binding);
 
   // Throws OutOfMemory where the budget has no room.
@@ -25,9 +31,9 @@ class Bench {
   // The largest difference from the kept result over its largest magnitude. It leaves the operands as they were.
   double error_of(const Launcher& launcher);
 
-  // The mean time of a launch, in microseconds. The launchers are those of alike steps, so that, as in a real run,
+  // The launchers are those of alike steps, so that, as in a real run,
   // a launch does not find its weights in the cache. Requests pause meanwhile, for about a millisecond.
-  double time(const std::vector<Launcher>& launchers, double expected_microseconds);
+  Time time(const std::vector<Launcher>& launchers, double expected_microseconds);
 
  private:
   enum class Task : uint64_t { Fill, Compare, Delay };  // NOLINT(performance-enum-size): as in kernels/tuning.cuh

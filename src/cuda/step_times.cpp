@@ -10,8 +10,8 @@ namespace {
 // The least of a few timings, since another process may take the GPU in the middle of one.
 double microseconds_of(Bench& bench, const Launcher& launcher) {
   constexpr double kFirstGuess = 200;
-  double least = bench.time({launcher}, kFirstGuess);
-  for (int again = 0; again < 2; ++again) least = std::min(least, bench.time({launcher}, std::max(least, 1.0)));
+  double least = bench.time({launcher}, kFirstGuess).on_gpu;
+  for (int again = 0; again < 2; ++again) least = std::min(least, bench.time({launcher}, std::max(least, 1.0)).on_gpu);
   return least;
 }
 

@@ -13,8 +13,17 @@
 namespace lw::cuda {
 namespace {
 
-// A library's call cannot be a node. It ends a graph, and it and its neighbours take the host's time in every run.
-constexpr double kLibraryChargeMicroseconds = 2;
+// A library's call cannot be a node. It leaves a gap on the GPU, and takes the host's time in every run: tens of
+// microseconds on some hosts. The GPU can go no faster than that.
+constexpr double kLibraryGapMicroseconds = 1;
+constexpr double kShareOfACall = 0.8;        // the host gets ahead during longer steps
+constexpr double kShareOfALockedCall = 1.5;  // lanes take turns at cuDNN's handle
+
+double microseconds_in_a_run(const Launcher& launcher, const Bench::Time& time) {
+  if (!is_library_candidate(launcher.name)) return time.on_gpu;
+  const double share = launcher.handle_mutex != nullptr ? kShareOfALockedCall : kShareOfACall;
+  return std::max(time.on_gpu, share * time.on_host) + kLibraryGapMicroseconds;
+}
 
 // Steps that are tuned as one, as the layers of a transformer are.
 struct Family {
@@ -84,8 +93,9 @@ class Tuner {
     for (size_t index = 0; index < program_.steps().size(); ++index) {
       const std::string step_key = step_at(index).tuning_key(binding_.sizes);
       if (step_key.empty()) continue;
-      const std::string key = codegen::cache_key({text("tuning {}", kLibraryChargeMicroseconds), program_.gpu().name,
-                                                  codegen::kernel_key(step_key, program_.target())});
+      const std::string key =
+          codegen::cache_key({text("tuning {} {} {}", kLibraryGapMicroseconds, kShareOfACall, kShareOfALockedCall),
+                              program_.gpu().name, codegen::kernel_key(step_key, program_.target())});
       auto family = std::ranges::find(families, key, &Family::cache_key);
       if (family == families.end()) family = families.insert(family, {key, {}});
       family->steps.push_back(index);
@@ -166,7 +176,7 @@ class Tuner {
     std::vector<Entrant> entrants = find_entrants(bench, family);
     // What other steps left in the arena can read as NaN, which is slow for a kernel to report.
     for (const size_t step : family.steps) bench.expect(step, launchers_[step]);
-    const double typical = bench.time(entrants[0].launchers, std::numeric_limits<double>::max());
+    const double typical = bench.time(entrants[0].launchers, std::numeric_limits<double>::max()).on_gpu;
     // Each round times again those that are close to the best, and keeps the least of their times.
     double limit = std::numeric_limits<double>::infinity();
     for (Entrant& entrant : entrants) entrant.microseconds = limit;
@@ -174,8 +184,8 @@ class Tuner {
       for (Entrant& entrant : entrants) {
         if (entrant.microseconds > limit || options_.should_stop()) continue;
         const auto start = std::chrono::steady_clock::now();
-        const double charge = is_library_candidate(entrant.launchers[0].name) ? kLibraryChargeMicroseconds : 0;
-        entrant.microseconds = std::min(entrant.microseconds, bench.time(entrant.launchers, typical) + charge);
+        const Bench::Time time = bench.time(entrant.launchers, typical);
+        entrant.microseconds = std::min(entrant.microseconds, microseconds_in_a_run(entrant.launchers[0], time));
         if (options_.in_background) std::this_thread::sleep_for(std::chrono::steady_clock::now() - start);
       }
       std::ranges::sort(entrants, {}, &Entrant::microseconds);
