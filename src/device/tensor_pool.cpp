@@ -1,6 +1,7 @@
 #include "device/tensor_pool.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace lw {
 namespace {
@@ -17,7 +18,7 @@ std::shared_ptr<TensorPool> TensorPool::create(std::shared_ptr<Budget> budget, A
 }
 
 TensorPool::Block TensorPool::take(size_t bytes, const std::function<std::string()>& what) {
-  const size_t size = charged_for_tensor(bytes);
+  const size_t size = charged_for_tensor(has_many_sizes_ ? std::bit_ceil(bytes) : bytes);
   const auto block = std::make_shared<Blocks::node_type>(take_idle(size));
   if (block->empty()) *block = take_new(size, what);
   // A tensor may outlive its runtime, and then frees its own memory.
@@ -42,7 +43,10 @@ TensorPool::Blocks::node_type TensorPool::take_new(size_t size, const std::funct
   most_held_ = std::max(most_held_, held);
   const bool keeps_too_much = idle_bytes_ > most_idle(most_held_);
   lock.unlock();
-  if (keeps_too_much) trim();
+  if (keeps_too_much) {
+    trim();
+    has_many_sizes_ = budget_->room() == SIZE_MAX;
+  }
 
   Blocks made;
   const auto attempt = [&] {
@@ -70,6 +74,7 @@ void TensorPool::trim() {
 }
 
 bool TensorPool::reclaim(const Attempt& attempt) {
+  has_many_sizes_ = false;  // memory is short after all
   trim();
   return attempt();
 }

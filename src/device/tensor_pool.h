@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 
 #include "device/budget.h"
@@ -41,6 +42,8 @@ class TensorPool final : public Reclaimer, public std::enable_shared_from_this<T
 
   const std::shared_ptr<Budget> budget_;
   const Allocate allocate_;
+  // Too many to keep a block of each, as when a tensor grows in a loop. Without a budget, they are then rounded up.
+  std::atomic<bool> has_many_sizes_ = false;
   std::mutex mutex_;  // guards what follows
   Blocks idle_;
   size_t idle_bytes_ = 0;

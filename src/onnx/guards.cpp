@@ -17,8 +17,8 @@ bool have_equal_element(const Tensor& a, const Tensor& b, int64_t position) {
 
 }  // namespace
 
-// 0 and the negative numbers have meanings of their own to operators that take sizes, and huge ones mean "to the end".
-std::optional<int64_t> size_at(const Tensor& tensor, int64_t position) {
+// The negative numbers have meanings of their own to operators that take sizes, and huge ones mean "to the end".
+std::optional<int64_t> size_at(const Tensor& tensor, int64_t position, int64_t least) {
   if (tensor.dtype == DType::Float32 && tensor.count() == 1) {
     const double number = to_doubles(tensor)[0];
     const bool is_size = number >= 1 && number <= 1 << 24 && number == std::floor(number);
@@ -26,7 +26,7 @@ std::optional<int64_t> size_at(const Tensor& tensor, int64_t position) {
   }
   if (tensor.dtype != DType::Int64 && tensor.dtype != DType::Int32) return std::nullopt;
   const int64_t number = ir::load_element(tensor.data, tensor.dtype, position).integer;
-  return number > 0 && number <= ir::kLargestCount ? std::optional(number) : std::nullopt;
+  return number >= least && number <= ir::kLargestCount ? std::optional(number) : std::nullopt;
 }
 
 std::optional<std::vector<int64_t>> Guards::check(const Sample* sample) const {
@@ -39,7 +39,7 @@ std::optional<std::vector<int64_t>> Guards::check(const Sample* sample) const {
     const std::optional<Tensor> given = sample->contents(pin.value);
     if (!given || given->shape != pin.example.shape) return std::nullopt;
     for (int64_t i = 0; i < given->count(); ++i) {
-      const std::optional<int64_t> size = pin.is_free[i] ? size_at(*given, i) : std::nullopt;
+      const std::optional<int64_t> size = pin.is_free[i] ? size_at(*given, i, pin.least) : std::nullopt;
       if (size) sizes.push_back(*size);
       if (pin.is_free[i] ? !size : !have_equal_element(*given, pin.example, i)) return std::nullopt;
     }

@@ -30,12 +30,13 @@ struct Tie {
 };
 
 struct Guards {
-  // A small tensor that decides a shape or an axis. Its free elements are further sizes, which any positive number
-  // fits.
+  // A small tensor that decides a shape or an axis. Its free elements are further sizes, which any number from
+  // `least` on fits.
   struct Pin {
     size_t value = 0;
     Tensor example;
     std::vector<bool> is_free;
+    int64_t least = 1;
   };
 
   std::vector<size_t> symbols;  // the request's symbol for each size of the graph; the pins' free elements follow
@@ -51,6 +52,6 @@ struct Guards {
 };
 
 // The element, if a free size can stand for it.
-std::optional<int64_t> size_at(const Tensor& tensor, int64_t position);
+std::optional<int64_t> size_at(const Tensor& tensor, int64_t position, int64_t least);
 
 }  // namespace lw::onnx

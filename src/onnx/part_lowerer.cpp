@@ -8,6 +8,14 @@ namespace {
 // Stands for every size while there is no request, to find out whether fixing the sizes would help.
 constexpr int64_t kTrialSize = 64;
 
+// A 0 is a size like any other here, and a variant for each would multiply. In Reshape it has a meaning of its own, and
+// among several bounds it is most often a constant, which makes for simpler kernels.
+int64_t least_free_size(const Node& node, const Tensor& given) {
+  const auto is = [&](std::string_view name) { return is_standard(node, name); };
+  const bool is_lone_bound = given.count() == 1 && (is("Slice") || is("Range"));
+  return is_lone_bound || is("ConstantOfShape") || is("Expand") || is("Tile") ? 0 : 1;
+}
+
 }  // namespace
 
 PartLowerer::PartLowerer(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,
@@ -206,7 +214,8 @@ std::optional<ir::Value> PartLowerer::reveal(const Node& node, ir::Value value) 
     return std::nullopt;
   }
   const size_t first_new = specialiser_.size_count();
-  const std::optional<ir::Value> pinned = specialiser_.pin(value, position->second, *given);
+  const std::optional<ir::Value> pinned =
+      specialiser_.pin(value, position->second, *given, least_free_size(node, *given));
   bring_in_sizes(first_new, {});
   return pinned;
 }

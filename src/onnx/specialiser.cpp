@@ -21,17 +21,18 @@ ir::Expr Specialiser::add_size(std::string name, int64_t sample) {
   return builder_.add_size(std::move(name));
 }
 
-std::optional<ir::Value> Specialiser::pin(ir::Value input, size_t position, const Tensor& given) {
+std::optional<ir::Value> Specialiser::pin(ir::Value input, size_t position, const Tensor& given, int64_t least) {
   if (const auto found = pinned_.find(position); found != pinned_.end()) return found->second;
   if (given.count() > kMostPinnedElements) return std::nullopt;
   Guards::Pin& pin = guards_.pins.emplace_back(Guards::Pin{position, Tensor::allocate(given.dtype, given.shape)});
+  pin.least = least;
   std::copy_n(static_cast<const char*>(given.data), given.bytes(), static_cast<char*>(pin.example.data));
-  for (int64_t i = 0; i < given.count(); ++i) pin.is_free.push_back(size_at(given, i).has_value());
+  for (int64_t i = 0; i < given.count(); ++i) pin.is_free.push_back(size_at(given, i, least).has_value());
   if (std::ranges::count(pin.is_free, true) == 0) return pinned_[position] = builder_.constant(pin.example);
 
   ir::Dims elements;
   for (int64_t i = 0; i < given.count(); ++i) {
-    const int64_t number = size_at(given, i).value_or(ir::load_element(given.data, given.dtype, i).integer);
+    const int64_t number = size_at(given, i, least).value_or(ir::load_element(given.data, given.dtype, i).integer);
     elements.push_back(pin.is_free[i] ? add_size(text("{}[{}]", builder_[input].origin, i), number) : number);
   }
   const ir::Value value = known_value(builder_, given.dtype, elements, ir::to_dims(given.shape));

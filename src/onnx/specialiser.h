@@ -21,7 +21,8 @@ class Specialiser {
   bool decide(const ir::Expr& condition) { return guard(condition) != 0; }
 
   // The contents `given` of the value at `position`, which is `input` in the graph. Empty if they are too many.
-  std::optional<ir::Value> pin(ir::Value input, size_t position, const Tensor& given);
+  // Those from `least` on become free sizes.
+  std::optional<ir::Value> pin(ir::Value input, size_t position, const Tensor& given, int64_t least);
 
   // As a constant, where `value` is a float that `pin` has made a size of.
   std::optional<ir::Value> fix_pinned(ir::Value value);

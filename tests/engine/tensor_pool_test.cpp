@@ -56,6 +56,17 @@ TEST_F(TensorPoolTest, KeepsLittleOfSizesThatNeverRecur) {
   EXPECT_LE(live_bytes, 1300 * kMiB);
 }
 
+TEST_F(TensorPoolTest, SettlesUnderATensorThatGrowsAgainAndAgain) {
+  const auto grow = [&] {
+    allocations = 0;
+    for (size_t mebibytes = 2; mebibytes <= 200; mebibytes += 2) take(mebibytes * kMiB);
+    return allocations;
+  };
+  grow();
+  grow();
+  EXPECT_EQ(grow(), 0);
+}
+
 TEST_F(TensorPoolTest, ABlockOutlivesThePool) {
   TensorPool::Block block = take(kMiB);
   pool.reset();

@@ -214,6 +214,22 @@ def test_scan_follows_its_axes_and_directions(runtime):
     assert check(runtime, model, *({"h": normal(2), "x": normal(2, length)} for length in [1, 5])) == 0
 
 
+def test_a_bound_of_zero_from_data_needs_no_variant_of_its_own(runtime):
+    model = parse("""(float[8] x, int64[1] first, int64[1] before) => (float[?] y) {
+        end = Shape(x)
+        rest = Slice(x, first, end)
+        zeros = ConstantOfShape(before)
+        y = Concat<axis = 0>(zeros, rest)
+    }""")
+    requests = [{"x": normal(8), "first": [a], "before": [b]} for a, b in [(0, 2), (3, 0), (0, 0), (1, 1), (8, 0)]]
+    loaded, session, counts = runtime.load(model, fallback="off"), oracle(model), set()
+    for request in requests:
+        feeds = {name: np.asarray(value) for name, value in request.items()}
+        assert_close(loaded.run(feeds), session.run(None, feeds))
+        counts.add(runtime.stats().variants_compiled)
+    assert len(counts) == 1
+
+
 def test_sizes_that_depend_on_data_may_be_zero(runtime):
     model = parse("""(float[n, 3] x) => (int64[2, ?] where, float[?] y) {
         positive = Relu(x)
