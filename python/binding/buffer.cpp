@@ -138,11 +138,11 @@ nb::ndarray<nb::array_api> as_dlpack(nb::pointer_and_handle<Buffer> self) {
 }
 
 // Makes a consumer's stream follow the buffer's earlier users.
-void lend_to(Buffer& buffer, uintptr_t stream, nb::object keeper) {
+void lend_to(Buffer& buffer, uintptr_t stream, const nb::object& keeper) {
   Prerequisites users{.stream = stream};
   buffer.add_users_to(users);
   users.order_before({buffer.gpu, stream});
-  buffer.readers.try_emplace(stream, std::move(keeper));
+  buffer.readers.try_emplace(stream, keeper);
 }
 
 // They have one type and shape.

@@ -10,7 +10,6 @@ namespace {
 
 using ir::Op;
 using plan::kColumn;
-using plan::kRow;
 
 // In runs of lanes.
 std::array<int64_t, 2> extents_of(const plan::Kernel& kernel, const Lanes& lanes, std::span<const int64_t> sizes) {

@@ -4,6 +4,7 @@
 #include "cuda/cuda_stream.h"
 #include "cuda/executable.h"
 #include "cuda/run_lane.h"
+#include "cuda/stream_mark.h"
 #include "cuda/weight_memory.h"
 #include "device/tensor_pool.h"
 
@@ -102,6 +103,7 @@ class CudaDevice final : public Device {
     tensors_->trim();
     shared_->stream_lanes->trim();
     shared_->pinned->trim();
+    free_spare_events(gpu_.ordinal);
   }
 
   void synchronise() override { gpu_.synchronise(); }

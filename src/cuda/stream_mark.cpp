@@ -8,7 +8,7 @@
 namespace lw::cuda {
 namespace {
 
-// Kept for the life of the process, since creating either costs more than a small request does.
+// Kept for the next user, since creating either costs more than a small request does.
 struct SpareHandles {
   std::mutex mutex;  // guards what follows
   std::map<int, std::list<Event>> events;
@@ -84,6 +84,13 @@ std::shared_ptr<StreamMark> mark_stream(int gpu, void* any_stream) {
     fail(ErrorKind::Unsupported, "the stream is being captured, so nothing outside the capture can wait for it");
   // An event takes microseconds to pass, even on an idle stream.
   return has_no_work(stream) ? nullptr : std::make_shared<EventMark>(owner, stream);
+}
+
+void free_spare_events(int gpu) {
+  std::list<Event> freed;  // after the lock is released
+  const std::lock_guard lock(spare_handles().mutex);
+  if (const auto found = spare_handles().events.find(gpu); found != spare_handles().events.end())
+    freed.swap(found->second);
 }
 
 void* acquire_stream(int gpu) {

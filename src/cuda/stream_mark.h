@@ -18,6 +18,9 @@ class StreamMark : public Ticket {
 // The stream's present end; null where it has no work. Throws Unsupported while it is being captured.
 std::shared_ptr<StreamMark> mark_stream(int gpu, void* stream);
 
+// Those that released marks have left for later ones.
+void free_spare_events(int gpu);
+
 // One that has no work. It may have some when it is released.
 void* acquire_stream(int gpu);
 void release_stream(int gpu, void* stream);

@@ -6,6 +6,8 @@
 namespace lw::ir {
 namespace {
 
+constexpr int64_t kMostSummedTaps = 7;
+
 // What the matmul and convolution kernels serve. Other types become a map and a reduction.
 bool has_product_kernels(DType operand, DType result) {
   return operand == DType::Float32 || is_half(operand) || (is_byte(operand) && result == DType::Int32);
@@ -82,6 +84,12 @@ Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, i
   return transpose(b, result, {0, 3, 1, 2});
 }
 
+Window without_first_axis(Window window) {
+  for (auto* list : {&window.sizes, &window.strides, &window.dilations}) list->erase(list->begin());
+  for (Dims* list : {&window.pads_before, &window.pads_after}) list->erase(list->begin());
+  return window;
+}
+
 // The first spatial axis joins the images, and its taps join the channels of each group. That copies the input once for
 // each tap, which costs little beside the arithmetic.
 Value with_first_axis_folded(Builder& b, Value x, Value weights, Window window, int64_t groups, const Expr& count,
@@ -104,13 +112,42 @@ Value with_first_axis_folded(Builder& b, Value x, Value weights, Window window, 
       b.map(joined({filters[0], folded}, std::span(filters).subspan(3)), [&](MapBuilder& m, const Dims& i) {
         return m.load(weights, joined({i[0], mod(i[1], channels), floor_div(i[1], channels)}, std::span(i).subspan(2)));
       });
-  for (auto* list : {&window.sizes, &window.strides, &window.dilations}) list->erase(list->begin());
-  for (Dims* list : {&window.pads_before, &window.pads_after}) list->erase(list->begin());
-  const Value sums_of_images = convolution(b, taps, moved, window, groups, sums);
+  const Value sums_of_images = convolution(b, taps, moved, without_first_axis(std::move(window)), groups, sums);
   const Dims rest = b.shape(sums_of_images);
   return b.map(joined({source[0], filters[0], count}, std::span(rest).subspan(2)), [&](MapBuilder& m, const Dims& i) {
     return m.load(sums_of_images, joined({i[0] * count + i[2], i[1]}, std::span(i).subspan(3)));
   });
+}
+
+// The first spatial axis joins the images, and its taps join the filters; their results are then added up. That moves
+// less than copying the input where there are fewer filters than channels, and makes a narrow GEMM wider.
+Value with_first_axis_summed(Builder& b, Value x, Value weights, Window window, const Expr& count, Sums sums) {
+  const Dims source = b.shape(x);
+  const Dims filters = b.shape(weights);
+  const int64_t taps = window.sizes[0];
+  const int64_t dilation = window.dilations[0];
+  const Expr pad = window.pads_before[0];
+  const Value slices = b.map(joined({source[0] * source[2], source[1]}, std::span(source).subspan(3)),
+                             [&](MapBuilder& m, const Dims& i) {
+                               const Dims image = unflatten_index(i[0], Dims{source[0], source[2]});
+                               return m.load(x, joined({image[0], i[1], image[1]}, std::span(i).subspan(2)));
+                             });
+  const Value moved = b.map(joined({filters[0] * taps, filters[1]}, std::span(filters).subspan(3)), [&](MapBuilder& m,
+                                                                                                        const Dims& i) {
+    return m.load(weights, joined({mod(i[0], filters[0]), i[1], floor_div(i[0], filters[0])}, std::span(i).subspan(2)));
+  });
+
+  const Value parts = convolution(b, slices, moved, without_first_axis(std::move(window)), 1, sums);
+  const Dims rest = b.shape(parts);
+  // As a reduction it is stored, where a map would be computed again in each pass of a norm.
+  const Dims shape = joined({source[0], filters[0], count}, std::span(rest).subspan(2));
+  const Value terms = b.map(joined(shape, Dims{taps}), [&](MapBuilder& m, const Dims& i) {
+    const Expr at = i[2] + i.back() * dilation - pad;
+    const Dims part =
+        joined({i[0] * source[2] + at, filters[0] * i.back() + i[1]}, std::span(i).subspan(3, i.size() - 4));
+    return m.load(parts, part, m.condition(less_equal(0, at) * less(at, source[2])));
+  });
+  return reshape(b, reduce(b, Op::Add, terms, {static_cast<int>(shape.size())}), shape);
 }
 
 // The same tensor, with a size written another way; a requirement has made the two equal.
@@ -223,6 +260,9 @@ Value convolution(Builder& b, Value x, Value weights, const Window& window, int6
                              product(filters) != 0 && (groups == 1 || filters[1] != 1);
   // A long window over a few channels of a signal would be mostly padding, as channels are loaded 16 bytes at a time.
   const bool is_mostly_padding = spatial == 1 && groups == 1 && filters[1] == 1 && window.sizes[0] >= 16;
+  if (suits_kernels && spatial > 2 && groups == 1 && dtype == DType::Float32 && window.strides[0] == 1 &&
+      window.sizes[0] <= kMostSummedTaps && filters[0].constant_term() <= filters[1].constant_term())
+    return with_first_axis_summed(b, x, weights, window, counts[0], sums);
   if (suits_kernels && (spatial > 2 || is_mostly_padding))
     return with_first_axis_folded(b, x, weights, window, groups, counts[0], sums);
   if (suits_kernels && spatial == 0 && groups == 1) {

@@ -218,6 +218,7 @@ std::optional<Values> run_work(Walker& walker, const Call& call, Task& task) {
     return knows_counts ? objects_of(walker, task.frame, task.stage.inputs[i].slot.value_or(0), value) : value;
   };
   std::vector<Stored> inputs;
+  inputs.reserve(task.inputs.size());
   for (size_t i = 0; i < task.inputs.size(); ++i)
     inputs.push_back(call.is_steps || call.takes_lists ? with_spare_rows(walker, task, i) : exact(i));
   const int64_t objects = call.takes_lists ? exact(0)->tensor.shape[0] : 0;

@@ -28,6 +28,7 @@ std::vector<Stored> rehearse(Walker& walker, const Kernels& kernels, const std::
                                   {inputs, std::vector<std::optional<Tensor>>(shapes.size())}, *rehearsal.callers);
   }
   std::vector<Stored> outputs;
+  outputs.reserve(shapes.size());
   for (const Shape& shape : shapes)
     outputs.push_back(stored({loaded.model->signature.outputs[outputs.size()].dtype, shape}));
   return outputs;

@@ -25,6 +25,7 @@ bool suits_stream(const Walker& walker, const Launch& launch) {
   if ((launch.ends_in_wait && !workspace.is_busy()) || stage.queue(launch.options)->running_batches > 0) return false;
   if (stage.engine.scheduler->lanes()->room() == SIZE_MAX) return true;
   std::vector<Tensor> likes;
+  likes.reserve(launch.inputs.size());
   for (const Stored& input : launch.inputs) likes.push_back(input->tensor);
   // Only a queue can run a request in parts.
   return !launch.may_split && has_room_on_stream(stage, std::move(likes));

@@ -31,7 +31,7 @@ bool is_overwritten(const Tensor& input, const Request& request) {  // NOLINT(mi
 
 // NOLINTNEXTLINE(misc-no-recursion)
 Stored kept_apart(Workspace& workspace, const Tensor& input, const Request& request) {
-  const Stored borrowed = workspace.borrow(input);
+  Stored borrowed = workspace.borrow(input);
   if (!is_overwritten(input, request)) return borrowed;
   if (is_container(input.dtype)) {
     std::vector<Tensor> items;

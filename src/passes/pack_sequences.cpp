@@ -1,20 +1,16 @@
-// A value with an axis of tokens gets those of all sequences on it, so row-wise work sees one long list. Any other gets
-// a new first axis of sequences. Formulas read positions and lengths from the tables, and stay within their sequence.
-// What no kernel can do on such a list is done padded: each sequence has a row, as long as the longest.
+// How each primitive is packed.
 #include <algorithm>
 #include <utility>
 
 #include "ir/ops.h"
-#include "passes/packing.h"
+#include "passes/packed_values.h"
 #include "passes/passes.h"
-#include "passes/ragged_axes.h"
 #include "passes/rewriter.h"
 
 namespace lw::passes {
 namespace {
 
 using ir::Atom;
-using ir::AtomKind;
 using ir::Dims;
 using ir::Expr;
 using ir::MapBuilder;
@@ -22,66 +18,11 @@ using ir::Node;
 using ir::Scalar;
 using ir::Value;
 using AxisId = RaggedAxes::Id;
-
-struct CannotPack : std::exception {};
-
-void need(bool condition) {
-  if (!condition) throw CannotPack();
-}
-
-bool has_atom(const Expr& e, AtomKind kind) {
-  return e.contains([&](const Atom& atom) { return atom.kind == kind; });
-}
-
-bool has_length(const ir::Body& body) {
-  return std::ranges::any_of(body.instructions, [](const ir::Instruction& in) {
-    return std::ranges::any_of(in.index, [](const Expr& e) { return has_atom(e, AtomKind::Size); });
-  });
-}
-
-std::vector<int> token_axes_of(const Dims& shape) {
-  std::vector<int> axes;
-  for (int axis = 0; axis < std::ssize(shape); ++axis) {
-    if (!shape[axis].constant()) axes.push_back(axis);
-  }
-  return axes;
-}
-
-Dims replaced(Dims dims, int axis, const Expr& e) {
-  dims[axis] = e;
-  return dims;
-}
-
-struct Packed {
-  enum class Each : uint8_t {
-    Batch,  // the same for all sequences
-    Sequence,
-    Token,
-    Pair,  // of tokens, as a mask is. Unless it is padded, it is computed where it is read.
-  };
-  Each each = Each::Batch;
-  int axis = 0;  // of the tokens
-  AxisId ragged = 0;
-  Value value = 0;
-  std::optional<Value> padded;  // where it was computed so. It holds nothing of use for a surplus sequence.
-};
 using Each = Packed::Each;
 
-// Where an element lies in its batch.
-struct Place {
-  struct Token {
-    AxisId ragged = 0;
-    Expr position;  // in the sequence
-    Expr in_batch;
-  };
-  Expr sequence;
-  std::vector<Token> tokens;  // its own
-  bool is_padded = false;
-};
-
-class Packer {
+class Packer : PackedValues {
  public:
-  explicit Packer(const ir::Graph& graph) : graph_(graph), axes_(b_), packed_(graph.size()) {}
+  explicit Packer(const ir::Graph& graph) : PackedValues(graph) {}
 
   SequenceGraph run(PackingTerms terms) && {
     const Expr longest = RaggedAxes::longest(RaggedAxes::kOfInputs);
@@ -109,172 +50,6 @@ class Packer {
   }
 
  private:
-  AxisId axis_of(const Expr& size) {
-    need(RaggedAxes::is_linear(size));
-    return axes_.axis_for({size});
-  }
-
-  Packed classify(const Node& node) {
-    if (const std::vector<int> axes = token_axes_of(node.shape); !axes.empty()) {
-      const Expr& size = node.shape[axes[0]];
-      if (axes.size() > 1 || !RaggedAxes::is_linear(size)) return {Each::Pair};
-      return {Each::Token, axes[0], axis_of(size)};
-    }
-    const auto* map = node.as<ir::Map>();
-    const bool varies = node.as<ir::Input>() != nullptr || (map != nullptr && has_length(map->body)) ||
-                        std::ranges::any_of(node.operands, [&](Value x) { return packed_[x].each != Each::Batch; });
-    return {varies ? Each::Sequence : Each::Batch};
-  }
-
-  Dims shape_of(Value value) const {
-    const Packed& kind = packed_[value];
-    const Dims& shape = graph_[value].shape;
-    if (kind.each == Each::Token) return replaced(shape, kind.axis, RaggedAxes::tokens(kind.ragged));
-    return kind.each == Each::Sequence ? with_first(RaggedAxes::sequences(), shape) : shape;
-  }
-
-  bool has_tokens_on(Value value, int axis) const {
-    return packed_[value].each == Each::Token && packed_[value].axis == axis;
-  }
-
-  std::vector<Value> values_of(std::span<const Value> operands) const {
-    std::vector<Value> values;
-    for (const Value operand : operands) {
-      need(packed_[operand].each != Each::Pair);
-      values.push_back(packed_[operand].value);
-    }
-    return values;
-  }
-
-  // Formulas
-
-  // Turns the index of a packed element into the one that it has in its own sequence.
-  Place locate(MapBuilder& m, Dims& index, const std::vector<int>& token_axes, AxisId ragged) {
-    Place place{axes_.sequence_of(m, ragged, index[token_axes[0]])};
-    for (const int axis : token_axes) {
-      place.tokens.push_back({ragged, axes_.position_of(m, ragged, index[axis]), index[axis]});
-      index[axis] = place.tokens.back().position;
-    }
-    return place;
-  }
-
-  // A map in the layout of `value`. `element` gets the index that an element has in its own sequence.
-  Value map_like(Value value, const std::function<Scalar(MapBuilder&, const Place&, const Dims&)>& element) {
-    const Packed kind = packed_[value];
-    return b_.map(shape_of(value), [&](MapBuilder& m, Dims index) {
-      const Place place = kind.each == Each::Token ? locate(m, index, {kind.axis}, kind.ragged) : Place{index[0]};
-      if (kind.each == Each::Sequence) index.erase(index.begin());
-      return element(m, place, index);
-    });
-  }
-
-  // Kernels are tuned on tables of zeros, with which no formula of a length can be trusted.
-  static void clamp_data_indices(MapBuilder& m, Dims& at, const Dims& shape) {
-    for (size_t axis = 0; axis < at.size(); ++axis) {
-      if (shape[axis].constant() && has_atom(at[axis], AtomKind::Data))
-        at[axis] = m.checked_index(m.index(at[axis]), shape[axis], MapBuilder::kUnreported);
-    }
-  }
-
-  Scalar load(MapBuilder& m, const Place& place, Value value, Dims at, std::optional<Scalar> mask = {}) {
-    const Packed& source = packed_[value];
-    if (source.padded && (place.is_padded || source.each == Each::Pair)) return load_padded(m, place, value, at, mask);
-    if (source.each == Each::Pair) {
-      need(--fuel_ > 0);
-      return compute(m, place, graph_[value].as<ir::Map>()->body, graph_[value].operands, at, mask);
-    }
-    clamp_data_indices(m, at, graph_[value].shape);
-    if (source.each == Each::Token) {
-      Expr& position = at[source.axis];
-      const auto own = std::ranges::find_if(place.tokens, [&](const Place::Token& token) {
-        return token.ragged == source.ragged && token.position == position;
-      });
-      position = own != place.tokens.end() ? own->in_batch : axes_.token_at(m, source.ragged, place.sequence, position);
-    }
-    return m.load(source.value, source.each == Each::Sequence ? with_first(place.sequence, at) : at, mask);
-  }
-
-  Scalar load_padded(MapBuilder& m, const Place& place, Value value, const Dims& own, std::optional<Scalar> mask) {
-    const Value source = packed_[value].padded.value();
-    const Dims shape = b_.shape(source);
-    Dims at = with_first(place.is_padded ? place.sequence : axes_.real_sequence(m, place.sequence), own);
-    // With every index in range it needs no mask, which would keep it from being fused.
-    for (size_t axis = 0; axis < at.size(); ++axis)
-      at[axis] = m.checked_index(m.index(at[axis]), shape[axis], MapBuilder::kUnreported);
-    const Scalar element = m.load(source, at);
-    return mask ? m.select(*mask, element, constant_like(element, 0)) : element;
-  }
-
-  // The sequence's lengths become further variables of the body.
-  Scalar compute(MapBuilder& m, const Place& place, ir::Body body, std::span<const Value> operands, Dims index,
-                 std::optional<Scalar> mask = {}) {
-    const auto variable_for = [&](const Expr& size) {
-      const AxisId ragged = axis_of(size);
-      const Expr length = axes_.length_of(m, ragged, place.sequence);
-      auto known = std::ranges::find(index, length);
-      if (known == index.end()) known = index.insert(known, length);
-      return Expr::variable(static_cast<int>(known - index.begin()), RaggedAxes::longest(ragged) + 1);
-    };
-    const ir::Substitution with_lengths = [&](const Atom& atom) -> Expr {
-      if (atom.kind == AtomKind::Size) return variable_for(Expr::size(0));
-      const Expr extent = atom.args[0].constant() ? atom.args[0] : RaggedAxes::longest(axis_of(atom.args[0])) + 1;
-      return atom.kind == AtomKind::Data ? Expr::data(atom.id, extent) : Expr::variable(atom.id, extent);
-    };
-    for (ir::Instruction& in : body.instructions) {
-      for (Expr& e : in.index)
-        e = in.op == ir::Op::CheckedIndex && !e.constant() ? variable_for(e) : substitute(e, with_lengths);
-    }
-    const auto load_operand = [&](int operand, const Dims& at, std::optional<Scalar> where) {
-      return load(m, place, operands[operand], at, where);
-    };
-    return m.inline_body(body, index, load_operand, mask);
-  }
-
-  // Inputs and outputs
-
-  // Whether each sequence's part lies in one piece, as it does in a port. With channels first it does not.
-  bool is_contiguous(Value value) const {
-    const Packed& kind = packed_[value];
-    return kind.each == Each::Sequence || product(std::span(graph_[value].shape).first(kind.axis)) == 1;
-  }
-
-  // A row for each token, though a sequence's rows hold its elements in their own order.
-  Dims port_shape(Value value) const {
-    const Packed& kind = packed_[value];
-    return {RaggedAxes::tokens(kind.ragged), product(replaced(graph_[value].shape, kind.axis, 1))};
-  }
-
-  Dims own_shape(MapBuilder& m, const Place& place, Value value) {
-    const Packed& kind = packed_[value];
-    return replaced(graph_[value].shape, kind.axis, axes_.length_of(m, kind.ragged, place.sequence));
-  }
-
-  Value from_port(Value value) {
-    const Packed kind = packed_[value];
-    if (is_contiguous(value)) return kind.value;
-    const Expr width = port_shape(value)[1];
-    return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {
-      const Expr offset = flatten_index(index, own_shape(m, place, value));
-      const Expr row = axes_.token_at(m, kind.ragged, place.sequence, floor_div(offset, width));
-      return m.load(kind.value, {row, mod(offset, width)});
-    });
-  }
-
-  Value to_port(Value value) {
-    const Packed kind = packed_[value];
-    need(kind.each == Each::Sequence || kind.each == Each::Token);
-    if (is_contiguous(value)) return kind.value;
-    const Dims shape = port_shape(value);
-    return b_.map(shape, [&](MapBuilder& m, Dims index) {
-      const Place place = locate(m, index, {0}, kind.ragged);
-      Dims own = own_shape(m, place, value);
-      own[kind.axis] = max(own[kind.axis], 1);
-      return load(m, place, value, unflatten_index(index[0] * shape[1] + index[1], own));
-    });
-  }
-
-  // Primitives
-
   Value pack(Value value) {
     const Node& node = graph_[value];
     const auto* map = node.as<ir::Map>();
@@ -367,8 +142,7 @@ class Packer {
     const Packed source = packed_[images];
     need(packed_[filters].each == Each::Batch);
     if (source.each == Each::Sequence) return with_sequences_folded(value, std::span(node.operands).first(1));
-    if (has_tokens_on(images, 0)) return add_as_it_is(value);
-    need(source.each == Each::Token && has_tokens_on(value, source.axis));
+    need(source.each == Each::Token && source.axis > 0 && has_tokens_on(value, source.axis));
 
     const int axis = source.axis;
     ir::Conv conv = *node.as<ir::Conv>();
@@ -455,39 +229,6 @@ class Packer {
     return from_padded(value, b_.add(primitive, {x}, node.dtype, padded_shape(value)));
   }
 
-  // Padding
-
-  Dims padded_shape(Value value) {
-    Dims shape = graph_[value].shape;
-    const std::vector<int> axes = token_axes_of(shape);
-    for (const int axis : axes) shape[axis] = RaggedAxes::longest(axis_of(shape[axis]));
-    pads_pairs_ = pads_pairs_ || axes.size() > 1;
-    return with_first(RaggedAxes::sequences(), shape);
-  }
-
-  // Past a sequence's end, and all through a surplus one, it has `padding`.
-  Value padded_with(Value value, ir::Number padding) {
-    const Node& node = graph_[value];
-    return b_.map(padded_shape(value), [&](MapBuilder& m, const Dims& index) {
-      const Place place{.sequence = index[0], .is_padded = true};
-      const Dims at(index.begin() + 1, index.end());
-      Expr is_within = 1;
-      for (const int axis : token_axes_of(node.shape))
-        is_within = is_within * less(at[axis], axes_.real_length(m, axis_of(node.shape[axis]), place.sequence));
-      const Scalar mask = m.condition(is_within);
-      return m.select(mask, load(m, place, value, at, mask), m.constant(padding, node.dtype));
-    });
-  }
-
-  // The value in its usual layout, of which a pair has none.
-  Value from_padded(Value value, Value padded) {
-    packed_[value].padded = padded;
-    if (packed_[value].each == Each::Pair) return 0;
-    return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {
-      return load_padded(m, place, value, index, {});
-    });
-  }
-
   // What follows from padded pairs stays padded, so that a softmax is still one kernel.
   Value pack_pairs(Value value) {
     const auto is_padded = [&](Value x) { return packed_[x].each == Each::Pair && packed_[x].padded; };
@@ -502,21 +243,12 @@ class Packer {
       const Dims shape = padded_shape(old);
       return replaced({shape.begin() + 1, shape.end()}, 0, shape[0] * shape[1]);
     };
-    std::vector<Value> operands;
-    for (const Value side : node.operands)
-      operands.push_back(ir::reshape(b_, padded_with(side, ir::number_of(0, graph_[side].dtype)), folded(side)));
+    std::vector<Value> operands = node.operands;
+    for (Value& side : operands)
+      side = ir::reshape(b_, padded_with(side, ir::number_of(0, graph_[side].dtype)), folded(side));
     const Value sums = b_.add(node.primitive, operands, node.dtype, folded(value));
     return from_padded(value, ir::reshape(b_, sums, padded_shape(value)));
   }
-
-  static constexpr int kMostInlinedPairs = 200;
-
-  const ir::Graph& graph_;
-  ir::Builder b_;
-  RaggedAxes axes_;
-  std::vector<Packed> packed_;  // by value
-  int fuel_ = 0;
-  bool pads_pairs_ = false;
 };
 
 }  // namespace

@@ -19,7 +19,8 @@ ir::Graph merge_projections(const ir::Graph& graph);
 // whose inner axis is too short for rounding to gain speed, and TF32 where float16 lacks the range.
 ir::Graph protect_gemms(ir::Graph graph, Precision precision);
 
-// Pads a convolution's input channels with zeros to a multiple of 16 bytes, the unit that tensor-core kernels load.
+// Pads a convolution's input channels, and a large matmul's inner axis, with zeros to a multiple of 16 bytes. That is
+// the unit that tensor-core kernels load.
 ir::Graph align_channels(const ir::Graph& graph, Precision precision);
 
 // All of the above, verifying the graph after each.
@@ -28,6 +29,10 @@ ir::Graph optimise(ir::Graph graph, Precision precision);
 // Makes a map and a reduction of each matmul that would leave most of a tile empty: tiny matrices, and a matrix that is
 // no weight by a vector. Those are bound by memory, and read their operands however they lie.
 ir::Graph expand_small_matmuls(const ir::Graph& graph);
+
+// Cuts the long inner axis of a matmul with a small result into slices, each a matrix of its own, and adds up what they
+// give. A cluster of blocks cannot split it far enough to fill the GPU.
+ir::Graph split_long_matmuls(const ir::Graph& graph);
 
 // Lets scatters combine their updates with atomics. That moves the last bits of floats from run to run, so with
 // `keeps_bits` it is done for integers alone. The sorts that they no longer need are left dead.

@@ -97,7 +97,7 @@ Kernel in_memory_order(const Plan& plan, Kernel kernel) {
   const auto order_of = [&](const Expr& at) {
     const std::vector<double> strides = strides_along(axes, at, kernel);
     AxisOrder order = row_major(axes.size());
-    std::ranges::stable_sort(order, std::greater(), [&](int axis) { return strides[axis]; });
+    std::ranges::sort(order, {}, [&](int axis) { return std::pair(-strides[axis], axis); });
     return order;
   };
   const AxisOrder order = order_of(*position);

@@ -8,6 +8,7 @@ namespace {
 
 // Rough figures of an H100, in microseconds. Overlap hides the latency of small kernels, and none of the work.
 constexpr double kKernelLatency = 3;
+constexpr double kRecurrentStep = 2;
 constexpr double kWaitForABranch = 2;
 constexpr double kWorkThatFillsTheGpu = 12;
 constexpr double kLaunchOfABranchedGraph = 10;
@@ -52,6 +53,11 @@ double estimate_work(const Plan& plan, const Step& step, const Sizes& sizes, std
                     (gemm->conv ? size(right[1]) * size(right[2]) : 1);
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     multiply_adds = 2 * size(attention->score.rows) * size(attention->score.columns) * size(attention->keys.shape[3]);
+  }
+  const auto* recurrence = step.routine() != nullptr ? std::get_if<ir::Recurrence>(&step.routine()->kind) : nullptr;
+  if (recurrence != nullptr) {
+    const std::vector<ir::Dims>& shapes = step.routine()->shapes;
+    return kRecurrentStep * size(shapes[0][1]) / (recurrence->is_packed ? size(shapes[1][0]) : 1);
   }
   size_t moved = bytes[step.output()];
   for (const BufferId read : step.reads()) {

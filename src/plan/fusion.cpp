@@ -78,7 +78,8 @@ class Fuser {
       bool needs_row_statistic = false;
       for (const Value operand : node.operands) {
         const bool is_same_size = product(graph_[operand].shape) == product(node.shape);
-        follows_gemm_[value] = follows_gemm_[value] || (follows_gemm_[operand] && is_same_size);
+        follows_gemm_[value] =
+            follows_gemm_[value] || (follows_gemm_[operand] && is_same_size && !is_masked(node, operand));
         follows_reduction_[value] = follows_reduction_[value] || (follows_reduction_[operand] && is_same_size);
         // A statistic from before the GEMM, such as the scale of its input, is just another operand.
         needs_row_statistic = needs_row_statistic || (follows_reduction_[operand] && is_statistic_of(operand, node) &&
@@ -89,6 +90,13 @@ class Fuser {
         follows_reduction_[value] = true;
       }
     }
+  }
+
+  // Then the map moves the operand's elements, as no epilogue can.
+  static bool is_masked(const Node& map, Value operand) {
+    return std::ranges::all_of(map.as<ir::Map>()->body.instructions, [&](const ir::Instruction& in) {
+      return in.op != ir::Op::Load || map.operands[in.target] != operand || !in.args.empty();
+    });
   }
 
   bool is_statistic_of(Value operand, const Node& node) const {
@@ -159,7 +167,8 @@ class Fuser {
     if (is_constant_[value] && !is_constant_[access.group]) return false;
     if (map != nullptr) return is_worth_inlining(value, map->body, access);
     if (access.masked || graph_[access.group].as<ir::Attention>() != nullptr) return false;
-    if (const auto* reduce = node.as<ir::Reduce>()) return !reduce->is_ragged && try_to_share_columns(node, access);
+    if (const auto* reduce = node.as<ir::Reduce>())
+      return !reduce->is_ragged && !would_transpose(node, access) && try_to_share_columns(node, access);
     return is_gemm(node) && try_as_epilogue(value, access);
   }
 
@@ -201,8 +210,18 @@ class Fuser {
     if ((group.gemm || (group.columns && group.column_axes.empty())) && is_sole_follower(value)) return false;
     const Expr visits = visit_count(access);
     if (visits == product(node.shape)) return true;
+    // Windows with their padding, which several filters read.
+    if (group.columns && only_pads(body)) return true;
     // Windows, upsampling, slices and concatenation.
     return !follows_gemm_[value] && !follows_reduction_[value] && estimate(visits) <= 2 * estimate(product(node.shape));
+  }
+
+  static bool only_pads(const ir::Body& body) {
+    const auto moves = [](const ir::Instruction& in) {
+      return in.op == ir::Op::Load || in.op == ir::Op::Index || in.op == ir::Op::Constant || in.op == ir::Op::Select;
+    };
+    return std::ranges::count(body.instructions, ir::Op::Load, &ir::Instruction::op) == 1 &&
+           std::ranges::all_of(body.instructions, moves);
   }
 
   // A longer chain of maps would not fit in the epilogue.
@@ -230,6 +249,14 @@ class Fuser {
 
   Expr reduced_count(const Node& reduction) const {
     return product(select_axes(graph_[reduction.operands[0]].shape, reduction.as<ir::Reduce>()->axes));
+  }
+
+  // A convolution's result has its channels last, and an output has them first. Only a map transposes in tiles.
+  bool would_transpose(const Node& reduction, const Access& access) const {
+    const auto is_convolution = [&](Value x) { return graph_[x].as<ir::Conv>() != nullptr; };
+    return std::ranges::count(graph_.outputs, access.group) > 0 &&
+           product(graph_[access.group].shape) == product(reduction.shape) &&
+           std::ranges::any_of(graph_[reduction.operands[0]].operands, is_convolution);
   }
 
   // A reduction joins a kernel that needs it once a row, and whose rows are as long as its own.

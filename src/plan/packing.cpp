@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "passes/ragged_axes.h"
+#include "plan/concurrency.h"
 #include "plan/footprint.h"
 
 namespace lw::plan {
@@ -88,9 +89,36 @@ class RaggedLayout {
   std::vector<int64_t> bounds_{0};
 };
 
-// An image of two free sizes is no sequence, and finding that out by trying takes long.
-bool convolves_two_free_axes(const ir::Node& node) {
-  return node.as<ir::Conv>() != nullptr && !node.shape[1].constant() && !node.shape[2].constant();
+// A picture of two free sizes is no sequence, and finding that out by trying takes long.
+bool is_for_pictures(const ir::Graph& graph) {
+  const auto first =
+      std::ranges::find_if(graph.nodes, [](const ir::Node& node) { return node.as<ir::Conv>() != nullptr; });
+  return first != graph.nodes.end() && !first->shape[1].constant() && !first->shape[2].constant();
+}
+
+// With several lanes busy, a launch hides behind the others' work but for this.
+double estimate_microseconds(const Plan& plan, const Sizes& sizes) {
+  constexpr double kLaunch = 1;
+  std::vector<size_t> bytes(plan.buffers.size());
+  for (BufferId id = 0; id < std::ssize(bytes); ++id) bytes[id] = plan.bytes_of(id, sizes);
+  double total = 0;
+  for (const Step& step : plan.steps) total += kLaunch + estimate_work(plan, step, sizes, bytes);
+  return total;
+}
+
+// A long clip fills the GPU by itself, and then the copies around its convolutions cost more than a batch saves.
+std::optional<int64_t> find_length_too_long(const Plan& plan, const Plan& packed, const std::vector<int>& row_sizes) {
+  constexpr int64_t kRequests = 8;
+  constexpr int64_t kLongest = int64_t{1} << 20U;
+  for (int64_t length = 16; length <= kLongest; length *= 2) {
+    Sizes own(plan.size_names.size(), length);
+    for (const int id : row_sizes) own[id] = 1;
+    for (const int id : plan.batching.sizes) own[id] = 1;
+    if (!can_pack(plan, own)) continue;
+    const Sizes all = packed_sizes(plan.batching.packing, std::vector(kRequests, length));
+    if (estimate_microseconds(packed, all) > kRequests * estimate_microseconds(plan, own)) return length;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -98,9 +126,7 @@ bool convolves_two_free_axes(const ir::Node& node) {
 void add_packed_plan(Plan& plan, const ir::Graph& graph) {
   std::vector<int> row_sizes = find_row_sizes(plan);
   if (row_sizes.size() == graph.size_names.size() && plan.batching.kind == Batching::Kind::Stacked) row_sizes.clear();
-  if (row_sizes.size() == graph.size_names.size() || graph.random_key ||
-      std::ranges::any_of(graph.nodes, convolves_two_free_axes))
-    return;
+  if (row_sizes.size() == graph.size_names.size() || graph.random_key || is_for_pictures(graph)) return;
   // Without GEMMs, the tables would cost more than a batch saves.
   if (std::ranges::all_of(graph.nodes, [](const ir::Node& node) { return node.main_operand_count() == 0; })) return;
 
@@ -121,7 +147,12 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph) {
                           std::vector<TensorInfo>(packed_graph.outputs.size())};
   Plan packed = plan_as_it_is(packed_graph, unnamed, plan.precision);
   if (distinct_weight_bytes({&plan, &packed}) - distinct_weight_bytes({&plan}) > kMostUnsharedBytes) return;
-  plan.batching.packing = std::move(terms);
+  passes::PackingTerms& kept = plan.batching.packing = std::move(terms);
+  const auto is_convolution = [](const ir::Node& node) { return node.as<ir::Conv>() != nullptr; };
+  if (std::ranges::any_of(graph.nodes, is_convolution)) {
+    if (const std::optional<int64_t> limit = find_length_too_long(plan, packed, row_sizes))
+      kept.guards.push_back(less(kept.length, *limit));
+  }
   plan.packed = std::make_shared<Plan>(std::move(packed));
 }
 

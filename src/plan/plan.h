@@ -172,7 +172,7 @@ struct Plan {
 // Optimises the graph and plans it. The signature gives the names of inputs and outputs.
 Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches = true);
 
-// With no batching, and no pass but that which depends on how batches are formed.
+// With no batching, and no passes but those which depend on how batches are formed.
 Plan plan_as_it_is(const ir::Graph& graph, const Signature& signature, Precision precision);
 
 // Whether every row of the view starts and ends on a 16-byte boundary, whatever the sizes.

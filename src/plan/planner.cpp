@@ -373,7 +373,8 @@ class Planner {
 }  // namespace
 
 Plan plan_as_it_is(const ir::Graph& graph, const Signature& signature, Precision precision) {
-  return Planner(passes::tidied(passes::expand_small_matmuls(graph), "expand_small_matmuls"), precision).run(signature);
+  const ir::Graph expanded = passes::tidied(passes::expand_small_matmuls(graph), "expand_small_matmuls");
+  return Planner(passes::tidied(passes::split_long_matmuls(expanded), "split_long_matmuls"), precision).run(signature);
 }
 
 }  // namespace lw::plan
