@@ -181,7 +181,11 @@ def phonemes(seed: int, batch: int, sequence: int) -> Tensors:
     """For Kokoro."""
     random = np.random.default_rng(seed)
     ids = np.pad(random.integers(43, 160, (batch, sequence - 2)), ((0, 0), (1, 1)))
-    return {"input_ids": ids, "style": 0.1 * random.standard_normal((1, 256), np.float32), "speed": np.float32([8])}
+    return {
+        "input_ids": ids,
+        "style": 0.1 * random.standard_normal((1, 256), np.float32),
+        "speed": np.full(1, 8, np.float32),
+    }
 
 
 def speech_chunk(seed: int, batch: int, rate: int) -> Tensors:

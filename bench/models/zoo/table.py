@@ -104,7 +104,7 @@ MODELS = by_name(
     Entry("wav2vec2", "wav2vec2-base", SCRIPT, SOUND, feeds.speech, *CLIPS),
     Entry("deep_speech", "Deep Speech 2", SCRIPT, SOUND, feeds.spectrogram, *sizes(columns=(1000, 61))),
     Entry("hifigan", "HiFi-GAN", SCRIPT, SOUND, feeds.spectrogram, *sizes(columns=(300, 13))),
-    Entry("kokoro", "Kokoro", SCRIPT, KOKORO, feeds.phonemes, *PHONEMES, "cosine", 0.99, spectrum),
+    Entry("kokoro", "Kokoro", SCRIPT, KOKORO, feeds.phonemes, *PHONEMES, "cosine", parts=spectrum),
     Entry("silero_vad", "silero-vad", "Silero, trained", BUNDLED, feeds.speech_chunk, *sizes(rate=(16000, 8000))),
     Entry("tf_roberta", "RoBERTa, int32", TF2ONNX, TENSORFLOW, partial(feeds.tokens, dtype=np.int32), *SENTENCES),
     Entry("tf_convnet", "MobileNetV2, NHWC", TF2ONNX, TENSORFLOW, feeds.nhwc_images, *sizes()),

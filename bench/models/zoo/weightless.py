@@ -56,11 +56,11 @@ def strip_tensor(tensor: onnx.TensorProto, names: dict[bytes, str]) -> None:
             return
 
 
-def reseed(tensors: Iterable[onnx.TensorProto]) -> list[str]:
-    """Replaces weights by noise of their own deviation, and gives its names."""
+def reseed(tensors: Iterable[onnx.TensorProto], gain: float = 1) -> list[str]:
+    """Replaces weights by noise of `gain` times their own deviation, and gives its names."""
     names = []
     for tensor in tensors:
-        values = noise(tensor.name, tensor.dims) * onnx.numpy_helper.to_array(tensor).std()
+        values = noise(tensor.name, tensor.dims) * onnx.numpy_helper.to_array(tensor).std() * np.float32(gain)
         tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
         names.append(tensor.name)
     return names

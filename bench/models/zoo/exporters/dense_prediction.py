@@ -67,7 +67,8 @@ def mask_rcnn(_: str) -> Specimen:
 
     def rows(model: nn.Module, images: torch.Tensor) -> torch.Tensor:
         (found,) = model([images[0]])
-        masks = nn.functional.avg_pool2d(found["masks"], 80).flatten(1)
+        # A mask is pasted at whole pixels, so any rounding can move it by one. In smaller cells that would dominate.
+        masks = nn.functional.avg_pool2d(found["masks"], 200).flatten(1)
         return torch.cat([found["boxes"] / 800, found["scores"][:, None], found["labels"][:, None] / 91, masks], 1)
 
     backbone = torchvision.models.detection.backbone_utils.resnet_fpn_backbone(backbone_name="resnet50", weights=None)

@@ -43,8 +43,8 @@ def deberta(size: str) -> Specimen:
     """The settings of DeBERTa-v3-small, with a smaller vocabulary."""
     relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_biased_input": False}
     relative |= {"share_att_key": True, "norm_rel_ebd": "layer_norm"}
-    full = {"hidden_size": 768, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 3072}
-    full = relative | full | {"vocab_size": 30000, "position_buckets": 256}
+    widths = {"hidden_size": 768, "num_hidden_layers": 6, "num_attention_heads": 12, "intermediate_size": 3072}
+    full = relative | widths | {"vocab_size": 30000, "position_buckets": 256}
     small = relative | SMALL_ENCODER | SMALL_VOCABULARY | {"position_buckets": 8}
     return encoder(transformer(transformers.DebertaV2Model, size, "", full, small))
 
