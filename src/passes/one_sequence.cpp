@@ -19,12 +19,19 @@ using ir::Value;
 // thousands of samples for a few tokens.
 int64_t usual_length(const ir::Graph& graph, const std::vector<int>& row_sizes) {
   constexpr int64_t kShort = 13;
+  constexpr int64_t kFewestFrames = 3;
   constexpr int64_t kLongest = int64_t{1} << 20U;
   for (int64_t length = kShort; length < kLongest; length *= 4) {
     std::vector<int64_t> sizes(graph.size_names.size(), length / 4);
     for (const int id : row_sizes) sizes[id] = 1;
     const auto holds = [&](const ir::Requirement& requirement) { return evaluate(requirement.condition, sizes) != 0; };
-    if (std::ranges::all_of(graph.requirements, holds)) return length;
+    const auto leaves_some = [&](const ir::Node& node) {
+      const auto is_enough = [&](const Expr& size) {
+        return size.constant() || evaluate(size, sizes) >= kFewestFrames;
+      };
+      return node.as<ir::Conv>() == nullptr || (is_enough(node.shape[1]) && is_enough(node.shape[2]));
+    };
+    if (std::ranges::all_of(graph.requirements, holds) && std::ranges::all_of(graph.nodes, leaves_some)) return length;
   }
   return kShort;
 }
@@ -90,9 +97,20 @@ class SequenceIsolator {
     }
   }
 
+  // As the padding before a stride does. A guard would then leave out lengths all over the range.
+  bool alternates(const Expr& e, const Expr& branch) const {
+    constexpr int64_t kLengthsTried = 32;
+    const auto takes_it = [&](int64_t length) { return evaluate(e, {&length, 1}) == evaluate(branch, {&length, 1}); };
+    int changes = 0;
+    for (int64_t length = usual_[0]; length < usual_[0] + kLengthsTried; ++length)
+      changes += takes_it(length) != takes_it(length + 1) ? 1 : 0;
+    return changes > 1;
+  }
+
   // The branch that `e` takes at a usual length.
   Expr decided(const Expr& e, const Dims& branches) {
     if (e.varies() || std::ranges::any_of(branches, &Expr::varies)) return e;
+    if (alternates(e, branches[0])) return e;
     const Expr& taken = branches[evaluate(e, usual_) == evaluate(branches[0], usual_) ? 0 : 1];
     guard(substitute(equal(e, taken), [&](const Atom&) { return terms_.length; }));
     return taken;

@@ -51,7 +51,7 @@ WITH_TRAILS = parse(
     zero=0,
     half=np.float32(0.5),
 )
-SCAN = parse("""(float[n, 3] h, float[n, t, 3] x, float[t, n, 3] z)
+SCAN_TEXT = """(float[n, 3] h, float[n, t, 3] x, float[t, n, 3] z)
         => (float[n, 3] y, float[n, 3, t] a, float[t, n, 3] b) {
     y, a, b = Scan<num_scan_inputs = 2, scan_input_axes = [1, 0], scan_input_directions = [1, 0],
                    scan_output_axes = [-1, 0], scan_output_directions = [1, 0],
@@ -62,7 +62,12 @@ SCAN = parse("""(float[n, 3] h, float[n, t, 3] x, float[t, n, 3] z)
         out = Mul(next, f)
         other = Add(s, h)
     }>(h, x, z)
-}""")
+}"""
+SCAN = parse(SCAN_TEXT)
+# The device declines a body with a random node, once its outputs have been laid out.
+SCAN_ON_HOST = parse(
+    SCAN_TEXT.replace("other = Add(s, h)", "ones = RandomUniformLike<low = 1.0, high = 1.0>(s) other = Add(s, ones)")
+)
 
 
 def settling(rounds, n=3):
@@ -86,6 +91,7 @@ CASES = {
     "until settled": (UNTIL_SETTLED, [settling(1), settling(2), settling(333), settling(40, n=3000)]),
     "with trails": (WITH_TRAILS, [trailing(last) for last in (0, 63, 64, 650)]),
     "scan": (SCAN, [scanning(16), scanning(250, n=1), scanning(20, n=1001)]),
+    "scan on the host": (SCAN_ON_HOST, [scanning(17)]),
 }
 
 
@@ -102,7 +108,7 @@ def test_a_loop_gives_what_it_gives_round_by_round(device, name):
 @pytest.mark.parametrize(
     ("file", "feeds"),
     [(UNTIL_SETTLED, settling(90)), (WITH_TRAILS, trailing(60)), (SCAN, scanning(90))],
-    ids=list(CASES),
+    ids=list(CASES)[:3],
 )
 def test_the_host_does_not_see_each_round(device, file, feeds, tmp_path):
     laneway.Runtime(device, trace=tmp_path / "trace.json").load(file).run(feeds)

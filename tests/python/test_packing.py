@@ -1,5 +1,6 @@
 """Requests of different lengths share a batch, and each gets what it would get alone."""
 
+import os
 import re
 from dataclasses import replace
 
@@ -134,6 +135,38 @@ def test_a_layer_over_time_keeps_to_its_own_clip(runtime, nodes, filters):
     )
     requests = [{"x": normal(rows, 4, length + 3, seed=i)} for i, (rows, length) in enumerate(SHAPES)]
     check_one_batch(runtime, with_weights(source, w=filters), requests)
+
+
+def random_layer_over_time(random, x, y, weights):
+    window, stride = (int(n) for n in random.integers(1, 4, 2))
+    pads = f"pads = {[int(n) for n in random.integers(0, window, 2)]}"
+    moving = f"kernel_shape = [{window}], strides = [{stride}]"
+    weights[f"w{y}"] = (4, 4, window)
+    return f"{y} = " + random.choice(
+        [
+            f"Conv<{moving}, {pads}, dilations = [{random.integers(1, 3)}]>({x}, w{y})",
+            f'Conv<{moving}, auto_pad = "SAME_UPPER">({x}, w{y})',
+            f"ConvTranspose<{moving}, {pads}>({x}, w{y})",
+            f"MaxPool<{moving}, {pads}, ceil_mode = 1>({x})",
+            f"AveragePool<{moving}, {pads}>({x})",
+            f'Pad<mode = "{random.choice(["constant", "reflect", "edge"])}">({x}, margins)',
+            f'Resize<mode = "{random.choice(["nearest", "linear"])}">({x}, "", twice)',
+            f"InstanceNormalization({x}, gain, gain)",
+            f"Slice({x}, back, front, time, back)",
+            f"Concat<axis = 2>({x}, {x})",
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LANEWAY_RANDOM_GRAPHS", 12))))
+def test_random_layers_over_time(runtime, seed):
+    random, weights = np.random.default_rng(seed), {"w": (4, 4, 1), "gain": (4,)}
+    layers = " ".join(random_layer_over_time(random, f"v{i}", f"v{i + 1}", weights) for i in range(3))
+    source = parse_model(f"""(float[rows, 4, length] x) => (v3)
+        <int64[6] margins = {{0, 0, 1, 0, 0, 2}}, float[3] twice = {{1, 1, 2}}, int64[1] back = {{-1}},
+         int64[1] front = {{-9223372036854775807}}, int64[1] time = {{2}}> {{ v0 = Conv(x, w) {layers} }}""")
+    requests = [{"x": normal(1, 4, length + 70, seed=i)} for i, (_, length) in enumerate(SHAPES)]
+    check_one_batch(runtime, with_weights(source, **weights), requests)
 
 
 @pytest.mark.parametrize("has_lengths", [False, True])
