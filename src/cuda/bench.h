@@ -31,8 +31,8 @@ class Bench {
   // The largest difference from the kept result over its largest magnitude. It leaves the operands as they were.
   double error_of(const Launcher& launcher);
 
-  // The launchers are those of alike steps, so that, as in a real run,
-  // a launch does not find its weights in the cache. Requests pause meanwhile, for about a millisecond.
+  // The launchers are those of alike steps, so that, as in a real run, a launch does not find its weights in the cache.
+  // Requests pause meanwhile, for about a millisecond.
   Time time(const std::vector<Launcher>& launchers, double expected_microseconds);
 
  private:

@@ -212,13 +212,6 @@ class CudaExecutable final : public PlannedExecutable {
     return arena.try_grow(use.schedule->arena_bytes()) ? use : schedules_.use(binding, false);
   }
 
-  void check_outputs(const Request& request, const plan::Binding& binding) const {
-    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
-      if (const std::optional<Tensor>& given = request.outputs[i])
-        check_output(*given, plan_.outputs[i].name, plan_.outputs[i].dtype, binding.output_shapes[i]);
-    }
-  }
-
   static Transfers transfers_of(const Schedule& schedule, const Placement& placement, const Request& request,
                                 const Completion& completion) {
     Transfers transfers;

@@ -17,11 +17,7 @@ std::optional<int64_t> PlannedExecutable::rows_in(const plan::Sizes& sizes) cons
 Demand PlannedExecutable::admit(Request& request) const {
   plan::Sizes sizes = plan::sizes_of(plan(), request.inputs);
   const std::shared_ptr<const plan::Binding> binding = bindings_.bind(plan(), sizes);
-  for (size_t i = 0; i < request.outputs.size(); ++i) {
-    const plan::Port& port = plan().outputs[i];
-    if (const std::optional<Tensor>& given = request.outputs[i])
-      check_output(*given, port.name, port.dtype, binding->output_shapes[i]);
-  }
+  check_outputs(request, *binding);
   const std::optional<int64_t> rows = rows_in(sizes);
   if (!rows) return {.lane_bytes = binding->arena_bytes};
   for (const int id : plan().batching.sizes) sizes[id] = 0;
@@ -53,6 +49,14 @@ bool PlannedExecutable::suits_device(const Rounds& rounds, const plan::Binding& 
   constexpr double kCheapMicroseconds = 50;
   return !plan().random_key && !Profiler::is_on() &&
          (!rounds.must_be_cheap || binding.microseconds <= kCheapMicroseconds);
+}
+
+void PlannedExecutable::check_outputs(const Request& request, const plan::Binding& binding) const {
+  for (size_t i = 0; i < request.outputs.size(); ++i) {
+    const plan::Port& port = plan().outputs[i];
+    if (const std::optional<Tensor>& given = request.outputs[i])
+      check_output(*given, port.name, port.dtype, binding.output_shapes[i]);
+  }
 }
 
 void PlannedExecutable::allocate_outputs(const plan::Binding& binding, const Batch& batch) const {

@@ -32,6 +32,9 @@ class PlannedExecutable : public Executable {
   // Whether a device should run these rounds by itself, if it can.
   bool suits_device(const Rounds& rounds, const plan::Binding& binding) const;
 
+  // Those that the request gives.
+  void check_outputs(const Request& request, const plan::Binding& binding) const;
+
   // Those that the requests leave empty.
   void allocate_outputs(const plan::Binding& binding, const Batch& batch) const;
 

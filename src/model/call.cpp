@@ -13,13 +13,6 @@ namespace {
 // For a model that merges no requests, and so states no size of batch.
 constexpr int64_t kMostUnmergedRows = 32;
 
-std::vector<Tensor> likes_of(std::span<const Stored> values) {
-  std::vector<Tensor> likes;
-  likes.reserve(values.size());
-  for (const Stored& value : values) likes.push_back({value->tensor.dtype, value->tensor.shape});
-  return likes;
-}
-
 bool takes_one_row(const Call& call) {
   const auto has_one_row = [](const TensorInfo& input) { return !input.shape.empty() && input.shape[0] == 1; };
   return call.takes_lists && std::ranges::any_of(call.callee.model->signature.inputs, has_one_row);

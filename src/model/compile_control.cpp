@@ -50,14 +50,13 @@ class ControlCompiler {
 
   // An entry of an attribute, or 0.
   int64_t listed(std::string_view name, size_t position) const {
-    const auto found = std::ranges::find(node_.attributes, name, &onnx::Attribute::name);
-    return found != node_.attributes.end() && position < found->ints.size() ? found->ints[position] : 0;
+    const onnx::Attribute* found = node_.attribute(name);
+    return found != nullptr && position < found->ints.size() ? found->ints[position] : 0;
   }
 
   const onnx::Graph& graph(std::string_view name) const {
-    const auto found = std::ranges::find(node_.attributes, name, &onnx::Attribute::name);
-    if (found == node_.attributes.end() || found->graphs.empty())
-      refuse(text("the attribute {} is missing", quote(name)));
+    const onnx::Attribute* found = node_.attribute(name);
+    if (found == nullptr || found->graphs.empty()) refuse(text("the attribute {} is missing", quote(name)));
     return found->graphs.front();
   }
 

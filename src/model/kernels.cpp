@@ -37,12 +37,9 @@ std::vector<Stored> rehearse(Walker& walker, const Kernels& kernels, const std::
 // Gives the plan's outputs.
 std::vector<Stored> run_plan(Walker& walker, const Kernels& kernels, const Task& task) {
   Launch work{*kernels.loaded, walker.options()};
-  std::vector<Tensor> likes;
-  for (const auto& [index, is_size] : kernels.sources) {
-    const Stored& input = work.inputs.emplace_back(is_size ? stored({DType::Float32, {0, task.sizes[index]}})
-                                                           : task.inputs[index].storage);
-    likes.push_back({input->tensor.dtype, input->tensor.shape});
-  }
+  for (const auto& [index, is_size] : kernels.sources)
+    work.inputs.push_back(is_size ? stored({DType::Float32, {0, task.sizes[index]}}) : task.inputs[index].storage);
+  const std::vector<Tensor> likes = likes_of(work.inputs);
   std::vector<Shape> shapes = work.stage.executable().output_shapes(likes);
   if (!walker.has_data()) return rehearse(walker, kernels, likes, shapes);
 

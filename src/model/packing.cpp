@@ -46,8 +46,9 @@ class PackingExecutable final : public Executable {
     const std::vector<int64_t> lengths = unequal_lengths(batch);
     if (lengths.empty()) return own_->run(lane, batch);
     for (Request* request : batch.requests) allocate_outputs(*request);
-    packed_->run(lane, {batch.requests, batch.rows, batch.is_urgent, plan::packed_sizes(terms(), lengths),
-                        plan::packing_tables(terms(), lengths)});
+    const plan::Sizes sizes = plan::packed_sizes(terms(), lengths);
+    packed_->run(lane,
+                 {batch.requests, batch.rows, batch.is_urgent, sizes, plan::packing_tables(terms(), lengths, sizes)});
   }
 
  private:

@@ -28,8 +28,7 @@ std::optional<SteadyBody> SteadyBody::find(Walker& walker, const Loop& loop, Val
   if (std::ranges::any_of(stage.guards.pins, varies)) return std::nullopt;
 
   SteadyBody body(choice, *kernels);
-  std::vector<Tensor> likes;
-  for (const Stored& input : body.inputs_from(frame.slots)) likes.push_back({input->tensor.dtype, input->tensor.shape});
+  const std::vector<Tensor> likes = likes_of(body.inputs_from(frame.slots));
   for (Shape& shape : kernels->loaded->executable().output_shapes(likes))
     body.outputs_.push_back({kernels->loaded->model->signature.outputs[body.outputs_.size()].dtype, std::move(shape)});
   if (!has_room_on_stream(*kernels->loaded, likes)) return std::nullopt;

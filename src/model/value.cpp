@@ -60,6 +60,13 @@ ValueType Pattern::restored(ValueType type, Symbols& source) {
   return type;
 }
 
+std::vector<Tensor> likes_of(std::span<const Stored> values) {
+  std::vector<Tensor> likes;
+  likes.reserve(values.size());
+  for (const Stored& value : values) likes.push_back({value->tensor.dtype, value->tensor.shape});
+  return likes;
+}
+
 Value constant_value(const Tensor& tensor) { return {{tensor.dtype, onnx::fixed_dims(tensor.shape)}, stored(tensor)}; }
 
 Tensor integer_tensor(DType dtype, const Shape& shape, std::span<const int64_t> elements) {

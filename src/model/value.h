@@ -67,6 +67,9 @@ struct Pattern {
   std::vector<int64_t> sizes;  // and its value, where the tensors have shapes
 };
 
+// Their types and shapes, with no data.
+std::vector<Tensor> likes_of(std::span<const Stored> values);
+
 Value constant_value(const Tensor& tensor);
 
 // In host memory.

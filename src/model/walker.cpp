@@ -90,9 +90,7 @@ Value Walker::input_value(const TensorInfo& declared, ValueType type, const Stor
 }
 
 std::optional<Values> Walker::run_model(std::vector<Stored> inputs, const Targets& targets, bool keeps_spare_rows) {
-  std::vector<Tensor> tensors;
-  tensors.reserve(inputs.size());
-  for (const Stored& input : inputs) tensors.push_back({input->tensor.dtype, input->tensor.shape});
+  std::vector<Tensor> tensors = likes_of(inputs);
   const CompiledModel::Entry& entry = model_.entry_for(tensors);
   tensors.clear();
   for (const size_t input : entry.inputs) tensors.push_back({inputs[input]->tensor.dtype, inputs[input]->tensor.shape});

@@ -38,13 +38,8 @@ struct Stacked {
 // A plain Value is the same in every round.
 using Description = std::variant<std::monostate, Value, Round, True, Entry, Stretch, Stacked>;
 
-const Attribute* attribute_of(const Node& node, std::string_view name) {
-  const auto found = std::ranges::find(node.attributes, name, &Attribute::name);
-  return found == node.attributes.end() ? nullptr : &*found;
-}
-
 std::optional<int64_t> integer_of(const Node& node, std::string_view name, int64_t fallback) {
-  const Attribute* given = attribute_of(node, name);
+  const Attribute* given = node.attribute(name);
   if (given == nullptr) return fallback;
   return given->ints.size() == 1 ? std::optional(given->ints[0]) : std::nullopt;
 }
@@ -93,7 +88,7 @@ class BagLoop {
 
   // From the attribute or, in later opsets, the input.
   std::optional<Dims> axes_of(const Node& node) const {
-    const Attribute* axes = attribute_of(node, "axes");
+    const Attribute* axes = node.attribute("axes");
     return axes != nullptr ? ir::to_dims(axes->ints) : integers_of(input(node, 1));
   }
 
@@ -101,7 +96,7 @@ class BagLoop {
     const std::string_view type = node.op_type;
     if (std::ranges::any_of(node.attributes, [](const Attribute& given) { return !given.reference.empty(); }))
       return {};
-    if (const Attribute* value = attribute_of(node, "value"); type == "Constant" && value != nullptr && value->tensor)
+    if (const Attribute* value = node.attribute("value"); type == "Constant" && value != nullptr && value->tensor)
       return constant(*value->tensor);
     if (type == "Identity") return input(node, 0);
     if (type == "Cast" && integer_of(node, "to", 0) == static_cast<int>(DType::Bool) && is_true(input(node, 0)))
@@ -214,7 +209,7 @@ class BagLoop {
 }  // namespace
 
 std::optional<Value> lower_bag_loop(Builder& b, const Node& loop, const Scope& scope) {
-  const Attribute* body = attribute_of(loop, "body");
+  const Attribute* body = loop.attribute("body");
   if (loop.inputs.size() != 2 || loop.outputs.size() != 1 || body == nullptr || body->graphs.size() != 1)
     return std::nullopt;
   const Graph& graph = body->graphs[0];

@@ -131,6 +131,11 @@ void check_closed(const Graph& graph) {
   fail(ErrorKind::InvalidModel, "nothing defines the output {}", quote(missing));
 }
 
+const Attribute* Node::attribute(std::string_view wanted) const {
+  const auto found = std::ranges::find(attributes, wanted, &Attribute::name);
+  return found == attributes.end() ? nullptr : &*found;
+}
+
 bool Document::runs(const Node& node, bool (*is_wanted)(const Node&)) const {
   const auto in_graph = [&](const Graph& inner) { return runs(inner, is_wanted); };
   const Function* function = function_called_by(node);

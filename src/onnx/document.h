@@ -49,6 +49,9 @@ struct Node {
   std::vector<std::string_view> outputs;
   std::vector<Attribute> attributes;
   std::string_view bytes;  // as the file encodes it; empty for a Constant that the file has as an initializer
+
+  // Null where it has none of that name.
+  const Attribute* attribute(std::string_view wanted) const;
 };
 
 struct Graph {

@@ -13,11 +13,11 @@ constexpr size_t kLeastNodesOfALargeGraph = 64;
 
 // The outputs of a loop's body end with those that are stacked. It has an input for each of the others.
 bool stacks_foreign_values(const Node& node) {
-  const auto body = std::ranges::find(node.attributes, "body", &Attribute::name);
-  if (body == node.attributes.end() || body->graphs.empty()) return false;
+  const Attribute* body = node.attribute("body");
+  if (body == nullptr || body->graphs.empty()) return false;
   const Graph& graph = body->graphs.front();
-  const auto scanned = std::ranges::find(node.attributes, "num_scan_inputs", &Attribute::name);
-  const int64_t not_carried = scanned == node.attributes.end() || scanned->ints.empty() ? 1 : scanned->ints[0];
+  const Attribute* scanned = node.attribute("num_scan_inputs");
+  const int64_t not_carried = scanned == nullptr || scanned->ints.empty() ? 1 : scanned->ints[0];
   for (size_t i = graph.inputs.size() - not_carried; i < graph.outputs.size(); ++i) {
     const std::optional<TensorInfo> declared = declared_type(graph, graph.outputs[i]);
     if (declared && !is_plain(declared->dtype)) return true;

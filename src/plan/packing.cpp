@@ -185,9 +185,9 @@ Sizes packed_sizes(const passes::PackingTerms& terms, std::span<const int64_t> l
   return sizes;
 }
 
-std::vector<Tensor> packing_tables(const passes::PackingTerms& terms, std::span<const int64_t> lengths) {
+std::vector<Tensor> packing_tables(const passes::PackingTerms& terms, std::span<const int64_t> lengths,
+                                   const Sizes& sizes) {
   using Kind = passes::PackingTable::Kind;
-  const Sizes sizes = packed_sizes(terms, lengths);
   const int64_t sequences = evaluate(passes::RaggedAxes::sequences(), sizes);
   std::vector<Tensor> tables;
   tables.reserve(terms.tables.size());

@@ -32,13 +32,13 @@ class Stretch {
   Line follow(const ir::Expr& e) {
     Line sum{static_cast<uint64_t>(e.constant_term())};
     for (const ir::Term& term : e.terms()) {
-      Line gemm{static_cast<uint64_t>(term.coefficient)};
+      Line product{static_cast<uint64_t>(term.coefficient)};
       for (const ir::AtomPtr& atom : term.factors) {
         const Line factor = follow(*atom);
-        if (gemm.slope != 0 && factor.slope != 0) length_ = 1;
-        gemm = {gemm.start * factor.start, gemm.slope * factor.start + gemm.start * factor.slope};
+        if (product.slope != 0 && factor.slope != 0) length_ = 1;
+        product = {product.start * factor.start, product.slope * factor.start + product.start * factor.slope};
       }
-      sum = {sum.start + gemm.start, sum.slope + gemm.slope};
+      sum = {sum.start + product.start, sum.slope + product.slope};
     }
     return sum;
   }
