@@ -27,3 +27,13 @@ def test_the_sweep_of_layers_times_and_checks_a_layer(tmp_path):
     (layer,) = json.loads((tmp_path / "layers.json").read_text())["layers"]
     assert layer["error"] == 0
     assert done.returncode == (layer["ours"] > 0.7 * layer["theirs"]), done.stdout
+
+
+def test_every_case_of_the_kernel_benchmark_agrees_with_float32(tmp_path):
+    options = ["--device", "reference", "--small", "--json", tmp_path / "kernels.json"]
+    done = subprocess.run([sys.executable, "-m", "bench.kernels", *options], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    cases = {case["name"]: case for case in json.loads((tmp_path / "kernels.json").read_text())["cases"]}
+    assert all(case["peers"][0]["error"] < 1e-2 for case in cases.values())
+    full, window = cases["fp16 attention, 8,192 tokens"], cases["fp16 attention, window of 128"]
+    assert window["peers"][0]["seconds"] == full["laneway"]["seconds"]
