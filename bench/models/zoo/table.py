@@ -11,10 +11,11 @@ from bench.models.zoo.entry import Entry
 from bench.models.zoo.sources import Converted, Exported, MiniLm
 
 SEEDING = ("seeding", "weightless")
-TEXT, SOUND, VISION, YOLO, DENSE, DIFFUSION, SPARSE = (
+TEXT, SOUND, VISION, YOLO, DENSE, DIFFUSION, SPARSE, RESNEXT = (
     Exported(module, (*SEEDING, "exporters/pytorch"))
-    for module in ("text", "sound", "vision", "yolo", "dense_prediction", "diffusion", "sparse")
+    for module in ("text", "sound", "vision", "yolo", "dense_prediction", "diffusion", "sparse", "resnext")
 )
+EMBEDDERS = Exported("embedders", (*TEXT.depends_on, "exporters/text"))
 KOKORO = Exported("kokoro", SEEDING)
 TENSORFLOW = Exported("tf2onnx_models", SEEDING)
 BUNDLED = Exported("bundled")
@@ -55,6 +56,8 @@ FRAMES = sizes(height=(640, 384), width=(640, 640))
 IMAGES = sizes(height=(224, 161), width=(224, 203))
 SENTENCES = sizes(batch=(1, 3), sequence=(128, 37))
 DOCUMENTS = sizes(sequence=(4096, 37))
+LONG_DOCUMENTS = sizes(sequence=(8192, 203))
+PASSAGES = sizes(sequence=(512, 37))
 PAGES = sizes(height=(736, 160), width=(992, 352))
 WORDS = sizes(width=(192, 171))
 LINES = sizes(width=(320, 203))
@@ -80,6 +83,7 @@ MODELS = by_name(
     Entry("mobilenet_v3", "MobileNetV3-Large", SCRIPT, VISION, feeds.images, *IMAGES),
     Entry("efficientnet", "EfficientNet-B0", DYNAMO, VISION, feeds.images, *IMAGES),
     Entry("convnext", "ConvNeXt-T", SCRIPT, VISION, feeds.images, *IMAGES),
+    Entry("resnext", "ResNeXt-50", SCRIPT, RESNEXT, feeds.images, *IMAGES),
     Entry("vit", "ViT-B/16", SCRIPT, VISION, feeds.images, *sizes()),
     Entry("detr", "DETR-R50", SCRIPT, VISION, feeds.images, *SCENES),
     Entry("unet", "U-Net", SCRIPT, VISION, feeds.images, *sizes(height=(256, 75), width=(256, 101))),
@@ -100,6 +104,9 @@ MODELS = by_name(
     Entry("t5_encoder", "T5-small's encoder", SCRIPT, TEXT, feeds.tokens, *SENTENCES),
     Entry("modernbert", "ModernBERT, 12 layers", SCRIPT, TEXT, feeds.tokens, *sizes(sequence=(256, 137))),
     Entry("deberta", "DeBERTa-v3-small", SCRIPT, TEXT, feeds.tokens, *SENTENCES),
+    Entry("modernbert_long", "ModernBERT, 6 layers, 8,192 tokens", DYNAMO, EMBEDDERS, feeds.tokens, *LONG_DOCUMENTS),
+    Entry("qwen3_embedding", "Qwen3 for embeddings, 6 layers", SCRIPT, EMBEDDERS, feeds.tokens, *PASSAGES),
+    Entry("mpnet", "MPNet-base", SCRIPT, EMBEDDERS, feeds.tokens, *sizes(batch=(1, 3), sequence=(384, 37))),
     Entry("whisper_encoder", "Whisper-tiny's encoder", DYNAMO, SOUND, feeds.spectrogram, *sizes()),
     Entry("wav2vec2", "wav2vec2-base", SCRIPT, SOUND, feeds.speech, *CLIPS),
     Entry("deep_speech", "Deep Speech 2", SCRIPT, SOUND, feeds.spectrogram, *sizes(columns=(1000, 61))),
@@ -153,6 +160,10 @@ SMALL |= by_name(
     small("recommender", sizes(), fields=3, items=50),
     small("modernbert", PHRASES, vocabulary=99),
     small("deberta", PHRASES, vocabulary=99),
+    small("modernbert_long", sizes(sequence=(21, 7)), vocabulary=99),
+    small("qwen3_embedding", PHRASES, vocabulary=99),
+    small("mpnet", PHRASES, vocabulary=99),
+    small("resnext", sizes(height=(41, 32), width=(50, 32))),
     small("deep_speech", sizes(columns=(15, 8))),
     small("hifigan", sizes(columns=(9, 5))),
 )
