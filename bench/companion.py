@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import math
 import os
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,27 +36,51 @@ class Companion:
             process_group=0,
         )
 
+    def is_preparing(self) -> bool:
+        return self._is_yet_to_write("ready")
+
     def wait_until_ready(self, seconds_from_start: float) -> None:
         """One that takes longer is ended, so that it disturbs no measurement."""
-        while self._process.poll() is None and not (self._files / "ready").exists():
+        while self.is_preparing():
             if time.monotonic() - self._started > seconds_from_start:
-                self._end()
+                self.end()
             time.sleep(0.1)
 
-    def measure(self, timeout: float | None) -> dict[str, Any]:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.communicate(b"go\n", timeout)
-        self._end()
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """It then uses no core, and gives the GPU no more work."""
+        self._signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._signal(signal.SIGCONT)
+
+    def measure(self, timeout: float | None, when_done: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        """`when_done` comes before the wait for the process to end, which can take a second."""
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError), self._process.stdin as pipe:
+            pipe.write(b"go\n")
+        deadline = time.monotonic() + (timeout or math.inf)
+        while self._is_yet_to_write("results") and time.monotonic() < deadline:
+            time.sleep(0.01)
+        when_done()
+        self.end()
         with self._folder:
             if not (self._files / "results").is_file():
                 raise NoResultsError(f"{self._title} failed or ran out of time")
             results: dict[str, Any] = json.loads((self._files / "results").read_text())
         return results
 
-    def _end(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+    def end(self) -> None:
+        self._signal(signal.SIGKILL)
         self._process.wait()
+
+    def _is_yet_to_write(self, name: str) -> bool:
+        return self._process.poll() is None and not (self._files / name).exists()
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, number)
 
 
 def serve(prepare: Callable[..., Measure]) -> None:
@@ -64,7 +89,7 @@ def serve(prepare: Callable[..., Measure]) -> None:
     measure = prepare(*sys.argv[2:])
     (files / "ready").touch()
     if sys.stdin.readline():
-        results = json.dumps(measure())
-        (files / "results").write_text(results)
+        (files / "partial").write_text(json.dumps(measure()))
+        (files / "partial").rename(files / "results")
     # PyTorch takes seconds to shut down.
     os._exit(0)

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from bench import subjects
-from bench.command import Laneway
+from bench.command import Laneway, NoResultsError
 from bench.companion import Companion
 from bench.report import Run
 from bench.scenarios import SHARED, Scale
+from bench.torch_peer.job import Job
 
 NamedRuns = Iterator[tuple[str, Run]]
 
@@ -44,13 +45,13 @@ class Session:
 
     def prepare(self, tasks: list[Task]) -> None:
         """All that is slow and not timed, at once: PyTorch starts and compiles while the models are made."""
-        scale = self.scale
+        scale, device = self.scale, self.laneway.device
         for task in tasks:
             if task.scenario == "card":
                 self.companions[task] = self.start("bench.card")
             elif task.scenario == "torch":
-                sizes = (scale.large_batch, min(scale.length, 128), scale.seconds / 2)
-                self.companions[task] = self.start("bench.torch_peer", task.subject, *sizes)
+                job = Job(task.subject, scale.large_batch, device, scale.seconds / 2, sequence=min(scale.length, 128))
+                self.companions[task] = job.start(self.laneway.environment())
         subjects.make((task.subject, task.precision) for task in tasks if task.subject)
         for companion in self.companions.values():
             companion.wait_until_ready(SECONDS_TO_COMPILE)
@@ -113,7 +114,11 @@ def threads(session: Session, task: Task) -> NamedRuns:
 
 
 def by_companion(session: Session, task: Task) -> NamedRuns:
-    yield "all", session.companions.pop(task).measure(session.laneway.timeout)
+    run = session.companions.pop(task).measure(session.laneway.timeout)
+    for reason in (run.get("skipped"), *(run.get(side, {}).get("failure") for side in ("laneway", "torch"))):
+        if reason:
+            raise NoResultsError(f"{task.subject}: {reason}")
+    yield "all", run
 
 
 MEASUREMENTS: dict[str, Callable[[Session, Task], NamedRuns]] = {

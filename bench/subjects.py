@@ -45,13 +45,16 @@ def length_axis(name: str) -> str:
 
 
 @contextlib.contextmanager
-def arguments(name: str, precision: str = "default") -> Iterator[list[object]]:
-    """The model and its precision. One of the zoo also gets realistic inputs, and its own way to compare outputs."""
+def arguments(name: str, precision: str = "default", batch: int | None = None) -> Iterator[list[object]]:
+    """The model and its precision. One of the zoo also gets realistic inputs, and its own way to compare outputs.
+
+    With a `batch` there is only one such request, since the CPU takes long to check it.
+    """
     words: list[object] = [path(name), "--precision", precision]
     if name in CATALOG:
-        yield words
+        yield [*words, "--dim", f"batch={batch}"] if batch else words
         return
-    entry = zoo.MODELS[name]
+    entry, sizes = zoo.MODELS[name], {"batch": batch} if batch else {}
     if entry.comparison in ("detections", "rows"):
         words += ["--compare", "rows"]
     elif entry.parts in (comparisons.sigmoid_logits, comparisons.softmax_logits):
@@ -60,8 +63,8 @@ def arguments(name: str, precision: str = "default") -> Iterator[list[object]]:
     else:
         words += ["--compare", entry.comparison, "--tolerance", entry.tolerance(precision)]
     with tempfile.TemporaryDirectory() as folder:
-        for seed in range(DISTINCT_REQUESTS):
-            for position, (key, values) in enumerate(entry.feeds(seed).items()):
+        for seed in range(1 if batch else DISTINCT_REQUESTS):
+            for position, (key, values) in enumerate(entry.feeds(seed, **sizes).items()):
                 file = Path(folder) / f"{seed}-{position}.npy"
                 np.save(file, values)
                 words += ["--input", f"{key}={file}"]

@@ -90,7 +90,8 @@ class Denoiser(nn.Module):
         self.leave = nn.Sequential(group_norm(self.width), nn.SiLU(), nn.Conv2d(self.width, 4, 3, padding=1))
 
     def forward(self, latents: torch.Tensor, step: torch.Tensor, prompt: torch.Tensor) -> torch.Tensor:
-        angles = step[:, None] * torch.exp(-math.log(10000) * torch.arange(self.width // 2) / (self.width // 2))
+        bands = torch.arange(self.width // 2, device=step.device)
+        angles = step[:, None] * torch.exp(-math.log(10000) * bands / (self.width // 2))
         time, x, skips = self.time(torch.cat([angles.cos(), angles.sin()], 1)), self.enter(latents), []
         for residual, transformer, shrink in self.down:
             skips.append(transformer(residual(x, time), prompt))
