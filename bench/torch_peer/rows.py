@@ -27,7 +27,7 @@ LARGE_BATCHES = {
     "segformer": 16,
     "convnext": 64,
     "wav2vec2": 16,
-    "gpt2_with_past": 64,
+    "gpt2_with_past": 32,
     "modernbert": 32,
     "vit": 64,
     "bert": 64,
