@@ -19,7 +19,7 @@ namespace {
 
 struct Nvrtc {
   LW_NVRTC_FUNCTIONS(LW_DECLARE_FUNCTION)
-  std::string version;
+  int version = 0;          // 1208 for 12.8
   std::string fingerprint;  // of the version and the headers
 
   Nvrtc() {
@@ -28,7 +28,8 @@ struct Nvrtc {
     int major = 0;
     int minor = 0;
     nvrtcVersion(&major, &minor);
-    fingerprint = version = text("{}.{}", major, minor);
+    version = 100 * major + minor;
+    fingerprint = std::to_string(version);
     for (const Header& header : embedded_headers()) fingerprint = cache_key({fingerprint, header.name, header.text});
   }
 };
@@ -75,8 +76,8 @@ std::string run_nvrtc(const std::string& source, const Target& target) {
   std::erase(messages, '\0');
 
   if (result == NVRTC_ERROR_INVALID_OPTION) {
-    fail(ErrorKind::DeviceUnavailable, "NVRTC {} cannot compile for sm_{}; install a newer CUDA", api.version,
-         target.architecture);
+    fail(ErrorKind::DeviceUnavailable, "NVRTC {}.{} cannot compile for sm_{}; install a newer CUDA", api.version / 100,
+         api.version % 100, target.architecture);
   }
   if (result != NVRTC_SUCCESS) {
     fail(result == NVRTC_ERROR_COMPILATION ? ErrorKind::Internal : ErrorKind::Device, "cannot compile a kernel: {}\n{}",
@@ -88,7 +89,20 @@ std::string run_nvrtc(const std::string& source, const Target& target) {
 
 }  // namespace
 
+void check_version(int version, const Target& target) {
+  // wgmma and TMA came with 12.0, and Blackwell's cards one after another.
+  const int architecture = target.architecture;
+  const bool is_first_blackwell = architecture == 100 || architecture == 101 || architecture == 120;
+  const int least = architecture < 100 ? 1200 : is_first_blackwell ? 1208 : architecture == 110 ? 1300 : 1209;
+  if (version >= least) return;
+  fail(ErrorKind::DeviceUnavailable,
+       "the kernels for sm_{} need NVRTC {}.{} or later, and {}.{} was loaded; install a newer CUDA toolkit or "
+       "nvidia-cuda-nvrtc wheel",
+       architecture, least / 100, least % 100, version / 100, version % 100);
+}
+
 std::string kernel_key(const std::string& source, const Target& target) {
+  check_version(nvrtc().version, target);
   return cache_key({nvrtc().fingerprint, join(options_for(target)), source});
 }
 

@@ -6,6 +6,9 @@
 
 namespace lw::codegen {
 
+// Throws DeviceUnavailable for an NVRTC that is too old. `version` is 1208 for 12.8.
+void check_version(int version, const Target& target);
+
 // Covers the source, the headers that it includes, the target and the compiler's version.
 std::string kernel_key(const std::string& source, const Target& target);
 

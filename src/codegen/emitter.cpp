@@ -24,6 +24,14 @@ plan::Kernel split_into_lanes(const plan::Kernel& kernel, Lanes lanes) {
   return kernel.reindexed(extents[0], extents[1], index);
 }
 
+bool is_only_added_to_one(const ir::Body& body, const ir::Instruction& term) {
+  const auto id = static_cast<int>(&term - body.instructions.data());
+  const auto is_one = [&](int arg) { return body[arg].op == Op::Constant && body[arg].constant.real == 1; };
+  return id + 1 < body.size() && std::ranges::all_of(body.instructions, [&](const ir::Instruction& in) {
+           return std::ranges::count(in.args, id) == 0 || (in.op == Op::Add && std::ranges::any_of(in.args, is_one));
+         });
+}
+
 std::vector<Expr> counts_of(const plan::Plan& plan, const plan::Kernel& kernel) {
   std::vector<Expr> counts{kernel.columns, kernel.rows, plan.buffers[kernel.output].count};
   for (const plan::BufferId read : kernel.reads) counts.push_back(plan.buffers[read].count);
@@ -116,9 +124,38 @@ std::string Emitter::expression(const ir::Instruction& in) {
       return text("{}<{}>({})", is_half(in.type) ? "round_to" : "cast", is_half(in.type) ? stored_type(in.type) : type,
                   arg(0));
     case Op::Select: return text("{} ? {} : {}", arg(0), arg(1), arg(2));
-    case Op::Accumulator: return lanes_.count > 1 ? "accumulators[l]" : "accumulators[0]";
-    default: return text("op_{}({})", name_of(in.op), join(in.args, ", ", [&](int id) { return name(id); }));
+    case Op::Accumulator: {
+      const std::string_view lane = lanes_.count > 1 ? "l" : "0";
+      return in.target == 0 ? text("accumulators[{}]", lane)
+                            : text("accumulators[2 * {} + {}]", lane, in.target - ir::kFirstOfPair);
+    }
+    case Op::Unmasked: return "kIsUnmasked";
+    case Op::Store: return arg(1);
+    default:
+      if (in.op == Op::Erf && in.type != DType::Float64 && is_only_added_to_one(kernel_.body, in))
+        return text("erf_beside_one({})", arg(0));
+      return text("op_{}({})", name_of(in.op), join(in.args, ", ", [&](int id) { return name(id); }));
   }
+}
+
+// Of a load that all lanes make as one.
+std::optional<Expr> Emitter::vector_load_start(int id) const {
+  const ir::Instruction& in = kernel_.body[id];
+  const bool is_for_all_lanes = in.op == Op::Load && per_lane_[id] && (in.args.empty() || !per_lane_[in.args[0]]);
+  return is_for_all_lanes ? vector_start(in.index[0]) : std::nullopt;
+}
+
+std::string Emitter::load_arguments(const ir::Instruction& load, const Expr& start) {
+  return text("a.p{} + {}, {}", load.target, indices_.position(start), load.args.empty() ? "true" : name(load.args[0]));
+}
+
+std::optional<Emitter::Fetch> Emitter::fetch(int id) {
+  const ir::Instruction& in = kernel_.body[id];
+  const DType type = plan_.buffers[kernel_.reads[in.target]].dtype;
+  const std::optional<Expr> start = vector_load_start(id);
+  if (!start || size_of(type) * lanes_.count < 4) return std::nullopt;
+  return Fetch{text("Fetched<{}, {}> f{};\n", stored_type(type), lanes_.count, id),
+               text("f{}.fetch({});\n", id, load_arguments(in, *start)), text("f{}.unpack({});\n", id, slot(id))};
 }
 
 std::string Emitter::statement(int id) {
@@ -131,13 +168,12 @@ std::string Emitter::statement(int id) {
            for_lanes(has_total_for_each_lane(id), text("team.scan<{}>({}, {}, {})", is_run ? lanes_.count : 1,
                                                        is_run ? slot(id) : "&" + name(id), total(id), combiner(in)));
   }
-  if (in.op == Op::Load && per_lane_[id] && (in.args.empty() || !per_lane_[in.args[0]])) {
-    if (const std::optional<Expr> start = vector_start(in.index[0])) {
-      return text("lw::load({}, a.p{} + {}, {});\n", slot(id), in.target, indices_.position(*start),
-                  in.args.empty() ? "true" : name(in.args[0]));
-    }
-  }
-  return for_lanes(per_lane_[id], text("{} = {}", name(id), expression(in)));
+  if (const std::optional<Expr> start = vector_load_start(id))
+    return text("lw::load({}, {});\n", slot(id), load_arguments(in, *start));
+  const std::string stored = in.op == Op::Store ? store(kernel_.reads[in.target], text("a.p{}", in.target), in.index[0],
+                                                        in.args[0], name(in.args[0]))
+                                                : "";
+  return stored + for_lanes(per_lane_[id], text("{} = {}", name(id), expression(in)));
 }
 
 std::string Emitter::total(int id) const {
@@ -189,12 +225,13 @@ std::string Emitter::inspection(int id) {
   return may_hide_overflow ? for_lanes(per_lane_[id], text("watch.inspect({})", name(id))) : std::string();
 }
 
-std::string Emitter::watch(int sampled_blocks) const {
-  return has_watch_ ? text("OverflowWatch<{}> watch(a.status, u32(a.range_slot));\n", sampled_blocks) : "";
+std::string Emitter::watch_type(int sampled_blocks) const {
+  return needs_watch() ? text("OverflowWatch<{}>", sampled_blocks) : "NoWatch";
 }
 
-std::string Emitter::watched(const std::string& value) {
-  const plan::Buffer& output = plan_.buffers[kernel_.output];
+std::string Emitter::watch() const { return needs_watch() ? watch_type() + " watch(a);\n" : ""; }
+
+std::string Emitter::watched(const plan::Buffer& output, const std::string& value) {
   const bool may_be_void = plan_.may_overflow && output.kind == plan::BufferKind::Output && is_float(output.dtype);
   if (!output.may_overflow() && !may_be_void) return value;
   has_watch_ = true;
@@ -202,29 +239,37 @@ std::string Emitter::watched(const std::string& value) {
 }
 
 std::string Emitter::store_result(const std::string& value) {
-  const plan::Buffer& output = plan_.buffers[kernel_.output];
-  const bool has_lanes = kernel_.position.uses_variable(kLane);
-  if (const std::optional<Expr> start = has_lanes ? vector_start(kernel_.position) : std::nullopt) {
-    return text("{{\n{} results[{}];\n{}lw::store<{}>(a.output + {}, results);\n}}\n", result_type(), lanes_.count,
-                for_lanes(true, "results[l] = " + watched(value)), output.narrowed, indices_.position(*start));
+  return store(kernel_.output, "a.output", kernel_.position, kernel_.body.size() - 1, value);
+}
+
+// `value` stands for instruction `id`.
+std::string Emitter::store(plan::BufferId buffer, std::string_view pointer, const Expr& position, int id,
+                           const std::string& value) {
+  const plan::Buffer& output = plan_.buffers[buffer];
+  const bool has_lanes = position.uses_variable(kLane);
+  if (const std::optional<Expr> start = has_lanes ? vector_start(position) : std::nullopt) {
+    return text("{{\n{} results[{}];\n{}lw::store<{}>({} + {}, results);\n}}\n", register_type(kernel_.body[id].type),
+                lanes_.count, for_lanes(true, "results[l] = " + watched(output, value)), output.narrowed, pointer,
+                indices_.position(*start));
   }
-  return for_lanes(has_lanes, text("a.output[{}] = narrow<{}, {}>({})", indices_.position(kernel_.position),
-                                   stored_type(output.dtype), output.narrowed, watched(value)));
+  return for_lanes(has_lanes, text("{}[{}] = narrow<{}, {}>({})", pointer, indices_.position(position),
+                                   stored_type(output.dtype), output.narrowed, watched(output, value)));
 }
 
 Source Emitter::finish(const std::string& code, std::string_view header) const {
   Source source{text("#include \"{}\"\n{}using namespace lw;\n\nstruct Args {{\n", header,
-                     has_watch_ ? "#include \"overflow.cuh\"\n" : ""),
+                     needs_watch() ? "#include \"overflow.cuh\"\n" : ""),
                 {kernel_.reads, indices_.arguments()}};
   for (size_t i = 0; i < kernel_.reads.size(); ++i) {
-    source.text += text("const {}* p{};\n", stored_type(plan_.buffers[kernel_.reads[i]].dtype), i);
+    source.text += text("{}{}* p{};\n", kernel_.stores_to(kernel_.reads[i]) ? "" : "const ",
+                        stored_type(plan_.buffers[kernel_.reads[i]].dtype), i);
   }
   source.arguments.buffers.push_back(kernel_.output);
-  if (kernel_.partials) source.arguments.buffers.push_back(*kernel_.partials);
+  if (kernel_.scratch) source.arguments.buffers.push_back(*kernel_.scratch);
   source.text += text("{}* output;\n{}lw::Status* status;\n", stored_type(plan_.buffers[kernel_.output].dtype),
-                      kernel_.partials ? "u64* partials;\n" : "");
+                      kernel_.scratch ? "u64* partials;\n" : "");
   for (size_t i = 0; i < indices_.arguments().size(); ++i) source.text += text("i64 s{};\n", i);
-  if (has_watch_) {
+  if (needs_watch()) {
     source.text += "i64 range_slot;\n";
     source.arguments.range_slot = plan_.buffers[kernel_.output].range_slot;
   }

@@ -24,6 +24,15 @@ class Emitter {
   std::string name(int id) const;
   std::string declaration(int id) const;
   std::string statement(int id);
+
+  // A vector load in two halves, so that the first need not wait for the memory.
+  struct Fetch {
+    std::string declaration;
+    std::string statement;
+    std::string unpacking;
+  };
+  std::optional<Fetch> fetch(int id);
+
   std::string store_result() { return store_result(result()); }
   std::string store_result(const std::string& value);
   std::string_view result_type() const;
@@ -33,7 +42,8 @@ class Emitter {
   // The watch must be in scope of those and of the store, and is empty if they need none.
   void inspect_accumulator() { inspects_accumulator_ = true; }
   std::string inspection(int id);
-  std::string watch(int sampled_blocks = 4) const;
+  std::string watch() const;
+  std::string watch_type(int sampled_blocks = 4) const;
 
   // For a Reduce or a Scan: before the first column, and after the last. statement() is for each column.
   std::string start_reduction(int id) const;
@@ -52,7 +62,12 @@ class Emitter {
  private:
   std::string slot(int id) const;
   std::string for_lanes(bool has_lanes, const std::string& statement) const;
-  std::string watched(const std::string& value);
+  bool needs_watch() const { return has_watch_ || inspects_accumulator_; }
+  std::string watched(const plan::Buffer& output, const std::string& value);
+  std::string store(plan::BufferId buffer, std::string_view pointer, const ir::Expr& position, int id,
+                    const std::string& value);
+  std::optional<ir::Expr> vector_load_start(int id) const;
+  std::string load_arguments(const ir::Instruction& load, const ir::Expr& start);
   // Of a Reduce or a Scan. Along rows, each lane has its own.
   bool has_total_for_each_lane(int id) const { return lanes_.variable == plan::kRow && per_lane_[id]; }
   std::string total(int id) const;

@@ -2,21 +2,13 @@
 
 #include <algorithm>
 
+#include "codegen/fused_source.h"
+#include "codegen/wgmma_source.h"
+
 namespace lw::codegen {
 namespace {
 
-std::string_view name_of(Math math) {
-  if (math == Math::Fma) return "Fma";
-  if (math == Math::Split) return "Split";
-  return math == Math::Warp ? "Warp" : "Warpgroup";
-}
-
 DType type_of(const plan::Plan& plan, const plan::View& view) { return plan.buffers[view.buffer].dtype; }
-
-Math warp_math(DType type, bool allows_tf32, const Target& target) {
-  if (type == DType::Float16 || ir::is_byte(type)) return Math::Warp;
-  return target.has_tf32() && (type != DType::Float32 || allows_tf32) ? Math::Warp : Math::Fma;
-}
 
 bool is_aligned(const plan::Plan& plan, const plan::Gemm& gemm) {
   return plan::is_aligned(plan, gemm.left) && plan::is_aligned(plan, gemm.right);
@@ -30,140 +22,149 @@ int64_t slices_of(const plan::Plan& plan, const plan::Gemm& gemm) {
   return k ? std::clamp<int64_t>((*k * element + 31) / 32, 1, 4) : 4;
 }
 
-// Registers are limited so that `blocks` fit on a multiprocessor.
-std::string entry_point(int threads, int blocks, std::string_view parameters, std::string_view call) {
-  return text(
-      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const kernels::{} p, const Args a) {{\n{};\n}}\n",
-      threads, blocks, kEntryPoint, parameters, call);
+// The widest rows that leave little of a stage empty. A group's must not reach into the next one's channels.
+std::optional<int> persistent_row_bytes(const plan::Plan& plan, const plan::Gemm& gemm) {
+  const std::optional<int64_t> k = gemm.right.shape[3].constant();
+  if (!k) return 128;
+  const int64_t bytes = *k * static_cast<int64_t>(size_of(type_of(plan, gemm.right)));
+  const bool has_groups = gemm.conv && gemm.conv->groups > 1;
+  for (const int row : {128, 64, 32}) {
+    const int64_t padded = divide_up(bytes, row) * row;
+    if (has_groups ? padded == bytes : 3 * padded <= 4 * bytes || row == 32) return row;
+  }
+  return std::nullopt;
+}
+
+void add_persistent(const plan::Plan& plan, const plan::Gemm& gemm, const Target& target,
+                    std::vector<GemmConfig>& configs) {
+  constexpr int kMostStages = 16;
+  constexpr int kMostSharedTaps = 11;
+  const std::optional<int> row_bytes = persistent_row_bytes(plan, gemm);
+  // TMA can pad with zeros alone.
+  if (!row_bytes || !is_aligned(plan, gemm) || (gemm.conv && gemm.conv->padding != 0)) return;
+  const auto add = [&](GemmConfig config) {
+    for (; config.row_bytes >= 32; config.row_bytes /= 2) {
+      config.stages = kMostStages;
+      while (config.stages > 1 && config.shared_bytes(0) > target.shared_bytes) --config.stages;
+      // A stage is given back a step late, so with two nothing would be loaded ahead.
+      if (config.stages > 2) return configs.push_back(config);
+    }
+  };
+  const auto width =
+      static_cast<int>(gemm.conv && gemm.conv->strides[1] == 1 ? gemm.right.shape[2].constant_term() : 1);
+  for (const GemmTile& tile : persistent_gemm_tiles()) {
+    add({tile, GemmKind::Persistent, Math::Warpgroup, *row_bytes});
+    if (width > 1 && width <= kMostSharedTaps && tile.rows >= 128 && tile.columns <= 128 &&
+        gemm.conv->dilations[1] <= 16)
+      add({tile, GemmKind::Persistent, Math::Warpgroup, *row_bytes, width, static_cast<int>(gemm.conv->dilations[1])});
+  }
+}
+
+// In the GEMM's columns. A thread stores 16 bytes at once where that leaves it the registers for its other operands.
+int run_width(const plan::Plan& plan, const plan::Gemm& gemm, GemmKind kind) {
+  const plan::Kernel& epilogue = gemm.epilogue;
+  const int least = epilogue.sums_for_a_result;
+  if (kind == GemmKind::Gemv) return least;
+  size_t loaded_bytes = 0;
+  for (const ir::Instruction& in : epilogue.body.instructions) {
+    if (in.op == ir::Op::Load && in.uses_variable(plan::kRow) && in.uses_variable(plan::kColumn))
+      loaded_bytes += size_of(plan.buffers[epilogue.reads[in.target]].dtype);
+  }
+  const bool is_light = size_of(plan.buffers[epilogue.output].dtype) <= 2 && loaded_bytes <= 2;
+  const ir::Expr columns = floor_div(gemm.shape[3], gemm.conv ? gemm.conv->groups : 1);
+  int width = kind == GemmKind::Persistent && is_light ? 8 : 4;
+  while (width > least && !exact_div(columns, width)) width /= 2;
+  return width;
 }
 
 }  // namespace
 
 std::string GemmConfig::name() const {
-  return text("{}-{}x{}-{}x{}-{}", is_gemv ? "Gemv" : name_of(math), rows, columns, warps_m, warps_n, stages);
+  const std::string_view family = kind == GemmKind::Gemv    ? "Gemv"
+                                  : kind == GemmKind::Tiled ? name_of(math)
+                                                            : "Persistent";
+  return text("{}-{}x{}-{}x{}-{}{}", family, rows, columns, warps_m, warps_n, stages, taps > 1 ? "-taps" : "");
 }
 
 size_t GemmConfig::shared_bytes(int64_t steps) const {
   constexpr int64_t kAlignment = 1024;
-  if (is_gemv) return 0;
-  return kAlignment +
-         std::max(std::min<int64_t>(steps, stages) * (rows + columns) * 128, int64_t{rows} * (columns + 8) * 4);
+  constexpr int64_t kStagedSums = int64_t{8} * 16 * 64 * 4;
+  constexpr int64_t kBarriers = 16;
+  if (kind == GemmKind::Gemv) return 0;
+  if (kind == GemmKind::Persistent) {
+    const int64_t left = divide_up(int64_t{loaded_rows()} * row_bytes, kAlignment) * kAlignment;
+    return kAlignment + stages * (left + int64_t{taps} * columns * row_bytes + kBarriers) + kStagedSums;
+  }
+  return (math == Math::Warpgroup ? kAlignment : 0) +
+         std::max(std::min<int64_t>(steps, stages) * (rows + columns) * row_bytes, int64_t{rows} * columns * 4);
 }
 
 bool has_tf32_weights(const plan::Plan& plan, const plan::Gemm& gemm, const Target& target) {
-  const plan::BufferId weights = gemm.right.buffer;
-  if (plan.buffers[weights].kind != plan::BufferKind::Constant || plan.buffers[weights].dtype != DType::Float32)
-    return false;
-  return warp_math(DType::Float32, gemm.allows_tf32, target) == Math::Warp && plan.buffers[weights].only_multiplied;
+  const plan::Buffer& weights = plan.buffers[gemm.right.buffer];
+  return weights.kind == plan::BufferKind::Constant && weights.dtype == DType::Float32 && weights.only_multiplied &&
+         warp_math(DType::Float32, gemm.allows_tf32, target) == Math::Warp;
 }
 
 std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& gemm, const Target& target) {
   const DType type = type_of(plan, gemm.left);
   const Math math = warp_math(type, gemm.allows_tf32, target);
+  const std::span<const GemmTile> tiles = tiles_for(target).gemm;
   std::vector<GemmConfig> configs;
   if (!gemm.conv && is_float(type) && is_aligned(plan, gemm)) {
-    configs = {{true, Math::Fma, 1, 4, 1, 4, 4}, {true, Math::Fma, 4, 4, 1, 4, 4}};
+    for (const int rows : {1, 4})
+      configs.push_back({{rows, 4 * gemm.epilogue.sums_for_a_result, 1, 4, 4}, GemmKind::Gemv});
   }
-  if (type == DType::Float32 && math == Math::Warp && !gemm.conv)
-    configs.insert(configs.end(), {{false, Math::Split, 16, 64, 1, 4, 6}, {false, Math::Split, 64, 16, 4, 1, 6}});
-  configs.insert(configs.end(), {{false, math, 16, 64, 1, 4, 6}, {false, math, 32, 32, 2, 2, 8}});
-  // wgmma cannot round its right operand.
-  if (target.has_warpgroups() && math == Math::Warp &&
-      (type != DType::Float32 || has_tf32_weights(plan, gemm, target))) {
-    constexpr Math kMath = Math::Warpgroup;
-    configs.insert(configs.end(), {{false, kMath, 64, 32, 4, 1, 6},
-                                   {false, kMath, 64, 64, 4, 1, 4},
-                                   {false, kMath, 64, 64, 4, 2, 6},
-                                   {false, kMath, 64, 128, 4, 2, 4},
-                                   {false, kMath, 128, 64, 8, 1, 4},
-                                   {false, kMath, 128, 128, 8, 1, 3}});
-  } else {
-    configs.insert(configs.end(),
-                   {{false, math, 64, 64, 2, 2, 4}, {false, math, 128, 64, 4, 2, 3}, {false, math, 128, 128, 2, 4, 3}});
+  if (type == DType::Float32 && math == Math::Warp && !gemm.conv) {
+    const GemmTile& wide = tiles[0];
+    const GemmTile tall{wide.columns, wide.rows, wide.warps_n, wide.warps_m, wide.stages, wide.blocks};
+    for (const GemmTile& tile : {wide, tall}) configs.push_back({tile, GemmKind::Tiled, Math::Split});
   }
 
-  for (GemmConfig& config : configs) {
-    // Without asynchronous copies, more stages only take room from other blocks.
-    if (target.level < 80 && !config.is_gemv) config.stages = 2;
-    while (config.stages > 2 && config.shared_bytes(config.stages) > target.shared_bytes) --config.stages;
+  const bool has_warpgroups = target.has_warpgroups() && math == Math::Warp;
+  // Without TMA, nothing can round wgmma's right operand.
+  const bool has_warpgroup_tiles = has_warpgroups && (type != DType::Float32 || has_tf32_weights(plan, gemm, target));
+  for (const GemmTile& tile : tiles) {
+    // Plain FMA holds a tile's operands in registers too.
+    const bool fits = math != Math::Fma || tile.rows * tile.columns <= 64 * 32 * tile.warps_m * tile.warps_n;
+    if (fits && (!has_warpgroup_tiles || tile.rows < 64)) configs.push_back({tile, GemmKind::Tiled, math});
   }
-  std::erase_if(configs,
-                [&](const GemmConfig& config) { return config.shared_bytes(config.stages) > target.shared_bytes; });
+  if (has_warpgroup_tiles) {
+    for (const GemmTile& tile : warpgroup_gemm_tiles()) configs.push_back({tile, GemmKind::Tiled, Math::Warpgroup});
+  }
+  if (has_warpgroups) add_persistent(plan, gemm, target, configs);
   return configs;
 }
 
 Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmConfig& config, const Target& target) {
+  struct Family {
+    std::string_view header, parameters, call;
+  };
+  constexpr std::array<Family, 3> kFamilies{
+      {{"gemv", "GemmParameters", "gemv<Config, Fused>(p, a)"},
+       {"tiled_gemm", "GemmParameters", "TiledGemm<Config, Fused, Args>(p, a).run()"},
+       {"persistent_gemm", "PersistentGemmParameters", "PersistentGemm<Config, Fused, Args>(p, a).run()"}}};
+  const Family& family = kFamilies.at(static_cast<size_t>(config.kind));
   const DType type = type_of(plan, gemm.left);
-  const ir::Expr columns = floor_div(gemm.shape[3], gemm.conv ? gemm.conv->groups : 1);
+  const bool is_persistent = config.kind == GemmKind::Persistent;
+
+  // A block of a GEMV stores only a few values.
   Source source =
-      generate_fused(plan, gemm.epilogue, config.is_gemv ? FusedRole::GemvEpilogue : FusedRole::Epilogue,
-                     !config.is_gemv && exact_div(columns, 4) ? 4 : 1, {gemm.left.buffer, gemm.right.buffer});
-  const bool has_tf32 = has_tf32_weights(plan, gemm, target);
+      generate_epilogue(plan, gemm, run_width(plan, gemm, config.kind), config.kind == GemmKind::Gemv ? 128 : 4);
   source.text += text(
       "#include \"gemm/{}.cuh\"\nstruct Config {{\nusing Element = {};\nusing Sum = {};\n"
       "static constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {}, kSlices = {};\n"
-      "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n}};\n",
-      config.is_gemv ? "gemv" : "tiled_gemm", stored_type(type), is_float(type) ? "float" : "i32", name_of(config.math),
-      config.rows, config.columns, config.warps_m, config.warps_n, config.stages,
-      config.math == Math::Warpgroup ? 4 : slices_of(plan, gemm), gemm.conv.has_value(), is_aligned(plan, gemm),
-      has_tf32);
-  source.text +=
-      entry_point(config.threads(), config.math == Math::Warpgroup ? 2 : 1, "GemmParameters",
-                  config.is_gemv ? "gemv<Config, Fused>(p, a)" : "TiledGemm<Config, Fused, Args>(p, a).run()");
+      "static constexpr u32 kRowBytes = {}, kTaps = {}, kTapDistance = {};\n"
+      "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n{}}};\n",
+      family.header, stored_type(type), is_float(type) ? "float" : "i32", name_of(config.math), config.rows,
+      config.columns, config.warps_m, config.warps_n, config.stages,
+      config.math == Math::Warpgroup ? 4 : slices_of(plan, gemm), config.row_bytes, config.taps, config.tap_distance,
+      gemm.conv.has_value(), is_aligned(plan, gemm), has_tf32_weights(plan, gemm, target),
+      config.math == Math::Warpgroup
+          ? generate_wgmma("multiply", {type, config.columns / config.warps_n, !is_persistent})
+          : "");
+  source.text += entry_point(config.threads(), config.blocks, family.parameters, family.call);
   return source;
-}
-
-std::string AttentionConfig::name() const {
-  return text("{}Attention-{}x{}-{}", math == Math::Split ? "Split" : "", query_warps, key_warps, warp_keys);
-}
-
-std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const plan::Attention& attention,
-                                               const Target& target) {
-  const size_t element = size_of(type_of(plan, attention.queries));
-  const auto row_bytes = [&](const plan::View& view) {
-    return (view.shape[3].constant_term() * element + 31) / 32 * 32;
-  };
-  const DType type = type_of(plan, attention.queries);
-  const Math math = warp_math(type, attention.allows_tf32, target);
-  std::vector<AttentionConfig> configs{{1, 4, 32}, {1, 8, 16}, {1, 2, 16}, {2, 2, 32}, {4, 1, 32}, {4, 1, 64}};
-  for (AttentionConfig& config : configs) config.math = math;
-  if (type == DType::Float32 && math == Math::Warp && !attention.bounds)
-    configs.insert(configs.begin(),
-                   {{1, 4, 32, 0, Math::Split}, {1, 8, 16, 0, Math::Split}, {1, 2, 16, 0, Math::Split}});
-  for (AttentionConfig& config : configs) {
-    const size_t keys = static_cast<size_t>(config.key_warps) * config.warp_keys;
-    const size_t tiles =
-        (config.queries() + keys) * (row_bytes(attention.keys) + 16) + keys * (row_bytes(attention.values) + 16);
-    const size_t results = config.threads() / 2 * (row_bytes(attention.values) / element + 8) * sizeof(float);
-    config.shared_bytes = std::max(tiles, results);
-  }
-  std::erase_if(configs, [&](const AttentionConfig& config) { return config.shared_bytes > target.shared_bytes; });
-  return configs;
-}
-
-Source generate_attention(const plan::Plan& plan, const plan::Attention& attention, const AttentionConfig& config) {
-  const DType type = type_of(plan, attention.queries);
-  Source source =
-      generate_fused(plan, attention.score, FusedRole::Score, 1, {attention.queries.buffer, attention.keys.buffer});
-  source.text += text(
-      "#include \"attention/attention.cuh\"\nstruct Config {{\nusing Element = {};\nstatic constexpr Math kMath = "
-      "Math::{};\n"
-      "static constexpr u32 kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kFeatures = {}, kValueFeatures = {};\n"
-      "static constexpr bool kZeroMaskedRows = {}, kZeroNanRows = {}, kIsPacked = {};\n}};\n",
-      stored_type(type), name_of(config.math), config.query_warps, config.key_warps, config.warp_keys,
-      attention.keys.shape[3].constant_term(), attention.values.shape[3].constant_term(),
-      attention.zeroed_rows == ir::ZeroedRows::Masked, attention.zeroed_rows == ir::ZeroedRows::Nan,
-      attention.bounds.has_value());
-  source.text += entry_point(config.threads(), 1, "AttentionParameters", "Attention<Config, Fused, Args>(p, a).run()");
-  return source;
-}
-
-std::string generate_tuning_tasks(DType type) {
-  return text(
-      "#include \"tuning.cuh\"\nusing namespace lw;\n"
-      "extern \"C\" __global__ void {}(const TuningArgs args) {{ run_tuning_task<{}>(args); }}\n",
-      kEntryPoint, stored_type(type));
 }
 
 }  // namespace lw::codegen

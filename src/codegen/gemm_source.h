@@ -1,27 +1,26 @@
-// The forms of the matmul, convolution and attention kernels, and their source.
+// The forms of the matmul and convolution kernels, and their source.
 #pragma once
 
-#include "codegen/source.h"
+#include "codegen/tiles.h"
 
 namespace lw::codegen {
 
-// As in kernels/hardware.cuh.
-enum class Math : uint8_t { Fma, Split, Warp, Warpgroup };
+// By the files in kernels/gemm.
+enum class GemmKind : uint8_t { Gemv, Tiled, Persistent };
 
-constexpr bool rounds_float32(Math math) { return math == Math::Warp || math == Math::Warpgroup; }
-
-struct GemmConfig {
-  bool is_gemv = false;  // kernels/gemm/gemv.cuh rather than tiled_gemm.cuh
+struct GemmConfig : GemmTile {
+  GemmKind kind = GemmKind::Tiled;
   Math math = Math::Fma;
-  int rows = 0;
-  int columns = 0;
-  int warps_m = 1;
-  int warps_n = 1;
-  int stages = 2;
+  int row_bytes = 128;   // of K in a stage
+  int taps = 1;          // along a window's width that share a load
+  int tap_distance = 0;  // in pixels
 
   std::string name() const;
-  int threads() const { return 32 * warps_m * warps_n; }
-  // For a block that takes `steps` steps of 128 bytes through K.
+  int threads() const { return kind == GemmKind::Persistent ? 384 : 32 * warps_m * warps_n; }
+  bool takes_turns() const { return kind == GemmKind::Persistent && warps_m * warps_n == 4; }
+  int loaded_rows() const { return rows + (taps - 1) * tap_distance; }
+
+  // For a block that takes so many steps through K.
   size_t shared_bytes(int64_t steps) const;
 };
 
@@ -29,32 +28,10 @@ struct GemmConfig {
 // convolution's by round_to_tf32, and a matmul's by pack_tf32, since it also serves sizes that are not rounded.
 bool has_tf32_weights(const plan::Plan& plan, const plan::Gemm& gemm, const Target& target);
 
-// Every form that can compute the GEMM: GEMVs first, then those of Math::Split, then by the size of the tile.
+// Every form that can compute the GEMM, by kind. The tiled ones of Math::Split come first, then the others by size.
 std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& gemm, const Target& target);
 
-// Its parameters are a kernels::GemmParameters and the Args.
+// Its parameters are a kernels::GemmParameters or a kernels::PersistentGemmParameters, and the Args.
 Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmConfig& config, const Target& target);
-
-struct AttentionConfig {
-  int query_warps = 1;
-  int key_warps = 1;
-  int warp_keys = 32;
-  size_t shared_bytes = 0;
-  Math math = Math::Fma;
-
-  std::string name() const;
-  int threads() const { return 32 * query_warps * key_warps; }
-  int queries() const { return 16 * query_warps; }
-};
-
-// Those of Math::Split first, then by the number of queries in a block.
-std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const plan::Attention& attention,
-                                               const Target& target);
-
-// Its parameters are a kernels::AttentionParameters and the Args.
-Source generate_attention(const plan::Plan& plan, const plan::Attention& attention, const AttentionConfig& config);
-
-// Its parameter is a TuningArgs of kernels/tuning.cuh, and `type` a float of 16 or 32 bits.
-std::string generate_tuning_tasks(DType type);
 
 }  // namespace lw::codegen

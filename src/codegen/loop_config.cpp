@@ -48,7 +48,7 @@ class RowConfigs {
     if (!columns_) return {for_short_rows(), for_long_rows()};
     if (!is_contiguous_ && *columns_ <= kShortRow) return {one_thread(along_rows_)};
     if (is_contiguous_ && !scans_) return {side_by_side(power_of_two(static_cast<double>(runs()) / 4, 512))};
-    return {kernel_.partials ? for_long_rows() : for_short_rows()};
+    return {kernel_.scratch ? for_long_rows() : for_short_rows()};
   }
 
   std::vector<LoopConfig> others() const {
@@ -92,7 +92,7 @@ class RowConfigs {
   }
 
   LoopConfig sliced(LoopConfig config) const {
-    config.has_slices = kernel_.partials && !config.keeps_columns;
+    config.has_slices = kernel_.scratch && !config.keeps_columns;
     return config;
   }
 

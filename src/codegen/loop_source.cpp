@@ -29,7 +29,7 @@ std::vector<int> find_stages(const plan::Plan& plan, const plan::Kernel& kernel)
   std::vector<int> stages;
   for (const ir::Instruction& in : kernel.body.instructions) {
     const bool needs_inputs =
-        in.op == Op::CheckedIndex || in.op == Op::Reduce || in.op == Op::Scan ||
+        in.op == Op::CheckedIndex || in.op == Op::Store || in.op == Op::Reduce || in.op == Op::Scan ||
         (in.op == Op::Load && plan.buffers[kernel.reads[in.target]].kind != plan::BufferKind::Constant);
     int stage = needs_inputs ? 1 : 0;
     for (const int used : dependencies_of(in)) stage = std::max(stage, stages[used]);

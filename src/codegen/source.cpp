@@ -48,4 +48,27 @@ std::string literal(ir::Number value, DType type) {
   return text("{}({:#x}ull)", register_type(type), std::bit_cast<uint64_t>(value));
 }
 
+std::string_view name_of(Math math) {
+  return std::array{"Fma", "Split", "Warp", "Warpgroup"}.at(static_cast<size_t>(math));
+}
+
+Math warp_math(DType type, bool allows_tf32, const Target& target) {
+  if (type == DType::Float16 || ir::is_byte(type)) return Math::Warp;
+  return target.has_tf32() && (type != DType::Float32 || allows_tf32) ? Math::Warp : Math::Fma;
+}
+
+std::string entry_point(int threads, int blocks, std::string_view parameters, std::string_view call) {
+  return text(
+      "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ kernels::{} p, "
+      "const __grid_constant__ Args a) {{\n{};\n}}\n",
+      threads, blocks, kEntryPoint, parameters, call);
+}
+
+std::string generate_tuning_tasks(DType type) {
+  return text(
+      "#include \"tuning.cuh\"\nusing namespace lw;\n"
+      "extern \"C\" __global__ void {}(const TuningArgs args) {{ run_tuning_task<{}>(args); }}\n",
+      kEntryPoint, stored_type(type));
+}
+
 }  // namespace lw::codegen

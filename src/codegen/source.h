@@ -14,8 +14,6 @@ struct Target {
   int level = 75;         // the newest architecture whose features may be used
   size_t shared_bytes = size_t{64} * 1024;
 
-  // Uses no more than sm_75 offers, on whichever GPU.
-  Target oldest_paths() const { return {architecture}; }
   bool has_tf32() const { return level >= 80; }
   bool has_clusters() const { return level >= 90; }
   bool has_dependent_launch() const { return level >= 90; }
@@ -51,15 +49,20 @@ std::string_view stored_type(DType type);
 std::string_view register_type(DType type);
 std::string literal(ir::Number value, DType type);
 
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+// As in kernels/hardware.cuh.
+enum class Math : uint8_t { Fma, Split, Warp, Warpgroup };
 
-// `struct Fused`, for a GEMM's epilogue or a score function. An instance serves `width` neighbouring columns, from
-// column width * run:
-//   load(args, row, run)                 all that does not need the accumulators
-//   finish(args, row, run, accumulators) stores the results or, for a score, puts them in the accumulators' place
-// The accumulators are the products of `factors`.
-enum class FusedRole : uint8_t { Epilogue, GemvEpilogue, Score };
-Source generate_fused(const plan::Plan& plan, const plan::Kernel& kernel, FusedRole role, int width,
-                      std::initializer_list<plan::BufferId> factors = {});
+constexpr bool rounds_float32(Math math) { return math == Math::Warp || math == Math::Warpgroup; }
+std::string_view name_of(Math math);
+
+// Warp, or Fma where tensor cores cannot serve.
+Math warp_math(DType type, bool allows_tf32, const Target& target);
+
+// A kernel that takes kernels::`parameters` as `p` and its Args as `a`. Its registers let `blocks` share a
+// multiprocessor.
+std::string entry_point(int threads, int blocks, std::string_view parameters, std::string_view call);
+
+// Its parameter is a TuningArgs of kernels/tuning.cuh, and `type` a float of 16 or 32 bits.
+std::string generate_tuning_tasks(DType type);
 
 }  // namespace lw::codegen

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <thread>
 
-#include "codegen/gemm_source.h"
 #include "cuda/libraries.h"
 
 namespace lw::cuda {
@@ -29,13 +28,13 @@ Bench::Bench(const Program& program, const plan::Binding& binding, const std::sh
     : program_(program),
       schedule_(program, binding, {}),
       memory_(program.gpu(), budget, Use::Tuning),
-      largest_(memory_.base() + binding.arena_bytes + kMostWorkspaceBytes),
-      expected_(largest_ + plan::aligned_size(2 * sizeof(float))),
-      placement_(schedule_.place(memory_.base())),
       stream_(create_stream(program.gpu())),
       start_(create_event(program.gpu(), CU_EVENT_DEFAULT)),
       end_(create_event(program.gpu(), CU_EVENT_DEFAULT)) {
   memory_.grow(bytes_needed(program.plan(), binding), [&] { return "tuning " + program.name(); });
+  largest_ = memory_.base() + binding.arena_bytes + kMostWorkspaceBytes;
+  expected_ = largest_ + plan::aligned_size(2 * sizeof(float));
+  placement_ = schedule_.place(memory_.base());
 }
 
 Bench::~Bench() { driver().cuStreamSynchronize(stream_.get()); }
@@ -79,6 +78,7 @@ void Bench::expect(size_t step, const Launcher& trusted, std::span<const Tensor>
     }
   }
   output_ = plan.steps[step].output();
+  shares_output_ = std::ranges::count(plan.steps, output_, &plan::Step::output) > 1;
   keep_result_of(trusted);
 }
 
@@ -91,7 +91,17 @@ void Bench::expect_with_nan(const plan::View& operand, const Launcher& trusted) 
   keep_result_of(trusted);
 }
 
+void Bench::spoil_output() {
+  const DType type = program_.plan().buffers[output_].dtype;
+  if (!shares_output_) {
+    fill_async(placement_->buffers[output_], 0xFF, count_of(output_) * size_of(type), stream_.get());
+  } else if (has_tuning_tasks(type)) {
+    run_task(Task::Fill, type, placement_->buffers[output_], count_of(output_));  // the same numbers each time
+  }
+}
+
 void Bench::keep_result_of(const Launcher& trusted) {
+  spoil_output();
   trusted.launch(launch_here());
   copy_async(expected_, placement_->buffers[output_], program_.plan().bytes_of(output_, schedule_.binding().sizes),
              stream_.get());
@@ -99,7 +109,7 @@ void Bench::keep_result_of(const Launcher& trusted) {
 
 double Bench::error_of(const Launcher& launcher) {
   const DType type = program_.plan().buffers[output_].dtype;
-  fill_async(placement_->buffers[output_], 0xFF, count_of(output_) * size_of(type), stream_.get());
+  spoil_output();
   launcher.launch(launch_here());
   std::array<float, 2> largest{};
   // Only generated kernels store other types, and a last bit can flip an integer result.

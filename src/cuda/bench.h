@@ -38,6 +38,7 @@ class Bench {
  private:
   enum class Task : uint64_t { Fill, Compare, Delay };  // NOLINT(performance-enum-size): as in kernels/tuning.cuh
   void run_task(Task task, DType type, void* data, int64_t count);
+  void spoil_output();
   void keep_result_of(const Launcher& trusted);
   Launch launch_here() const;
   int64_t count_of(plan::BufferId buffer) const;
@@ -45,10 +46,11 @@ class Bench {
   const Program& program_;
   Schedule schedule_;
   Arena memory_;  // the schedule's arena and workspace, then these two
-  std::byte* largest_;
-  std::byte* expected_;
+  std::byte* largest_ = nullptr;
+  std::byte* expected_ = nullptr;
   std::unique_ptr<Placement> placement_;
   plan::BufferId output_ = 0;
+  bool shares_output_ = false;  // with other steps, whose parts of it may be operands
   Stream stream_;
   Event start_;
   Event end_;

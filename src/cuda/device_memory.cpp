@@ -17,6 +17,8 @@ int64_t own_pages_of(size_t bytes) { return bytes > kPageBytes / 2 ? static_cast
 
 }  // namespace
 
+size_t allocated_size(size_t bytes) { return std::max(static_cast<size_t>(own_pages_of(bytes)), bytes); }
+
 std::shared_ptr<std::byte> try_allocate(const Gpu& gpu, size_t bytes, Charge charge) {
   const auto held = std::make_shared<Charge>(std::move(charge));
   CUdeviceptr address = 0;
@@ -91,14 +93,31 @@ void AddressRange::unmap(size_t offset, size_t bytes) const noexcept {
 }
 
 Arena::Arena(const Gpu& gpu, std::shared_ptr<Budget> budget, Use use)
-    : budget_(std::move(budget)), use_(use), range_(gpu, gpu.total_bytes) {}
+    : gpu_(gpu), budget_(std::move(budget)), use_(use) {
+  if (gpu.maps_memory) range_.emplace(gpu, gpu.total_bytes);
+}
+
+// The old block goes first, since the budget has no room for both. Freeing it waits for the work that uses it.
+bool Arena::try_to_replace_block(size_t bytes) {
+  const Gpu::Scope scope(gpu_);
+  block_.reset();
+  try {
+    block_ = try_allocate(gpu_, bytes);
+    if (block_ || bytes_ == 0) return block_ != nullptr;
+    block_ = allocate_device(gpu_, bytes_);
+    return false;
+  } catch (...) {
+    trim();
+    throw;
+  }
+}
 
 bool Arena::try_grow(size_t bytes) {
   if (bytes <= bytes_) return true;
   mappings_.reserve(mappings_.size() + 1);
   const size_t more = in_whole_pages(bytes) - bytes_;
-  std::optional<Charge> charge = bytes > range_.bytes() ? std::nullopt : budget_->try_charge(use_, more);
-  if (!charge || !range_.try_map(bytes_, more)) return false;
+  std::optional<Charge> charge = bytes > gpu_.total_bytes ? std::nullopt : budget_->try_charge(use_, more);
+  if (!charge || !(range_ ? range_->try_map(bytes_, more) : try_to_replace_block(bytes_ + more))) return false;
   mappings_.push_back({more, *std::move(charge)});
   bytes_ += more;
   return true;
@@ -111,9 +130,10 @@ void Arena::grow(size_t bytes, const std::function<std::string()>& what) {
 }
 
 void Arena::trim() noexcept {
+  block_.reset();
   for (; !mappings_.empty(); mappings_.pop_back()) {
     bytes_ -= mappings_.back().bytes;
-    range_.unmap(bytes_, mappings_.back().bytes);
+    if (range_) range_->unmap(bytes_, mappings_.back().bytes);
   }
 }
 

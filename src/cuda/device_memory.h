@@ -6,6 +6,9 @@
 
 namespace lw::cuda {
 
+// What the driver takes for an allocation. One of half a page or less shares its page.
+size_t allocated_size(size_t bytes);
+
 // Null where the GPU is full. The memory holds the charge.
 std::shared_ptr<std::byte> try_allocate(const Gpu& gpu, size_t bytes, Charge charge = {});
 
@@ -37,7 +40,8 @@ class AddressRange {
   CUdeviceptr base_ = 0;
 };
 
-// Memory whose address never changes, so that graphs that name it stay valid as it grows and shrinks.
+// Memory whose address never changes, so that graphs that name it stay valid as it grows and shrinks. On a GPU that
+// cannot map memory it is one plain allocation, which moves and loses its contents when it grows.
 class Arena {
  public:
   Arena(const Gpu& gpu, std::shared_ptr<Budget> budget, Use use = Use::Arenas);
@@ -45,7 +49,8 @@ class Arena {
   Arena& operator=(const Arena&) = delete;
   ~Arena() { trim(); }
 
-  std::byte* base() const { return range_.base(); }
+  bool may_move() const { return !range_; }
+  std::byte* base() const { return range_ ? range_->base() : block_.get(); }
   size_t bytes() const { return bytes_; }
 
   // False if the budget or the GPU has no room right now.
@@ -63,9 +68,13 @@ class Arena {
     Charge charge;
   };
 
+  bool try_to_replace_block(size_t bytes);
+
+  const Gpu& gpu_;
   const std::shared_ptr<Budget> budget_;
   const Use use_;
-  const AddressRange range_;
+  std::optional<AddressRange> range_;
+  std::shared_ptr<std::byte> block_;
   std::atomic<size_t> bytes_ = 0;
   std::vector<Mapping> mappings_;
 };

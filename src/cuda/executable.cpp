@@ -97,7 +97,7 @@ class CudaExecutable final : public PlannedExecutable {
     const ScheduleCache::Use use = use_in(*lane.arena(), *binding, *batch.requests[0]);
     Placement& placement = schedules_.place(use, *lane.arena());
     allocate_outputs(*binding, batch);
-    lane.run(*use.schedule, placement, batch);
+    lane.run(*use.schedule, placement, batch, &turns_);
     if (Profiler::is_on()) {
       Profiler::note(plan_, binding->sizes, batch.tables, batch.requests.size(),
                      step_timer(program_, use.schedule, {batch.tables.begin(), batch.tables.end()}, shared_->budget));
@@ -236,6 +236,7 @@ class CudaExecutable final : public PlannedExecutable {
   Gpu& gpu_;
   std::shared_ptr<const std::vector<ir::IndexCheck>> checks_;
   mutable std::atomic<bool> has_enqueued_ = false;
+  mutable ComputeTurns turns_;
   mutable ScheduleCache schedules_;
 };
 

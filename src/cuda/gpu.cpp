@@ -1,6 +1,9 @@
 #include "cuda/gpu.h"
 
+#include <algorithm>
+
 #include "codegen/compiler.h"
+#include "codegen/tiles.h"
 
 namespace lw::cuda {
 namespace {
@@ -43,9 +46,10 @@ Gpu::Gpu(int number) : ordinal(number) {
                            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   if (architecture < 75)
     fail(ErrorKind::DeviceUnavailable, "{} is sm_{}, and Laneway needs sm_75 (Turing) or later", name, architecture);
-  if (attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
-    fail(ErrorKind::DeviceUnavailable, "the driver offers no virtual memory management on {}, which arenas need", name);
-  }
+  // Some vGPU profiles cannot map memory, and a Jetson has too few addresses to reserve for every arena.
+  maps_memory = attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0 &&
+                attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED) == 0 &&
+                environment("LANEWAY_PLAIN_MEMORY").value_or("0") == "0";
   target = {architecture, architecture,
             static_cast<size_t>(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))};
   multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
@@ -144,7 +148,15 @@ CUfunction Gpu::kept(KeptKernel& kernel, const char* source) {
 }
 
 codegen::Target chosen_target(const Gpu& gpu) {
-  return environment("LANEWAY_OLDEST_KERNELS").value_or("0") == "0" ? gpu.target : gpu.target.oldest_paths();
+  const std::string wanted = environment("LANEWAY_OLDEST_KERNELS").value_or("0");
+  if (wanted == "0") return gpu.target;
+  const auto tables = codegen::tile_tables();
+  const auto named =
+      std::ranges::find(tables, wanted, [](const codegen::TileTable& table) { return std::to_string(table.level); });
+  const codegen::Target other = codegen::target_of((named == tables.end() ? tables.front() : *named).level);
+  const bool has_its_features = other.level <= gpu.target.level || (other.level > 90 && gpu.target.level >= 90);
+  if (!has_its_features || other.has_warpgroups() || other.shared_bytes > gpu.target.shared_bytes) return gpu.target;
+  return {gpu.target.architecture, other.level, other.shared_bytes};
 }
 
 }  // namespace lw::cuda

@@ -69,6 +69,7 @@ class Gpu {
   std::string name;
   int multiprocessors = 0;
   size_t total_bytes = 0;
+  bool maps_memory = true;  // or else has only plain allocations
   codegen::Target target;
 
   WriterFirstMutex timing;  // shared by runs, and held alone while a kernel is timed
@@ -96,7 +97,8 @@ class Gpu {
 
 uint64_t kernels_loaded_by_this_thread();
 
-// The GPU's own target or, with LANEWAY_OLDEST_KERNELS, the paths that sm_75 takes.
+// The GPU's own target or, with LANEWAY_OLDEST_KERNELS, the kernels and tiles of sm_75 or of the architecture that it
+// names.
 codegen::Target chosen_target(const Gpu& gpu);
 
 }  // namespace lw::cuda

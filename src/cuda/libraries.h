@@ -19,9 +19,15 @@ struct LibraryGemm {
 
 constexpr size_t kMostWorkspaceBytes = size_t{32} << 20U;
 
-// Both throw DeviceUnavailable where the library is missing.
+// These throw DeviceUnavailable where the library is missing.
 std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryGemm& problem);
 std::vector<Candidate> cudnn_candidates(const Gpu& gpu, const LibraryGemm& problem);
+
+// For scores that are the products times `scale`.
+std::vector<Candidate> cudnn_candidates(const Gpu& gpu, const BoundAttention& problem, float scale);
+
+// The generated kernels serve every shape, so a library that is missing or refuses one costs only speed.
+std::vector<Candidate> unless_missing(std::string_view library, const std::function<std::vector<Candidate>()>& find);
 
 // Whether a candidate's name is one of theirs.
 inline bool is_library_candidate(std::string_view name) { return name.starts_with("cu"); }

@@ -43,4 +43,17 @@ struct BoundGemm {
   int64_t k;
 };
 
+struct BoundAttention {
+  BoundAttention(const plan::Plan& plan, const plan::Attention& attention, const plan::Sizes& sizes)
+      : queries(plan, attention.queries, sizes),
+        keys(plan, attention.keys, sizes),
+        values(plan, attention.values, sizes),
+        output(plan, attention.output, sizes) {}
+
+  BoundView queries;
+  BoundView keys;
+  BoundView values;
+  BoundView output;
+};
+
 }  // namespace lw::cuda

@@ -23,7 +23,20 @@ Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, std::
        role, quote(name), ordinal, gpu.ordinal);
 }
 
-void RunLane::run(const Schedule& schedule, Placement& placement, const Batch& batch) {
+void RunLane::compute_in_turn(const Schedule& schedule, Placement& placement, CUstream stream,
+                              ComputeTurns& turns) const {
+  const std::lock_guard lock(turns.mutex);
+  if (!turns.latest) turns.latest = create_event(gpu_);
+  check(driver().cuStreamWaitEvent(stream, turns.latest.get(), 0), "order work on the stream");
+  schedule.run(placement, transfers_.buffers(), stream);
+  check(driver().cuEventRecord(turns.latest.get(), stream), "record an event");
+}
+
+void RunLane::run(const Schedule& schedule, Placement& placement, const Batch& batch, ComputeTurns* turns) {
+  // Shorter work leaves so much of the GPU idle that sharing it gains more.
+  constexpr double kLeastMicroseconds = 200;
+  constexpr double kBytesOnTheLink = 5e4;  // in a microsecond
+  constexpr double kLeastShareOfCopies = 0.25;
   if (batch.is_urgent && !urgent_stream_) urgent_stream_ = create_urgent_stream(gpu_);
   CUstream stream = batch.is_urgent ? urgent_stream_.get() : stream_.get();
   plan::Status status;
@@ -39,7 +52,14 @@ void RunLane::run(const Schedule& schedule, Placement& placement, const Batch& b
     transfers_.upload(gpu_, stream);
     staging_inputs.end();
     timed.next();
-    schedule.run(placement, transfers_.buffers(), stream);
+    const double work = schedule.binding().microseconds;
+    static const bool kX = std::getenv("LWX_NOTURN") == nullptr;
+    if (kX && turns != nullptr && !batch.is_urgent && work > kLeastMicroseconds &&
+        static_cast<double>(transfers_.bytes_on_the_link()) / kBytesOnTheLink > kLeastShareOfCopies * work) {
+      compute_in_turn(schedule, placement, stream, *turns);
+    } else {
+      schedule.run(placement, transfers_.buffers(), stream);
+    }
     timed.next();
     transfers_.download(gpu_, stream);
     timed.next();

@@ -9,6 +9,13 @@ namespace lw::cuda {
 // memory of another context or GPU; `role` and `name` say which tensor it is.
 Memory locate(const Gpu& gpu, const Tensor& tensor, std::string_view role, std::string_view name);
 
+// Batches that share the GPU end together, and then copy at the same time while it is idle. Those of a model whose
+// copies take long therefore compute in turns: the first ends early, and its copies overlap the other's kernels.
+struct ComputeTurns {
+  std::mutex mutex;  // held from the wait for the event until it is recorded anew
+  Event latest;
+};
+
 // Runs batches on its own stream, staging pageable tensors through pinned memory while the pool has any.
 class RunLane final : public Lane {
  public:
@@ -22,9 +29,11 @@ class RunLane final : public Lane {
   const std::shared_ptr<Arena>& arena() const { return arena_; }
 
   // Every request has all its outputs.
-  void run(const Schedule& schedule, Placement& placement, const Batch& batch);
+  void run(const Schedule& schedule, Placement& placement, const Batch& batch, ComputeTurns* turns = nullptr);
 
  private:
+  void compute_in_turn(const Schedule& schedule, Placement& placement, CUstream stream, ComputeTurns& turns) const;
+
   Gpu& gpu_;
   Stream stream_;
   Stream urgent_stream_;  // made when it is first needed

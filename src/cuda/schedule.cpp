@@ -1,6 +1,7 @@
 #include "cuda/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/log.h"
 #include "cuda/callers_graph.h"
@@ -30,10 +31,10 @@ Schedule::Schedule(const Program& program, plan::Binding binding, std::vector<La
     if (segments_.empty() || segments_.back().is_graph == is_library) segments_.push_back({.is_graph = !is_library});
     segments_.back().steps.push_back(step);
     calls_library_ = calls_library_ || is_library;
-    workspace_bytes_ = std::max(workspace_bytes_, launcher.workspace_bytes);
     if (launcher.handle_mutex != nullptr) handle_mutex_ = launcher.handle_mutex;
   }
 
+  divide_workspace();
   const plan::Plan& plan = program_.plan();
   for (size_t number = 0; number < segments_.size(); ++number) {
     Segment& segment = segments_[number];
@@ -49,6 +50,29 @@ Schedule::Schedule(const Program& program, plan::Binding binding, std::vector<La
         ++port_uses_;
       }
     }
+  }
+}
+
+// Branches of a graph run side by side, so each has a part. A library's call runs alone, and may take it all.
+void Schedule::divide_workspace() {
+  std::array<size_t, plan::kMostBranches + 1> starts{};
+  const auto has_a_part = [](const Launcher& launcher) {
+    return launcher.workspace_bytes > 0 && !is_library_candidate(launcher.name);
+  };
+  for (size_t step = 0; step < launchers_.size(); ++step) {
+    size_t& bytes = has_a_part(launchers_[step]) ? starts.at(binding_.branches[step] + 1) : workspace_bytes_;
+    if (launchers_[step].workspace_bytes > 0)
+      bytes = std::max(bytes, plan::aligned_size(launchers_[step].workspace_bytes));
+  }
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  workspace_bytes_ = std::max(workspace_bytes_, starts.back());
+  for (size_t step = 0; step < launchers_.size(); ++step) {
+    if (!has_a_part(launchers_[step])) continue;
+    launchers_[step].launch = [launch = std::move(launchers_[step].launch),
+                               start = starts.at(binding_.branches[step])](Launch where) {
+      where.workspace = static_cast<std::byte*>(where.workspace) + start;
+      launch(where);
+    };
   }
 }
 
@@ -77,8 +101,8 @@ std::unique_ptr<Placement> Schedule::place(std::byte* arena) const {
 
 Placement& Schedule::placement_in(const Arena& arena) const {
   const std::lock_guard lock(mutex_);
-  std::unique_ptr<Placement>& placement = placements_[arena.base()];
-  if (!placement) placement = place(arena.base());
+  std::unique_ptr<Placement>& placement = placements_[&arena];
+  if (!placement || placement->arena != arena.base()) placement = place(arena.base());
   return *placement;
 }
 

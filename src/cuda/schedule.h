@@ -42,7 +42,7 @@ class Schedule {
 
   std::unique_ptr<Placement> place(std::byte* arena) const;
 
-  // The same, kept for as long as the schedule.
+  // The same, kept for as long as the schedule, or until the arena moves. Only its borrower may ask then.
   Placement& placement_in(const Arena& arena) const;
 
   // `buffers` are the placement's, but for inputs and outputs that are used in place.
@@ -71,6 +71,7 @@ class Schedule {
     auto operator<=>(const Position&) const = default;
   };
 
+  void divide_workspace();
   void update_graphs(Placement& placement, const Launch& launch) const;
 
   const Program& program_;
@@ -84,7 +85,7 @@ class Schedule {
   std::recursive_mutex* handle_mutex_ = nullptr;
 
   mutable std::mutex mutex_;  // guards placements_
-  mutable std::map<const std::byte*, std::unique_ptr<Placement>> placements_;
+  mutable std::map<const Arena*, std::unique_ptr<Placement>> placements_;
 };
 
 // As plan::throw_if_failed. Without a library, what is not finite comes from the request, and is no overflow.

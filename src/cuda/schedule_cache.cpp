@@ -119,7 +119,9 @@ void ScheduleCache::warm(const plan::Binding& binding, bool may_be_tuned,
   const std::shared_ptr<const Schedule> schedule = may_be_tuned && entry.tuned ? entry.tuned : entry.plain;
   lock.unlock();
   if (shared_.graphs == Graphs::Off) return;
-  for (const std::shared_ptr<Arena>& arena : arenas) build_graphs(*schedule, schedule->placement_in(*arena));
+  for (const std::shared_ptr<Arena>& arena : arenas) {
+    if (!arena->may_move()) build_graphs(*schedule, schedule->placement_in(*arena));
+  }
 }
 
 Placement& ScheduleCache::place(const Use& use, const Arena& arena) {

@@ -103,6 +103,7 @@ struct Candidate {
   std::string name;                                // the same in every process, for the same libraries
   std::function<std::optional<Launcher>()> build;  // nothing if a library turns out to refuse it
   SharedForm form;                                 // null for a library's
+  bool is_promising = true;                        // or else right, but not worth compiling and timing at these sizes
 };
 
 // A step has one or more forms. The first tier's are compiled on loading, and between them serve any sizes.
@@ -145,7 +146,5 @@ std::unique_ptr<Step> make_gemm_step(const Environment& environment, const plan:
 std::unique_ptr<Step> make_attention_step(const Environment& environment, const plan::Attention& attention);
 
 void launch_kernel(CUfunction function, const Grid& grid, CUstream stream, bool starts_early, void** arguments);
-
-using codegen::divide_up;
 
 }  // namespace lw::cuda

@@ -100,6 +100,14 @@ PinnedPool::Block Transfers::stage(PinnedPool& pool) {
   return block;
 }
 
+size_t Transfers::bytes_on_the_link() const {
+  size_t bytes = 0;
+  for (const std::vector<Transfer>* list : {&uploads_, &downloads_}) {
+    for (const Transfer& transfer : *list) bytes += transfer.memory == Memory::Device ? 0 : transfer.bytes;
+  }
+  return bytes;
+}
+
 // A large tensor goes in pieces, so that one travels while the next is staged.
 void Transfers::upload(Gpu& gpu, CUstream stream) const {
   Copier copier(gpu, stream);

@@ -22,6 +22,8 @@ class Transfers {
   // Has pageable tensors go through the block that it gives. Without one the driver copies them, more slowly.
   PinnedPool::Block stage(PinnedPool& pool);
 
+  size_t bytes_on_the_link() const;
+
   void upload(Gpu& gpu, CUstream stream) const;
   void download(Gpu& gpu, CUstream stream) const;
 

@@ -66,8 +66,7 @@ class Tuner {
 
     std::vector<SharedForm> forms;
     for (const Family& family : families) {
-      const Step& step = step_at(family.steps[0]);
-      for (const Candidate& candidate : step.own_candidates(binding_.sizes)) forms.push_back(candidate.form);
+      for (const Candidate& candidate : candidates_of(family.steps[0], false)) forms.push_back(candidate.form);
     }
     load_forms(forms, options_.in_background ? divide_up(usable_cores(), 4) : usable_cores(), options_.should_stop);
 
@@ -104,8 +103,10 @@ class Tuner {
   }
 
   std::vector<Candidate> candidates_of(size_t step, bool from_libraries) const {
-    return from_libraries ? step_at(step).library_candidates(binding_.sizes)
-                          : step_at(step).own_candidates(binding_.sizes);
+    std::vector<Candidate> candidates = from_libraries ? step_at(step).library_candidates(binding_.sizes)
+                                                       : step_at(step).own_candidates(binding_.sizes);
+    std::erase_if(candidates, [](const Candidate& candidate) { return !candidate.is_promising; });
+    return candidates;
   }
 
   bool adopt(const Family& family, const std::string& name) {

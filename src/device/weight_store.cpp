@@ -47,6 +47,8 @@ class StoredWeight {
   std::atomic<bool> is_uploaded = false;
 };
 
+size_t WeightMemory::room_for(size_t bytes) const { return plan::aligned_size(bytes); }
+
 std::shared_ptr<const void> WeightMemory::try_map(size_t /*offset*/, size_t /*bytes*/) {
   return std::make_shared<bool>();
 }
@@ -106,7 +108,7 @@ void WeightStore::find_or_place(Weights::Entry& entry) {
   entry.stored = std::make_shared<StoredWeight>();
   StoredWeight& weight = *entry.stored;
   weight.key = entry.weight.key;
-  weight.bytes = plan::aligned_size(entry.weight.bytes);
+  weight.bytes = memory_->room_for(entry.weight.bytes);
   weight.offset = offsets_.allocate(weight.bytes).value();
   weight.store = shared_from_this();
 

@@ -18,6 +18,9 @@ class WeightMemory {
   // Whether the device's kernels expect weights in TF32 where a plan allows it.
   virtual bool has_tf32() const { return false; }
 
+  // How much of the range a weight takes.
+  virtual size_t room_for(size_t bytes) const;
+
   // Backs whole pages of the range for as long as the result lives. Null if the device is full.
   virtual std::shared_ptr<const void> try_map(size_t offset, size_t bytes);
 

@@ -14,7 +14,7 @@ struct Instruction {
   DType type = DType::Float32;
   std::vector<int> args;  // earlier instructions; the last one of a Load or CheckedIndex may be a mask
   Dims index;             // Index: its expression. Load: the element. CheckedIndex: the extent.
-  int target = 0;         // Load: the operand. CheckedIndex: the check. Reduce, Scan: the Op that combines.
+  int target = 0;         // Load, Store: the operand. CheckedIndex: the check. Reduce, Scan: the Op that combines.
   Number constant{0};
 
   friend bool operator==(const Instruction& a, const Instruction& b);

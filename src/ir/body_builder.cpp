@@ -246,7 +246,19 @@ Scalar BodyBuilder::load_operand(int operand, DType type, Dims index, std::optio
   return add({.op = Op::Load, .type = type, .args = std::move(args), .index = std::move(index), .target = operand});
 }
 
-Scalar BodyBuilder::accumulator(DType type) { return add({.op = Op::Accumulator, .type = type}); }
+Scalar BodyBuilder::accumulator(DType type, int target) {
+  return add({.op = Op::Accumulator, .type = type, .target = target});
+}
+
+Scalar BodyBuilder::unmasked(Scalar is_in_band, Scalar key_state, Dims band, double floor) {
+  // Packing gives each sequence its own sizes, and the kernels know one band.
+  if (std::ranges::any_of(band, &Expr::varies)) return condition(0);
+  return add({Op::Unmasked, DType::Bool, {is_in_band.id, key_state.id}, std::move(band), 0, {.real = floor}});
+}
+
+Scalar BodyBuilder::store_operand(int operand, const Expr& position, Scalar value, Scalar result) {
+  return add({Op::Store, result.type(), {value.id, result.id}, {position}, operand});
+}
 
 Scalar BodyBuilder::over_columns(Op reduce_or_scan, Op combine, Scalar x) {
   return add({.op = reduce_or_scan, .type = x.type(), .args = {x.id}, .target = static_cast<int>(combine)});

@@ -63,16 +63,17 @@ class BodyBuilder {
   Scalar checked(Scalar value, Scalar holds, int check, std::optional<Scalar> shown = {});
 
   Scalar load_operand(int operand, DType type, Dims index, std::optional<Scalar> mask = {});
-  Scalar accumulator(DType type);
+  Scalar accumulator(DType type, int target = 0);
+  Scalar unmasked(Scalar is_in_band, Scalar key_state, Dims band, double floor);
+  Scalar store_operand(int operand, const Expr& position, Scalar value, Scalar result);
   Scalar over_columns(Op reduce_or_scan, Op combine, Scalar x);
 
-  // Copies `body` in, with its variables set to `index`. Its Accumulator becomes `accumulated`, if that is given.
+  // Copies `body` in, with its variables set to `index`. Its stores go to `operands`.
   Scalar inline_body(const Body& body, std::span<const Expr> index, const LoadHandler& load,
-                     std::optional<Scalar> mask = {}, std::optional<Scalar> accumulated = {});
+                     std::optional<Scalar> mask = {}, std::span<const int> operands = {});
 
   // The same, where its loads stay loads: operand i becomes operands[i].
-  Scalar inline_body(const Body& body, std::span<const Expr> index, std::span<const int> operands,
-                     std::optional<Scalar> accumulated = {});
+  Scalar inline_body(const Body& body, std::span<const Expr> index, std::span<const int> operands);
 
   const Instruction& operator[](Scalar x) const { return instructions_[x.id]; }
 

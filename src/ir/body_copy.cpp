@@ -6,7 +6,7 @@
 namespace lw::ir {
 
 Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, const LoadHandler& load,
-                                std::optional<Scalar> mask, std::optional<Scalar> accumulated) {
+                                std::optional<Scalar> mask, std::span<const int> operands) {
   std::vector<Scalar> values(body.size());
   std::vector<Expr> data_indices(body.size());
   const Substitution rename = [&](const Atom& atom) -> std::optional<Expr> {
@@ -44,7 +44,9 @@ Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, c
         break;
       case Op::Cast: value = cast(arg(0), in.type); break;
       case Op::Select: value = select(arg(0), arg(1), arg(2)); break;
-      case Op::Accumulator: value = accumulated ? *accumulated : accumulator(in.type); break;
+      case Op::Accumulator: value = accumulator(in.type, in.target); break;
+      case Op::Unmasked: value = unmasked(arg(0), arg(1), at, in.constant.real); break;
+      case Op::Store: value = store_operand(operands[in.target], at[0], arg(0), arg(1)); break;
       case Op::Reduce:
       case Op::Scan: value = over_columns(in.op, static_cast<Op>(in.target), arg(0)); break;
       default: value = is_unary(in.op) ? unary(in.op, arg(0)) : binary(in.op, arg(0), arg(1));
@@ -53,8 +55,7 @@ Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, c
   return values.back();
 }
 
-Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, std::span<const int> operands,
-                                std::optional<Scalar> accumulated) {
+Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, std::span<const int> operands) {
   std::vector<DType> types(operands.size());
   for (const Instruction& in : body.instructions) {
     if (in.op == Op::Load) types[in.target] = in.type;
@@ -62,7 +63,7 @@ Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, s
   const auto load = [&](int operand, const Dims& at, std::optional<Scalar> mask) {
     return load_operand(operands[operand], types[operand], at, mask);
   };
-  return inline_body(body, index, load, {}, accumulated);
+  return inline_body(body, index, load, {}, operands);
 }
 
 Body BodyBuilder::finish(Scalar result, std::vector<int>& operands) const {
@@ -88,7 +89,7 @@ Body BodyBuilder::finish(Scalar result, std::vector<int>& operands) const {
     for (Expr& e : in.index) {
       if (e.contains([](const Atom& atom) { return atom.kind == AtomKind::Data; })) e = substitute(e, renumber);
     }
-    if (in.op == Op::Load) {
+    if (in.op == Op::Load || in.op == Op::Store) {
       auto slot = std::ranges::find(operands, in.target);
       if (slot == operands.end()) slot = operands.insert(slot, in.target);
       in.target = static_cast<int>(slot - operands.begin());

@@ -23,6 +23,11 @@ bool fits_allowance(const Expr& e, int& allowance) {
 
 }  // namespace
 
+Dims with(Dims dims, int axis, const Expr& replacement) {
+  dims.at(axis) = replacement;
+  return dims;
+}
+
 Expr product(std::span<const Expr> dims) {
   Expr result = 1;
   for (const Expr& dim : dims) result = result * dim;

@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "base/rounding.h"
+
 namespace lw::ir {
 
 // No size and no tensor's element count passes this, so that kernels index with 32 bits.
@@ -147,6 +149,7 @@ std::string to_string(const Expr& e, std::span<const std::string> size_names = {
 // A shape or an index.
 using Dims = std::vector<Expr>;
 
+Dims with(Dims dims, int axis, const Expr& replacement);
 Expr product(std::span<const Expr> dims);
 Dims to_dims(std::span<const int64_t> shape);
 std::optional<std::vector<int64_t>> constant_shape(std::span<const Expr> dims);

@@ -117,10 +117,11 @@ void verify_node(const Graph& graph, const Node& node) {
            "a convolution's channels agree");
   } else if (const auto* attention = node.as<Attention>()) {
     const Dims& q = operand(0).shape;
+    const Expr& heads = operand(1).shape[1];
     const Expr& keys = operand(1).shape[2];
-    ensure(
-        operand(1).shape == Dims{q[0], q[1], keys, q[3]} && operand(2).shape == Dims{q[0], q[1], keys, node.shape[3]},
-        "an attention's shapes agree");
+    ensure((heads == q[1] || exact_div(q[1], heads)) && operand(1).shape == Dims{q[0], heads, keys, q[3]} &&
+               operand(2).shape == Dims{q[0], heads, keys, node.shape[3]},
+           "an attention's shapes agree");
     verify_body(graph, attention->score, std::span(node.operands).subspan(3), {q[0], q[1], q[2], keys});
     const Node& last = operand(node.operands.size() - 1);
     ensure(!attention->is_packed || (q[2] == keys && last.dtype == DType::Int32 && last.rank() == 1),

@@ -82,6 +82,7 @@ enum class ZeroedRows : uint8_t { None, Masked, Nan };
 
 // softmax(score(q k^T)) v, on q, k and v of [batch, heads, tokens, features]. Further operands belong to `score`,
 // which is indexed by [batch, head, query, key], numbers its operands from 0, and reads q k^T as its Accumulator.
+// With fewer heads of keys and values, neighbouring heads of queries share one.
 struct Attention {
   Body score;
   ZeroedRows zeroed_rows = ZeroedRows::None;

@@ -65,15 +65,30 @@ enum class Op : uint8_t {
   LessEqual,
 
   // Only in the bodies of planned kernels and of attention.
-  Accumulator,  // the product that an epilogue or a score function is applied to
-  Reduce,       // over the kernel's columns
+  // The product that an epilogue or a score function is applied to. An epilogue may instead take its sums in pairs of
+  // neighbours, for one result each: `target` is then kFirstOfPair or the next.
+  Accumulator,
+
+  // Whether attention's mask leaves a score as it is. Its arguments are whether the key lies in a band around the
+  // query, and the key's KeyState. `index` has the first and last position in the band, relative to the query's, and
+  // `constant` is a bound from above on scores outside the band and on those of hidden keys.
+  Unmasked,
+
+  Store,   // a further result: puts its first argument at `index` in an operand, and gives its second
+  Reduce,  // over the kernel's columns
   Scan,
 };
+
+constexpr int kFirstOfPair = 1;
+
+// What a mask does to all the scores of one key.
+enum class KeyState : uint8_t { Plain, Changed, Hidden };
 
 std::string_view name_of(Op op);
 
 constexpr bool is_unary(Op op) { return op >= Op::Neg && op <= Op::IsNan; }
 constexpr bool is_binary(Op op) { return op >= Op::Add && op <= Op::LessEqual; }
+constexpr bool is_arithmetic(Op op) { return op >= Op::Select && op <= Op::LessEqual; }
 constexpr bool is_float_only(Op op) { return op >= Op::Floor && op <= Op::IsNan; }
 constexpr bool is_integer_only(Op op) { return op == Op::Not || (op >= Op::And && op <= Op::ShiftRight); }
 constexpr bool gives_bool(Op op) { return op == Op::IsNan || (op >= Op::Equal && op <= Op::LessEqual); }

@@ -35,6 +35,10 @@ std::string instruction_to_string(const Instruction& in, Names operand_names, Na
       return operand_names[in.target] + to_string(in.index, size_names) + (args.empty() ? "" : " if " + args);
     case Op::CheckedIndex: return text("checked({}) < {}", args, to_string(in.index[0], size_names));
     case Op::Cast: return text("{}({})", name_of(in.type), args);
+    case Op::Accumulator: return text("accumulator({})", in.target > 0 ? std::to_string(in.target - kFirstOfPair) : "");
+    case Op::Unmasked:
+      return text("unmasked({}) in {} or below {:g}", args, to_string(in.index, size_names), in.constant.real);
+    case Op::Store: return text("store({}) to {}{}", args, operand_names[in.target], to_string(in.index, size_names));
     case Op::Reduce:
     case Op::Scan: return text("{}_{}({})", name_of(in.op), name_of(static_cast<Op>(in.target)), args);
     default: return text("{}({})", name_of(in.op), args);

@@ -1,6 +1,7 @@
 // Composes what feeds a matmul into one scalar formula and matches that, so the order of an exporter's reshapes,
 // casts, scales and masks does not matter.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "ir/ops.h"
@@ -18,10 +19,10 @@ using ir::Value;
 
 constexpr int kKeyVariable = 3;
 
-// The kernel keeps a query's features in registers.
+// The kernels keep the results of 256 features in registers, and compute the scores again for each such slice.
 bool suits_kernel(const Expr& features) {
   const int64_t count = features.constant().value_or(0);
-  return count > 0 && count <= 128;
+  return count > 0 && count <= 512;
 }
 
 // It loads them 16 bytes at a time. Features of zero change no score.
@@ -176,20 +177,74 @@ Value without_scale(ir::Builder& b, Value x, double& scale) {
   });
 }
 
+// Dividing takes ten instructions for each score, and the last bit of a product has no more meaning than its own.
+ir::Body with_divisions_as_products(ir::Body score) {
+  std::vector<ir::Instruction>& all = score.instructions;
+  for (int id = 0; id < score.size(); ++id) {
+    const auto divides_by_it = [id](const ir::Instruction& in) {
+      return in.op == Op::Div && in.args[1] == id && in.args[0] != id;
+    };
+    const auto is_another_use = [&](const ir::Instruction& in) {
+      return std::ranges::count(in.args, id) > 0 && !divides_by_it(in);
+    };
+    if (all[id].op != Op::Constant || !is_float(all[id].type) || std::ranges::any_of(all, is_another_use)) continue;
+    const auto reciprocal = static_cast<float>(1 / all[id].constant.real);
+    if (!std::isnormal(reciprocal) || std::ranges::none_of(all, divides_by_it)) continue;
+    all[id].constant.real = reciprocal;
+    for (ir::Instruction& in : all) in.op = divides_by_it(in) ? Op::Mul : in.op;
+  }
+  return score;
+}
+
+// Exporters that use batched matmuls fold the heads into the batch. Gives how many there are.
+Expr folded_heads(const ir::Node& values) {
+  Expr heads = 1;
+  if (!values.is_view() || values.shape[1] != 1) return heads;
+  for (const Expr& e : values.as<ir::Map>()->body.result().index) {
+    e.contains([&](const ir::Atom& atom) {
+      const bool divides_batch =
+          atom.kind == ir::AtomKind::FloorDiv && atom.args[0] == Expr::variable(0, values.shape[0]);
+      if (divides_batch && atom.args[1].constant() > heads.constant() && exact_div(values.shape[0], atom.args[1]))
+        heads = atom.args[1];
+      return false;
+    });
+  }
+  return heads;
+}
+
+// Keys and values without the repeats of their heads.
+void drop_repeated_heads(ir::Builder& b, std::span<Value> both) {
+  const int64_t heads = b.shape(both[0])[1].constant().value_or(1);
+  for (int64_t sharing = heads; sharing > 1; --sharing) {
+    const auto repeats = [&](Value x) {
+      const Dims parts = ir::loop_index(Dims{heads / sharing, sharing}, 4);
+      ir::MapBuilder m(b);
+      const ir::Instruction load = m[m.load(x, ir::with(ir::loop_index(b.shape(x)), 1, parts[0] * sharing + parts[1]))];
+      return load.op == Op::Load && !load.uses_variable(5);
+    };
+    if (heads % sharing != 0 || !std::ranges::all_of(both, repeats)) continue;
+    for (Value& x : both) x = ir::slice(b, x, 1, 0, heads / sharing, sharing);
+    return;
+  }
+}
+
 Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node& output, const Match& match) {
   ir::Builder& b = rewriter.builder();
-  const Dims& scores = graph[output.operands[0]].shape;
+  const Dims& given = graph[output.operands[0]].shape;
+  const Expr heads = folded_heads(b[rewriter[output.operands[1]]]);
+  const Dims scores{floor_div(given[0], heads), given[1] * heads, given[2], given[3]};
+  const auto by_heads = [&](Value old) {
+    return ir::reshape(b, rewriter[old], {scores[0], scores[1], graph[old].shape[2], graph[old].shape[3]});
+  };
   std::vector<Value> operands;
   double scale = 1;
-  for (const Value side : graph[match.scores].operands) {
-    const Dims& own = graph[side].shape;
-    const Value heads = ir::reshape(b, rewriter[side], {scores[0], scores[1], own[2], own[3]});
-    operands.push_back(without_scale(b, heads, scale));
-  }
-  operands.push_back(ir::transpose(b, rewriter[output.operands[1]], {0, 1, 3, 2}));
+  for (const Value side : graph[match.scores].operands) operands.push_back(without_scale(b, by_heads(side), scale));
+  operands.push_back(ir::transpose(b, by_heads(output.operands[1]), {0, 1, 3, 2}));
+  drop_repeated_heads(b, std::span(operands).last(2));
   for (Value& operand : operands) operand = with_whole_loads(b, operand);
-  Dims shape = output.shape;
-  shape[3] = b.shape(operands[2])[3];
+  const Dims shape = ir::with(scores, 3, b.shape(operands[2])[3]);
+  Dims index = ir::loop_index(scores);
+  if (heads != 1) index = {index[0] * heads + index[1], 0, index[2], index[3]};
 
   ir::MapBuilder m(b);
   const auto load = [&](int operand, const Dims& at, std::optional<Scalar> mask) {
@@ -197,9 +252,11 @@ Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node
     return value == match.scores ? m.accumulator(output.dtype) * scale : m.load(rewriter[value], at, mask);
   };
   std::vector<Value> extra;
-  ir::Attention attention{m.finish(m.inline_body(match.score, ir::loop_index(scores), load), extra), match.zeroed_rows};
+  ir::Attention attention{m.finish(m.inline_body(with_divisions_as_products(match.score), index, load), extra),
+                          match.zeroed_rows};
   operands.insert(operands.end(), extra.begin(), extra.end());
-  return ir::slice(b, b.add(std::move(attention), std::move(operands), output.dtype, shape), 3, 0, output.shape[3]);
+  const Value mixed = b.add(std::move(attention), std::move(operands), output.dtype, shape);
+  return ir::reshape(b, ir::slice(b, mixed, 3, 0, output.shape[3]), output.shape);
 }
 
 }  // namespace

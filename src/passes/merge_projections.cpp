@@ -20,12 +20,18 @@ struct Projection {
   Dims index;  // into the matmul, in the variables of `result`
 };
 
-// A view, or a concatenation.
-bool only_moves(const ir::Node& node) {
-  const auto* map = node.as<ir::Map>();
-  return map != nullptr && std::ranges::all_of(map->body.instructions, [](const ir::Instruction& in) {
-           return in.op == ir::Op::Load || in.op == ir::Op::Select || in.op == ir::Op::Index;
-         });
+constexpr int kMostMaps = 10;
+
+// As views, concatenations and the parts of a rotary embedding do. A product with a constant is better off as an
+// epilogue.
+bool only_moves_and_mixes(const ir::Node& node) {
+  using ir::Op;
+  const auto is_allowed = [&](const ir::Instruction& in) {
+    const bool mixes = in.op == Op::Add || in.op == Op::Sub || in.op == Op::Mul;
+    return in.op == Op::Load || in.op == Op::Select || in.op == Op::Index || in.op == Op::Neg || in.op == Op::Cast ||
+           mixes;
+  };
+  return std::ranges::all_of(node.as<ir::Map>()->body.instructions, is_allowed);
 }
 
 class Merger {
@@ -74,11 +80,13 @@ class Merger {
     return adds_by_column ? Projection{value, users_[value][0], bias, index} : plain;
   }
 
-  // Also after being joined to past keys or values, so that a decoder's plans with and without a past share weights.
-  bool feeds_only_attention(Value value, int moves_left = 2) const {
+  // Also after being joined to past keys or values, so that a decoder's plans with and without a past share weights,
+  // and after a rotary embedding.
+  bool feeds_only_attention(Value value, int maps_left = kMostMaps) const {
     return !users_[value].empty() && std::ranges::all_of(users_[value], [&](Value user) {
-      return moves_left > 0 && only_moves(graph_[user]) ? feeds_only_attention(user, moves_left - 1)
-                                                        : graph_[user].as<ir::Attention>() != nullptr;
+      const bool is_passed =
+          maps_left > 0 && graph_[user].as<ir::Map>() != nullptr && only_moves_and_mixes(graph_[user]);
+      return is_passed ? feeds_only_attention(user, maps_left - 1) : graph_[user].as<ir::Attention>() != nullptr;
     });
   }
 

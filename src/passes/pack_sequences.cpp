@@ -78,7 +78,7 @@ class Packer : PackedValues {
   Value with_sequences_folded(Value value, std::span<const Value> with_rows) {
     const Node& node = graph_[value];
     const auto folded = [&](Value old) {
-      return replaced(graph_[old].shape, 0, RaggedAxes::sequences() * graph_[old].shape[0]);
+      return ir::with(graph_[old].shape, 0, RaggedAxes::sequences() * graph_[old].shape[0]);
     };
     std::vector<Value> operands = values_of(node.operands);
     for (size_t i = 0; i < with_rows.size(); ++i)
@@ -155,7 +155,7 @@ class Packer : PackedValues {
     conv.pads_after.at(axis - 1) = overhang;
     conv.is_packed = true;
 
-    const Value laid_out = b_.map(replaced(graph_[images].shape, axis, tokens * stride), [&](MapBuilder& m, Dims at) {
+    const Value laid_out = b_.map(ir::with(graph_[images].shape, axis, tokens * stride), [&](MapBuilder& m, Dims at) {
       const Expr token = floor_div(at[axis], stride);
       const Place place{axes_.sequence_of(m, spaced, token)};
       const auto own_length = [&](const Atom&) { return axes_.length_of(m, RaggedAxes::kOfInputs, place.sequence); };
@@ -166,9 +166,9 @@ class Packer : PackedValues {
       return m.select(is_inside, load(m, place, images, at, is_inside),
                       m.constant(static_cast<double>(conv.padding), graph_[images].dtype));
     });
-    const Value sums = b_.add(conv, {laid_out, packed_[filters].value}, node.dtype, replaced(node.shape, axis, tokens));
+    const Value sums = b_.add(conv, {laid_out, packed_[filters].value}, node.dtype, ir::with(node.shape, axis, tokens));
     return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {
-      return m.load(sums, replaced(index, axis, axes_.token_at(m, spaced, place.sequence, index[axis])));
+      return m.load(sums, ir::with(index, axis, axes_.token_at(m, spaced, place.sequence, index[axis])));
     });
   }
 
@@ -193,7 +193,7 @@ class Packer : PackedValues {
     const Expr tokens = RaggedAxes::tokens(steps);
 
     std::vector<Value> operands = values_of(node.operands);
-    operands[1] = ir::reshape(b_, for_each(node.operands[1]), replaced(graph_[node.operands[1]].shape, 0, sequences));
+    operands[1] = ir::reshape(b_, for_each(node.operands[1]), ir::with(graph_[node.operands[1]].shape, 0, sequences));
     operands[2] = b_.map({sequences, 3}, [&](MapBuilder& m, const Dims& i) {
       const Expr count = axes_.real_length(m, steps, i[0]);
       const Scalar bound = m.pick(min(i[1], 1), Dims{axes_.token_at(m, steps, i[0], 0), count}, DType::Int32);
@@ -201,13 +201,13 @@ class Packer : PackedValues {
       return m.select(m.condition(less(i[1], 2)), bound, length);
     });
     const Value all =
-        b_.add(recurrence, operands, node.dtype, replaced(node.shape, 1, tokens + sequences * recurrence.states()));
+        b_.add(recurrence, operands, node.dtype, ir::with(node.shape, 1, tokens + sequences * recurrence.states()));
     return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {
       const Expr state = index[1] - axes_.length_of(m, steps, place.sequence);
       const Scalar entry =
           m.select(m.condition(less(state, 0)), m.index(axes_.token_at(m, steps, place.sequence, index[1])),
                    m.index(tokens + place.sequence * recurrence.states() + state));
-      return m.load(all, replaced(index, 1, m.checked_index(entry, b_.shape(all)[1], MapBuilder::kUnreported)));
+      return m.load(all, ir::with(index, 1, m.checked_index(entry, b_.shape(all)[1], MapBuilder::kUnreported)));
     });
   }
 
@@ -241,7 +241,7 @@ class Packer : PackedValues {
     const Node& node = graph_[value];
     const auto folded = [&](Value old) {
       const Dims shape = padded_shape(old);
-      return replaced({shape.begin() + 1, shape.end()}, 0, shape[0] * shape[1]);
+      return ir::with({shape.begin() + 1, shape.end()}, 0, shape[0] * shape[1]);
     };
     std::vector<Value> operands = node.operands;
     for (Value& side : operands)

@@ -58,7 +58,7 @@ Packed PackedValues::classify(const Node& node) {
 Dims PackedValues::shape_of(Value value) const {
   const Packed& kind = packed_[value];
   const Dims& shape = graph_[value].shape;
-  if (kind.each == Each::Token) return replaced(shape, kind.axis, RaggedAxes::tokens(kind.ragged));
+  if (kind.each == Each::Token) return ir::with(shape, kind.axis, RaggedAxes::tokens(kind.ragged));
   return kind.each == Each::Sequence ? with_first(RaggedAxes::sequences(), shape) : shape;
 }
 
@@ -162,12 +162,12 @@ bool PackedValues::is_contiguous(Value value) const {
 
 Dims PackedValues::port_shape(Value value) const {
   const Packed& kind = packed_[value];
-  return {RaggedAxes::tokens(kind.ragged), product(replaced(graph_[value].shape, kind.axis, 1))};
+  return {RaggedAxes::tokens(kind.ragged), product(ir::with(graph_[value].shape, kind.axis, 1))};
 }
 
 Dims PackedValues::own_shape(MapBuilder& m, const Place& place, Value value) {
   const Packed& kind = packed_[value];
-  return replaced(graph_[value].shape, kind.axis, axes_.length_of(m, kind.ragged, place.sequence));
+  return ir::with(graph_[value].shape, kind.axis, axes_.length_of(m, kind.ragged, place.sequence));
 }
 
 Value PackedValues::from_port(Value value) {

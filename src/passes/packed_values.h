@@ -15,11 +15,6 @@ inline void need(bool condition) {
   if (!condition) throw CannotPack();
 }
 
-inline ir::Dims replaced(ir::Dims dims, int axis, const ir::Expr& e) {
-  dims[axis] = e;
-  return dims;
-}
-
 struct Packed {
   enum class Each : uint8_t {
     Batch,  // the same for all sequences

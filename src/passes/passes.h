@@ -12,12 +12,24 @@ ir::Graph remove_dead_nodes(ir::Graph graph);
 // Finds softmax(f(q k^T)) v by what it computes, for any pointwise f and any reshapes in between.
 ir::Graph fuse_attention(const ir::Graph& graph);
 
+// Gives each score function the least work for a query and a key. What varies with one of them alone, or with their
+// distance, is stored, and masks are marked so that kernels can skip what they hide.
+ir::Graph factor_scores(const ir::Graph& graph);
+
 // Turns projections of one tensor that feed attention into one matmul.
 ir::Graph merge_projections(const ir::Graph& graph);
+
+// Reorders a matmul's weights so that the two columns which a gate or a rotary embedding combines are neighbours. That
+// map can then be its epilogue.
+ir::Graph pair_columns(const ir::Graph& graph);
 
 // Sets each GEMM's least precision. It is float32 for one that makes angles, coordinates, indices or spectra, or
 // whose inner axis is too short for rounding to gain speed, and TF32 where float16 lacks the range.
 ir::Graph protect_gemms(ir::Graph graph, Precision precision);
+
+// Gives a convolution of few channels enough for tensor cores: the taps along a window's width join them, or small
+// groups join in one whose filters are mostly zeros.
+ir::Graph widen_convolutions(const ir::Graph& graph, Precision precision);
 
 // Pads a convolution's input channels, and a large matmul's inner axis, with zeros to a multiple of 16 bytes. That is
 // the unit that tensor-core kernels load.

@@ -155,8 +155,8 @@ std::optional<Buffer> partials_for(const Plan& plan, const Kernel& kernel) {
 
 int64_t most_slices(const Plan& plan, const Kernel& kernel, std::span<const int64_t> sizes) {
   const int64_t each = evaluate(kernel.rows, sizes) * count_over_columns(kernel);
-  if (!kernel.partials || each == 0) return 1;
-  return std::max<int64_t>(evaluate(plan.buffers[*kernel.partials].count, sizes) / each, 1);
+  if (!kernel.scratch || each == 0) return 1;
+  return std::max<int64_t>(evaluate(plan.buffers[*kernel.scratch].count, sizes) / each, 1);
 }
 
 }  // namespace lw::plan

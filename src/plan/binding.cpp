@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <numeric>
 #include <utility>
 
 #include "base/offset_allocator.h"
@@ -37,18 +38,22 @@ void check_sizes(const Plan& plan, const Sizes& sizes) {
 void place_intermediates(const Plan& plan, std::span<const size_t> bytes, Binding& binding) {
   std::vector<size_t> last_use(plan.buffers.size());
   for (size_t i = 0; i < plan.steps.size(); ++i) {
-    last_use[plan.steps[i].output()] = i;
+    for (const BufferId written : plan.steps[i].writes()) last_use[written] = i;
     for (const BufferId read : plan.steps[i].reads()) last_use[read] = i;
   }
   std::vector<std::vector<std::pair<BufferId, uint8_t>>> dying(plan.steps.size());
+  std::vector<bool> is_placed(plan.buffers.size());
   std::vector<OffsetAllocator> parts(kMostBranches);
   for (size_t i = 0; i < plan.steps.size(); ++i) {
     const auto place = [&](BufferId buffer, size_t last_step) {
       binding.offsets[buffer] = parts[binding.branches[i]].allocate(bytes[buffer]).value_or(0);
       dying[last_step].emplace_back(buffer, binding.branches[i]);
     };
-    const BufferId output = plan.steps[i].output();
-    if (plan.buffers[output].kind == BufferKind::Intermediate) place(output, last_use[output]);
+    for (const BufferId written : plan.steps[i].writes()) {
+      if (plan.buffers[written].kind != BufferKind::Intermediate || is_placed[written]) continue;
+      is_placed[written] = true;
+      place(written, last_use[written]);
+    }
     if (const std::optional<BufferId> scratch = plan.steps[i].scratch()) place(*scratch, i);
     for (const auto& [dead, branch] : dying[i]) parts[branch].release(binding.offsets[dead], bytes[dead]);
   }
@@ -102,11 +107,12 @@ Binding bind(const Plan& plan, Sizes sizes) {
     binding.offsets[port.buffer] = append(bytes[port.buffer]);
   }
   binding.outputs_end = end;
-  for (const Step& step : plan.steps) binding.microseconds += estimate_work(plan, step, binding.sizes, bytes);
+  const std::vector<double> work = estimate_work(plan, binding.sizes, bytes);
+  binding.microseconds = std::reduce(work.begin(), work.end());
   binding.branches.resize(plan.steps.size());
   place_intermediates(plan, bytes, binding);
 
-  std::vector<uint8_t> branches = assign_branches(plan, binding.sizes, bytes);
+  std::vector<uint8_t> branches = assign_branches(plan, work);
   if (branches == binding.branches) return binding;
   Binding branched = binding;
   branched.branches = std::move(branches);

@@ -9,7 +9,10 @@ ir::Scalar Composer::element(ir::Value value, const ir::Dims& index, std::option
   if (const std::optional<Storage>& stored = storage_[value]) {
     return body_.load_operand(stored->buffer, node.dtype, {position_in(stored->order, index, node.shape)}, mask);
   }
-  if (value == gemm_) return body_.accumulator(node.dtype);
+  if (value == gemm_) {
+    const int64_t second = mod(flatten_index(index, node.shape), 2).constant_term();
+    return body_.accumulator(node.dtype, takes_pairs_ ? ir::kFirstOfPair + static_cast<int>(second) : 0);
+  }
 
   const int mask_id = mask ? mask->id : -1;
   for (auto [entry, end] = computed_.equal_range(value); entry != end; ++entry) {

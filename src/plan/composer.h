@@ -20,10 +20,10 @@ struct Storage {
 class Composer {
  public:
   // `storage` has an entry for each value that is in memory by now. Reductions run over `column`, and `gemm`, if
-  // given, is the body's Accumulator.
+  // given, is the body's Accumulator, perhaps in pairs.
   Composer(const ir::Graph& graph, const std::vector<std::optional<Storage>>& storage, ir::Expr column = 0,
-           std::optional<ir::Value> gemm = {})
-      : graph_(graph), storage_(storage), column_(std::move(column)), gemm_(gemm) {}
+           std::optional<ir::Value> gemm = {}, bool takes_pairs = false)
+      : graph_(graph), storage_(storage), column_(std::move(column)), gemm_(gemm), takes_pairs_(takes_pairs) {}
 
   ir::Scalar element(ir::Value value, const ir::Dims& index, std::optional<ir::Scalar> mask = {});
   ir::Scalar inline_body(const ir::Body& body, std::span<const ir::Value> operands, const ir::Dims& index,
@@ -45,6 +45,7 @@ class Composer {
   const std::vector<std::optional<Storage>>& storage_;
   ir::Expr column_;
   std::optional<ir::Value> gemm_;
+  bool takes_pairs_;
   ir::BodyBuilder body_;
   std::multimap<ir::Value, Computed> computed_;  // without it, a chain of diamonds takes exponential time
 };

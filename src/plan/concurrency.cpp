@@ -29,7 +29,7 @@ std::vector<ArenaRange> ranges_of(const Plan& plan, const Binding& binding, cons
     accesses.push_back({binding.offsets[id], binding.offsets[id] + plan.bytes_of(id, binding.sizes), writes});
   };
   for (const BufferId read : step.reads()) add(read, false);
-  add(step.output(), true);
+  for (const BufferId written : step.writes()) add(written, true);
   if (const std::optional<BufferId> scratch = step.scratch()) add(*scratch, true);
   return accesses;
 }
@@ -41,15 +41,13 @@ bool conflict(std::span<const ArenaRange> first, std::span<const ArenaRange> sec
   });
 }
 
-}  // namespace
-
-double estimate_work(const Plan& plan, const Step& step, const Sizes& sizes, std::span<const size_t> bytes) {
+double work_of(const Plan& plan, const Step& step, const Sizes& sizes, std::span<const size_t> bytes) {
   const auto size = [&](const ir::Expr& e) { return static_cast<double>(evaluate(e, sizes)); };
   const auto* gemm = std::get_if<Gemm>(&step.work);
   double multiply_adds = 0;
   if (gemm != nullptr) {
     const auto& right = gemm->right.shape;
-    multiply_adds = size(gemm->epilogue.rows) * size(gemm->epilogue.columns) * size(right[3]) *
+    multiply_adds = size(gemm->epilogue.rows) * size(gemm->shape[3]) * size(right[3]) *
                     (gemm->conv ? size(right[1]) * size(right[2]) : 1);
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     multiply_adds = 2 * size(attention->score.rows) * size(attention->score.columns) * size(attention->keys.shape[3]);
@@ -67,8 +65,16 @@ double estimate_work(const Plan& plan, const Step& step, const Sizes& sizes, std
   return std::max(static_cast<double>(moved) / kBytesInAMicrosecond, multiply_adds / kMultiplyAddsInAMicrosecond);
 }
 
+}  // namespace
+
+std::vector<double> estimate_work(const Plan& plan, const Sizes& sizes, std::span<const size_t> bytes) {
+  std::vector<double> work(plan.steps.size());
+  std::ranges::transform(plan.steps, work.begin(), [&](const Step& step) { return work_of(plan, step, sizes, bytes); });
+  return work;
+}
+
 // List scheduling: each step goes where it can start first.
-std::vector<uint8_t> assign_branches(const Plan& plan, const Sizes& sizes, std::span<const size_t> bytes) {
+std::vector<uint8_t> assign_branches(const Plan& plan, std::span<const double> work_by_step) {
   struct Result {
     double ready = 0;
     uint8_t branch = 0;
@@ -88,7 +94,7 @@ std::vector<uint8_t> assign_branches(const Plan& plan, const Sizes& sizes, std::
       for (size_t b = 0; b < kMostBranches; ++b)
         starts[b] = std::max(starts[b], operand.ready + (b == operand.branch ? 0 : kWaitForABranch));
     }
-    const double work = estimate_work(plan, step, sizes, bytes);
+    const double work = work_by_step[branches.size()];
     auto branch = static_cast<uint8_t>(std::ranges::min_element(starts) - starts.begin());
     if (starts[branch] + kWaitForABranch >= starts[latest.branch]) branch = latest.branch;  // it must come back too
     ends[branch] = starts[branch] + kKernelLatency + work;
@@ -96,7 +102,7 @@ std::vector<uint8_t> assign_branches(const Plan& plan, const Sizes& sizes, std::
       branch = 0;
       ends.fill(std::ranges::max(starts) + kKernelLatency + work);
     }
-    results[step.output()] = {ends[branch], branch};
+    for (const BufferId written : step.writes()) results[written] = {ends[branch], branch};
     branches.push_back(branch);
     all_work += work;
   }

@@ -7,12 +7,12 @@ namespace lw::plan {
 
 constexpr size_t kMostBranches = 8;
 
-// In microseconds on an H100, roughly. `bytes` are those of the buffers.
-double estimate_work(const Plan& plan, const Step& step, const Sizes& sizes, std::span<const size_t> bytes);
+// For each step, in microseconds on an H100, roughly. `bytes` are those of the buffers.
+std::vector<double> estimate_work(const Plan& plan, const Sizes& sizes, std::span<const size_t> bytes);
 
 // A branch for each step: the steps of one branch run in the plan's order, beside those of the others. All are on
 // branch 0 unless that is estimated to be clearly slower.
-std::vector<uint8_t> assign_branches(const Plan& plan, const Sizes& sizes, std::span<const size_t> bytes);
+std::vector<uint8_t> assign_branches(const Plan& plan, std::span<const double> work_by_step);
 
 // Between positions in a list of steps.
 struct Edge {

@@ -28,7 +28,7 @@ class CostCounter {
 
   Cost operator()(const Attention& attention) {
     const double keys = attention.bounds ? packed_scores(*attention.bounds) / size(attention.queries.shape[2])
-                                         : size(attention.score.columns);
+                                         : keys_in_band(attention);
     cost_.flops += 2 * keys * (count(attention.queries.shape) + count(attention.output.shape));
     for (const View* view : {&attention.queries, &attention.keys, &attention.values, &attention.output}) {
       touch(view->buffer, count(view->shape));
@@ -56,6 +56,22 @@ class CostCounter {
     return elements;
   }
 
+  // For each query, on average.
+  double keys_in_band(const Attention& attention) const {
+    const ir::Instruction* mask = attention.mask();
+    if (mask == nullptr) return size(attention.score.columns);
+    const double keys = size(attention.score.columns);
+    const double first = size(mask->index[0]);
+    const double end = size(mask->index[1]) + 1;
+    const int64_t queries = evaluate(attention.queries.shape[2], sizes_);
+    double scores = 0;
+    for (int64_t query = 0; query < queries; ++query) {
+      const auto own = static_cast<double>(query);
+      scores += std::max(std::min(own + end, keys) - std::max(own + first, 0.0), 0.0);
+    }
+    return scores / static_cast<double>(std::max<int64_t>(queries, 1));
+  }
+
   // Each token attends to its own sequence alone.
   double packed_scores(BufferId table) const {
     const std::span<const Port> ports = std::span(plan_.inputs).last(tables_.size());
@@ -80,8 +96,8 @@ class CostCounter {
       const ir::Instruction& in = kernel.body[i];
       const bool combines = in.op == Op::Reduce || in.op == Op::Scan;
       const double times = size(kernel.rows) * (is_per_column[i] || combines ? columns : 1);
-      if (in.op == Op::Load) loads[in.target] += times;
-      if (combines || (in.op > Op::Cast && in.op != Op::Accumulator)) cost_.flops += times;
+      if (in.op == Op::Load || in.op == Op::Store) loads[in.target] += times;
+      if (combines || is_arithmetic(in.op)) cost_.flops += times;
     }
     for (size_t i = 0; i < loads.size(); ++i) touch(kernel.reads[i], loads[i]);
   }

@@ -17,7 +17,7 @@ std::string operations_of(const Kernel& kernel) {
       names.push_back(text("{}_{}", name_of(in.op), name_of(static_cast<Op>(in.target))));
     } else if (in.op == Op::CheckedIndex) {
       names.emplace_back("gather");
-    } else if (in.op >= Op::Cast && in.op != Op::Accumulator) {
+    } else if (in.op == Op::Cast || in.op == Op::Store || is_arithmetic(in.op)) {
       names.emplace_back(name_of(in.op));
     }
   }
@@ -62,10 +62,15 @@ std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
     work = gemm->conv ? text("conv      {} {} by {}x{} to {}", type_of(gemm->left.buffer), show_all(gemm->left.shape),
                              show(right[1]), show(right[2]), show_all(gemm->shape))
                       : text("matmul    {} m={} n={} k={}", type_of(gemm->left.buffer), show(kernel.rows),
-                             show(kernel.columns), show(right[3]));
+                             show(gemm->shape[3]), show(right[3]));
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     work = text("attention {} {} keys={}", type_of(attention->queries.buffer), show_all(attention->queries.shape),
                 show(kernel.columns));
+    if (const ir::Instruction* mask = attention->mask()) {
+      if (mask->index[0] != -ir::kLargestCount) work += text(" from {}", show(mask->index[0]));
+      if (mask->index[1] != ir::kLargestCount) work += text(" to {}", show(mask->index[1]));
+      if (kernel.body[mask->args[1]].op != Op::Constant) work += " padded";
+    }
   } else if (kernel.works_on_rows()) {
     work = text("rows      {} [{}, {}]", type_of(kernel.output), show(kernel.rows), show(kernel.columns));
   } else {

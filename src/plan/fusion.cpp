@@ -78,8 +78,8 @@ class Fuser {
       bool needs_row_statistic = false;
       for (const Value operand : node.operands) {
         const bool is_same_size = product(graph_[operand].shape) == product(node.shape);
-        follows_gemm_[value] =
-            follows_gemm_[value] || (follows_gemm_[operand] && is_same_size && !is_masked(node, operand));
+        follows_gemm_[value] = follows_gemm_[value] || takes_pairs(node, operand) ||
+                               (follows_gemm_[operand] && is_same_size && !is_masked(node, operand));
         follows_reduction_[value] = follows_reduction_[value] || (follows_reduction_[operand] && is_same_size);
         // A statistic from before the GEMM, such as the scale of its input, is just another operand.
         needs_row_statistic = needs_row_statistic || (follows_reduction_[operand] && is_statistic_of(operand, node) &&
@@ -90,6 +90,11 @@ class Fuser {
         follows_reduction_[value] = true;
       }
     }
+  }
+
+  bool takes_pairs(const Node& map, Value operand) const {
+    return is_gemm(graph_[operand]) && !map.is_view() && product(graph_[operand].shape) == product(map.shape) * 2 &&
+           !is_masked(map, operand);
   }
 
   // Then the map moves the operand's elements, as no epilogue can.
@@ -122,7 +127,13 @@ class Fuser {
 
   void visit(Value value) {
     const Node& node = graph_[value];
-    if (!groups_[value] && !try_to_inline(value)) store(value);
+    if (!groups_[value] && !try_to_inline(value)) {
+      store(value);
+      // Neighbouring threads of attention read a bias for neighbouring keys.
+      const auto is_attention = [&](Value user) { return graph_[user].as<ir::Attention>() != nullptr; };
+      if (!follows_gemm_[value] && std::ranges::all_of(users_[value], is_attention))
+        store(value).order = row_major(node.rank());
+    }
     if (groups_[value]) {
       accesses_[value] = {{value, ir::loop_index(node.shape)}};
       start_group(value);
@@ -162,6 +173,7 @@ class Fuser {
     if (map != nullptr && dequantises(value, map->body)) return true;
     if (map != nullptr && accesses.size() == 2 && centres(value)) return true;
 
+    if (node.as<ir::MatMul>() != nullptr && accesses.size() == 2) return try_as_epilogue_of_pairs(value);
     if (accesses.size() != 1 || accesses[0].from_data) return false;
     const Access& access = accesses[0];
     if (is_constant_[value] && !is_constant_[access.group]) return false;
@@ -287,6 +299,37 @@ class Fuser {
     if (position_in(order, ir::loop_index(shape), shape) != position) return false;
     group.gemm = value;
     group.order = order;
+    return true;
+  }
+
+  // The same for a map that reads neighbouring sums, as pair_columns makes it.
+  bool try_as_epilogue_of_pairs(Value value) {
+    const Dims& sums = graph_[value].shape;
+    const std::vector<Access>& both = accesses_[value];
+    const auto is_plain = [&](const Access& access) {
+      return access.group == both[0].group && !access.masked && !access.from_data;
+    };
+    Group& group = store(both[0].group);
+    if (!std::ranges::all_of(both, is_plain) || group.gemm || group.columns || !exact_div(sums[3], 2) ||
+        graph_[both[0].group].as<ir::Map>() == nullptr) {
+      return false;
+    }
+    const Expr one = flatten_index(both[0].index, sums);
+    const Expr other = flatten_index(both[1].index, sums);
+    if (other - one != 1 && one - other != 1) return false;
+    const Expr first = other - one == 1 ? one : other;
+
+    const Dims& shape = graph_[both[0].group].shape;
+    const AxisOrder order = group.order.value_or(row_major(shape.size()));
+    AxisOrder pair_axes = order;
+    const auto twin =
+        std::ranges::find_if(pair_axes, [&](int axis) { return shape[axis] == 2 && !first.uses_variable(axis); });
+    const std::optional<int> twin_axis = twin == pair_axes.end() ? std::nullopt : std::optional(*twin);
+    if (twin_axis) pair_axes.erase(twin);
+    if (product(select_axes(shape, pair_axes)) * 2 != product(sums) ||
+        position_in(pair_axes, ir::loop_index(shape), shape) * 2 != first)
+      return false;
+    group = {order, value, true, twin_axis};
     return true;
   }
 

@@ -15,6 +15,10 @@ struct Group {
   std::optional<AxisOrder> order;  // where the order in memory is not free
   std::optional<ir::Value> gemm;   // the matmul or convolution whose epilogue this is
 
+  // Each element is made from two neighbouring sums. Along `twin_axis`, two elements are made from the same two.
+  bool takes_pairs = false;
+  std::optional<int> twin_axis;
+
   // The columns that its reductions or its scan run over, if it has any.
   std::optional<ir::Expr> columns;
   AxisOrder column_axes;

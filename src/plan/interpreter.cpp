@@ -84,20 +84,27 @@ class Interpreter {
   }
 
   void store() {
-    const Buffer& output = plan_.buffers[kernel_.output];
-    if (output.may_overflow()) note_range(values_.back(), frame_.status->ranges[output.range_slot]);
+    for (const ir::Instruction& in : kernel_.body.instructions) {
+      if (in.op == Op::Store) store(kernel_.reads[in.target], in.index[0], values_[in.args[0]]);
+    }
+    store(kernel_.output, kernel_.position, values_.back());
+  }
+
+ private:
+  void store(BufferId buffer, const ir::Expr& position, const Values& results) {
+    const Buffer& output = plan_.buffers[buffer];
+    if (output.may_overflow()) note_range(results, frame_.status->ranges[output.range_slot]);
     Values positions;
-    evaluate_index(kernel_.position, positions);
+    evaluate_index(position, positions);
     const int64_t step = kernel_.stores_once_a_row() ? width_ : 1;
     for (int64_t start = 0, end = 0; start < count_; start = end + step - 1) {
       for (end = start + 1; step == 1 && end < count_ && positions[end].integer == positions[end - 1].integer + 1;)
         ++end;
-      ir::store_elements(std::span(values_.back()).subspan(start, end - start), frame_.buffers[kernel_.output],
-                         output.dtype, positions[start].integer, output.narrowed);
+      ir::store_elements(std::span(results).subspan(start, end - start), frame_.buffers[buffer], output.dtype,
+                         positions[start].integer, output.narrowed);
     }
   }
 
- private:
   struct CachedAtom {
     int64_t block = -1;
     Values values;
@@ -124,9 +131,16 @@ class Interpreter {
         for (int64_t i = 0; i < count_; ++i) result[i] = arg(arg(0)[i].integer != 0 ? 1 : 2)[i];
         break;
       case Op::Accumulator:
-        for (int64_t i = 0; i < count_; ++i)
-          result[i] = is_float(in.type) ? Number{.real = accumulated[i].real} : Number{accumulated[i].integer};
+        for (int64_t i = 0; i < count_; ++i) {
+          const Sum sum = accumulated[in.target == 0 ? i : 2 * i + in.target - ir::kFirstOfPair];
+          result[i] = is_float(in.type) ? Number{.real = sum.real} : Number{sum.integer};
+        }
         break;
+      case Op::Unmasked:
+        for (int64_t i = 0; i < count_; ++i)
+          result[i].integer = arg(0)[i].integer != 0 && ir::KeyState(arg(1)[i].integer) == ir::KeyState::Plain ? 1 : 0;
+        break;
+      case Op::Store: result = values_[in.args[1]]; break;
       case Op::Reduce:
       case Op::Scan: combine_columns(in, arg(0), result); break;
       default: ir::compute(in.op, arg_type(), arg(0), arg(1), result);
@@ -207,9 +221,10 @@ class Interpreter {
   std::unordered_map<uint64_t, CachedAtom> atoms_;
 };
 
-void run_range(Interpreter& interpreter, int64_t first, int64_t end, const Sum* accumulated) {
+void run_range(Interpreter& interpreter, int64_t first, int64_t end, const Sum* accumulated, int sums_for_each = 1) {
   for (const int64_t block = interpreter.block_size(); first < end; first += block) {
-    interpreter.compute(first, std::min(block, end - first), accumulated == nullptr ? nullptr : accumulated + first);
+    interpreter.compute(first, std::min(block, end - first),
+                        accumulated == nullptr ? nullptr : accumulated + first * sums_for_each);
     interpreter.store();
   }
 }
@@ -220,7 +235,8 @@ void interpret(const Plan& plan, const Kernel& kernel, const Frame& frame, const
   Interpreter whole(plan, kernel, frame);
   if (const std::optional<int> row_length = kernel.row_length()) return whole.run_ragged(*row_length);
   const int64_t elements = whole.elements();
-  if (plan.buffers[kernel.output].kind != BufferKind::Constant) return run_range(whole, 0, elements, accumulated);
+  if (plan.buffers[kernel.output].kind != BufferKind::Constant)
+    return run_range(whole, 0, elements, accumulated, kernel.sums_for_a_result);
 
   // Weights are large, and nothing else runs while they are prepared.
   const int64_t share = whole.block_size() * 32;

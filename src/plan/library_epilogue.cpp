@@ -6,7 +6,7 @@ namespace lw::plan {
 
 std::optional<LibraryEpilogue> as_library_epilogue(const Plan& plan, const Gemm& gemm) {
   using ir::Op;
-  if (!is_float(plan.buffers[gemm.left.buffer].dtype)) return std::nullopt;
+  if (!is_float(plan.buffers[gemm.left.buffer].dtype) || gemm.epilogue.scratch) return std::nullopt;
   const Kernel& kernel = gemm.epilogue;
   const ir::Body& body = kernel.body;
   LibraryEpilogue epilogue;

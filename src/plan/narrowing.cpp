@@ -77,6 +77,7 @@ void mark_overflows(Plan& plan) {
   plan.may_overflow = std::ranges::any_of(plan.buffers, &Buffer::may_overflow);
   int slots = 0;
   for (Buffer& buffer : plan.buffers) {
+    buffer.may_hide_overflow = false;
     if (buffer.may_overflow()) buffer.range_slot = slots++ % kRangeSlots;
   }
   const auto may_hide = [&](BufferId id) { return plan.buffers[id].may_hide_overflow; };
@@ -85,7 +86,12 @@ void mark_overflows(Plan& plan) {
     Buffer& output = plan.buffers[step.output()];
     const bool passes_it_on =
         (output.narrowed || output.dtype == DType::Float32) && std::ranges::any_of(step.reads(), may_hide);
-    output.may_hide_overflow = passes_it_on || (std::holds_alternative<Gemm>(step.work) && output.may_overflow());
+    const bool is_gemm = std::holds_alternative<Gemm>(step.work);
+    output.may_hide_overflow = output.may_hide_overflow || passes_it_on || (is_gemm && output.may_overflow());
+    if (const std::optional<BufferId> sums = is_gemm ? step.scratch() : std::nullopt) {
+      plan.buffers[*sums].dtype = output.dtype;
+      plan.buffers[*sums].may_hide_overflow = output.may_hide_overflow;
+    }
   }
 }
 

@@ -102,7 +102,7 @@ double estimate_microseconds(const Plan& plan, const Sizes& sizes) {
   std::vector<size_t> bytes(plan.buffers.size());
   for (BufferId id = 0; id < std::ssize(bytes); ++id) bytes[id] = plan.bytes_of(id, sizes);
   double total = 0;
-  for (const Step& step : plan.steps) total += kLaunch + estimate_work(plan, step, sizes, bytes);
+  for (const double work : estimate_work(plan, sizes, bytes)) total += kLaunch + work;
   return total;
 }
 

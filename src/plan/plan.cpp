@@ -1,8 +1,10 @@
 #include "plan/plan.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ir/body_builder.h"
+#include "plan/layout.h"
 
 namespace lw::plan {
 namespace {
@@ -23,7 +25,38 @@ bool Attention::rounds_to_tf32(std::span<const int64_t> sizes) const {
   return allows_tf32 && evaluate(queries.shape[2], sizes) > kMostFewRows;
 }
 
+const ir::Instruction* Attention::mask() const {
+  const auto found = std::ranges::find(score.body.instructions, ir::Op::Unmasked, &ir::Instruction::op);
+  return found == score.body.instructions.end() ? nullptr : &*found;
+}
+
+std::optional<float> Attention::scale() const {
+  using ir::Op;
+  const ir::Body& body = score.body;
+  const ir::Instruction* in = &body.result();
+  if (in->op == Op::Select && body[in->args[0]].op == Op::Unmasked) in = &body[in->args[1]];
+  double factor = 1;
+  while (in->op != Op::Accumulator) {
+    if ((in->op != Op::Mul && in->op != Op::Cast) || !is_float(in->type)) return std::nullopt;
+    const size_t rest = in->op == Op::Mul && body[in->args[0]].op == Op::Constant ? 1 : 0;
+    if (in->op == Op::Mul) {
+      const ir::Instruction& other = body[in->args[1 - rest]];
+      if (other.op != Op::Constant) return std::nullopt;
+      factor *= other.constant.real;
+    }
+    in = &body[in->args[rest]];
+  }
+  const auto rounded = static_cast<float>(factor);
+  return std::isnormal(rounded) && rounded > 0 ? std::optional(rounded) : std::nullopt;
+}
+
 bool Kernel::has(ir::Op op) const { return std::ranges::count(body.instructions, op, &ir::Instruction::op) > 0; }
+
+bool Kernel::stores_to(BufferId operand) const {
+  return std::ranges::any_of(body.instructions, [&](const ir::Instruction& in) {
+    return in.op == ir::Op::Store && reads[in.target] == operand;
+  });
+}
 
 std::vector<bool> Kernel::column_values() const {
   const auto is_source = [](const ir::Instruction& in) {
@@ -45,7 +78,8 @@ std::optional<int> Kernel::row_length() const {
 }
 
 Kernel Kernel::reindexed(const ir::Expr& new_rows, const ir::Expr& new_columns, const ir::Dims& old_index) const {
-  Kernel moved{{}, {}, new_rows, new_columns, output, substitute_variables(position, old_index), partials, is_ragged};
+  Kernel moved{{},      {},        new_rows,         new_columns, output, substitute_variables(position, old_index),
+               scratch, is_ragged, sums_for_a_result};
   ir::BodyBuilder builder;
   moved.body = builder.finish(builder.inline_body(body, old_index, reads), moved.reads);
   return moved;
@@ -60,6 +94,7 @@ const Kernel& Step::kernel() const {
 std::vector<BufferId> Step::reads() const {
   if (routine() != nullptr) return routine()->operands;
   std::vector<BufferId> buffers = kernel().reads;
+  std::erase_if(buffers, [&](BufferId operand) { return kernel().stores_to(operand); });
   if (const auto* gemm = std::get_if<Gemm>(&work)) {
     buffers.insert(buffers.end(), {gemm->left.buffer, gemm->right.buffer});
   } else if (const auto* attention = std::get_if<Attention>(&work)) {
@@ -73,6 +108,14 @@ BufferId Step::output() const {
   if (routine() != nullptr) return routine()->output;
   const auto* attention = std::get_if<Attention>(&work);
   return attention != nullptr ? attention->output.buffer : kernel().output;
+}
+
+std::vector<BufferId> Step::writes() const {
+  std::vector<BufferId> buffers{output()};
+  if (routine() != nullptr) return buffers;
+  std::ranges::copy_if(kernel().reads, std::back_inserter(buffers),
+                       [&](BufferId operand) { return operand != output() && kernel().stores_to(operand); });
+  return buffers;
 }
 
 std::vector<BufferId> Plan::weights() const {
@@ -95,23 +138,36 @@ void Plan::forget_constants() {
   for (Buffer& buffer : buffers) buffer.contents.reset();
 }
 
+std::optional<View> strided_view(BufferId buffer, const ir::Expr& position, const ir::Dims& shape) {
+  const std::optional<Affine> affine = as_affine(position, 4);
+  if (!affine || (shape[3] != 1 && affine->strides[3] != 1 && product(shape) != 0)) return std::nullopt;
+  const ir::Dims& strides = affine->strides;
+  if (std::ranges::any_of(strides, [](const ir::Expr& stride) { return estimate(stride) < 0; })) return std::nullopt;
+  return View{
+      buffer, affine->offset, {shape[0], shape[1], shape[2], shape[3]}, {strides[0], strides[1], strides[2], 1}};
+}
+
 bool is_aligned(const Plan& plan, const View& view) {
   const auto unit = static_cast<int64_t>(16 / size_of(plan.buffers[view.buffer].dtype));
   return std::ranges::all_of(std::array{view.offset, view.shape[3], view.strides[0], view.strides[1], view.strides[2]},
                              [&](const ir::Expr& e) { return exact_div(e, unit).has_value(); });
 }
 
-Kernel in_place_epilogue(const Kernel& epilogue) {
-  Kernel kernel{.rows = 1, .columns = epilogue.rows * epilogue.columns, .output = epilogue.output};
-  kernel.position = kernel.index()[kColumn];
-  const auto accumulator = std::ranges::find(epilogue.body.instructions, ir::Op::Accumulator, &ir::Instruction::op);
-  const DType type = accumulator == epilogue.body.instructions.end() ? DType::Float32 : accumulator->type;
+bool fills_output(const Plan& plan, const Kernel& kernel) {
+  return plan.buffers[kernel.output].count == kernel.rows * kernel.columns &&
+         kernel.position == flatten_index(kernel.index(), std::array{kernel.rows, kernel.columns});
+}
 
-  ir::BodyBuilder body;
-  const ir::Dims index = ir::unflatten_index(kernel.position, std::array{epilogue.rows, epilogue.columns});
-  const ir::Scalar gemm = body.load_operand(kernel.output, type, {kernel.position});
-  kernel.body = body.finish(body.inline_body(epilogue.body, index, epilogue.reads, gemm), kernel.reads);
-  return kernel;
+Kernel separate_epilogue(Kernel epilogue) {
+  const ir::Dims shape{epilogue.rows, epilogue.columns};
+  const ir::Expr own = flatten_index(epilogue.index(), shape);
+  for (ir::Instruction& in : epilogue.body.instructions) {
+    if (in.op != ir::Op::Accumulator) continue;
+    const ir::Expr position = in.target == 0 ? own : own * 2 + in.target - ir::kFirstOfPair;
+    in = {.op = ir::Op::Load, .type = in.type, .index = {position}, .target = static_cast<int>(epilogue.reads.size())};
+  }
+  epilogue.reads.push_back(std::exchange(epilogue.scratch, std::nullopt).value_or(epilogue.output));
+  return epilogue.reindexed(1, product(shape), unflatten_index(ir::Expr::variable(kColumn, product(shape)), shape));
 }
 
 }  // namespace lw::plan

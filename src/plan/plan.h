@@ -51,15 +51,17 @@ constexpr int kColumn = 1;
 // Fused maps and reductions: a body over the variables kRow and kColumn, whose loads have flat positions.
 struct Kernel {
   ir::Body body;
-  std::vector<BufferId> reads;  // by a load's target
+  std::vector<BufferId> reads;  // by the target of a load or a store
   ir::Expr rows;
   ir::Expr columns;
-  BufferId output = 0;               // a score function has none
-  ir::Expr position;                 // where a result goes; it leaves out kColumn if there is one result a row
-  std::optional<BufferId> partials;  // scratch, where blocks may share a row
+  BufferId output = 0;              // a score function has none
+  ir::Expr position;                // where a result goes; it leaves out kColumn if there is one result a row
+  std::optional<BufferId> scratch;  // for blocks that share a row, or for sums that a library cannot put in the output
   bool is_ragged = false;
+  int sums_for_a_result = 1;  // 2 for an epilogue that takes them in pairs
 
   bool has(ir::Op op) const;
+  bool stores_to(BufferId operand) const;
   bool works_on_rows() const { return has(ir::Op::Reduce) || has(ir::Op::Scan); }
   bool stores_once_a_row() const { return works_on_rows() && !position.uses_variable(kColumn); }
   ir::Dims index() const { return ir::loop_index(std::array{rows, columns}); }
@@ -74,7 +76,8 @@ struct Kernel {
   Kernel reindexed(const ir::Expr& new_rows, const ir::Expr& new_columns, const ir::Dims& old_index) const;
 };
 
-// A matmul, or with `conv` a convolution, as the IR defines them. The epilogue's columns are the result's last axis.
+// A matmul, or with `conv` a convolution, as the IR defines them. The epilogue's columns are the result's last axis,
+// or the pairs along it.
 struct Gemm {
   View left;
   View right;
@@ -96,6 +99,12 @@ struct Attention {
   ir::ZeroedRows zeroed_rows = ir::ZeroedRows::None;
   std::optional<BufferId> bounds;  // of packed sequences; an input
   bool allows_tf32 = false;
+
+  // The score's Op::Unmasked, or null.
+  const ir::Instruction* mask() const;
+
+  // Where a score that is not masked is just its product times a positive number, that number.
+  std::optional<float> scale() const;
 
   // As for a GEMM, with queries for rows.
   bool rounds_to_tf32(std::span<const int64_t> sizes) const;
@@ -120,8 +129,11 @@ struct Step {
   const Kernel& kernel() const;
   std::vector<BufferId> reads() const;
   BufferId output() const;
+
+  // That and any further ones. Several steps may each write a part of one buffer.
+  std::vector<BufferId> writes() const;
   // An intermediate that lives for this step alone.
-  std::optional<BufferId> scratch() const { return routine() != nullptr ? routine()->scratch : kernel().partials; }
+  std::optional<BufferId> scratch() const { return routine() != nullptr ? routine()->scratch : kernel().scratch; }
 };
 
 struct Port {
@@ -175,11 +187,17 @@ Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision,
 // With no batching, and no passes but those which depend on how batches are formed.
 Plan plan_as_it_is(const ir::Graph& graph, const Signature& signature, Precision precision);
 
+// `position` as a view, if it is affine in the axes of `shape` and the last one is dense.
+std::optional<View> strided_view(BufferId buffer, const ir::Expr& position, const ir::Dims& shape);
+
 // Whether every row of the view starts and ends on a 16-byte boundary, whatever the sizes.
 bool is_aligned(const Plan& plan, const View& view);
 
-// The epilogue as a kernel of its own, which finds the GEMM in its output buffer.
-Kernel in_place_epilogue(const Kernel& epilogue);
+// Whether a kernel's results are all of its output, in order.
+bool fills_output(const Plan& plan, const Kernel& kernel);
+
+// The epilogue as a kernel of its own, which finds the GEMM in its scratch or else in its output.
+Kernel separate_epilogue(Kernel epilogue);
 
 // One line, for people.
 std::string summarise(const Plan& plan, const Step& step);

@@ -6,6 +6,8 @@
 #include "passes/passes.h"
 #include "plan/access_order.h"
 #include "plan/composer.h"
+#include "plan/concatenation.h"
+#include "plan/further_results.h"
 #include "plan/fusion.h"
 #include "plan/narrowing.h"
 #include "plan/routine.h"
@@ -35,16 +37,19 @@ void give_outputs_own_nodes(ir::Graph& graph, std::vector<bool>& is_constant) {
   }
 }
 
-// Rewrites a body over a tensor's axes as a kernel over rows and columns.
-Kernel flatten(const ir::Body& body, const std::vector<BufferId>& reads, Kernel kernel, const Dims& index) {
-  ir::BodyBuilder flat;
-  kernel.body = flat.finish(flat.inline_body(body, index, reads), kernel.reads);
-  return kernel;
-}
-
 void scatter_index(const Expr& position, const AxisOrder& axes, const Dims& shape, Dims& index) {
   const Dims parts = unflatten_index(position, select_axes(shape, axes));
   for (size_t i = 0; i < axes.size(); ++i) index[axes[i]] = parts[i];
+}
+
+// For long rows: a flag for each, or the results of several blocks that share it. See kernels/attention/tile.cuh.
+std::optional<Buffer> scratch_for(const Attention& attention, bool is_packed) {
+  constexpr int64_t kMostSplits = 64;
+  constexpr int64_t kMostPartials = int64_t{1} << 21U;
+  const Expr& rows = attention.score.rows;
+  const Expr partials = min(min(rows, kMostPartials) * (attention.values.shape[3] + 4) * kMostSplits, kMostPartials);
+  const Expr count = less_equal(512, attention.score.columns) * max(ceil_div(rows, 4), is_packed ? 0 : partials);
+  return count == 0 ? std::nullopt : std::optional(Buffer{.count = count});
 }
 
 class Planner {
@@ -86,6 +91,9 @@ class Planner {
         unread_constants_[storage_[value]->buffer] = value;
       }
     }
+    store_maps_beside_rows(plan_);
+    for (const Concatenation& concatenation : concatenations_) store_parts_in_place(plan_, concatenation);
+    make_room_for_libraries();
     mark_only_multiplied();
     mark_overflows(plan_);
     set_constant_keys(plan_);
@@ -111,6 +119,21 @@ class Planner {
       result.push_back({declared[result.size()].name, graph_[value].dtype, graph_[value].shape, buffer});
     }
     return result;
+  }
+
+  // A library stores a GEMM's sums side by side, before any epilogue that it lacks.
+  void make_room_for_libraries() {
+    for (Step& step : plan_.steps) {
+      auto* const gemm = std::get_if<Gemm>(&step.work);
+      if (gemm == nullptr || (gemm->epilogue.sums_for_a_result == 1 && fills_output(plan_, gemm->epilogue))) continue;
+      gemm->epilogue.scratch =
+          add_scratch({.count = is_float(plan_.buffers[gemm->left.buffer].dtype) ? product(gemm->shape) : 0});
+    }
+  }
+
+  BufferId add_scratch(Buffer buffer) {
+    plan_.buffers.push_back(std::move(buffer));
+    return static_cast<BufferId>(plan_.buffers.size()) - 1;
   }
 
   void mark_only_multiplied() {
@@ -184,7 +207,7 @@ class Planner {
     const Node& node = graph_[value];
     std::vector<BufferId> reads;
     const auto compose = [&] {
-      Composer composer(graph_, storage_, group.column_index(node.shape), group.gemm);
+      Composer composer(graph_, storage_, group.column_index(node.shape), group.gemm, group.takes_pairs);
       return composer.finish(composer.element(value, ir::loop_index(node.shape)), reads);
     };
     ir::Body body = compose();
@@ -216,13 +239,22 @@ class Planner {
       if (group.gemm) {
         const Dims& shape = graph_[*group.gemm].shape;
         kernel.rows = shape[0] * shape[1] * shape[2];
-        kernel.columns = shape[3];
+        kernel.sums_for_a_result = group.takes_pairs ? 2 : 1;
+        kernel.columns = floor_div(shape[3], kernel.sums_for_a_result);
       }
-      scatter_index(flatten_index(kernel.index(), std::array{kernel.rows, kernel.columns}), stored.order, node.shape,
-                    index);
+      AxisOrder axes = stored.order;
+      std::erase(axes, group.twin_axis);
+      scatter_index(flatten_index(kernel.index(), std::array{kernel.rows, kernel.columns}), axes, node.shape, index);
     }
     kernel.position = position_in(stored.order, index, node.shape);
-    kernel = flatten(body, reads, std::move(kernel), index);
+    ir::BodyBuilder flat;
+    ir::Scalar result = flat.inline_body(body, index, reads);
+    if (group.twin_axis) {
+      index[*group.twin_axis] = 1;
+      result = flat.store_operand(stored.buffer, position_in(stored.order, index, node.shape),
+                                  flat.inline_body(body, index, reads), result);
+    }
+    kernel.body = flat.finish(result, kernel.reads);
 
     if (group.gemm) {
       add_gemm(graph_[*group.gemm], std::move(kernel));
@@ -233,7 +265,15 @@ class Planner {
       unread_constants_.erase(stored.buffer);
     } else if (kind == BufferKind::Constant) {
       plan_.setup.push_back(std::move(kernel));
+    } else if (kind == BufferKind::Output && is_plain_copy(kernel) && can_be_output(kernel.reads[0])) {
+      plan_.buffers.pop_back();
+      stored.buffer = kernel.reads[0];
+      plan_.buffers[stored.buffer].kind = BufferKind::Output;
     } else {
+      if (kind == BufferKind::Intermediate && !has_columns) {
+        if (auto parts = as_concatenation(body, stored.buffer, node.shape, stored.order))
+          concatenations_.push_back(*std::move(parts));
+      }
       plan_.steps.push_back({kernel.works_on_rows() ? for_rows(std::move(kernel)) : std::move(kernel), node.origin});
     }
     return stored;
@@ -242,10 +282,8 @@ class Planner {
   Kernel for_rows(Kernel kernel) {
     if (kernel.row_length()) return kernel;
     kernel = in_memory_order(plan_, std::move(kernel));
-    if (std::optional<Buffer> partials = partials_for(plan_, kernel)) {
-      kernel.partials = static_cast<BufferId>(plan_.buffers.size());
-      plan_.buffers.push_back(*std::move(partials));
-    }
+    if (std::optional<Buffer> partials = partials_for(plan_, kernel))
+      kernel.scratch = add_scratch(*std::move(partials));
     return kernel;
   }
 
@@ -254,6 +292,15 @@ class Planner {
     const Buffer& from = plan_.buffers[kernel.reads[0]];
     const Buffer& to = plan_.buffers[kernel.output];
     return from.dtype == to.dtype && from.narrowed == to.narrowed && from.count == to.count;
+  }
+
+  // Attention does not void its result after an overflow, as an output's kernel must.
+  bool can_be_output(BufferId buffer) const {
+    const auto attends_into_it = [&](const Step& step) {
+      return step.output() == buffer && std::holds_alternative<Attention>(step.work);
+    };
+    return plan_.precision != Precision::Fp16 && plan_.buffers[buffer].kind == BufferKind::Intermediate &&
+           std::ranges::any_of(plan_.steps, attends_into_it);
   }
 
   bool allows_tf32(const Node& gemm) const {
@@ -283,10 +330,13 @@ class Planner {
         composer.inline_body(attention.score, std::span(node.operands).subspan(3), ir::loop_index(scores));
     std::vector<BufferId> reads;
     const ir::Body body = composer.finish(score, reads);
-    const Kernel kernel{.rows = scores[0] * scores[1] * scores[2], .columns = scores[3]};
+    Kernel& kernel = step.score = {.rows = scores[0] * scores[1] * scores[2], .columns = scores[3]};
     Dims index{0, 0, 0, kernel.index()[kColumn]};
     scatter_index(kernel.index()[kRow], {0, 1, 2}, scores, index);
-    step.score = flatten(body, reads, kernel, index);
+    ir::BodyBuilder flat;
+    kernel.body = flat.finish(flat.inline_body(body, index, reads), kernel.reads);
+    if (std::optional<Buffer> scratch = scratch_for(step, attention.is_packed))
+      kernel.scratch = add_scratch(*std::move(scratch));
 
     storage_[value] = add_buffer(node, groups_[value].value_or(Group{}).order.value_or(row_major(4)),
                                  multiplies_in_half(node, plan_.precision), BufferKind::Intermediate);
@@ -302,8 +352,7 @@ class Planner {
     for (const Value operand : node.operands) step.operands.push_back(dense_buffer(operand));
     storage_[value] = add_buffer(node, row_major(node.rank()), false, kind_of(value));
     step.output = storage_[value]->buffer;
-    step.scratch = static_cast<BufferId>(plan_.buffers.size());
-    plan_.buffers.push_back(scratch_for(step, graph_[node.operands[0]].dtype));
+    step.scratch = add_scratch(scratch_for(step, graph_[node.operands[0]].dtype));
     plan_.steps.push_back({std::move(step), node.origin});
   }
 
@@ -348,15 +397,6 @@ class Planner {
     return strided_view(copies_[copy], flatten_index(index, node.shape), node.shape).value_or(View{});
   }
 
-  static std::optional<View> strided_view(BufferId buffer, const Expr& position, const Dims& shape) {
-    std::optional<Affine> affine = as_affine(position, 4);
-    if (!affine || (shape[3] != 1 && affine->strides[3] != 1 && product(shape) != 0)) return std::nullopt;
-    if (std::ranges::any_of(affine->strides, [](const Expr& stride) { return estimate(stride) < 0; }))
-      return std::nullopt;
-    affine->strides[3] = 1;
-    return View{buffer, affine->offset, to_array(shape), to_array(affine->strides)};
-  }
-
   ir::Graph graph_;
   std::vector<bool> is_constant_;
   std::unordered_set<Value> outputs_;
@@ -367,6 +407,7 @@ class Planner {
   std::vector<std::vector<Value>> users_;
   std::map<std::pair<Value, DType>, BufferId> copies_;
   std::map<BufferId, Value> unread_constants_;
+  std::vector<Concatenation> concatenations_;
   Plan plan_;
 };
 

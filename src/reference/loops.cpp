@@ -170,13 +170,14 @@ void attend(const plan::Plan& plan, const plan::Attention& attention, const plan
   const int64_t queries = q.shape[2];
   const int64_t keys = k.shape[2];
   const int64_t features = v.shape[3];
+  const int64_t sharing = q.shape[1] / std::max<int64_t>(k.shape[1], 1);
   std::vector<ir::Number> result(q.shape[0] * q.shape[1] * queries * features, ir::Number{.real = 0});
   std::vector<Sum> scores(queries * keys);
   const auto ranges = key_ranges(plan, attention, frame, queries, keys);
   for (int64_t head = 0; head < q.shape[0] * q.shape[1]; ++head) {
     for (int64_t query = 0; query < queries; ++query) {
       const auto [first, end] = ranges[query];
-      multiply_rows(q.row(0, head, query), 1, k.row(0, head, first), end - first, q.shape[3],
+      multiply_rows(q.row(0, head, query), 1, k.row(0, head / sharing, first), end - first, q.shape[3],
                     scores.data() + query * keys + first);
     }
     score(head * queries, queries, scores.data());
@@ -186,7 +187,7 @@ void attend(const plan::Plan& plan, const plan::Attention& attention, const plan
       softmax(weights, attention.zeroed_rows);
       ir::Number* mixed = &result[(head * queries + query) * features];
       for (int64_t key = first; key < end; ++key) {
-        const float* value = v.row(0, head, key);
+        const float* value = v.row(0, head / sharing, key);
         const float weight = in_tf32 ? round_to_tf32(weights[key - first].real) : weights[key - first].real;
         for (int64_t i = 0; i < features; ++i) mixed[i].real += weight * value[i];
       }

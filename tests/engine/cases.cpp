@@ -2,9 +2,9 @@
 
 #include <cmath>
 #include <limits>
-#include <numbers>
 #include <random>
 
+#include "engine/layers.h"
 #include "ir/arithmetic.h"
 #include "ir/ordering.h"
 #include "reference/reference_device.h"
@@ -19,49 +19,8 @@ using ir::Expr;
 using ir::Op;
 using ir::Scalar;
 using ir::Value;
-using Scalars = std::span<const Scalar>;
-using Values = std::vector<Value>;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-Value relu(Builder& b, Value x) { return binary(b, Op::Max, x, fill(b, {}, 0, b.dtype(x))); }
-
-Value gelu(Builder& b, Value x) {
-  return elementwise(b, {x},
-                     [](Scalars in) { return in[0] * 0.5 * (1.0 + apply(Op::Erf, in[0] / std::numbers::sqrt2)); });
-}
-
-Value linear(Builder& b, Value x, int64_t width) {
-  const int64_t depth = b.shape(x).back().constant_term();
-  const Value product = matmul(b, x, weights(b, {depth, width}, 2 / std::sqrt(depth)));
-  return binary(b, Op::Add, product, weights(b, {width}));
-}
-
-Value conv(Builder& b, Value x, int64_t filters, const ir::Window& window, int64_t groups = 1) {
-  const int64_t channels = b.shape(x)[1].constant_term() / groups;
-  const Shape shape{filters, channels, window.sizes[0], window.sizes[1]};
-  const Value sums =
-      convolution(b, x, weights(b, shape, 2 / std::sqrt(channels * shape[2] * shape[3])), window, groups);
-  return binary(b, Op::Add, sums, weights(b, {filters, 1, 1}));
-}
-
-ir::Window square(int64_t size, int64_t stride) {
-  return {{size, size}, {stride, stride}, {1, 1}, {size / 2, size / 2}, {size / 2, size / 2}};
-}
-
-// Channels-first axes over channels-last memory, as between two convolutions.
-Value images(Builder& b, int64_t channels) {
-  const Dims shape{b.add_size("n"), b.add_size("h"), b.add_size("w"), channels};
-  return transpose(b, b.input(kFloat, shape), {0, 3, 1, 2});
-}
-
-Value layer_norm(Builder& b, Value x) {
-  const std::vector<int> last{b.rank(x) - 1};
-  const Value centred = binary(b, Op::Sub, x, mean(b, x, last));
-  const Value variance = mean(b, binary(b, Op::Mul, centred, centred), last);
-  return elementwise(b, {centred, variance, weights(b, {b.shape(x).back().constant_term()})},
-                     [](Scalars in) { return in[0] / apply(Op::Sqrt, in[1] + 1e-5) * in[2]; });
-}
 
 Values every_operation(Builder& b, DType type) {
   const Value x = b.input(type, {b.add_size("n"), 6});
@@ -75,15 +34,6 @@ Values every_operation(Builder& b, DType type) {
     results.push_back(cast(b, cast(b, binary(b, Op::Mul, x, fill(b, {}, 100, type)), other), type));
   }
   return {concat(b, results, 0)};
-}
-
-Value heads_of(Builder& b, Value x, int64_t features) {
-  const Dims shape = b.shape(x);
-  return transpose(b, reshape(b, x, {shape[0], shape[1], floor_div(shape[2], features), features}), {0, 2, 1, 3});
-}
-
-Value scores_of(Builder& b, Value q, Value k) {
-  return binary(b, Op::Mul, matmul(b, q, transpose(b, k, {0, 1, 3, 2})), fill(b, {}, 0.7, kFloat));
 }
 
 // A key is masked where the mask is 0, and all are for the first query.
@@ -118,6 +68,36 @@ Values causal_self_attention(Builder& b) {
   });
   const Value mixed = transpose(b, matmul(b, softmax(b, causal, {3}), v), {0, 2, 1, 3});
   return {layer_norm(b, binary(b, Op::Add, linear(b, reshape(b, mixed, shape), 48), x))};
+}
+
+// Half of the features turn with the other half, by angles that come as inputs.
+Values rotary_attention(Builder& b) {
+  const Dims shape{b.add_size("batch"), b.add_size("tokens"), 64};
+  const Value x = b.input(kFloat, shape);
+  const Value cosines = b.input(kFloat, {shape[1], 32});
+  const Value sines = b.input(kFloat, {shape[1], 32});
+  const auto rotated = [&](Value heads) {
+    const Value turned = concat(b, {unary(b, Op::Neg, slice(b, heads, 3, 16, 16)), slice(b, heads, 3, 0, 16)}, 3);
+    return binary(b, Op::Add, binary(b, Op::Mul, heads, cosines), binary(b, Op::Mul, turned, sines));
+  };
+  const Value q = rotated(heads_of(b, linear(b, x, 64), 32));
+  const Value k = rotated(heads_of(b, linear(b, x, 64), 32));
+  return {matmul(b, softmax(b, scores_of(b, q, k), {3}), heads_of(b, linear(b, x, 64), 32))};
+}
+
+Values gated_feed_forward(Builder& b) {
+  const Value x = b.input(kFloat, {b.add_size("m"), 96});
+  const Value gate = gelu(b, linear(b, x, 200));
+  return {binary(b, Op::Mul, gate, linear(b, x, 200))};
+}
+
+// As in YOLO, a tensor is split, and joined again with what is made from one half. Then come groups of four.
+Values joined_convolutions(Builder& b) {
+  const Value both = relu(b, conv(b, images(b, 32), 64, square(3, 1)));
+  const Value second = slice(b, both, 1, 32, 32);
+  const Value third = binary(b, Op::Add, conv(b, second, 32, {{3, 3}, {1, 1}, {1, 2}, {1, 2}, {1, 2}}), second);
+  const Value all = concat(b, {slice(b, both, 1, 0, 32), second, third}, 1);
+  return {transpose(b, conv(b, all, 96, square(3, 2), 24), {0, 2, 3, 1})};
 }
 
 // The sizes are the rows, their length and k.
@@ -270,7 +250,8 @@ const std::vector<Case>& gemm_cases() {
        [](Builder& b) {
          return Values{gelu(b, linear(b, b.input(kFloat, {b.add_size("m"), 200}), 136))};
        },
-       {{1}, {3}, {9}, {17}, {150}, {0}}},
+       {{1}, {3}, {9}, {17}, {150}, {0}},
+       {{36001}}},
       {"DeepResidual",
        [](Builder& b) {
          const Expr rows = b.add_size("m");
@@ -298,6 +279,8 @@ const std::vector<Case>& gemm_cases() {
          return Values{conv(b, images(b, 12), 18, {{2, 3}, {1, 2}, {3, 1}, {2, 0}, {1, 1}}, 2)};
        },
        {{3, 8, 11}}},
+      {"GatedFeedForward", gated_feed_forward, {{1}, {37}}, {{1100}}},
+      {"JoinedConvolutions", joined_convolutions, {{1, 5, 4}}, {{3, 41, 35}}},
       {"IntegerSums",
        [](Builder& b) {
          const auto bytes = [&](Value x, DType type) {
@@ -327,6 +310,7 @@ const std::vector<Case>& attention_cases() {
        [](Builder& b) { return masked_attention(b, 128, std::numeric_limits<float>::lowest()); },
        {{2, 19, 133}}},
       {"CausalSelfAttention", causal_self_attention, {{2, 41}}},
+      {"RotaryAttention", rotary_attention, {{1, 1}, {2, 37}}},
   };
   return cases;
 }
@@ -356,6 +340,7 @@ std::vector<Case> all_cases() {
   cases.insert(cases.end(), awkward_cases().begin(), awkward_cases().end());
   cases.insert(cases.end(), gemm_cases().begin(), gemm_cases().end());
   cases.insert(cases.end(), attention_cases().begin(), attention_cases().end());
+  cases.insert(cases.end(), mask_cases().begin(), mask_cases().end());
   cases.insert(cases.end(), routine_cases().begin(), routine_cases().end());
   return cases;
 }

@@ -17,13 +17,15 @@ constexpr int64_t kEncoderPositions = 200;  // the case "Encoder" takes another 
 struct Case {
   std::string name;
   std::function<std::vector<ir::Value>(ir::Builder&)> build;
-  std::vector<std::vector<int64_t>> sizes;  // one set for each run
+  std::vector<std::vector<int64_t>> sizes;      // one set for each run
+  std::vector<std::vector<int64_t>> gpu_sizes;  // further ones, which take many tiles
 };
 
 const std::vector<Case>& loop_cases();
 const std::vector<Case>& awkward_cases();
 const std::vector<Case>& gemm_cases();
 const std::vector<Case>& attention_cases();
+const std::vector<Case>& mask_cases();
 const std::vector<Case>& routine_cases();  // whose results are the same, bit for bit, on every device
 std::vector<Case> all_cases();
 const Case& find_case(std::string_view name);

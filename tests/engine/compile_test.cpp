@@ -1,44 +1,99 @@
 // NVRTC needs no GPU, so every kernel is compiled here for every generation.
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <set>
 
+#include "base/os.h"
 #include "base/parallel.h"
+#include "codegen/attention_source.h"
 #include "codegen/compiler.h"
 #include "codegen/gemm_source.h"
 #include "codegen/loop_source.h"
 #include "codegen/routine_source.h"
 #include "engine/cases.h"
+#include "engine/cubin.h"
 
 namespace lw::test {
 namespace {
 
 constexpr std::array kPrecisions{Precision::Default, Precision::Fp32, Precision::Fp16, Precision::Bf16};
 
-// Forms take turns among the precisions: each form and each precision's instructions are compiled, in a quarter of
-// the time that all pairs would take.
-void add_forms(const std::string& name, size_t turn, const codegen::Target& target, std::set<std::string>& sources) {
-  for (const Precision precision : kPrecisions) {
-    const plan::Plan plan = plan_of(find_case(name), precision);
-    const auto step = std::ranges::find_if(plan.steps, [](const plan::Step& s) { return s.work.index() != 0; });
-    const auto add = [&](const auto& configs, auto generate) {
-      for (size_t i = 0; i < configs.size(); ++i) {
-        if (i % kPrecisions.size() == turn % kPrecisions.size() || configs[i].math == codegen::Math::Split)
-          sources.insert(generate(configs[i]).text);
-      }
-      ++turn;
-    };
-    if (const auto* gemm = std::get_if<plan::Gemm>(&step->work)) {
-      add(gemm_configs(plan, *gemm, target),
-          [&](const auto& config) { return generate_gemm(plan, *gemm, config, target); });
-    } else {
-      const auto& attention = std::get<plan::Attention>(step->work);
-      add(attention_configs(plan, attention, target),
-          [&](const auto& config) { return generate_attention(plan, attention, config); });
+struct Form {
+  std::string name;
+  std::string source;
+  int threads = 0;
+  int blocks = 1;
+  size_t shared_bytes = 0;
+};
+
+// Of the case's first GEMM or attention.
+std::vector<Form> forms_of(const plan::Plan& plan, const codegen::Target& target) {
+  const auto step =
+      std::ranges::find_if(plan.steps, [](const plan::Step& s) { return s.work.index() == 1 || s.work.index() == 2; });
+  std::vector<Form> forms;
+  if (const auto* gemm = std::get_if<plan::Gemm>(&step->work)) {
+    for (const codegen::GemmConfig& config : gemm_configs(plan, *gemm, target)) {
+      forms.push_back({config.name(), generate_gemm(plan, *gemm, config, target).text, config.threads(), config.blocks,
+                       config.shared_bytes(config.stages)});
     }
+  } else {
+    const auto& attention = std::get<plan::Attention>(step->work);
+    for (const codegen::AttentionConfig& config : attention_configs(plan, attention, target))
+      forms.push_back(
+          {config.name(), generate_attention(plan, attention, config).text, config.threads(), 1, config.shared_bytes});
   }
+  return forms;
 }
 
 using Nvrtc = testing::TestWithParam<codegen::Target>;
+
+// All pairs of forms, cases and precisions would take an hour, so they take turns. LANEWAY_ALL_FORMS=1 compiles them
+// all.
+TEST_P(Nvrtc, TilesFitTheirCardAndDoNotSpill) {
+  constexpr int64_t kRegisters = 65536;
+  const codegen::TileTable& card = tiles_for(GetParam());
+  const bool takes_all = environment("LANEWAY_ALL_FORMS").has_value();
+  std::vector<Form> forms;
+  size_t turn = card.level;
+  for (const char* name :
+       {"LinearGelu", "JoinedConvolutions", "CausalGroupedAttention", "WindowedAttention", "AttentionOf512"}) {
+    for (const Precision precision : kPrecisions) {
+      const std::vector<Form> all = forms_of(plan_of(find_case(name), precision), GetParam());
+      ASSERT_FALSE(all.empty()) << name;
+      for (Form form : all) {
+        EXPECT_LE(form.blocks * (form.shared_bytes + card.reserved_bytes), card.shared_bytes) << form.name;
+        form.name += text(" of {} in precision {}", name, static_cast<int>(precision));
+        if (takes_all || ++turn % 7 == 0) forms.push_back(form);
+      }
+    }
+  }
+  parallel_for(forms.size(), [&](size_t i) {
+    const Resources used = resources_of(codegen::compile(forms[i].source, GetParam()));
+    EXPECT_GT(used.registers, 16U) << forms[i].name;
+    EXPECT_LE(divide_up(used.registers, 8) * 8 * forms[i].threads * forms[i].blocks, kRegisters) << forms[i].name;
+    EXPECT_EQ(used.stack_bytes, 0U) << forms[i].name;
+  });
+}
+
+TEST(NvrtcVersion, OneThatIsTooOldIsNamed) {
+  EXPECT_NO_THROW(codegen::check_version(1200, codegen::target_of(86)));
+  EXPECT_NO_THROW(codegen::check_version(1208, codegen::target_of(120)));
+  EXPECT_THAT(
+      [] { codegen::check_version(1206, codegen::target_of(120)); },
+      testing::ThrowsMessage<Error>(testing::HasSubstr("sm_120 need NVRTC 12.8 or later, and 12.6 was loaded")));
+}
+
+TEST(Cubin, ShowsASpill) {
+  const std::string source = R"(extern "C" __global__ void __launch_bounds__(1024, 2) spill(volatile float* x) {
+    float held[64];
+    _Pragma("unroll") for (int i = 0; i < 64; ++i) held[i] = x[i];
+    _Pragma("unroll") for (int i = 0; i < 64; ++i) x[i] = held[63 - i];
+  })";
+  const Resources used = resources_of(codegen::compile(source, codegen::target_of(80)));
+  EXPECT_EQ(used.registers, 32U);
+  EXPECT_GE(used.stack_bytes, 32U * 4);
+}
 
 TEST_P(Nvrtc, CompilesEveryKernel) {
   std::set<std::string> sources{codegen::generate_tuning_tasks(DType::BFloat16), codegen::kCopySource,
@@ -59,9 +114,10 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
       if (step.routine() != nullptr) sources.insert(codegen::generate_routine(plan, *step.routine()).text);
     }
   }
-  add_forms("LinearGelu", 0, GetParam(), sources);
-  add_forms("Convolutions", 1, GetParam(), sources);
-  add_forms("GroupedDilatedConvolution", 2, GetParam(), sources);
+  for (const char* name : {"GroupedDilatedConvolution", "RotaryAttention", "CappedAttentionWithRelativeBias"}) {
+    const std::vector<Form> forms = forms_of(plan_of(find_case(name), Precision::Fp16), GetParam());
+    sources.insert({forms.front().source, forms.back().source});
+  }
   // Unsigned, unaligned and signed operands, each in its largest form.
   const plan::Plan integers = plan_of(find_case("IntegerSums"));
   for (const plan::Step& step : integers.steps) {
@@ -73,12 +129,11 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   ASSERT_TRUE(packed);
   const auto& attention = std::get<plan::Attention>(
       std::ranges::find_if(packed->steps, [](const plan::Step& s) { return s.work.index() == 2; })->work);
-  sources.insert(generate_attention(*packed, attention, attention_configs(*packed, attention, GetParam())[0]).text);
+  sources.insert(generate_attention(*packed, attention, attention_configs(*packed, attention, GetParam()).back()).text);
   const auto speech = plan_of(find_case("Speech"), Precision::Default, true).packed;
   for (const plan::Step& step : speech->steps) {
     if (step.routine() != nullptr) sources.insert(codegen::generate_routine(*speech, *step.routine()).text);
   }
-  add_forms("AttentionMaskedByInfinity", 0, GetParam(), sources);
   ASSERT_GT(sources.size(), 35U);
 
   const std::vector<std::string> list(sources.begin(), sources.end());
@@ -87,9 +142,8 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, Nvrtc,
-                         testing::Values(codegen::Target{75, 75, 64 << 10}, codegen::Target{80, 80, 163 << 10},
-                                         codegen::Target{86, 86, 99 << 10}, codegen::Target{90, 90, 227 << 10},
-                                         codegen::Target{120, 120, 99 << 10}),
+                         testing::Values(codegen::target_of(75), codegen::target_of(80), codegen::target_of(86),
+                                         codegen::target_of(90), codegen::target_of(100), codegen::target_of(120)),
                          [](const auto& instance) { return text("sm_{}", instance.param.architecture); });
 
 }  // namespace

@@ -53,7 +53,7 @@ TEST_F(DiskCacheTest, StaysBoundedWhereItsTallyCannotBeWritten) {
 TEST_F(DiskCacheTest, KeysKeepPartsAndTargetsApart) {
   EXPECT_NE(cache_key({"ab", "c"}), cache_key({"a", "bc"}));
   const Target hopper{90, 90};
-  EXPECT_NE(kernel_key("source", hopper), kernel_key("source", hopper.oldest_paths()));
+  EXPECT_NE(kernel_key("source", hopper), kernel_key("source", Target{hopper.architecture}));
 }
 
 TEST_F(DiskCacheTest, TheLeastRecentlyUsedGoFirst) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/log.h"
 #include "base/parallel.h"
 #include "engine/gpu_rig.h"
 #include "support/devices.h"
@@ -26,7 +27,9 @@ class GpuKernels : public testing::TestWithParam<Precision> {
   void SetUp() override { LANEWAY_NEEDS_GPU(); }
 
   // Gives the families of the candidates that ran, such as "Warp" or "cudnn".
-  static std::set<std::string> check(const std::vector<Case>& cases) {
+  static std::set<std::string> check(std::vector<Case> cases) {
+    for (Case& example : cases)
+      example.sizes.insert(example.sizes.end(), example.gpu_sizes.begin(), example.gpu_sizes.end());
     const GpuRig rig;
     std::vector<std::unique_ptr<cuda::Program>> programs(cases.size());
     parallel_for(cases.size(), [&](size_t i) { programs[i] = rig.load(plan_of(cases[i], GetParam())); });
@@ -35,7 +38,7 @@ class GpuKernels : public testing::TestWithParam<Precision> {
       for (const plan::Sizes& sizes : cases[i].sizes) {
         for (const auto& step : programs[i]->steps()) {
           if (step->tuning_key(sizes).empty()) continue;
-          for (const cuda::Candidate& candidate : step->own_candidates(sizes)) forms.push_back(candidate.form);
+          for (const cuda::Candidate& candidate : candidates_of(*step, sizes, i)) forms.push_back(candidate.form);
         }
       }
     }
@@ -45,14 +48,24 @@ class GpuKernels : public testing::TestWithParam<Precision> {
     const auto lane = rig.new_lane();
     std::set<std::string> families;
     for (size_t i = 0; i < cases.size(); ++i) {
-      for (const plan::Sizes& sizes : cases[i].sizes) check(cases[i], *programs[i], *lane, sizes, families);
+      for (const plan::Sizes& sizes : cases[i].sizes) check(cases[i], i, *programs[i], *lane, sizes, families);
     }
     return families;
   }
 
  private:
-  static void check(const Case& example, const cuda::Program& program, cuda::RunLane& lane, const plan::Sizes& sizes,
-                    std::set<std::string>& families) {
+  // Those that the tuner would pass over take turns among the cases, since each takes a second to compile.
+  static std::vector<cuda::Candidate> candidates_of(const cuda::Step& step, const plan::Sizes& sizes, size_t turn) {
+    std::vector<cuda::Candidate> candidates = step.own_candidates(sizes);
+    std::erase_if(candidates, [&](const cuda::Candidate& candidate) {
+      const size_t form = std::hash<std::string>()(candidate.name.substr(0, candidate.name.find('/')));
+      return !candidate.is_promising && (form + turn + static_cast<size_t>(GetParam())) % 4 != 0;
+    });
+    return candidates;
+  }
+
+  static void check(const Case& example, size_t turn, const cuda::Program& program, cuda::RunLane& lane,
+                    const plan::Sizes& sizes, std::set<std::string>& families) {
     const std::string where = example.name + " at " + format_shape(sizes);
     const std::vector<Tensor> inputs = inputs_for(program.plan(), sizes);
     const std::vector<Tensor> expected = expected_outputs(plan_of(example, GetParam()), inputs);
@@ -65,8 +78,9 @@ class GpuKernels : public testing::TestWithParam<Precision> {
       const cuda::Step& step = *program.steps()[index];
       if (step.tuning_key(sizes).empty()) continue;
       for (const std::vector<cuda::Candidate>& candidates :
-           {step.own_candidates(sizes), step.library_candidates(sizes)}) {
+           {candidates_of(step, sizes, turn), step.library_candidates(sizes)}) {
         for (const cuda::Candidate& candidate : candidates) {
+          log(LogLevel::Debug, text("{}, step {}: {}", where, index, candidate.name));  // in case that it hangs
           std::optional<cuda::Launcher> launcher = candidate.build();
           if (!launcher) continue;
           std::vector<cuda::Launcher> launchers = first;
@@ -93,6 +107,11 @@ TEST_P(GpuKernels, AgreeWithReference) {
     EXPECT_TRUE(families.contains(family)) << family;
   const bool has_tf32 = GetParam() == Precision::Default && cuda::chosen_target(GpuRig::gpu()).has_tf32();
   for (const char* family : {"Split", "SplitAttention"}) EXPECT_TRUE(!has_tf32 || families.contains(family)) << family;
+}
+
+TEST_P(GpuKernels, AgreeWithReferenceUnderMasks) {
+  const bool has_warpgroups = GetParam() != Precision::Fp32 && cuda::chosen_target(GpuRig::gpu()).has_warpgroups();
+  EXPECT_TRUE(check(mask_cases()).contains(has_warpgroups ? "WarpgroupAttention" : "Attention"));
 }
 
 TEST(GpuRoutines, GiveTheBitsOfReference) {

@@ -5,6 +5,7 @@
 
 #include "base/os.h"
 #include "codegen/embedded_headers.h"
+#include "codegen/fused_source.h"
 #include "codegen/loop_source.h"
 #include "codegen/routine_source.h"
 #include "engine/cases.h"
@@ -20,15 +21,29 @@ constexpr std::string_view kSanitizers = "-fsanitize=address,undefined -fno-sani
 constexpr std::string_view kSanitizers;
 #endif
 
-// What a GEMM or attention kernel does with a Fused.
-constexpr std::string_view kFusedDriver = R"(
-void run(const Args& a, long first_row, long rows, long columns, void* sums) {
+// What a GEMM does with a Fused.
+constexpr std::string_view kEpilogueDriver = R"(
+void run(const Args& a, long, long rows, long columns, void* sums) {
+  Fused::Watch watch(a);
   for (long row = 0; row < rows; ++row) {
     for (long column = 0; column < columns; column += Fused::kWidth) {
       Fused fused;
-      fused.load(a, first_row + row, column / Fused::kWidth);
-      fused.finish(a, first_row + row, column / Fused::kWidth, static_cast<Sum*>(sums) + row * columns + column);
+      fused.load(a, row, column / Fused::kWidth);
+      fused.finish(a, watch, row, column / Fused::kWidth, static_cast<Sum*>(sums) + row * columns + column);
     }
+  }
+}
+)";
+
+// What attention does with one where a mask applies. The interpreter takes the other form where it can.
+constexpr std::string_view kScoreDriver = R"(
+void run(const Args& a, long first_row, long rows, long columns, void* sums) {
+  Fused::Watch watch(a);
+  for (long i = 0; i < rows * columns; ++i) {
+    float& score = static_cast<float*>(sums)[i];
+    Fused fused;
+    fused.load(a, first_row + i / columns, i % columns);
+    score = fused.of<false>(a, watch, first_row + i / columns, i % columns, score);
   }
 }
 )";
@@ -56,13 +71,16 @@ codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
     source.text += "void run(const Args& a, long, long, long, void* s) { run(a, *static_cast<Slicing*>(s)); }\n";
     return source;
   }
-  const bool is_score = std::holds_alternative<plan::Attention>(step.work);
+  if (const auto* attention = std::get_if<plan::Attention>(&step.work)) {
+    codegen::Source source = codegen::generate_score(plan, *attention);
+    source.text += kScoreDriver;
+    return source;
+  }
+  const auto& gemm = std::get<plan::Gemm>(step.work);
   codegen::Source source =
-      generate_fused(plan, step.kernel(), is_score ? codegen::FusedRole::Score : codegen::FusedRole::Epilogue,
-                     !is_score && exact_div(step.kernel().columns, 4) ? 4 : 1);
-  const auto* gemm = std::get_if<plan::Gemm>(&step.work);
-  const bool is_integer = gemm != nullptr && !is_float(plan.buffers[gemm->left.buffer].dtype);
-  source.text += text("using Sum = {};{}", is_integer ? "i32" : "float", kFusedDriver);
+      codegen::generate_epilogue(plan, gemm, exact_div(gemm.shape[3], 4) ? 4 : gemm.epilogue.sums_for_a_result);
+  source.text +=
+      text("using Sum = {};{}", is_float(plan.buffers[gemm.left.buffer].dtype) ? "float" : "i32", kEpilogueDriver);
   return source;
 }
 
@@ -101,7 +119,7 @@ class HostKernels {
       const auto is_it = [&](const plan::Step& s) { return s.routine() == nullptr && &s.kernel() == &kernel; };
       const auto step = std::ranges::find_if(plan.steps, is_it) - plan.steps.begin();
       if (!std::holds_alternative<plan::Kernel>(plan.steps[step].work))
-        return call(step, frame, {first, rows, evaluate(kernel.columns, frame.sizes)}, sums);
+        return call(step, frame, {first, rows, evaluate(kernel.columns, frame.sizes) * kernel.sums_for_a_result}, sums);
       for (const codegen::LoopPass& pass : passes_of(plan, kernel, host_config(plan, kernel), frame.sizes, 3))
         call(step, frame, {}, &pass.slicing);
     };

@@ -59,7 +59,7 @@ TEST(FuseAttention, TakesInTheScaleAndTheBias) {
 
 TEST(FuseAttention, LeavesWhatTheKernelDoesNotCompute) {
   EXPECT_EQ(count_of<ir::Attention>(passes::fuse_attention(attention_graph(2))), 0);
-  EXPECT_EQ(count_of<ir::Attention>(passes::fuse_attention(attention_graph(3, 136))), 0);
+  EXPECT_EQ(count_of<ir::Attention>(passes::fuse_attention(attention_graph(3, 520))), 0);
 }
 
 TEST(MergeProjections, MakesOneMatmulOfQueriesKeysAndValues) {

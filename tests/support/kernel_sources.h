@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen/attention_source.h"
 #include "codegen/gemm_source.h"
 #include "codegen/loop_source.h"
 #include "codegen/routine_source.h"

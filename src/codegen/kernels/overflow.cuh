@@ -11,20 +11,20 @@ namespace lw {
 template <u32 kSampledBlocks>
 class OverflowWatch {
  public:
-  LW_DEVICE OverflowWatch(Status* status, u32 slot) : status_(status), slot_(slot) {}
+  template <typename Args>
+  LW_DEVICE explicit OverflowWatch(const Args& args) : status_(args.status), slot_(u32(args.range_slot)) {}
   OverflowWatch(const OverflowWatch&) = delete;
 
   LW_DEVICE ~OverflowWatch() {
     auto& range = status_->ranges[slot_];
     if (residue_ != 0) status_->saw_non_finite = 1;
-    if (has_overflowed_) status_->has_overflowed = range.has_overflow = 1;
+    if (largest_ > 65504.0f) status_->has_overflowed = range.has_overflow = 1;
     if (is_sampled() && largest_ > 0) (largest_ < 0x1p-14f ? range.has_subnormal : range.has_normal) = 1;
   }
 
-  // For a value on its way to the kernel's output. Infinity fits.
+  // For a value on its way to the kernel's output. Infinity fits: it becomes NaN here, which the maximum ignores.
   LW_DEVICE float narrowing(float x) {
-    has_overflowed_ |= fabsf(x) > 65504.0f && fabsf(x) <= 0x1.FFFFFEp127f;
-    largest_ = fmaxf(largest_, fabsf(x));
+    largest_ = fmaxf(largest_, fmaf(x, 0, fabsf(x)));
     return x;
   }
 
@@ -49,7 +49,6 @@ class OverflowWatch {
   Status* status_;
   u32 slot_;
   float largest_ = 0;
-  bool has_overflowed_ = false;
   float residue_ = 0;
 };
 

@@ -22,21 +22,66 @@ struct GemmParameters {
   unsigned m, n, k;  // of one matrix; a convolution has a matrix for each group
   Divisor heads;
   Divisor tiles_m, tiles_n;
-  Divisor splits;  // blocks that share a tile, as one cluster
+  Divisor splits;  // blocks that share a tile
   unsigned right_is_weights;
 
   unsigned height, width;
   Divisor channels, window_width, out_height, out_width;
   int stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
   unsigned padding;  // four times the byte outside an image of 8-bit integers
+
+  // Without clusters, the blocks that share a tile leave their sums here, and a second launch adds them up.
+  void* partials;
+  unsigned joins_partials;
 };
+
+// A CUtensorMap.
+struct alignas(64) TensorMap {
+  unsigned long long opaque[16];  // NOLINT(modernize-avoid-c-arrays)
+};
+
+// Tiles are counted by the cluster.
+struct PersistentGemmParameters {
+  TensorMap left, right;
+  GemmParameters gemm;
+  unsigned cluster;  // 1 or 2 blocks
+  unsigned tiles;
+  unsigned steps;  // through K
+  Divisor steps_in_a_tap;
+  Divisor row_width;  // the rows of a tile for each line of a convolution's result
+};
+
+// As in ir/op.h.
+constexpr int kPlainKey = 0;
+constexpr int kHiddenKey = 2;
+
+// See attention/tile.cuh.
+enum class AttentionPass : unsigned { Attend, Flag, Repair, Join };  // NOLINT(performance-enum-size)
 
 struct AttentionParameters {
   Operand queries, keys, values, output;
-  unsigned query_count, key_count;
-  Divisor heads, query_tiles;
+  unsigned query_count, key_count, head_count;
+  unsigned rows;          // queries of all entries and heads
+  Divisor sharing_heads;  // for each head of keys
+  Divisor joined_heads;   // in a tile: those, or 1
+  Divisor heads;          // that have tiles of their own
+  Divisor query_tiles, splits, slices;
   const unsigned* bounds;  // of packed sequences
   unsigned sequences;
+
+  int band_first, band_last;  // of a key's position less its query's
+  float floor;                // of a hidden score, from above
+  unsigned skips, scans_keys;
+  AttentionPass pass;
+  void* scratch;  // the splits' results, or a flag for each row
+};
+
+// A unit of work is a tile or, with `mirrors`, two.
+struct WarpgroupAttentionParameters {
+  TensorMap queries, keys, values;
+  AttentionParameters attention;
+  unsigned units, mirrors;
+  Divisor units_in_a_head;
 };
 
 // How the blocks of a reduction or a scan share each row.

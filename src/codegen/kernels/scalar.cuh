@@ -89,25 +89,70 @@ LW_DEVICE bf16 to_bf16(float x) {
 #endif
 }
 
-// With kSaturate, a finite value stays finite.
+// A finite value stays finite. The limit is NaN for any other, and the minimum ignores that.
+template <typename Half>
+LW_DEVICE float saturated(float x) {
+  const float limit = fmaf(x, 0, kSame<Half, f16> ? 65504.0f : 0x1.FEp127f);
+#if LW_LEVEL >= 86
+  asm("min.xorsign.abs.f32 %0, %0, %1;" : "+f"(x) : "f"(limit));
+  return x;
+#else
+  return fabsf(x) > limit ? copysignf(limit, x) : x;
+#endif
+}
+
+template <typename T>
+inline constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
+
 template <typename Stored, bool kSaturate = false, typename T>
 LW_DEVICE Stored narrow(T x) {
-  if constexpr (kSame<Stored, f16> || kSame<Stored, bf16>) {
-    constexpr float kLargest = kSame<Stored, f16> ? 65504.0f : 0x1.FEp127f;
-    if (kSaturate && fabsf(x) > kLargest && fabsf(x) <= 0x1.FFFFFEp127f) x = copysignf(kLargest, x);
-    if constexpr (kSame<Stored, f16>) {
-      return to_f16(x);
-    } else {
-      return to_bf16(x);
-    }
+  if constexpr (kSame<Stored, f16>) {
+    return to_f16(kSaturate ? saturated<f16>(x) : x);
+  } else if constexpr (kSame<Stored, bf16>) {
+    return to_bf16(kSaturate ? saturated<bf16>(x) : x);
   } else {
     return static_cast<Stored>(x);
   }
 }
 
+template <typename Half>
+LW_DEVICE u32 narrow_pair(float low, float high) {
+#if LW_LEVEL >= 80
+  u32 pair;
+  if constexpr (kSame<Half, f16>) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  if constexpr (kSame<Half, bf16>) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  return narrow<Half>(low).bits | u32(narrow<Half>(high).bits) << 16;
+#endif
+}
+
 template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Pack {
   T elements[kCount];
+};
+
+// Elements as they lie in memory. Held in whole words, they take no instruction until they are unpacked.
+template <typename Stored, int kCount>
+struct Fetched {
+  using Raw = Pack<u32, sizeof(Stored) * kCount / 4>;
+
+  LW_DEVICE void fetch(const Stored* from, bool is_needed) {
+    raw = {};
+#ifdef __CUDACC_RTC__
+    if (is_needed) raw = *reinterpret_cast<const Raw*>(from);
+#else
+    if (is_needed) __builtin_memcpy(&raw, reinterpret_cast<const Raw*>(from), sizeof(raw));
+#endif
+  }
+
+  template <typename T>
+  LW_DEVICE void unpack(T (&values)[kCount]) const {
+    const auto pack = bits_as<Pack<Stored, kCount>>(raw);
+    LW_FOR(i, kCount) values[i] = static_cast<T>(widen(pack.elements[i]));
+  }
+
+  Raw raw;
 };
 
 template <int kCount, typename T, typename Stored>
@@ -119,6 +164,15 @@ LW_DEVICE void load(T (&values)[kCount], const Stored* from, bool is_needed = tr
 
 template <bool kSaturate, int kCount, typename T, typename Stored>
 LW_DEVICE void store(Stored* to, const T (&values)[kCount]) {
+#if LW_LEVEL >= 80
+  if constexpr (kIsHalf<Stored> && kCount % 2 == 0) {
+    const auto value = [&](u32 i) { return kSaturate ? saturated<Stored>(values[i]) : float(values[i]); };
+    Pack<u32, kCount / 2> pairs;
+    LW_FOR(i, kCount / 2) pairs.elements[i] = narrow_pair<Stored>(value(2 * i), value(2 * i + 1));
+    *reinterpret_cast<Pack<u32, kCount / 2>*>(to) = pairs;
+    return;
+  }
+#endif
   Pack<Stored, kCount> pack;
   LW_FOR(i, kCount) pack.elements[i] = narrow<Stored, kSaturate>(values[i]);
   *reinterpret_cast<Pack<Stored, kCount>*>(to) = pack;
@@ -188,6 +242,26 @@ LW_DEVICE float op_pow(float a, float b) { return powf(a, b); }
 LW_DEVICE double op_pow(double a, double b) { return pow(a, b); }
 LW_DEVICE double op_sigmoid(double x) { return 1 / (1 + exp(-x)); }
 LW_DEVICE bool op_not(bool x) { return !x; }
+
+// To two units of the last place.
+LW_DEVICE float power_of_two(float x) {
+#ifdef __CUDACC_RTC__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return exp2f(x);
+#endif
+}
+
+// Where 1 is added next, as in GELU, only the absolute error matters. This has half of erff's instructions, and is
+// within 2e-7: a fit of log2(erfc(x)) / x, which goes on falling beyond 4.
+LW_DEVICE float erf_beside_one(float x) {
+  constexpr float kTerms[] = {-2.526149e-05f, 0.000287697127f, -0.00100839254f, -0.00150225463f,
+                              0.0288318489f,  -0.148715958f,   -0.918373585f,   -1.62791109f};
+  float power = kTerms[0];
+  LW_FOR(i, 7) power = fmaf(power, fabsf(x), kTerms[i + 1]);
+  return copysignf(1 - power_of_two(power * fabsf(x)), x);
+}
 
 LW_DEVICE float op_sigmoid(float x) {
 #ifdef __CUDACC_RTC__
@@ -261,6 +335,12 @@ LW_DEVICE i32 checked_index(i64 index, i64 extent, bool is_reported, i64 check, 
 #endif
   return wrapped < 0 || extent == 0 ? 0 : i32(extent - 1);
 }
+
+// For a kernel that needs no OverflowWatch.
+struct NoWatch {
+  template <typename Args>
+  LW_DEVICE explicit NoWatch(const Args&) {}
+};
 
 // With dependent launch, a kernel starts while the one before it still runs. Until this call it may read weights and
 // nothing else. The next kernel is let in only afterwards, so that at most one waits on the multiprocessors.

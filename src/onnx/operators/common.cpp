@@ -47,11 +47,6 @@ Dims joined(std::initializer_list<Dims> parts) {
   return dims;
 }
 
-Dims with(Dims dims, int axis, const Expr& replacement) {
-  dims[axis] = replacement;
-  return dims;
-}
-
 void check_rank(size_t rank) {
   if (rank > kMaxRank) fail(ErrorKind::Unsupported, "its result has rank {}, and the limit is {}", rank, kMaxRank);
 }

@@ -17,6 +17,7 @@ using ir::MapBuilder;
 using ir::Op;
 using ir::Scalar;
 using ir::Value;
+using ir::with;
 using Scalars = std::span<const Scalar>;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -35,7 +36,6 @@ std::vector<int> axis_range(int first, int end);
 // dims[first] to dims[end - 1], or to the last.
 Dims part(const Dims& dims, size_t first, std::optional<size_t> end = {});
 Dims joined(std::initializer_list<Dims> parts);
-Dims with(Dims dims, int axis, const Expr& replacement);
 
 // Checks. Each throws InvalidModel, or records a requirement where the request's sizes decide. What passes only a limit
 // of the engine's own is Unsupported.

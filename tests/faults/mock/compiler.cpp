@@ -16,7 +16,8 @@ const char* source_of(nvrtcProgram program) { return reinterpret_cast<const char
 
 // The version is in the disk cache's keys, so no real GPU is ever given these cubins.
 nvrtcResult nvrtcVersion(int* major, int* minor) {
-  *major = *minor = 0;
+  *major = 99;
+  *minor = 0;
   return NVRTC_SUCCESS;
 }
 

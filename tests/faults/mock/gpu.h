@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <string_view>
 
 namespace mock {
 
@@ -25,6 +26,7 @@ struct Gpu {
   std::mutex mutex;  // guards what follows
   std::map<CUdeviceptr, Region> regions;
   size_t used_bytes = 0;
+  size_t reserved_bytes = 0;
   std::deque<std::function<void()>> pending;  // of all streams, in the order of the calls
   uint64_t finished = 0;
   CUresult fatal_error = CUDA_SUCCESS;
@@ -44,6 +46,9 @@ struct Capture {
 };
 
 std::shared_ptr<Capture> capture_of(CUstream stream);
+
+// MOCK_CARD names one that is not an H100: a "vgpu" cannot map memory, and a "jetson" reserves only its own size.
+bool is_card(std::string_view name);
 
 Gpu& gpu();
 CUcontext primary_context();

@@ -75,11 +75,18 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t /*bytes*/) {
 
 CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t /*alignment*/, CUdeviceptr /*wanted*/,
                              unsigned long long /*flags*/) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  if (mock::is_card("vgpu")) return CUDA_ERROR_NOT_SUPPORTED;
+  if (mock::is_card("jetson") && mock::gpu().reserved_bytes + bytes > mock::kDeviceBytes)
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  mock::gpu().reserved_bytes += bytes;
   *address = mock::map_pages(0, bytes, false);
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  mock::gpu().reserved_bytes -= bytes;
   return mock::free_pages(address, bytes) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

@@ -36,14 +36,18 @@ class TileLoader {
     }
   }
 
-  LW_DEVICE void load(char* tile, u32 step) const {
+  // Turing has no asynchronous copies, so there one step waits in registers until it is delivered.
+  LW_DEVICE void load(char* tile, u32 step) {
     const u32 k = step * kTileK + threadIdx.x % 8 * kChunk;
     char* const to = tile + swizzled(threadIdx.x / 8, threadIdx.x % 8);
     if constexpr (kAligned) {
       visit_rows(k, [&](u32 i, const T* from, bool is_inside) {
         char* const chunk = to + i * kRowStep * kRowBytes;
-        if (kIsPadded && !is_inside) {
-          *reinterpret_cast<uint4*>(chunk) = {p_.padding, p_.padding, p_.padding, p_.padding};
+        const u32 padding = kIsPadded ? p_.padding : 0;
+        if constexpr (kHolds) {
+          held_[i] = is_inside ? *reinterpret_cast<const uint4*>(from) : uint4{padding, padding, padding, padding};
+        } else if (kIsPadded && !is_inside) {
+          *reinterpret_cast<uint4*>(chunk) = {padding, padding, padding, padding};
         } else {
           copy_async(chunk, from, is_inside);
         }
@@ -57,6 +61,13 @@ class TileLoader {
     }
   }
 
+  LW_DEVICE void deliver(char* tile) const {
+    if constexpr (kHolds) {
+      LW_FOR(i, kCount)
+      *reinterpret_cast<uint4*>(tile + swizzled(i * kRowStep + threadIdx.x / 8, threadIdx.x % 8)) = held_[i];
+    }
+  }
+
   LW_DEVICE void prefetch(u32 first_step, u32 end_step) const {
     for (u32 step = first_step + threadIdx.x % 8; step < end_step; step += 8) {
       visit_rows(step * kTileK, [](u32, const T* from, bool) { prefetch_to_l2(from); });
@@ -66,6 +77,7 @@ class TileLoader {
  private:
   static constexpr u32 kRowStep = kThreads / 8;
   static constexpr u32 kCount = kRows / kRowStep;
+  static constexpr bool kHolds = LW_LEVEL < 80 && kAligned;
   static_assert(kRows % kRowStep == 0 && kRowStep % 8 == 0);
 
   // Quantised images are padded with their zero point. Past K that does no harm, since the weights there are 0.
@@ -98,6 +110,7 @@ class TileLoader {
   u32 starts_[kCount];
   u32 top_[kCount];
   u32 left_[kCount];
+  uint4 held_[kCount];
 };
 
 }  // namespace lw

@@ -1,12 +1,12 @@
 // Matmul and implicit-GEMM convolution with any pointwise epilogue.
 //
 // At small batches a layer takes a few microseconds and most of that is latency, so the kernel fetches its weights
-// while its predecessor runs, loads the epilogue's operands ahead, and splits K over a cluster of blocks.
+// while its predecessor runs, loads the epilogue's operands ahead, and splits K over several blocks.
 #pragma once
 
 #include "gemm/tile_loader.cuh"
 #if LW_LEVEL == 90
-#include "gemm/warpgroup.cuh"
+#include "hopper.cuh"
 #endif
 
 namespace lw {
@@ -19,18 +19,18 @@ class TiledGemm {
   static constexpr u32 kThreads = 32 * Config::kWarpsM * Config::kWarpsN;
   static constexpr u32 kTilesM = kM / Config::kWarpsM / 16, kTilesN = kN / Config::kWarpsN / 8;
   static constexpr u32 kStageBytes = (kM + kN) * kRowBytes;
+  static constexpr bool kHasClusters = LW_LEVEL >= 90;
   static constexpr u32 kAhead = kStages - 1;  // steps that are loaded ahead
 
   // The epilogue works on runs of kWidth columns, kBatch of them at a time in each thread.
   static constexpr u32 kWidth = Epilogue::kWidth;
-  static constexpr u32 kPitch = kN + 8;
   static constexpr u32 kRuns = kM * kN / kWidth;
   static constexpr u32 kBatch = kRuns / kThreads < 4 ? kRuns / kThreads : 4;
 
  public:
   LW_DEVICE TiledGemm(const kernels::GemmParameters& p, const Args& args) : p_(p), args_(args) {
-    extern __shared__ char memory[];
-    shared_ = memory + (0 - shared_address(memory)) % 1024;
+    extern __shared__ __align__(16) char memory[];
+    shared_ = memory + (Config::kMath == Math::Warpgroup ? (0 - shared_address(memory)) % 1024 : 0);
     split_ = blockIdx.x;
     u32 tile_n = divide(split_, p.splits);
     u32 tile_m = divide(tile_n, p.tiles_n);
@@ -44,14 +44,17 @@ class TiledGemm {
   }
 
   LW_DEVICE void run() {
+    if (!kHasClusters && p_.joins_partials) {
+      wait_for_inputs();
+      load_epilogue(first_run_);
+      return finish_runs([&](u32 block) { return partials_of(blockIdx.x - split_ + block); });
+    }
     u32 head = matrix_;
     const u32 entry = divide(head, p_.heads);
     const auto start_of = [&](const kernels::Operand& x) { return entry * x.strides[0] + head * x.strides[1]; };
     using Left = TileLoader<T, kM, kThreads, Config::kAligned, Config::kConvolves>;
-    const Left left(p_, p_.left, Config::kConvolves ? matrix_ * p_.channels.value : start_of(p_.left), first_row_,
-                    p_.m);
-    const TileLoader<T, kN, kThreads, Config::kAligned, false> right(p_, p_.right, start_of(p_.right), first_column_,
-                                                                     p_.n);
+    Left left(p_, p_.left, Config::kConvolves ? matrix_ * p_.channels.value : start_of(p_.left), first_row_, p_.m);
+    TileLoader<T, kN, kThreads, Config::kAligned, false> right(p_, p_.right, start_of(p_.right), first_column_, p_.n);
 
     const u32 all_steps = (p_.k + Left::kTileK - 1) / Left::kTileK;
     const u32 first = share_of(all_steps, split_);
@@ -73,6 +76,8 @@ class TiledGemm {
 
     u32 reading = 0, writing = kAhead;
     for (u32 step = 0; step < steps; ++step) {
+      left.deliver(left_tile(reading));
+      right.deliver(right_tile(reading));
       const auto load_ahead = [&] {
         if (step + kAhead < steps) {
           left.load(left_tile(writing), first + step + kAhead);
@@ -112,22 +117,18 @@ class TiledGemm {
     } else {
 #if LW_LEVEL == 90
       static_assert(kTilesM == 1 && Config::kWarpsM % 4 == 0);
-      constexpr u32 kTiles = kTilesN < 8 ? kTilesN : 8;
       publish_to_tensor_cores();
       __syncthreads();
       u32 a[4][4];
       LW_FOR(k, 4) load_matrices(a[k], left + swizzled(threadIdx.x % 16, 2 * k + threadIdx.x / 16 % 2));
       LW_FOR(k, 4) LW_FOR(i, 4) a[k][i] = rounded<T>(a[k][i]);
       warpgroup_begin();
-      const u64 descriptor = tile_descriptor(right);
-      LW_FOR(k, 4) LW_FOR(part, kTilesN / kTiles) {
-        const u32 bytes = part * kTiles * 8 * kRowBytes + k * 32;
-        warpgroup_multiply<T, kTiles>(&sums_[0][part * kTiles], a[k], descriptor + bytes / 16);
-      }
+      const u64 descriptor = tile_descriptor<kRowBytes>(shared_address(right));
+      LW_FOR(k, 4) Config::multiply(sums_[0], a[k], descriptor + 32 * k / 16, true);
       warpgroup_commit();
       load_ahead();
       warpgroup_wait();
-      LW_FOR(n, kTilesN) LW_FOR(i, 4) keep_after_wait(sums_[0][n][i]);
+      pin(sums_);
 #endif
     }
   }
@@ -139,7 +140,7 @@ class TiledGemm {
       const u32 run = first + slot * kThreads + threadIdx.x;
       const u32 row = run / (kN / kWidth), column = run % (kN / kWidth) * kWidth;
       if (run < end_run_ && first_row_ + row < p_.m && first_column_ + column < p_.n) {
-        visit(slot, row * kPitch + column, (Config::kConvolves ? 0 : matrix_ * p_.m) + first_row_ + row,
+        visit(slot, place_of(row, column), (Config::kConvolves ? 0 : matrix_ * p_.m) + first_row_ + row,
               ((Config::kConvolves ? matrix_ * p_.n : 0) + first_column_ + column) / kWidth);
       }
     }
@@ -149,44 +150,57 @@ class TiledGemm {
     visit_runs(first, [&](u32 slot, u32, u32 row, u32 run) { epilogues_[slot].load(args_, row, run); });
   }
 
-  // Sums go through shared memory, which makes the stores contiguous and lets a cluster add its blocks' shares,
-  // always in the same order.
+  // Runs of 8 columns are permuted, so that the pairs that four rows write fall in different banks.
+  static LW_DEVICE u32 place_of(u32 row, u32 column) { return row * kN + (column ^ row % 4 * 8 % kN); }
+
+  LW_DEVICE Sum* partials_of(u32 block) const { return static_cast<Sum*>(p_.partials) + block * kM * kN; }
+
+  // Sums go through memory, which makes the stores contiguous and lets the blocks that share a tile add their shares.
   LW_DEVICE void finish() {
-    Sum* const staged = reinterpret_cast<Sum*>(shared_);
+    const bool is_shared = p_.splits.value > 1;
+    const auto stage = [&](Sum* to) {
+      LW_FOR(m, 2 * kTilesM) LW_FOR(n, kTilesN) {
+        const Sum pair[2] = {sums_[m / 2][n][m % 2 * 2], sums_[m / 2][n][m % 2 * 2 + 1]};
+        store<false>(
+            to + place_of(warp_row_ + 8 * m + threadIdx.x % 32 / 4, warp_column_ + 8 * n + threadIdx.x % 4 * 2), pair);
+      }
+    };
+    if (!kHasClusters && is_shared) return stage(partials_of(blockIdx.x));
     __syncthreads();
-    LW_FOR(m, 2 * kTilesM) LW_FOR(n, kTilesN) {
-      const Sum pair[2] = {sums_[m / 2][n][m % 2 * 2], sums_[m / 2][n][m % 2 * 2 + 1]};
-      store<false>(
-          staged + (warp_row_ + 8 * m + threadIdx.x % 32 / 4) * kPitch + warp_column_ + 8 * n + threadIdx.x % 4 * 2,
-          pair);
-    }
-    const bool is_shared = LW_LEVEL >= 90 && p_.splits.value > 1;
+    stage(reinterpret_cast<Sum*>(shared_));
     if (!is_shared) __syncthreads();
 #if LW_LEVEL >= 90
     if (is_shared) cluster_arrive(), cluster_wait();
+    finish_runs([&](u32 block) { return in_block(reinterpret_cast<const Sum*>(shared_), block); });
+    // A block's shared memory must outlast its neighbours' reads.
+    if (is_shared) cluster_leave(), cluster_wait();
+#else
+    finish_runs([&](u32) { return reinterpret_cast<const Sum*>(shared_); });
 #endif
+  }
 
+  // sums_of(i) is the share of the ith block. They are always added in the same order.
+  template <typename SumsOf>
+  LW_DEVICE void finish_runs(SumsOf sums_of) {
+    typename Epilogue::Watch watch(args_);
     for (u32 first = first_run_; first < end_run_; first += kBatch * kThreads) {
       if (first != first_run_) load_epilogue(first);
       Sum totals[kBatch][kWidth];
-      if (!is_shared) visit_runs(first, [&](u32 slot, u32 place, u32, u32) { load(totals[slot], staged + place); });
-#if LW_LEVEL >= 90
-      if (is_shared) {
+      if (p_.splits.value == 1) {
+        visit_runs(first,
+                   [&](u32 slot, u32 place, u32, u32) { load(totals[slot], reinterpret_cast<Sum*>(shared_) + place); });
+      } else {
         visit_runs(first, [&](u32 slot, u32 place, u32, u32) {
           Sum shares[8][kWidth];
-          LW_FOR(block, 8) load(shares[block], in_block(staged + place, block), block < p_.splits.value);
+          LW_FOR(block, 8) load(shares[block], sums_of(block) + place, block < p_.splits.value);
           LW_FOR(i, kWidth) totals[slot][i] = shares[0][i];
           LW_FOR(block, 7) LW_FOR(i, kWidth) totals[slot][i] += shares[block + 1][i];
         });
       }
-#endif
-      visit_runs(first,
-                 [&](u32 slot, u32, u32 row, u32 run) { epilogues_[slot].finish(args_, row, run, totals[slot]); });
+      visit_runs(first, [&](u32 slot, u32, u32 row, u32 run) {
+        epilogues_[slot].finish(args_, watch, row, run, totals[slot]);
+      });
     }
-#if LW_LEVEL >= 90
-    // A block's shared memory must outlast its neighbours' reads.
-    if (is_shared) cluster_leave(), cluster_wait();
-#endif
   }
 
   const kernels::GemmParameters& p_;

@@ -1,0 +1,231 @@
+// Attention in one pass over the keys, with mma.sync or plain FMA, and any pointwise score function.
+//
+// A warp takes 16 queries. A block's warps divide the queries, or, where there are too few to fill the GPU, the keys.
+#pragma once
+
+#include "attention/softmax.cuh"
+
+namespace lw {
+
+template <typename Config, typename Score, typename Args>
+class WarpAttention {
+  using T = typename Config::Element;
+  using Total = RowTotal<Config>;
+  static constexpr u32 kQueryWarps = Config::kQueryWarps, kKeyWarps = Config::kKeyWarps;
+  static constexpr u32 kThreads = 32 * kQueryWarps * kKeyWarps;
+  static constexpr u32 kQueries = 16 * kQueryWarps, kKeys = Config::kWarpKeys * kKeyWarps;
+  static constexpr u32 kKeyTiles = Config::kWarpKeys / 8;
+  using Softmax = RunningSoftmax<Config, kKeyTiles>;
+
+  // Wide queries and keys pass through shared memory in parts, and each block has one slice of wide values.
+  static constexpr u32 kPart = Config::kPartFeatures, kParts = (Config::kFeatures + kPart - 1) / kPart;
+  static constexpr u32 kSlice = Config::kSliceFeatures;
+
+  // Rows are padded with zeros to the 32 bytes of a step, and by 16 more that keep eight rows in different banks.
+  static constexpr u32 kSteps = (kPart * sizeof(T) + 31) / 32, kValueSteps = (kSlice * sizeof(T) + 31) / 32;
+  static constexpr u32 kPitch = 32 * kSteps + 16, kValuePitch = 32 * kValueSteps + 16;
+  static constexpr u32 kValueTiles = kValueSteps * 4 / sizeof(T);
+
+  // A staged row of results is followed by its largest score and its sum.
+  static constexpr u32 kResultPitch = 8 * kValueTiles + 8;
+
+ public:
+  LW_DEVICE WarpAttention(const AttentionParameters& p, const Args& args) : p_(p), args_(args) {
+    extern __shared__ __align__(16) char memory[];
+    queries_ = memory;
+    keys_ = queries_ + kQueries * kPitch;
+    values_ = keys_ + kKeys * kPitch;
+    warp_query_ = threadIdx.x / 32 % kQueryWarps * 16;
+    warp_key_ = threadIdx.x / 32 / kQueryWarps * Config::kWarpKeys;
+  }
+
+  LW_DEVICE void run() {
+    if (p_.pass == AttentionPass::Join) return Total::join_splits(p_);
+    // The last queries come first, since under a causal mask they take longest.
+    u32 position = blockIdx.x;
+    const u32 number = divide(position, p_.query_tiles);
+    tile_ = find_tile<kQueries, Config::kIsPacked>(p_, number, p_.query_tiles.value - 1 - position);
+    wait_for_inputs();
+    if (tile_.is_empty() || (p_.pass == AttentionPass::Repair && !needs_repair<kQueries>(p_, tile_))) return;
+    if constexpr (kParts == 1) load_queries(0);
+    find_keys<kQueries, kKeys, kThreads, Score>(p_, args_, tile_, reinterpret_cast<u32*>(values_),
+                                                [] { __syncthreads(); });
+    if (Score::kHasKeyTerm && p_.scans_keys) __syncthreads();
+    if constexpr (kParts == 1) load_keys(tile_.begin, 0);
+    load_values(tile_.begin);
+
+    typename Score::Watch watch(args_);
+    u32 rows[2];
+    LW_FOR(i, 2) rows[i] = tile_.query(p_, warp_query_ + 8 * i + threadIdx.x % 32 / 4).row(p_);
+    for (u32 first = tile_.begin; first < tile_.end; first += kKeys) {
+      const u32 own = first + warp_key_;
+      const bool is_scaled = Score::kScale > 0 && tile_.is_plain(p_, warp_query_, 16, own, Config::kWarpKeys);
+      Score functions[kKeyTiles][4];
+      if (!is_scaled) {
+        Softmax::visit_scores(own, [&](u32 n, u32 i, u32 row, u32 key) {
+          functions[n][i].load(args_, rows[row], min(key, tile_.end - 1));
+        });
+      }
+      float scores[1][kKeyTiles][4] = {};
+      multiply_keys(scores, first);
+      Softmax::template inspect<Score>(watch, scores[0], tile_, warp_query_, own);
+      if (!is_scaled) {
+        Softmax::visit_scores(own, [&](u32 n, u32 i, u32 row, u32 key) {
+          const float score =
+              functions[n][i].template of<false>(args_, watch, rows[row], min(key, tile_.end - 1), scores[0][n][i]);
+          scores[0][n][i] = key < tile_.end ? score : minus_infinity();
+        });
+      }
+      softmax_.exponentiate(scores[0], is_scaled ? Score::kScale : 1);
+      softmax_.rescale(results_);
+
+      wait_for_copies<0>();
+      __syncthreads();
+      const bool has_more = first + kKeys < tile_.end;
+      if (kParts == 1 && has_more) load_keys(first + kKeys, 0);
+      mix_values(scores[0]);
+      if (has_more) {
+        __syncthreads();
+        load_values(first + kKeys);
+      }
+    }
+    finish();
+  }
+
+ private:
+  // row_at(i) is null for a row of zeros.
+  template <u32 kRows, u32 kRowPitch, typename RowAt>
+  LW_DEVICE void load_rows(char* to, u32 first_feature, u32 features, RowAt row_at) const {
+    constexpr u32 kChunks = kRowPitch / 16 - 1, kChunk = 16 / sizeof(T);
+    LW_FOR(round, (kRows * kChunks + kThreads - 1) / kThreads) {
+      const u32 row = (round * kThreads + threadIdx.x) / kChunks, chunk = (round * kThreads + threadIdx.x) % kChunks;
+      const T* const from = row_at(row);
+      const u32 feature = first_feature + chunk * kChunk;
+      const bool is_inside = from != nullptr && feature < features;
+      if (kRows * kChunks % kThreads == 0 || row < kRows)
+        copy_async(to + row * kRowPitch + 16 * chunk, is_inside ? from + feature : p_.keys.data, is_inside);
+    }
+  }
+
+  LW_DEVICE const T* key_row(const kernels::Operand& x, u32 key) const {
+    return key < tile_.end ? Query{tile_.entry, tile_.key_head, key}.in<T>(x) : nullptr;
+  }
+
+  LW_DEVICE void load_queries(u32 part) const {
+    load_rows<kQueries, kPitch>(queries_, part * kPart, Config::kFeatures,
+                                [&](u32 row) { return tile_.query(p_, row).in<T>(p_.queries); });
+  }
+
+  LW_DEVICE void load_keys(u32 first, u32 part) const {
+    load_rows<kKeys, kPitch>(keys_, part * kPart, Config::kFeatures,
+                             [&](u32 i) { return key_row(p_.keys, first + i); });
+    commit_copies();
+  }
+
+  LW_DEVICE u32 first_value_feature() const { return kSlice < Config::kValueFeatures ? tile_.slice * kSlice : 0; }
+
+  LW_DEVICE void load_values(u32 first) const {
+    load_rows<kKeys, kValuePitch>(values_, first_value_feature(), Config::kValueFeatures,
+                                  [&](u32 i) { return key_row(p_.values, first + i); });
+    commit_copies();
+  }
+
+  LW_DEVICE void multiply_keys(float (&scores)[1][kKeyTiles][4], u32 first) const {
+    LW_ROLLED for (u32 part = 0; part < kParts; ++part) {
+      if constexpr (kParts > 1) {
+        __syncthreads();
+        load_queries(part);
+        load_keys(first, part);
+      }
+      wait_for_copies<kParts == 1 ? 1 : 0>();
+      __syncthreads();
+      LW_FOR(k, kSteps) {
+        multiply_step<T, Config::kMath, false>(
+            scores, [&](u32 row, u32 half) { return queries_ + (warp_query_ + row) * kPitch + 32 * k + 16 * half; },
+            [&](u32 key, u32 half) { return keys_ + (warp_key_ + key) * kPitch + 32 * k + 16 * half; });
+      }
+    }
+  }
+
+  LW_DEVICE void mix_values(const float (&weights)[kKeyTiles][4]) {
+    const u32 lane = threadIdx.x % 32;
+    const auto value_row = [&](u32 key) {
+      return reinterpret_cast<const T*>(values_ + (warp_key_ + key) * kValuePitch);
+    };
+    if constexpr (Config::kMath == Math::Fma) {
+      LW_FOR(key, 8 * kKeyTiles) {
+        float weight[2];
+        LW_FOR(row, 2) weight[row] = __shfl_sync(~0u, weights[key / 8][2 * row + key % 2], key % 8 / 2, 4);
+        LW_FOR(n, kValueTiles) {
+          float pair[2];
+          load(pair, value_row(key) + 8 * n + lane % 4 * 2);
+          LW_FOR(i, 4) results_[n][i] += weight[i / 2] * pair[i % 2];
+        }
+      }
+    } else {
+      LW_FOR(k, kKeyTiles * sizeof(T) / 4) {
+        u32 a[4];
+        Softmax::pack_weights(a, weights, k);
+        if constexpr (kSame<T, float>) {
+          LW_FOR(n, kValueTiles) {
+            const auto value = [&](u32 i) {
+              return bits_as<u32>(value_row(8 * k + lane % 4 * 2 + i)[8 * n + lane / 4]);
+            };
+            if constexpr (Config::kMath == Math::Split) {
+              split_multiply<T>(results_[n], a, value(0), value(1));
+            } else {
+              warp_multiply<T>(results_[n], a, rounded<T>(value(0)), rounded<T>(value(1)));
+            }
+          }
+        } else {
+          LW_FOR(pair, kValueTiles / 2) {
+            u32 b[4];
+            load_matrices<true>(
+                b, reinterpret_cast<const char*>(value_row(16 * k + lane % 16) + 16 * pair + lane / 16 * 8));
+            LW_FOR(n, 2) warp_multiply<T>(results_[2 * pair + n], a, b[2 * n], b[2 * n + 1]);
+          }
+        }
+      }
+    }
+  }
+
+  // Joins the warps' shares through shared memory.
+  LW_DEVICE void finish() {
+    float* const staged = reinterpret_cast<float*>(queries_);
+    softmax_.finish();
+    wait_for_copies<0>();
+    __syncthreads();
+    LW_FOR(row, 2) {
+      float* const to = staged + (threadIdx.x / 32 * 16 + 8 * row + threadIdx.x % 32 / 4) * kResultPitch;
+      LW_FOR(n, kValueTiles)
+      store<false>(to + 8 * n + threadIdx.x % 4 * 2, {results_[n][2 * row], results_[n][2 * row + 1]});
+      if (threadIdx.x % 4 == 0) store<false>(to + 8 * kValueTiles, {softmax_.largest[row], softmax_.totals[row]});
+    }
+    __syncthreads();
+
+    LW_ROLLED for (u32 run = threadIdx.x; run < kQueries * kSlice / 4; run += kThreads) {
+      const u32 row = run / (kSlice / 4), place = run % (kSlice / 4) * 4, feature = first_value_feature() + place;
+      if (tile_.first_row + row >= tile_.row_end || feature >= Config::kValueFeatures) continue;
+      float sums[4];
+      const Total total = Total::join(sums, kKeyWarps, place, 8 * kValueTiles,
+                                      [&](u32 warp) { return staged + (warp * kQueries + row) * kResultPitch; });
+      const Query query = tile_.query(p_, row);
+      if (feature == 0) total.note(p_, tile_, query);
+      if (p_.splits.value > 1) {
+        store<false>(Total::partial(p_, query.row(p_), tile_.split) + feature, sums);
+      } else {
+        total.store_four(p_, query, feature, sums, tile_.first_key, tile_.key_end);
+      }
+    }
+  }
+
+  const AttentionParameters& p_;
+  const Args& args_;
+  char *queries_, *keys_, *values_;
+  u32 warp_query_, warp_key_;
+  AttentionTile tile_;
+  Softmax softmax_;
+  float results_[kValueTiles][4] = {};
+};
+
+}  // namespace lw

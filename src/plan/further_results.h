@@ -1,0 +1,11 @@
+#pragma once
+
+#include "plan/plan.h"
+
+namespace lw::plan {
+
+// Moves a map into the kernel that next reads all of its result row by row, which then stores both. So a residual sum
+// is stored beside its norm.
+void store_maps_beside_rows(Plan& plan);
+
+}  // namespace lw::plan
