@@ -42,7 +42,7 @@ const Nvrtc& nvrtc() {
 std::vector<std::string> options_for(const Target& target) {
   // A cubin, since a driver older than this NVRTC would reject its PTX.
   return {text("--gpu-architecture=sm_{}{}", target.architecture, target.has_warpgroups() ? "a" : ""),
-          text("-DLW_LEVEL={}", target.level), "--std=c++17", "--disable-warnings"};
+          text("-DLW_LEVEL={}", target.level), "--std=c++17", "-default-device", "--disable-warnings"};
 }
 
 std::string run_nvrtc(const std::string& source, const Target& target) {

@@ -76,13 +76,14 @@ Source generate_score(const plan::Plan& plan, const plan::Attention& attention) 
   const bool has_key_term = mask != body.instructions.end() && body[mask->args[1]].op != Op::Constant;
   return finish(
       emitter, parts,
-      text("static constexpr float kScale = {:a}f;\nstatic constexpr bool kHasKeyTerm = {}, kInspectsProducts = {};\n"
+      text("static constexpr float kScale = {:a}f;\nstatic constexpr bool kHasMask = {}, kHasKeyTerm = {}, "
+           "kInspectsProducts = {};\n"
            "using Watch = {};\n"
            "LW_DEVICE i32 key_state(const Args& a) const {{ return {}; }}\ntemplate <bool kIsUnmasked>\n"
            "LW_DEVICE float of(const Args& a, Watch& watch, u32 i0, u32 i1, float product) {{\n"
            "const float accumulators[] = {{product}};\n{}return {};\n}}\n",
-           attention.scale().value_or(0), has_key_term, inspects_products, emitter.watch_type(),
-           has_key_term ? emitter.name(mask->args[1]) : "0", parts.late, emitter.result()));
+           attention.scale().value_or(0), attention.mask() != nullptr, has_key_term, inspects_products,
+           emitter.watch_type(), has_key_term ? emitter.name(mask->args[1]) : "0", parts.late, emitter.result()));
 }
 
 }  // namespace lw::codegen

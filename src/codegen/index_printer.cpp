@@ -46,10 +46,15 @@ std::string IndexPrinter::atom(const ir::Atom& atom) {
   const bool is_narrow = std::ranges::all_of(atom.args, [&](const ir::Expr& arg) { return fits_32_bits(arg); });
   if (atom.kind == ir::AtomKind::FloorDiv) {
     const bool is_unsigned = provably_non_negative(atom.args[0]);
+    // Dividing by a literal is a multiplication, and so is dividing by a size once the host has inverted it.
+    const std::optional<int64_t> number = atom.args[1].constant();
+    if (is_unsigned && !number && !atom.args[1].varies() && fits_32_bits(atom.args[0])) {
+      const ir::Expr rounded_down(make_atom(ir::AtomKind::FloorDiv, 0, {(int64_t{1} << 62) - 1, atom.args[1]}));
+      const std::string dividend = position(atom.args[0]);
+      return text("times_reciprocal({}, {})", dividend, argument(rounded_down + 1));
+    }
     const std::string type = text("{}{}", is_unsigned ? 'u' : 'i', is_narrow ? 32 : 64);
     const std::string dividend = signed_value(atom.args[0], is_narrow);
-    // Dividing by a literal is a multiplication.
-    const std::optional<int64_t> number = atom.args[1].constant();
     return text("floor_div<{}>({}, {})", type, dividend,
                 number ? std::to_string(*number) : signed_value(atom.args[1], is_narrow));
   }

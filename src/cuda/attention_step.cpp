@@ -116,7 +116,7 @@ class AttentionLaunch {
     sized.floor = static_cast<float>(mask->constant.real);
     const bool can_repair = splits == 1 && attention_.score.scratch && keys_of_a_sequence() >= kFewestKeysToRepair;
     sized.skips = std::isinf(sized.floor) || can_repair ? 1 : 0;
-    sized.scans_keys = keys_of_a_sequence() >= kFewestKeysToScan ? 1 : 0;
+    sized.scans_keys = has_warpgroups() || keys_of_a_sequence() >= kFewestKeysToScan ? 1 : 0;
     return sized;
   }
 

@@ -14,7 +14,8 @@ LW_DEVICE char* aligned_shared_memory() {
 }
 
 // The shuffle tells the compiler that a warp takes one branch, so that it keeps descriptors in uniform registers.
-LW_DEVICE u32 warpgroup_number() { return __shfl_sync(~0u, threadIdx.x / kWarpgroup, 0); }
+LW_DEVICE u32 uniform(u32 x) { return __shfl_sync(~0u, x, 0); }
+LW_DEVICE u32 warpgroup_number() { return uniform(threadIdx.x / kWarpgroup); }
 
 template <u32 kCount>
 LW_DEVICE void give_up_registers() {
@@ -142,10 +143,19 @@ LW_DEVICE void warpgroup_wait() {
 
 // Rows of kBytes under the swizzle of that width. A transposed tile has its next kBytes of each row `slab_bytes` on.
 template <u32 kBytes>
-LW_DEVICE u64 tile_descriptor(u32 address, u32 slab_bytes = 16) {
-  constexpr u32 kHigh = 8 * kBytes >> 4 | (kBytes == 128 ? 1u : kBytes == 64 ? 2u : 3u) << 30;
-  return u64(kHigh) << 32 | ((address >> 4 & 0x3FFF) | slab_bytes >> 4 << 16);
-}
+class TileDescriptor {
+ public:
+  explicit LW_DEVICE TileDescriptor(u32 address, u32 slab_bytes = 16)
+      : low_((address >> 4 & 0x3FFF) | slab_bytes >> 4 << 16) {}
+
+  LW_DEVICE u64 at(u32 byte) const {
+    constexpr u32 kHigh = 8 * kBytes >> 4 | (kBytes == 128 ? 1u : kBytes == 64 ? 2u : 3u) << 30;
+    return u64(kHigh) << 32 | low_ + byte / 16;
+  }
+
+ private:
+  u32 low_;
+};
 
 // Keeps the compiler from moving a use of these registers across a wait or a fence.
 LW_DEVICE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }

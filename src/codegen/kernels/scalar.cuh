@@ -308,10 +308,16 @@ LW_DEVICE bool op_is_nan(T x) {
 
 // Indices
 
+// Without a branch, so that the compiler computes equal quotients once.
 template <typename T>
 LW_DEVICE T floor_div(T a, T b) {
-  if (b == 0) return 0;
-  return a / b - (kIsSigned<T> && a % b < 0 ? 1 : 0);
+  const T divisor = b == 0 ? 1 : b, quotient = a / divisor - (kIsSigned<T> && a % divisor < 0 ? 1 : 0);
+  return b == 0 ? 0 : quotient;
+}
+
+// Exact for a below 2^31, where `reciprocal` is 2^62 over the divisor, rounded up.
+LW_DEVICE u32 times_reciprocal(u32 a, u64 reciprocal) {
+  return u32((u64(a) * u32(reciprocal >> 32) + (u64(a) * u32(reciprocal) >> 32)) >> 30);
 }
 
 // As plan::Status.

@@ -33,6 +33,16 @@ struct Query {
   }
 };
 
+LW_DEVICE u32 clamp_key(u32 token, i32 distance, u32 least, u32 most) {
+  return u32(op_max<i64>(op_min<i64>(i64(token) + distance, most), least));
+}
+
+struct KeyRange {
+  u32 begin, end;
+
+  LW_DEVICE bool holds(u32 first, u32 count) const { return first >= begin && first + count <= end; }
+};
+
 // A tile's rows are queries. Where heads are joined, each token has a row for each head that shares the keys.
 struct AttentionTile {
   u32 entry, head, key_head;
@@ -41,6 +51,7 @@ struct AttentionTile {
   u32 begin, end;          // of the keys that this tile visits
   u32 split, slice;        // of the keys, and of the values' features
   u32 has_plain_keys;      // the mask's term for single keys changes no score from `begin` to `end`
+  u32 is_banded;           // it has plain keys, and may skip what lies outside the band
   u32 has_skipped;
 
   LW_DEVICE bool is_empty() const { return first_row >= row_end; }
@@ -52,10 +63,11 @@ struct AttentionTile {
     return {entry, head + row, token};
   }
 
-  // Whether the mask changes none of these scores.
-  LW_DEVICE bool is_plain(const AttentionParameters& p, u32 row, u32 rows, u32 key, u32 keys) const {
-    return has_plain_keys && key + keys <= end && i32(key - query(p, row + rows - 1).token) >= p.band_first &&
-           i32(key + keys - 1 - query(p, row).token) <= p.band_last;
+  // Those whose scores the mask changes in none of these rows.
+  LW_DEVICE KeyRange plain_keys(const AttentionParameters& p, u32 row, u32 rows) const {
+    if (!has_plain_keys) return {};
+    const u32 first = clamp_key(query(p, row + rows - 1).token, p.band_first, begin, end);
+    return {first, clamp_key(query(p, row).token + 1, p.band_last, first, end)};
   }
 };
 
@@ -104,9 +116,11 @@ template <u32 kRows, u32 kKeys, u32 kThreads, typename Score, typename Args, typ
 LW_DEVICE void find_keys(const AttentionParameters& p, const Args& args, AttentionTile& tile, u32* exchange,
                          Sync sync) {
   const bool skips = p.skips && p.pass != AttentionPass::Repair;
-  const auto within = [&](i64 key) { return u32(op_max<i64>(op_min<i64>(key, tile.key_end), tile.first_key)); };
-  u32 begin = skips ? within(i64(tile.query(p, 0).token) + p.band_first) : tile.first_key;
-  u32 end = skips ? max(begin, within(i64(tile.query(p, kRows - 1).token) + p.band_last + 1)) : tile.key_end;
+  u32 begin = tile.first_key, end = tile.key_end;
+  if (skips) {
+    begin = clamp_key(tile.query(p, 0).token, p.band_first, begin, end);
+    end = clamp_key(tile.query(p, kRows - 1).token + 1, p.band_last, begin, end);
+  }
   if (p.splits.value > 1) {
     const u32 share = ((end - begin + kKeys - 1) / kKeys + p.splits.value - 1) / p.splits.value * kKeys;
     begin = min(begin + tile.split * share, end);
@@ -141,7 +155,8 @@ LW_DEVICE void find_keys(const AttentionParameters& p, const Args& args, Attenti
     tile.has_plain_keys = plain == end - begin;
   }
   tile.begin = begin, tile.end = end;
-  tile.has_skipped = end - begin != tile.key_end - tile.first_key;
+  tile.is_banded = skips && tile.has_plain_keys;
+  tile.has_skipped = tile.is_banded || end - begin != tile.key_end - tile.first_key;
 }
 
 // What is known of a row once all its keys have been visited.

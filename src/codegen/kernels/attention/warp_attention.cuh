@@ -55,11 +55,12 @@ class WarpAttention {
     load_values(tile_.begin);
 
     typename Score::Watch watch(args_);
+    const KeyRange plain = tile_.plain_keys(p_, warp_query_, 16);
     u32 rows[2];
     LW_FOR(i, 2) rows[i] = tile_.query(p_, warp_query_ + 8 * i + threadIdx.x % 32 / 4).row(p_);
     for (u32 first = tile_.begin; first < tile_.end; first += kKeys) {
       const u32 own = first + warp_key_;
-      const bool is_scaled = Score::kScale > 0 && tile_.is_plain(p_, warp_query_, 16, own, Config::kWarpKeys);
+      const bool is_scaled = Score::kScale > 0 && plain.holds(own, Config::kWarpKeys);
       Score functions[kKeyTiles][4];
       if (!is_scaled) {
         Softmax::visit_scores(own, [&](u32 n, u32 i, u32 row, u32 key) {

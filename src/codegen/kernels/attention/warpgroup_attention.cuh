@@ -40,7 +40,7 @@ class WarpgroupAttention {
 
   struct Notes {
     u64 barriers[2 + 4 * kStages];
-    AttentionTile tile;  // comes with the queries; an empty one ends the work
+    AttentionTile tiles[2];  // one for each lap of the queries; an empty one ends the work
     u32 exchange[12];
   };
 
@@ -100,8 +100,9 @@ class WarpgroupAttention {
                                                     [] { named_wait(1 + kGroups, kWarpgroup); });
       if (is_leader) {
         load_keys(tile, tile.begin, keys);
-        query_pipe().emptied.wait(lap ^= 1);
-        notes().tile = tile;
+        query_pipe().emptied.wait(lap ^ 1);
+        notes().tiles[lap] = tile;
+        lap ^= 1;
         load_slabs<kSlab, kSlabs, kQueries>(queries_at(), maps_.queries, query_pipe().filled,
                                             corner(p_.queries, tile.entry, tile.head, tile.first_row));
       }
@@ -119,7 +120,7 @@ class WarpgroupAttention {
     }
     if (!is_leader) return;
     query_pipe().emptied.wait(lap ^ 1);
-    notes().tile.row_end = 0;
+    notes().tiles[lap].row_end = 0;
     query_pipe().filled.arrive();
   }
 
@@ -209,13 +210,15 @@ class WarpgroupAttention {
     Ring<kStages> keys, values;
     for (u32 lap = 0;; lap ^= 1) {
       query_pipe().filled.wait(lap);
-      const AttentionTile tile = notes().tile;
-      if (tile.is_empty()) return;
+      const AttentionTile& tile = notes().tiles[lap];
+      if (uniform(tile.is_empty())) return;
+      const u32 begin = uniform(tile.begin), end = uniform(tile.end);
+      const KeyRange plain = tile.plain_keys(p_, threadIdx.x / 32 * 16, 16);
       const auto end_scores = [&](u32 first) {
         pin(scores_);
         release(key_pipe(keys.stage));
         keys.advance();
-        if (first + kKeys >= tile.end) release(query_pipe());
+        if (first + kKeys >= end) release(query_pipe());
       };
       const auto end_values = [&] {
         warpgroup_wait();
@@ -229,10 +232,10 @@ class WarpgroupAttention {
       key_pipe(keys.stage).filled.wait(keys.lap);
       start_scores(group, keys.stage);
       warpgroup_wait();
-      end_scores(tile.begin);
-      exponentiate(softmax, watch, tile, tile.begin);
+      end_scores(begin);
+      exponentiate(softmax, watch, tile, plain, begin);
       pack_weights();
-      for (u32 first = tile.begin + kKeys; first < tile.end; first += kKeys) {
+      for (u32 first = begin + kKeys; first < end; first += kKeys) {
         key_pipe(keys.stage).filled.wait(keys.lap);
         await_turn();
         start_scores(group, keys.stage);
@@ -240,7 +243,7 @@ class WarpgroupAttention {
         pass_turn();
         warpgroup_wait<1>();
         end_scores(first);
-        exponentiate(softmax, watch, tile, first);
+        exponentiate(softmax, watch, tile, plain, first);
         end_values();
         softmax.rescale(results_);
         pack_weights();
@@ -253,24 +256,23 @@ class WarpgroupAttention {
   }
 
   LW_DEVICE void start_scores(u32 group, u32 stage) {
-    const u64 a = tile_descriptor<kSlab>(queries_at() + group * 64 * kSlab), b = tile_descriptor<kSlab>(keys_at(stage));
+    const TileDescriptor<kSlab> a(queries_at() + group * 64 * kSlab), b(keys_at(stage));
     warpgroup_begin();
     LW_FOR(k, kSteps) {
       const u32 slab = 32 * k / kSlab, byte = 32 * k % kSlab;
-      Config::multiply_keys(scores_, a + (slab * kQueries * kSlab + byte) / 16, b + (slab * kKeys * kSlab + byte) / 16,
-                            k > 0);
+      Config::multiply_keys(scores_, a.at(slab * kQueries * kSlab + byte), b.at(slab * kKeys * kSlab + byte), k > 0);
     }
     warpgroup_commit();
   }
 
   LW_DEVICE void start_values(const Ring<kStages>& ring) {
-    const u64 b = tile_descriptor<kValueSlab>(values_at(ring.stage), kTransposes ? 16 : kKeys * kValueSlab);
+    const TileDescriptor<kValueSlab> b(values_at(ring.stage), kTransposes ? 16 : kKeys * kValueSlab);
     value_pipe(ring.stage).filled.wait(ring.lap);
     warpgroup_begin();
     LW_FOR(k, kValueSteps) {
       const u32 byte =
           kTransposes ? 32 * k / kValueSlab * kSlice * kValueSlab + 32 * k % kValueSlab : 16 * k * kValueSlab;
-      Config::multiply_values(results_, weights_[k], b + byte / 16, true);
+      Config::multiply_values(results_, weights_[k], b.at(byte), true);
     }
     warpgroup_commit();
   }
@@ -283,27 +285,57 @@ class WarpgroupAttention {
 
   static LW_DEVICE u32 own_row(u32 half) { return threadIdx.x / 32 * 16 + 8 * half + threadIdx.x % 32 / 4; }
 
-  template <bool kIsPlain>
+  // Of the kTiles tiles of 8 keys from `first`, which are at the front of the scores.
+  template <bool kIsPlain, u32 kTiles>
   LW_DEVICE void apply_score(Watch& watch, const AttentionTile& tile, u32 first) {
     const u32 rows[2] = {tile.query(p_, own_row(0)).row(p_), tile.query(p_, own_row(1)).row(p_)};
-    Softmax::visit_scores(first, [&](u32 n, u32 i, u32 row, u32 key) {
-      const u32 inside = kIsPlain ? key : min(key, tile.key_end - 1);
+    const u32 end = tile.end, last = tile.key_end - 1;
+    RunningSoftmax<Config, kTiles>::visit_scores(first, [&](u32 n, u32 i, u32 row, u32 key) {
+      const u32 inside = kIsPlain ? key : min(key, last);
       Score function;
       function.load(args_, rows[row], inside);
       const float score = function.template of<kIsPlain>(args_, watch, rows[row], inside, scores_[n][i]);
-      scores_[n][i] = kIsPlain || key < tile.end ? score : minus_infinity();
+      scores_[n][i] = kIsPlain || key < end ? score : minus_infinity();
     });
   }
 
-  LW_DEVICE void exponentiate(Softmax& softmax, Watch& watch, const AttentionTile& tile, u32 first) {
-    Softmax::template inspect<Score>(watch, scores_, tile, threadIdx.x / 32 * 16, first);
-    const bool is_plain = __all_sync(~0u, tile.is_plain(p_, threadIdx.x / 32 * 16, 16, first, kKeys));
-    if (!is_plain) {
-      apply_score<false>(watch, tile, first);
-    } else if constexpr (!(Score::kScale > 0)) {
-      apply_score<true>(watch, tile, first);
+  // Unrolled, a mask would take seconds to compile and more registers than there are. So the scores rotate past it.
+  LW_DEVICE void apply_mask(Watch& watch, const AttentionTile& tile, u32 first) {
+    constexpr u32 kTiles = 2, kRest = kKeys / 8 - kTiles;
+    LW_ROLLED for (u32 key = first; key < first + kKeys; key += 8 * kTiles) {
+      apply_score<false, kTiles>(watch, tile, key);
+      LW_FOR(n, kTiles) LW_FOR(i, 4) {
+        const float done = scores_[n][i];
+        LW_FOR(next, kRest / kTiles) scores_[n + next * kTiles][i] = scores_[n + (next + 1) * kTiles][i];
+        scores_[kRest + n][i] = done;
+      }
     }
-    softmax.exponentiate(scores_, is_plain && Score::kScale > 0 ? Score::kScale : 1);
+  }
+
+  LW_DEVICE void cut_to_band(const AttentionTile& tile, u32 first) {
+    LW_FOR(half, 2) {
+      const KeyRange seen = tile.plain_keys(p_, own_row(half), 1);
+      const u32 own = first + threadIdx.x % 4 * 2 - seen.begin, count = seen.end - seen.begin;
+      LW_FOR(n, kKeys / 8) LW_FOR(i, 2) {
+        if (own + 8 * n + i >= count) scores_[n][2 * half + i] = minus_infinity();
+      }
+    }
+  }
+
+  // Where only a band is left of the mask, and what it hides may be skipped, the mask is never computed.
+  LW_DEVICE void exponentiate(Softmax& softmax, Watch& watch, const AttentionTile& tile, KeyRange plain, u32 first) {
+    constexpr bool kOnlyScales = Score::kScale > 0;
+    Softmax::template inspect<Score>(watch, scores_, tile, threadIdx.x / 32 * 16, first);
+    const bool is_plain = __all_sync(~0u, plain.holds(first, kKeys));
+    const bool ignores_mask =
+        is_plain || uniform((!Score::kHasMask || tile.is_banded) && (kOnlyScales || first + kKeys <= tile.key_end));
+    if (ignores_mask || (kOnlyScales && !Score::kHasMask)) {
+      if constexpr (!kOnlyScales) apply_score<true, kKeys / 8>(watch, tile, first);
+      if (!is_plain) cut_to_band(tile, first);
+    } else {
+      apply_mask(watch, tile, first);
+    }
+    softmax.exponentiate(scores_, kOnlyScales && (ignores_mask || !Score::kHasMask) ? Score::kScale : 1);
   }
 
   // Each lane of four has two columns of each of four tiles, and ends with the eight columns of one.

@@ -179,11 +179,11 @@ class PersistentGemm {
   }
 
   LW_DEVICE void multiply(u32 left, u32 right, bool accumulates) {
-    const u64 a = tile_descriptor<kRowBytes>(left), b = tile_descriptor<kRowBytes>(right);
+    const TileDescriptor<kRowBytes> a(left), b(right);
     warpgroup_begin();
     LW_FOR(tap, kTaps) LW_FOR(k, kRowBytes / 32) LW_FOR(m, kGroupRows / 64) {
-      Config::multiply(sums_[m], a + ((64 * m + tap * Config::kTapDistance) * kRowBytes + 32 * k) / 16,
-                       b + (tap * kRightBytes + 32 * k) / 16, accumulates || tap + k > 0);
+      Config::multiply(sums_[m], a.at((64 * m + tap * Config::kTapDistance) * kRowBytes + 32 * k),
+                       b.at(tap * kRightBytes + 32 * k), accumulates || tap + k > 0);
     }
     warpgroup_commit();
   }

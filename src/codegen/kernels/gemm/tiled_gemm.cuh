@@ -123,8 +123,8 @@ class TiledGemm {
       LW_FOR(k, 4) load_matrices(a[k], left + swizzled(threadIdx.x % 16, 2 * k + threadIdx.x / 16 % 2));
       LW_FOR(k, 4) LW_FOR(i, 4) a[k][i] = rounded<T>(a[k][i]);
       warpgroup_begin();
-      const u64 descriptor = tile_descriptor<kRowBytes>(shared_address(right));
-      LW_FOR(k, 4) Config::multiply(sums_[0], a[k], descriptor + 32 * k / 16, true);
+      const TileDescriptor<kRowBytes> descriptor(shared_address(right));
+      LW_FOR(k, 4) Config::multiply(sums_[0], a[k], descriptor.at(32 * k), true);
       warpgroup_commit();
       load_ahead();
       warpgroup_wait();
