@@ -32,6 +32,12 @@ bool is_only_added_to_one(const ir::Body& body, const ir::Instruction& term) {
          });
 }
 
+bool stores_only_halves(const plan::Plan& plan, const plan::Kernel& kernel) {
+  return is_half(plan.buffers[kernel.output].dtype) && std::ranges::all_of(kernel.reads, [&](plan::BufferId id) {
+           return !kernel.stores_to(id) || is_half(plan.buffers[id].dtype);
+         });
+}
+
 std::vector<Expr> counts_of(const plan::Plan& plan, const plan::Kernel& kernel) {
   std::vector<Expr> counts{kernel.columns, kernel.rows, plan.buffers[kernel.output].count};
   for (const plan::BufferId read : kernel.reads) counts.push_back(plan.buffers[read].count);
@@ -132,6 +138,8 @@ std::string Emitter::expression(const ir::Instruction& in) {
     case Op::Unmasked: return "kIsUnmasked";
     case Op::Store: return arg(1);
     default:
+      if ((in.op == Op::Erf || in.op == Op::Tanh) && in.type != DType::Float64 && stores_only_halves(plan_, kernel_))
+        return text("short_{}({})", name_of(in.op), arg(0));
       if (in.op == Op::Erf && in.type != DType::Float64 && is_only_added_to_one(kernel_.body, in))
         return text("erf_beside_one({})", arg(0));
       return text("op_{}({})", name_of(in.op), join(in.args, ", ", [&](int id) { return name(id); }));

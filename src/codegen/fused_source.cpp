@@ -13,6 +13,7 @@ struct Parts {
   std::string members;
   std::string early;
   std::string late;
+  bool loads_by_row = false;
 };
 
 // Loads come early, with what their addresses need. Any use of their values would wait for them there.
@@ -29,6 +30,7 @@ Parts split_at_products(Emitter& emitter) {
   }
   Parts parts;
   for (int id = 0; id < body.size(); ++id) {
+    parts.loads_by_row = parts.loads_by_row || (is_early[id] && body[id].uses_variable(plan::kRow));
     if (const auto fetch = is_early[id] && !is_used_early[id] ? emitter.fetch(id) : std::nullopt) {
       parts.members += fetch->declaration;
       parts.early += fetch->statement;
@@ -61,9 +63,10 @@ Source generate_epilogue(const plan::Plan& plan, const plan::Gemm& gemm, int wid
   parts.late += emitter.store_result();
   return finish(
       emitter, parts,
-      text("static constexpr u32 kWidth = {};\nusing Watch = {};\ntemplate <typename Sum>\n"
+      text("static constexpr u32 kWidth = {};\nstatic constexpr bool kLoadsByRow = {};\nusing Watch = {};\n"
+           "template <typename Sum>\n"
            "LW_DEVICE void finish(const Args& a, Watch& watch, u32 i0, u32 i1, const Sum* accumulators) {{\n{}}}\n",
-           width, emitter.watch_type(sampled_blocks), parts.late));
+           width, parts.loads_by_row, emitter.watch_type(sampled_blocks), parts.late));
 }
 
 Source generate_score(const plan::Plan& plan, const plan::Attention& attention) {

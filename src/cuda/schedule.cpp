@@ -127,6 +127,7 @@ void Schedule::run(Placement& placement, std::span<void* const> buffers, CUstrea
       placement.has_graphs && (launchers_.size() > 1 || std::ranges::equal(buffers, placement.buffers));
   Launch launch = launch_in(placement, buffers, stream);
   if (uses_graphs) update_graphs(placement, launch);
+  launch.follows_kernel = true;  // perhaps one of the caller's
   for (size_t number = 0; number < segments_.size(); ++number) {
     if (uses_graphs && segments_[number].is_graph) {
       placement.graphs[number]->launch(stream);

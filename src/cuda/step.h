@@ -31,7 +31,7 @@ struct Launch {
   plan::Frame frame;
   void* workspace = nullptr;
   CUstream stream = nullptr;
-  bool follows_kernel = false;  // of this plan, so that it may start before that one ends
+  bool follows_kernel = false;  // so that it may start before that one ends
 
   // If set, it is given each generated kernel in place of the stream.
   std::function<void(CUfunction, const Grid&, void** arguments)> record;

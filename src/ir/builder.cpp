@@ -65,6 +65,21 @@ std::optional<Dims> to_exprs(const std::vector<Scalar>& elements) {
   return values;
 }
 
+// The element of an integer constant that counts up evenly along its one long axis, as a folded `arange` does.
+std::optional<Expr> counted_element(const Tensor& stored, const Dims& index) {
+  constexpr int64_t kLongestCount = int64_t{1} << 20U;
+  const int64_t count = stored.count();
+  const auto axis = std::ranges::find(stored.shape, count);
+  if (stored.dtype != DType::Int64 || axis == stored.shape.end() || count > kLongestCount) return std::nullopt;
+  const Tensor numbers = resident(stored);
+  const auto at = [&](int64_t i) { return load_element(numbers.data, numbers.dtype, i).integer; };
+  if (at(0) != 0 || at(1) <= 0 || at(1) > kLargestCount / count) return std::nullopt;
+  for (int64_t i = 2; i < count; ++i) {
+    if (at(i) != i * at(1)) return std::nullopt;
+  }
+  return index[axis - stored.shape.begin()] * at(1);
+}
+
 }  // namespace
 
 Scalar MapBuilder::load(Value value, const Dims& index, std::optional<Scalar> mask) {
@@ -82,6 +97,7 @@ Scalar MapBuilder::load(Value value, const Dims& index, std::optional<Scalar> ma
       if (position < 0 || position >= count) return constant(0.0, node.dtype);
       return masked(constant(load_element(resident(known->tensor).data, node.dtype, position), node.dtype));
     }
+    if (const std::optional<Expr> counted = counted_element(known->tensor, index)) return masked(this->index(*counted));
   }
   if (const auto* map = node.as<Map>()) {
     const bool is_formula = node.operands.empty() && map->body.size() <= (is_fixed_element ? kMostFoldedInstructions

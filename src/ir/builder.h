@@ -53,6 +53,10 @@ class Builder {
   // Fails a request whose sizes make `condition` 0, or throws InvalidModel now if all sizes do.
   void require(const Expr& condition, std::string message, Dims values = {});
 
+  // Says whether the graph may be built for only those sizes that meet a condition. Without one, it may not.
+  void set_size_guard(std::function<bool(const Expr&)> guard) { size_guard_ = std::move(guard); }
+  bool may_assume(const Expr& condition) const { return size_guard_ && size_guard_(condition); }
+
   // For BodyBuilder::checked_index.
   int add_check(std::string source, const Expr& extent);
   // For BodyBuilder::checked. A {} in `message` stands for the offending number.
@@ -81,6 +85,7 @@ class Builder {
 
   Graph graph_;
   std::string origin_;
+  std::function<bool(const Expr&)> size_guard_;
   uint64_t random_nodes_ = 0;
   std::unordered_multimap<uint64_t, Value> by_hash_;
   std::unordered_multimap<uint64_t, size_t> requirements_by_hash_;

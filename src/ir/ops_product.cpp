@@ -193,6 +193,10 @@ Value matmul(Builder& b, Value x, Value y, Sums sums) {
 
   const Dims right_batch(right.begin(), right.end() - 2);
   const Dims batch = broadcast_shapes(b, Dims(left.begin(), left.end() - 2), right_batch);
+  if (k == 1 && is_float(b.dtype(x)) && result_type(b, x, sums) == b.dtype(x)) {
+    const Value columns = transpose(b, y, swap_last);
+    return reshape(b, binary(b, Op::Mul, x, columns), joined(batch, kept));
+  }
   if (product(right_batch) == 1) {
     x = reshape(b, x, {1, 1, product(batch) * m, k});
     y = reshape(b, y, {1, 1, n, k});

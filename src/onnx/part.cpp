@@ -8,9 +8,6 @@
 namespace lw::onnx {
 namespace {
 
-// A smaller graph gains little by ties, and is soon compiled again.
-constexpr size_t kLeastNodesOfALargeGraph = 64;
-
 // The outputs of a loop's body end with those that are stacked. It has an input for each of the others.
 bool stacks_foreign_values(const Node& node) {
   const Attribute* body = node.attribute("body");

@@ -28,6 +28,8 @@ PartLowerer::PartLowerer(const Model& model, const Block& block, const NodeSet& 
       scope_{.opsets = &model.document->opsets},
       specialiser_(builder(), sample) {
   specialiser_.guards().ties = frontier.ties;
+  if (block.all_nodes().size() >= kLeastNodesOfALargeGraph)
+    builder().set_size_guard([this](const ir::Expr& condition) { return specialiser_.assume(condition); });
   bind_frontier(nodes);
   for (const size_t node : nodes) {
     for (const std::string_view name : block.reads(node)) {

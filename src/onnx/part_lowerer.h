@@ -13,6 +13,9 @@ struct NewTie : std::exception {
   Tie tie;
 };
 
+// A smaller graph gains little by ties and other guesses, and is soon compiled again.
+constexpr size_t kLeastNodesOfALargeGraph = 64;
+
 // Lowers a block's nodes on the values of a frontier. Where a lowering needs more than their types say, it gets that
 // from the sample.
 class PartLowerer : public Lowerer {

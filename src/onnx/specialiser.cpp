@@ -60,6 +60,13 @@ int64_t Specialiser::guard(const ir::Expr& number) {
   return equality.second;
 }
 
+bool Specialiser::assume(const ir::Expr& condition) {
+  if (guards_.is_from_sample && evaluate(condition, samples_) == 0) return false;
+  const std::pair equality(condition, int64_t{1});
+  if (std::ranges::count(guards_.equalities, equality) == 0) guards_.equalities.push_back(equality);
+  return true;
+}
+
 // Without a request this is only a trial, and no stage depends on it.
 ir::Dims Specialiser::fix(ir::Dims numbers, size_t first) {
   for (size_t i = first; i < numbers.size(); ++i)

@@ -20,6 +20,9 @@ class Specialiser {
   // Whether the condition holds of the request's sizes, or of likely ones.
   bool decide(const ir::Expr& condition) { return guard(condition) != 0; }
 
+  // The same for a condition that is likely, and that costs nothing but speed where it is not relied on.
+  bool assume(const ir::Expr& condition);
+
   // The contents `given` of the value at `position`, which is `input` in the graph. Empty if they are too many.
   // Those from `least` on become free sizes.
   std::optional<ir::Value> pin(ir::Value input, size_t position, const Tensor& given, int64_t least);

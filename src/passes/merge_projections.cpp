@@ -27,7 +27,7 @@ constexpr int kMostMaps = 10;
 bool only_moves_and_mixes(const ir::Node& node) {
   using ir::Op;
   const auto is_allowed = [&](const ir::Instruction& in) {
-    const bool mixes = in.op == Op::Add || in.op == Op::Sub || in.op == Op::Mul;
+    const bool mixes = in.op == Op::Add || in.op == Op::Sub || in.op == Op::Mul || in.op == Op::Div;
     return in.op == Op::Load || in.op == Op::Select || in.op == Op::Index || in.op == Op::Neg || in.op == Op::Cast ||
            mixes;
   };
@@ -81,13 +81,21 @@ class Merger {
   }
 
   // Also after being joined to past keys or values, so that a decoder's plans with and without a past share weights,
-  // and after a rotary embedding.
+  // and after a norm of each head and a rotary embedding.
   bool feeds_only_attention(Value value, int maps_left = kMostMaps) const {
-    return !users_[value].empty() && std::ranges::all_of(users_[value], [&](Value user) {
+    const auto is_statistic = [&](Value user) { return is_statistic_of_heads(user, value); };
+    return !std::ranges::all_of(users_[value], is_statistic) && std::ranges::all_of(users_[value], [&](Value user) {
+      if (is_statistic(user)) return true;
       const bool is_passed =
           maps_left > 0 && graph_[user].as<ir::Map>() != nullptr && only_moves_and_mixes(graph_[user]);
       return is_passed ? feeds_only_attention(user, maps_left - 1) : graph_[user].as<ir::Attention>() != nullptr;
     });
+  }
+
+  bool is_statistic_of_heads(Value value, Value of) const {
+    const auto is_reduction = [&](Value x) { return graph_[x].as<ir::Reduce>() != nullptr; };
+    return is_reduction(value) ||
+           (graph_[value].operands == std::vector{of} && users_[value].size() == 1 && is_reduction(users_[value][0]));
   }
 
   void merge(const std::vector<Projection>& group) {

@@ -103,7 +103,7 @@ class Pairer {
  private:
   bool is_matmul_by_weights(const ir::Node& node) const {
     return node.as<ir::MatMul>() != nullptr && is_float(node.dtype) && rewriter_.is_constant(node.operands[1]) &&
-           node.shape[0] * node.shape[1] == 1 && node.shape[3] != 0;
+           !rewriter_.is_constant(node.operands[0]) && node.shape[0] * node.shape[1] == 1 && node.shape[3] != 0;
   }
 
   // A projection is a matmul by weights, or the one map that adds a bias to that. Gives the matmul.

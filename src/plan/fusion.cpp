@@ -22,8 +22,6 @@ struct Access {
   Dims index;              // in the group's variables; empty if `from_data`
   bool masked = false;     // only some of the group's elements make it
   bool from_data = false;  // as in a gather
-
-  bool operator==(const Access&) const = default;
 };
 
 struct GroupSize {
@@ -170,15 +168,18 @@ class Fuser {
     if (std::ranges::any_of(accesses, [](const Access& access) { return is_intricate(access.index); })) return false;
     if (node.is_view() && is_intricate(map->body.result().index)) return false;
     if (map != nullptr && (map->body.is_view() || is_cheap_formula(node))) return true;
+    // What factor_scores took out of a score function stays out.
+    if (graph_[accesses[0].group].as<ir::Attention>() != nullptr) return false;
     if (map != nullptr && dequantises(value, map->body)) return true;
     if (map != nullptr && accesses.size() == 2 && centres(value)) return true;
+    if (map != nullptr && is_rotated_norm(value)) return true;
 
     if (node.as<ir::MatMul>() != nullptr && accesses.size() == 2) return try_as_epilogue_of_pairs(value);
     if (accesses.size() != 1 || accesses[0].from_data) return false;
     const Access& access = accesses[0];
     if (is_constant_[value] && !is_constant_[access.group]) return false;
     if (map != nullptr) return is_worth_inlining(value, map->body, access);
-    if (access.masked || graph_[access.group].as<ir::Attention>() != nullptr) return false;
+    if (access.masked) return false;
     if (const auto* reduce = node.as<ir::Reduce>())
       return !reduce->is_ragged && !would_transpose(node, access) && try_to_share_columns(node, access);
     return is_gemm(node) && try_as_epilogue(value, access);
@@ -199,6 +200,20 @@ class Fuser {
     const auto is_mean = [&](Value x) { return follows_reduction_[x] && is_statistic_of(x, node); };
     return body.size() == 3 && body.result().op == ir::Op::Sub && std::ranges::any_of(node.operands, is_mean) &&
            accesses_[value][0].group != accesses_[value][1].group;
+  }
+
+  // Whether it is the end of a norm, of which a rotary embedding reads an element and its partner in the same row.
+  bool is_rotated_norm(Value value) const {
+    const Node& node = graph_[value];
+    const std::vector<Access>& accesses = accesses_[value];
+    const auto is_in_same_row = [&](const Access& access) {
+      return access.group == accesses[0].group && !access.from_data &&
+             std::equal(access.index.begin(), access.index.end() - 1, accesses[0].index.begin());
+    };
+    const Group& group = *groups_[accesses[0].group];  // NOLINT(bugprone-unchecked-optional-access)
+    return accesses.size() > 1 && accesses.size() <= 3 && follows_reduction_[value] && node.rank() > 1 &&
+           !accesses[0].from_data && std::ranges::all_of(accesses, is_in_same_row) && !group.gemm && !group.columns &&
+           node.as<ir::Map>()->body.size() <= 4 && product(graph_[accesses[0].group].shape) == product(node.shape);
   }
 
   // Each reader is better off with the bytes. So, too, a gather widens only the rows of a table that it reads.
@@ -365,7 +380,10 @@ class Fuser {
     std::vector<Access>& accesses = accesses_[value];
     const uint64_t key = static_cast<uint64_t>(value) << 32U | static_cast<uint32_t>(access.group);
     for (auto [known, end] = recorded_.equal_range(key); known != end; ++known) {
-      if (accesses[known->second] == access) return;
+      Access& other = accesses[known->second];
+      if (other.from_data != access.from_data || other.index != access.index) continue;
+      other.masked = other.masked && access.masked;
+      return;
     }
     recorded_.emplace(key, accesses.size());
     accesses.push_back(std::move(access));

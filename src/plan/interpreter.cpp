@@ -85,18 +85,17 @@ class Interpreter {
 
   void store() {
     for (const ir::Instruction& in : kernel_.body.instructions) {
-      if (in.op == Op::Store) store(kernel_.reads[in.target], in.index[0], values_[in.args[0]]);
+      if (in.op == Op::Store) store(kernel_.reads[in.target], in.index[0], values_[in.args[0]], 1);
     }
-    store(kernel_.output, kernel_.position, values_.back());
+    store(kernel_.output, kernel_.position, values_.back(), kernel_.stores_once_a_row() ? width_ : 1);
   }
 
  private:
-  void store(BufferId buffer, const ir::Expr& position, const Values& results) {
+  void store(BufferId buffer, const ir::Expr& position, const Values& results, int64_t step) {
     const Buffer& output = plan_.buffers[buffer];
     if (output.may_overflow()) note_range(results, frame_.status->ranges[output.range_slot]);
     Values positions;
     evaluate_index(position, positions);
-    const int64_t step = kernel_.stores_once_a_row() ? width_ : 1;
     for (int64_t start = 0, end = 0; start < count_; start = end + step - 1) {
       for (end = start + 1; step == 1 && end < count_ && positions[end].integer == positions[end - 1].integer + 1;)
         ++end;

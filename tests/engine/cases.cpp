@@ -71,18 +71,32 @@ Values causal_self_attention(Builder& b) {
 }
 
 // Half of the features turn with the other half, by angles that come as inputs.
-Values rotary_attention(Builder& b) {
+Values rotary_attention(Builder& b, bool norms_heads) {
   const Dims shape{b.add_size("batch"), b.add_size("tokens"), 64};
   const Value x = b.input(kFloat, shape);
   const Value cosines = b.input(kFloat, {shape[1], 32});
   const Value sines = b.input(kFloat, {shape[1], 32});
   const auto rotated = [&](Value heads) {
+    if (norms_heads) {
+      const Value squares = reduce(b, Op::Add, binary(b, Op::Mul, heads, heads), {3});
+      heads = binary(b, Op::Mul, binary(b, Op::Div, heads, unary(b, Op::Sqrt, squares)), weights(b, {32}));
+    }
     const Value turned = concat(b, {unary(b, Op::Neg, slice(b, heads, 3, 16, 16)), slice(b, heads, 3, 0, 16)}, 3);
     return binary(b, Op::Add, binary(b, Op::Mul, heads, cosines), binary(b, Op::Mul, turned, sines));
   };
   const Value q = rotated(heads_of(b, linear(b, x, 64), 32));
   const Value k = rotated(heads_of(b, linear(b, x, 64), 32));
   return {matmul(b, softmax(b, scores_of(b, q, k), {3}), heads_of(b, linear(b, x, 64), 32))};
+}
+
+// The kernel that finds each row's maximum also stores the row, which a later kernel reads backwards.
+Values maximum_beside_its_terms(Builder& b) {
+  const Dims shape{b.add_size("n"), 24};
+  const Value terms = unary(b, Op::Sin, b.input(kFloat, shape));
+  const Value largest = reduce(b, Op::Max, terms, {1});
+  return {b.map(shape, [&](ir::MapBuilder& m, const Dims& i) {
+    return m.load(terms, {i[0], 23 - i[1]}) * m.load(largest, {0, 0});
+  })};
 }
 
 Values gated_feed_forward(Builder& b) {
@@ -180,6 +194,7 @@ const std::vector<Case>& loop_cases() {
          return Values{layer_norm(b, b.input(kFloat, {b.add_size("n"), 768}))};
        },
        {{1}, {37}, {0}}},
+      {"MaximumBesideItsTerms", maximum_beside_its_terms, {{1}, {37}}},
       {"OddLayerNorm",
        [](Builder& b) {
          return Values{layer_norm(b, b.input(kFloat, {b.add_size("n"), 51}))};
@@ -310,7 +325,8 @@ const std::vector<Case>& attention_cases() {
        [](Builder& b) { return masked_attention(b, 128, std::numeric_limits<float>::lowest()); },
        {{2, 19, 133}}},
       {"CausalSelfAttention", causal_self_attention, {{2, 41}}},
-      {"RotaryAttention", rotary_attention, {{1, 1}, {2, 37}}},
+      {"RotaryAttention", [](Builder& b) { return rotary_attention(b, false); }, {{1, 1}, {2, 37}}},
+      {"NormedRotaryAttention", [](Builder& b) { return rotary_attention(b, true); }, {{2, 37}}},
   };
   return cases;
 }

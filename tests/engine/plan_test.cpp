@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "engine/cases.h"
 #include "plan/binding.h"
 
@@ -36,6 +39,36 @@ TEST(Fusion, NothingIsCopiedWhereTokensComeBeforeTheBatch) {
 TEST(Fusion, NothingIsCopiedBetweenConvolutions) {
   // The channels are padded at the start, and the last output is made channels-first at the end.
   EXPECT_EQ(steps_of(find_case("Convolutions")), "MPPRPM");
+}
+
+TEST(Fusion, AGateIsOneStep) { EXPECT_EQ(steps_of(find_case("GatedFeedForward")), "P"); }
+
+TEST(Fusion, ARotaryEmbeddingJoinsTheStepBefore) {
+  EXPECT_EQ(steps_of(find_case("RotaryAttention")), "PA");
+  EXPECT_EQ(steps_of(find_case("NormedRotaryAttention")), "PRRA");
+}
+
+TEST(Fusion, SplittingAndJoiningCostNothing) { EXPECT_EQ(steps_of(find_case("JoinedConvolutions")), "PPP"); }
+
+TEST(Fusion, ARowIsStoredBesideItsReduction) {
+  const Case& example = find_case("MaximumBesideItsTerms");
+  EXPECT_EQ(steps_of(example), "RM");
+  const plan::Plan plan = plan_of(example);
+  const std::vector<Tensor> inputs = inputs_for(plan, {1});
+  const std::vector<double> x = to_doubles(inputs[0]);
+  const std::vector<double> y = to_doubles(expected_outputs(plan, inputs)[0]);
+  for (size_t i = 0; i < y.size(); ++i) EXPECT_NEAR(y[i], std::sin(x[23 - i]) * std::sin(std::ranges::max(x)), 1e-6);
+}
+
+TEST(Masks, AreKnownByWhatTheyCompute) {
+  const auto band_of = [](const char* name) {
+    const plan::Plan plan = plan_of(find_case(name));
+    const ir::Instruction* mask = std::get<plan::Attention>(plan.steps.back().work).mask();
+    return mask == nullptr ? "none" : to_string(mask->index, plan.size_names);
+  };
+  EXPECT_EQ(band_of("CausalGroupedAttention"), text("[{}, past]", -ir::kLargestCount));
+  EXPECT_EQ(band_of("WindowedAttention"), "[past - 150, past + 150]");
+  EXPECT_EQ(band_of("AttentionOf32"), "none");
 }
 
 TEST(Plan, HalfPrecisionNarrowsOnlyWhatGemmsTouch) {

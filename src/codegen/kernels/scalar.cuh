@@ -263,6 +263,24 @@ LW_DEVICE float erf_beside_one(float x) {
   return copysignf(1 - power_of_two(power * fabsf(x)), x);
 }
 
+// For results that are stored in 16 bits. Both are within 2e-5, a tenth of float16's rounding near 1.
+LW_DEVICE float short_tanh(float x) {
+#ifdef __CUDACC_RTC__
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return tanhf(x);
+#endif
+}
+
+// A fit of atanh(erf(x)) / x, which goes on rising beyond 4.
+LW_DEVICE float short_erf(float x) {
+  constexpr float kTerms[] = {3.20976935e-05f, -0.000414082021f, -0.000499045119f, 0.102934409f, 1.12835795f};
+  float factor = kTerms[0];
+  LW_FOR(i, 4) factor = fmaf(factor, x * x, kTerms[i + 1]);
+  return short_tanh(factor * x);
+}
+
 LW_DEVICE float op_sigmoid(float x) {
 #ifdef __CUDACC_RTC__
   return __fdividef(1, 1 + __expf(-x));

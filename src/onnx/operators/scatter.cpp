@@ -90,6 +90,48 @@ Value lower_scatter_elements(Builder& b, Call& call) {
   return scatter_between(b, in, axis, end, targets, updates);
 }
 
+// An element of a tensor of indices, through all the maps that make it.
+Scalar composed(const Builder& b, MapBuilder& m, Value x, const Dims& index, std::optional<Scalar> mask, int& fuel) {
+  const auto* map = b[x].as<ir::Map>();
+  if (map == nullptr || is_intricate(index) || --fuel < 0) return m.load(x, index, mask);
+  const auto load = [&](int operand, const Dims& at, std::optional<Scalar> where) {
+    return composed(b, m, b[x].operands[operand], at, where, fuel);
+  };
+  return m.inline_body(map->body, index, load, mask);
+}
+
+// Exporters write an assignment to a slice as a scatter to each of its elements. Gives the slice's corner.
+std::optional<Dims> corner_of_slice(const Builder& b, Value indices, const Dims& list, const Dims& extents) {
+  constexpr int kMostMaps = 32;
+  if (list.size() != extents.size()) return std::nullopt;
+  const Dims index = ir::loop_index(list);
+  Dims corner;
+  for (size_t axis = 0; axis < list.size(); ++axis) {
+    MapBuilder m(b);
+    int fuel = kMostMaps;
+    const auto at = m.as_expr(composed(b, m, indices, joined({index, {static_cast<int64_t>(axis)}}), {}, fuel));
+    if (!at) return std::nullopt;
+    const Expr& start = corner.emplace_back(*at - index[axis]);
+    if (start.varies() || !provably_non_negative(start) || !provably_non_negative(extents[axis] - start - list[axis]))
+      return std::nullopt;
+  }
+  return corner;
+}
+
+Value assign_to_slice(Builder& b, const Operands& in, const Dims& corner) {
+  const Dims shape = b.shape(in.data);
+  const Dims given = b.shape(in.updates);
+  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
+    Dims at = index;
+    Expr inside = 1;
+    for (size_t axis = 0; axis < corner.size(); ++axis) {
+      at[axis] = index[axis] - corner[axis];
+      inside = inside * less_equal(0, at[axis]) * less(at[axis], given[axis]);
+    }
+    return select(m.condition(inside), m.load(in.updates, at, m.condition(inside)), m.load(in.data, index));
+  });
+}
+
 Value lower_scatter_nd(Builder& b, Call& call) {
   const Operands in = operands_of(b, call);
   const Dims shape = b.shape(in.data);
@@ -102,6 +144,8 @@ Value lower_scatter_nd(Builder& b, Call& call) {
   const Dims list = part(given, 0, given.size() - 1);
   const Dims extents = part(shape, 0, *depth);
   require_shape(b, in.updates, joined({list, part(shape, *depth)}));
+  if (const auto corner = in.combine ? std::nullopt : corner_of_slice(b, in.indices, list, extents))
+    return assign_to_slice(b, in, *corner);
   std::vector<int> checks;
   for (const Expr& extent : extents) {
     require_readable(b, extent, list);

@@ -29,6 +29,7 @@ class PersistentGemm {
   static constexpr u32 kChunk = kWidth == 8 && kGroupColumns % 64 == 0 ? 64 : 32;
   static constexpr u32 kChunksN = kGroupColumns / kChunk, kChunks = kGroupRows / 64 * kChunksN;
   static constexpr u32 kLanesInARow = kChunk / kWidth, kSlots = kLanesInARow / 2;
+  static constexpr u32 kLoads = Epilogue::kLoadsByRow ? kSlots : 1;
   static constexpr u32 kStagingBytes = 16 * 64 * sizeof(Sum);
 
   struct Tile {
@@ -157,7 +158,7 @@ class PersistentGemm {
       Tile tile = tile_at(number);
       tile.row += group_row + threadIdx.x / 32 % 4 * 16;
       tile.column += group_column;
-      Epilogue operands[kSlots];
+      Epilogue operands[kLoads];
       load_operands(operands, tile, 0);
 
       if (kTeams == 2 && number != first_tile()) named_wait(1 + team, 2 * kWarpgroup);
@@ -194,37 +195,51 @@ class PersistentGemm {
 
   static LW_DEVICE u32 row_of_slot(u32 slot) { return (32 * slot + threadIdx.x % 32) / kLanesInARow; }
 
-  // Calls visit(slot, is inside, row, run of columns) for this lane's runs. One that is outside names one inside.
-  template <typename Visit>
-  LW_DEVICE void visit_runs(const Tile& tile, u32 chunk, Visit visit) const {
+  struct Run {
+    bool is_inside;
+    u32 row, number;  // of one that is inside
+  };
+
+  LW_DEVICE Run run_at(const Tile& tile, u32 chunk, u32 slot) const {
     const u32 column = tile.column + chunk % kChunksN * kChunk + threadIdx.x % kLanesInARow * kWidth;
-    const u32 run = ((Config::kConvolves ? tile.matrix * p_.n : 0) + min(column, p_.n - kWidth)) / kWidth;
-    LW_FOR(slot, kSlots) {
-      u32 row = tile.row + chunk / kChunksN * 64 + row_of_slot(slot);
-      bool is_inside = column < p_.n;
-      if constexpr (kTaps > 1) {
-        const u32 line = divide(row, maps_.row_width);
-        is_inside = is_inside && row < p_.out_width.value;
-        row += line * p_.out_width.value;
-      }
-      visit(slot, is_inside && row < p_.m, (Config::kConvolves ? 0 : tile.matrix * p_.m) + min(row, p_.m - 1), run);
+    u32 row = tile.row + chunk / kChunksN * 64 + row_of_slot(slot);
+    bool is_inside = column < p_.n;
+    if constexpr (kTaps > 1) {
+      const u32 line = divide(row, maps_.row_width);
+      is_inside = is_inside && row < p_.out_width.value;
+      row += line * p_.out_width.value;
+    }
+    return {is_inside && row < p_.m, (Config::kConvolves ? 0 : tile.matrix * p_.m) + min(row, p_.m - 1),
+            ((Config::kConvolves ? tile.matrix * p_.n : 0) + min(column, p_.n - kWidth)) / kWidth};
+  }
+
+  LW_DEVICE void load_operands(Epilogue (&operands)[kLoads], const Tile& tile, u32 chunk) const {
+    LW_FOR(slot, kLoads) {
+      const Run run = run_at(tile, chunk, slot);
+      operands[slot].load(args_, run.row, run.number);
     }
   }
 
-  LW_DEVICE void load_operands(Epilogue (&operands)[kSlots], const Tile& tile, u32 chunk) const {
-    visit_runs(tile, chunk, [&](u32 slot, bool, u32 row, u32 run) { operands[slot].load(args_, row, run); });
-  }
-
-  // Pieces of 16 bytes are permuted, so that neither the pairs that are written nor the runs meet in a bank.
-  LW_DEVICE Sum* staged(u32 row, u32 column) const {
+  // Pieces of 16 bytes are permuted, so that neither the pairs that are written nor the runs meet in a bank. That
+  // repeats every four rows, so the part of the row that is known at compile time is mostly an offset.
+  LW_DEVICE Sum* staged(u32 known_row, u32 row, u32 column) const {
+    row += known_row % 4;
     const u32 piece = (row * kChunk + column) / 4;
     Sum* const own = reinterpret_cast<Sum*>(shared_ + kStages * kStageBytes + threadIdx.x / 32 * kStagingBytes);
-    return own + (piece ^ piece / 8 % 2 ^ row % 4 * 2) * 4 + column % 4;
+    return own + ((piece ^ piece / 8 % 2 ^ row % 4 * 2) * 4 + column % 4) + known_row / 4 * 4 * kChunk;
+  }
+
+  LW_DEVICE void finish_run(Epilogue& operands, const Run& run, u32 slot, typename Epilogue::Watch& watch) const {
+    constexpr u32 kPiece = kWidth < 4 ? kWidth : 4;
+    const u32 lane = threadIdx.x % 32;
+    Sum totals[kWidth / kPiece][kPiece];
+    LW_FOR(i, kWidth / kPiece)
+    load(totals[i], staged(32 * slot / kLanesInARow, lane / kLanesInARow, lane % kLanesInARow * kWidth + i * kPiece));
+    operands.finish(args_, watch, run.row, run.number, totals[0]);
   }
 
   // The loop stays rolled, since a long epilogue would otherwise take seconds to compile.
-  LW_DEVICE void finish(Epilogue (&next)[kSlots], const Tile& tile, typename Epilogue::Watch& watch) {
-    constexpr u32 kPiece = kWidth < 4 ? kWidth : 4;
+  LW_DEVICE void finish(Epilogue (&next)[kLoads], const Tile& tile, typename Epilogue::Watch& watch) {
     const u32 lane = threadIdx.x % 32;
     LW_ROLLED for (u32 chunk = 0; chunk < kChunks; ++chunk) {
       __syncwarp();
@@ -232,23 +247,27 @@ class PersistentGemm {
         if (which != chunk) continue;
         LW_FOR(n, kChunk / 8) LW_FOR(half, 2) {
           const Sum* const sums = sums_[which / kChunksN][which % kChunksN * kChunk / 8 + n] + 2 * half;
-          store<false>(staged(8 * half + lane / 4, 8 * n + lane % 4 * 2), {sums[0], sums[1]});
+          store<false>(staged(8 * half, lane / 4, 8 * n + lane % 4 * 2), {sums[0], sums[1]});
         }
       }
       __syncwarp();
-      Epilogue operands[kSlots];
-      LW_FOR(slot, kSlots) operands[slot] = next[slot];
+      Epilogue operands[kLoads];
+      LW_FOR(slot, kLoads) operands[slot] = next[slot];
       if (chunk + 1 < kChunks) load_operands(next, tile, chunk + 1);
-      Sum totals[2][kWidth / kPiece][kPiece];
-      const auto fetch = [&](u32 slot) {
-        LW_FOR(i, kWidth / kPiece)
-        load(totals[slot % 2][i], staged(row_of_slot(slot), lane % kLanesInARow * kWidth + i * kPiece));
-      };
-      fetch(0);
-      visit_runs(tile, chunk, [&](u32 slot, bool is_inside, u32 row, u32 run) {
-        if (slot + 1 < kSlots) fetch(slot + 1);
-        if (is_inside) operands[slot].finish(args_, watch, row, run, totals[slot % 2][0]);
-      });
+      // Without branches between them, the runs share what depends on the column, and hide each other's latency.
+      if (kTaps == 1 && __all_sync(~0u, run_at(tile, chunk, kSlots - 1).is_inside)) {
+        LW_FOR(slot, kSlots) finish_run(operands[slot % kLoads], run_at(tile, chunk, slot), slot, watch);
+      } else if constexpr (kTaps > 1) {
+        LW_FOR(slot, kSlots) {
+          if (const Run run = run_at(tile, chunk, slot); run.is_inside)
+            finish_run(operands[slot % kLoads], run, slot, watch);
+        }
+      } else {
+        LW_ROLLED for (u32 slot = 0; slot < kSlots; ++slot) {
+          if (const Run run = run_at(tile, chunk, slot); run.is_inside) finish_run(operands[0], run, slot, watch);
+          LW_FOR(i, kLoads - 1) operands[i] = operands[i + 1];
+        }
+      }
     }
   }
 
