@@ -15,8 +15,8 @@ ir::Graph optimise(ir::Graph graph, Precision precision) {
   graph = tidied(fuse_attention(graph), "fuse_attention");
   graph = tidied(factor_scores(graph), "factor_scores");
   graph = tidied(merge_projections(graph), "merge_projections");
-  graph = tidied(pair_columns(graph), "pair_columns");
   graph = tidied(protect_gemms(std::move(graph), precision), "protect_gemms");
+  graph = tidied(pair_columns(graph), "pair_columns");
   graph = tidied(widen_convolutions(graph, precision), "widen_convolutions");
   return tidied(align_channels(graph, precision), "align_channels");
 }

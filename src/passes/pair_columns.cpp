@@ -142,8 +142,11 @@ class Pairer {
       sources.insert(sources_[operand].begin(), sources_[operand].end());
       paths += sources_[operand].size();
     }
-    const bool has_one_input = std::ranges::all_of(
-        sources, [&](Value source) { return matmul(source).operands[0] == matmul(*sources.begin()).operands[0]; });
+    const bool has_one_input = std::ranges::all_of(sources, [&](Value source) {
+      const ir::Node& first = matmul(*sources.begin());
+      return matmul(source).operands[0] == first.operands[0] &&
+             matmul(source).least_precision() == first.least_precision();
+    });
     if (sources.empty() || sources.size() > kMostSources || !has_one_input) return;
     sources_[value] = std::move(sources);
     const auto loads = std::ranges::count(node.as<ir::Map>()->body.instructions, Op::Load, &ir::Instruction::op);
