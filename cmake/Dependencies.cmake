@@ -24,8 +24,25 @@ foreach(header fmt/core.h protozero/pbf_reader.hpp xxhash.h CLI/CLI.hpp nlohmann
   laneway_use_headers(${${folder}})
 endforeach()
 
-# The toolkit is a system installation, or NVIDIA's wheels in the project's or the active Python environment.
 find_program(LANEWAY_PYTHON NAMES ${Python_EXECUTABLE} python3)
+
+# ONNX Runtime's headers are those that scripts/setup.sh has fetched, or an installation's, or else are fetched now.
+# This one came with 1.23.
+find_path(LANEWAY_ORT_INCLUDE onnxruntime_ep_c_api.h
+          HINTS ENV LANEWAY_ORT_INCLUDE ${PROJECT_SOURCE_DIR}/.cache/ort/include ${PROJECT_SOURCE_DIR}/.carry/include
+          PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+if(NOT LANEWAY_ORT_INCLUDE)
+  execute_process(COMMAND ${LANEWAY_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/fetch_ort_headers.py
+                          ${PROJECT_BINARY_DIR}/ort-include RESULT_VARIABLE failure ERROR_VARIABLE cause)
+  if(failure)
+    message(FATAL_ERROR "The headers of ONNX Runtime 1.23 or later were not found. Set LANEWAY_ORT_INCLUDE to their "
+                        "folder; or use `make` or `pip`, which fetch them from conda-forge. Fetching failed:\n${cause}")
+  endif()
+  set(LANEWAY_ORT_INCLUDE ${PROJECT_BINARY_DIR}/ort-include CACHE PATH "" FORCE)
+endif()
+laneway_use_headers(${LANEWAY_ORT_INCLUDE})
+
+# The toolkit is a system installation, or NVIDIA's wheels in the project's or the active Python environment.
 set(package_folders "")
 if(LANEWAY_PYTHON)
   execute_process(COMMAND ${LANEWAY_PYTHON} -c "import sys; print(*filter(None, sys.path), sep=';')"

@@ -7,3 +7,4 @@ for header in fmt/core.h protozero/version.hpp xxhash.h CLI/Version.hpp nlohmann
   path=$(echo "#include <$header>" | c++ -std=c++20 -xc++ -M - | grep -o "[^ ]*/$header" | sed -n 1p)
   cp -rL "${path%"$header"}${header%%/*}" .carry/include
 done
+cp -rL "${LANEWAY_ORT_INCLUDE:-.cache/ort/include}/." .carry/include/onnxruntime

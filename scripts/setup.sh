@@ -136,20 +136,11 @@ install_nvidia_wheels() {
   pip_install --no-deps "$(grep cudnn requirements/cuda.txt | sed "s/cu13/cu$version/")"
 }
 
-# One test compares src/ort/api.h with ONNX Runtime's own header, which its wheel lacks.
-fetch_ort_header() {
-  [[ -f .cache/ort/include/dml_provider_factory.h ]] && return
-  if ! command -v micromamba >/dev/null; then
-    echo "setup: without micromamba, the test against ONNX Runtime's header is skipped"
-    return
-  fi
-  echo "setup: fetching ONNX Runtime's header"
-  local scratch
-  scratch=$(mktemp -d)
-  micromamba create -y -q -p "$scratch/env" -c conda-forge --no-deps 'onnxruntime-cpp=*=*cpu*'
-  mkdir -p .cache/ort/include
-  cp "$scratch"/env/include/onnxruntime/core/{session,providers/dml}/*.h .cache/ort/include
-  rm -rf "$scratch"
+fetch_ort_headers() {
+  [[ -n ${LANEWAY_ORT_INCLUDE:-} || -f .cache/ort/include/onnxruntime_ep_c_api.h ]] && return
+  install_requirements headers
+  echo "setup: fetching ONNX Runtime's headers into .cache/ort/include"
+  .venv/bin/python scripts/fetch_ort_headers.py .cache/ort/include
 }
 
 mapfile -t missing < <(missing_packages)
@@ -163,7 +154,6 @@ case ${1:-} in
     install_apart clients
     install_python_headers
     install_libfuzzer
-    fetch_ort_header
     ;;
   dropin) install_requirements dropin ;;
   zoo)
@@ -181,4 +171,5 @@ case ${1:-} in
     ;;
   *) fail "expected one of build, demo, test, dropin, zoo, ray, optimum, sanitize, windows and wine" ;;
 esac
+fetch_ort_headers
 install_nvidia_wheels

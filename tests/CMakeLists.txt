@@ -38,7 +38,8 @@ set_target_properties(laneway_tests PROPERTIES
   BUILD_RPATH_USE_ORIGIN ON)
 
 add_library(fake_ort MODULE ort/fake/fake_ort.cpp)
-target_include_directories(fake_ort PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(fake_ort PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fake_ort PRIVATE laneway_dependencies)
 target_compile_options(fake_ort PRIVATE -O0)
 set_target_properties(fake_ort PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_dependencies(laneway_tests fake_ort)

@@ -96,6 +96,9 @@ LANEWAY_API const char* laneway_version(void);
 /* The message of this thread's latest failure. It stays valid until the thread's next failure. */
 LANEWAY_API const char* laneway_last_error(void);
 
+/* How many NVIDIA GPUs the process can see; 0 without a driver. It creates no context on any. */
+LANEWAY_API int laneway_gpu_count(void);
+
 /* Runtimes */
 
 /* Options. A size is a number of bytes, or has a unit: "2GiB", "1.5 GB".
@@ -246,6 +249,14 @@ LANEWAY_API laneway_status laneway_model_load_bytes(const laneway_runtime* runti
                                                     const laneway_option* options, size_t option_count,
                                                     laneway_model** model);
 
+/* For dividing a graph between Laneway and another runtime. Calls `refuse` for each node of the model's own graph that
+ * the engine cannot run, with the name of the node's first output. Each node is judged alone, on the types that the
+ * file declares for its inputs. Of the options, only external_data_folder matters. */
+LANEWAY_API laneway_status laneway_find_refused_nodes(const void* bytes, size_t size, const laneway_option* options,
+                                                      size_t option_count,
+                                                      void (*refuse)(void* context, const char* output, const char* reason),
+                                                      void* context);
+
 /* Requests in flight go on. The memory goes back when the last of them has ended. */
 LANEWAY_API void laneway_model_release(laneway_model* model);
 
@@ -300,6 +311,11 @@ typedef struct laneway_request {
 
   /* Unless 0, a named output of another shape than its result is allocated as if it were not named, not refused. */
   int reallocate_outputs;
+
+  /* NULL, or asked on the caller's thread for the memory of each output that is not named, by its position, where the
+   * inputs' shapes alone give the outputs'. An output for which it is not asked, or gives NULL, is allocated. */
+  void* (*place_output)(void* context, size_t index, const int64_t* shape, size_t rank);
+  void* place_context;
 } laneway_request;
 
 typedef struct laneway_named_shape {

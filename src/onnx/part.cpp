@@ -57,6 +57,15 @@ class Surveyor final : public PartLowerer {
     return std::move(survey_);
   }
 
+  std::optional<std::string> refusal_of_last(const NodeSet& nodes) && {
+    for (const size_t node : nodes) {
+      survey_ = {};
+      visit(node);
+    }
+    if (survey_.refusals.is_empty()) return std::nullopt;
+    return join(survey_.refusals.lines(), "; ");
+  }
+
  private:
   void visit(size_t node) {
     const Node& source = block_[node];
@@ -140,6 +149,11 @@ Survey survey(const Model& model, const Block& block, const NodeSet& pending, Fr
       frontier.ties.push_back(tie.tie);
     }
   }
+}
+
+std::optional<std::string> refusal_of_last(const Model& model, const Block& block, const NodeSet& nodes,
+                                           const Frontier& frontier) {
+  return Surveyor(model, block, nodes, frontier, nullptr, false).refusal_of_last(nodes);
 }
 
 Part lower_part(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,

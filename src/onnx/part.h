@@ -62,6 +62,11 @@ struct Survey {
 Survey survey(const Model& model, const Block& block, const NodeSet& pending, Frontier frontier, const Sample* sample,
               bool may_tie = true);
 
+// Why the engine cannot run the last of `nodes`, whose others are the constant nodes that it reads. Nothing if it can,
+// or if that depends on a request.
+std::optional<std::string> refusal_of_last(const Model& model, const Block& block, const NodeSet& nodes,
+                                           const Frontier& frontier);
+
 // `nodes` are a survey's lowered nodes with their constants, and the frontier has its ties.
 Part lower_part(const Model& model, const Block& block, const NodeSet& nodes, const Frontier& frontier,
                 const Sample* sample, const Names& results);

@@ -23,8 +23,8 @@ ErrorKind classify(int code, std::string_view message, ErrorKind otherwise) {
   if (contains_any(message, {"Failed to allocate memory", "bad_alloc", "out of memory", "than requested bytes"})) {
     return ErrorKind::OutOfMemory;
   }
-  if (code == kNoSuchFile) return ErrorKind::File;
-  if (code == kNotImplemented ||
+  if (code == ORT_NO_SUCHFILE) return ErrorKind::File;
+  if (code == ORT_NOT_IMPLEMENTED ||
       contains_any(message, {"is not a registered function/op", "No Op registered", "Unsupported model IR version",
                              "is under development", "graph capture", "stream is capturing", "during capture"})) {
     return ErrorKind::Unsupported;
@@ -37,12 +37,11 @@ ErrorKind classify(int code, std::string_view message, ErrorKind otherwise) {
   return otherwise;
 }
 
-// Asking a library for a version of the table that it lacks makes it print a complaint.
-bool is_older_than(std::string_view release, uint32_t api_version) {
+bool is_older_than(std::string_view release, uint32_t wanted_minor) {
   if (!release.starts_with("1.")) return false;
   uint32_t minor = 0;
   std::from_chars(release.data() + 2, release.data() + release.size(), minor);
-  return minor < api_version;
+  return minor < wanted_minor;
 }
 
 // npos where the message has none of the marks.
@@ -68,26 +67,30 @@ SharedLibrary load(std::span<const std::string> names, std::string_view problem)
 
 }  // namespace
 
-Library::Library(const SharedLibrary& library, const ApiBase& base)
-    : base_(base), name_(library.name()), version_(base.GetVersionString()) {
-  require(since::SetGlobalSpinControl, "Laneway");
-  const auto threads = create(api_.CreateThreadingOptions, api_.ReleaseThreadingOptions);
-  check(api_.SetGlobalIntraOpNumThreads(threads.get(), usable_cores()));
-  check(api_.SetGlobalInterOpNumThreads(threads.get(), 1));
+Library::Library(const SharedLibrary& library, const OrtApiBase& base)
+    : name_(library.name()), version_(base.GetVersionString()) {
+  // Each release has one table for all the versions up to its own.
+  constexpr uint32_t kOldest = 5;
+  require(kOldest, "Laneway");
+  api_ = base.GetApi(kOldest);
+  if (api_ == nullptr) fail(ErrorKind::DeviceUnavailable, "{} gives no table of functions", printable(name_));
+  const auto threads = create(api_->CreateThreadingOptions, api_->ReleaseThreadingOptions);
+  check(api_->SetGlobalIntraOpNumThreads(threads.get(), usable_cores()));
+  check(api_->SetGlobalInterOpNumThreads(threads.get(), 1));
   // Spinning workers would take the cores from concurrent callers.
-  check(api_.SetGlobalSpinControl(threads.get(), 0));
+  check(api_->SetGlobalSpinControl(threads.get(), 0));
   // ORT would print each error that it also returns.
-  const int level = log_enabled(LogLevel::Debug) ? kLogWarnings : kLogFatalErrors;
-  check(api_.CreateEnvWithGlobalThreadPools(level, "laneway", threads.get(), &env_));
-  check(api_.DisableTelemetryEvents(env_));
+  const auto level = log_enabled(LogLevel::Debug) ? ORT_LOGGING_LEVEL_WARNING : ORT_LOGGING_LEVEL_FATAL;
+  check(api_->CreateEnvWithGlobalThreadPools(level, "laneway", threads.get(), &env_));
+  check(api_->DisableTelemetryEvents(env_));
   host_memory_ = memory_info("Cpu", 0).release();
   log(LogLevel::Debug, text("using ONNX Runtime {} from {}", version_, printable(name_)));
 }
 
 const Library& Library::instance_for(const SharedLibrary& library) {
   static std::mutex mutex;  // guards `instances`
-  static auto* const instances = new std::map<const ApiBase*, std::unique_ptr<const Library>>;
-  const ApiBase* (*get_base)() = nullptr;
+  static auto* const instances = new std::map<const OrtApiBase*, std::unique_ptr<const Library>>;
+  const OrtApiBase* (*get_base)() = nullptr;
   library.bind(get_base, "OrtGetApiBase");
   const std::scoped_lock lock(mutex);
   auto& instance = (*instances)[get_base()];
@@ -111,66 +114,53 @@ const Library& Library::find() {
       "ONNX Runtime was not found; run `pip install onnxruntime`, or set LANEWAY_ORT_LIBRARY to the path of " + file));
 }
 
-void Library::require(uint32_t api_version, std::string_view user, ErrorKind kind) const {
-  const std::scoped_lock lock(mutex_);
-  if (api_version <= api_version_) return;
-  void* const* table = is_older_than(version_, api_version) ? nullptr : base_.GetApi(api_version);
-  if (table == nullptr) {
-    fail(kind, "{} is ONNX Runtime {}; {} needs 1.{} or later", printable(name_), printable(version_), user,
-         api_version);
-  }
-  const auto bind = [&]<typename Function>(Function*& function, size_t index) {
-    if (function == nullptr && index < kTableSizes.at(api_version))
-      function = reinterpret_cast<Function*>(table[index]);
-  };
-#define LW_BIND(index, name, ...) bind(api_.name, index);
-  LW_ORT_FUNCTIONS(LW_BIND)
-#undef LW_BIND
-  api_version_ = api_version;
+void Library::require(uint32_t minor, std::string_view user, ErrorKind kind) const {
+  if (!is_older_than(version_, minor)) return;
+  fail(kind, "{} is ONNX Runtime {}; {} needs 1.{} or later", printable(name_), printable(version_), user, minor);
 }
 
 void Library::require_cuda_functions() const {
-  require(since::UpdateCUDAProviderOptionsWithValue, "its CUDA provider", ErrorKind::Unsupported);
+  require(16, "its CUDA provider", ErrorKind::Unsupported);
 }
 
 std::vector<std::string> Library::providers() const {
   char** names = nullptr;
   int count = 0;
-  check(api_.GetAvailableProviders(&names, &count));
-  const auto release = [&](char** list) { api_.ReleaseStatus(api_.ReleaseAvailableProviders(list, count)); };
+  check(api_->GetAvailableProviders(&names, &count));
+  const auto release = [&](char** list) { api_->ReleaseStatus(api_->ReleaseAvailableProviders(list, count)); };
   const std::unique_ptr<char*, decltype(release)> owned(names, release);
   return {names, names + count};
 }
 
 void Library::check(OrtStatus* status, ErrorKind kind, std::string_view subject) const {
   if (status == nullptr) return;
-  const Owned<OrtStatus> owned(status, api_.ReleaseStatus);
-  const std::string_view message = api_.GetErrorMessage(status);
-  fail(classify(api_.GetErrorCode(status), message, kind), "{}{}ONNX Runtime: {}", subject, subject.empty() ? "" : ": ",
+  const Owned<OrtStatus> owned(status, api_->ReleaseStatus);
+  const std::string_view message = api_->GetErrorMessage(status);
+  fail(classify(api_->GetErrorCode(status), message, kind), "{}{}ONNX Runtime: {}", subject, subject.empty() ? "" : ": ",
        tidy_message(message));
 }
 
 Owned<OrtSessionOptions> Library::session_options() const {
-  return create(api_.CreateSessionOptions, api_.ReleaseSessionOptions);
+  return create(api_->CreateSessionOptions, api_->ReleaseSessionOptions);
 }
 
 Owned<OrtMemoryInfo> Library::memory_info(const char* name, int ordinal) const {
-  return create(api_.CreateMemoryInfo, api_.ReleaseMemoryInfo, name, kDeviceAllocator, ordinal, kDefaultMemoryType);
+  return create(api_->CreateMemoryInfo, api_->ReleaseMemoryInfo, name, OrtDeviceAllocator, ordinal, OrtMemTypeDefault);
 }
 
 Owned<OrtValue> Library::wrap(const Tensor& tensor, const OrtMemoryInfo* memory) const {
-  return create(api_.CreateTensorWithDataAsOrtValue, api_.ReleaseValue, memory != nullptr ? memory : host_memory_,
-                tensor.data, tensor.bytes(), tensor.shape.data(), tensor.shape.size(), static_cast<int>(tensor.dtype));
+  return create(api_->CreateTensorWithDataAsOrtValue, api_->ReleaseValue, memory != nullptr ? memory : host_memory_,
+                tensor.data, tensor.bytes(), tensor.shape.data(), tensor.shape.size(), static_cast<ONNXTensorElementDataType>(tensor.dtype));
 }
 
 std::pair<int, Shape> Library::layout_of(const OrtValue* value) const {
-  const auto info = create(api_.GetTensorTypeAndShape, api_.ReleaseTensorTypeAndShapeInfo, value);
-  int code = 0;
+  const auto info = create(api_->GetTensorTypeAndShape, api_->ReleaseTensorTypeAndShapeInfo, value);
+  ONNXTensorElementDataType code{};
   size_t rank = 0;
-  check(api_.GetTensorElementType(info.get(), &code));
-  check(api_.GetDimensionsCount(info.get(), &rank));
+  check(api_->GetTensorElementType(info.get(), &code));
+  check(api_->GetDimensionsCount(info.get(), &rank));
   Shape shape(rank);
-  check(api_.GetDimensions(info.get(), shape.data(), rank));
+  check(api_->GetDimensions(info.get(), shape.data(), rank));
   return {code, std::move(shape)};
 }
 
@@ -181,7 +171,7 @@ Tensor Library::adopt(Owned<OrtValue> value) const {
   Tensor tensor{*dtype, std::move(shape), nullptr, nullptr};
   // ORT gives an empty tensor no address.
   if (tensor.count() == 0) return Tensor::allocate(*dtype, tensor.shape);
-  check(api_.GetTensorMutableData(value.get(), &tensor.data));
+  check(api_->GetTensorMutableData(value.get(), &tensor.data));
   tensor.owner = std::move(value);
   return tensor;
 }

@@ -1,16 +1,18 @@
 #pragma once
 
+#include <onnxruntime_c_api.h>
+
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/os.h"
 #include "base/tensor.h"
-#include "ort/api.h"
 
 namespace lw::ort {
+
+using Api = ::OrtApi;
 
 // One of ORT's objects, with the function that releases it.
 template <typename T>
@@ -25,14 +27,17 @@ class Library {
   static const Library& open(const std::string& path);
   static const Library& open_or_find(const std::string& path) { return path.empty() ? find() : open(path); }
 
-  // The functions that the CPU provider needs, and those that have been required.
-  const Api& api() const { return api_; }
+  // The table may be shorter than the header's: a function that came after release 1.5 needs require() first.
+  const Api& api() const { return *api_; }
   const std::string& version() const { return version_; }
   const std::string& name() const { return name_; }
   const OrtEnv* env() const { return env_; }
 
-  // Adds the functions of this version of the table to api(). Throws `kind`, naming `user`, if the library is too old.
-  void require(uint32_t api_version, std::string_view user, ErrorKind kind = ErrorKind::DeviceUnavailable) const;
+  // For tests that watch the calls. The table must stay, and no other thread may use the library meanwhile.
+  void replace_api(const Api& api) const { api_ = &api; }
+
+  // Throws `kind`, naming `user`, if the library is older than the release 1.`minor`.
+  void require(uint32_t minor, std::string_view user, ErrorKind kind = ErrorKind::DeviceUnavailable) const;
 
   // For running the CUDA provider on a given stream, with bound tensors. Throws Unsupported.
   void require_cuda_functions() const;
@@ -66,17 +71,19 @@ class Library {
   std::pair<int, Shape> layout_of(const OrtValue* value) const;
 
  private:
-  Library(const SharedLibrary& library, const ApiBase& base);
+  Library(const SharedLibrary& library, const OrtApiBase& base);
   static const Library& instance_for(const SharedLibrary& library);
 
-  const ApiBase& base_;
   std::string name_;
   std::string version_;
-  mutable std::mutex mutex_;  // guards api_version_, and the functions of api_ that are still null
-  mutable uint32_t api_version_ = 0;
-  mutable Api api_;
+  mutable const Api* api_ = nullptr;
   OrtEnv* env_ = nullptr;
   OrtMemoryInfo* host_memory_ = nullptr;
+};
+
+// The start of what GetExecutionProviderApi gives for "DML". ORT's header for it needs those of DirectML's SDK.
+struct DmlApi {
+  OrtStatus* (*SessionOptionsAppendExecutionProvider_DML)(OrtSessionOptions*, int device_id);
 };
 
 // ORT's message as one line, without the C++ source locations and conditions in it.

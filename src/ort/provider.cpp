@@ -107,7 +107,7 @@ void attach_with_object(const Library& library, OrtSessionOptions* session, cons
 
 void attach_cuda(const Library& library, OrtSessionOptions* session, const ProviderOptions& options) {
   refuse_graphs(options, "enable_cuda_graph");
-  library.require(since::CreateCUDAProviderOptions, "its CUDA provider");
+  library.require(11, "its CUDA provider");
   const Api& api = library.api();
   attach_with_object(library, session, options, api.CreateCUDAProviderOptions, api.UpdateCUDAProviderOptions,
                      api.SessionOptionsAppendExecutionProvider_CUDA_V2, api.ReleaseCUDAProviderOptions);
@@ -115,7 +115,7 @@ void attach_cuda(const Library& library, OrtSessionOptions* session, const Provi
 
 void attach_tensorrt(const Library& library, OrtSessionOptions* session, const ProviderOptions& options) {
   refuse_graphs(options, "trt_cuda_graph_enable");
-  library.require(since::CreateCUDAProviderOptions, "its TensorRT provider");
+  library.require(11, "its TensorRT provider");
   const Api& api = library.api();
   attach_with_object(library, session, options, api.CreateTensorRTProviderOptions, api.UpdateTensorRTProviderOptions,
                      api.SessionOptionsAppendExecutionProvider_TensorRT_V2, api.ReleaseTensorRTProviderOptions);
@@ -141,13 +141,13 @@ int directml_adapter(const ProviderOptions& options) {
 
 void attach_directml(const Library& library, OrtSessionOptions* session, const ProviderOptions& options) {
   const int adapter = directml_adapter(options);
-  library.require(since::GetExecutionProviderApi, "its DirectML provider");
+  library.require(10, "its DirectML provider");
   const Api& api = library.api();
   // DirectML supports neither memory patterns nor parallel execution.
   library.check(api.DisableMemPattern(session));
-  library.check(api.SetSessionExecutionMode(session, kSequential));
+  library.check(api.SetSessionExecutionMode(session, ORT_SEQUENTIAL));
   const void* table = nullptr;
-  library.check(api.GetExecutionProviderApi("DML", since::GetExecutionProviderApi, &table),
+  library.check(api.GetExecutionProviderApi("DML", 10, &table),
                 ErrorKind::DeviceUnavailable);
   library.check(static_cast<const DmlApi*>(table)->SessionOptionsAppendExecutionProvider_DML(session, adapter),
                 ErrorKind::DeviceUnavailable, text("DirectML adapter {}", adapter));
@@ -155,7 +155,7 @@ void attach_directml(const Library& library, OrtSessionOptions* session, const P
 
 void attach_by_name(const Library& library, OrtSessionOptions* session, const std::string& name,
                     const ProviderOptions& options) {
-  library.require(since::SessionOptionsAppendExecutionProvider, text("its {} provider", name));
+  library.require(12, text("its {} provider", name));
   const OptionArrays arrays(options);
   library.check(library.api().SessionOptionsAppendExecutionProvider(session, name.c_str(), arrays.keys.data(),
                                                                     arrays.values.data(), options.size()),

@@ -22,9 +22,9 @@ const Part* view(const Library& library, OrtStatus* (*cast)(const OrtTypeInfo*, 
   return part;
 }
 
-template <typename Info>
-int code_of(const Library& library, OrtStatus* (*get)(const Info*, int*), const Info* info) {
-  int code = 0;
+template <typename Info, typename Code>
+Code code_of(const Library& library, OrtStatus* (*get)(const Info*, Code*), const Info* info) {
+  Code code{};
   library.check(get(info, &code));
   return code;
 }
@@ -35,18 +35,18 @@ std::string encode_type(const Library& library, const OrtTypeInfo* info) {  // N
     return encode_type(library, library.create(get, api.ReleaseTypeInfo, outer).get());
   };
   switch (code_of(library, api.GetOnnxTypeFromTypeInfo, info)) {
-    case kTensorType:
+    case ONNX_TYPE_TENSOR:
       return onnx::tensor_type(onnx_element_type(
           code_of(library, api.GetTensorElementType, view(library, api.CastTypeInfoToTensorInfo, info))));
-    case kSequenceType:
+    case ONNX_TYPE_SEQUENCE:
       return onnx::sequence_type(
           inner(api.GetSequenceElementType, view(library, api.CastTypeInfoToSequenceTypeInfo, info)));
-    case kMapType: {
+    case ONNX_TYPE_MAP: {
       const OrtMapTypeInfo* map = view(library, api.CastTypeInfoToMapTypeInfo, info);
       return onnx::map_type(code_of(library, api.GetMapKeyType, map), inner(api.GetMapValueType, map));
     }
-    case kOptionalType:
-      library.require(since::GetOptionalContainedTypeInfo, "an optional value", ErrorKind::Unsupported);
+    case ONNX_TYPE_OPTIONAL:
+      library.require(15, "an optional value", ErrorKind::Unsupported);
       return onnx::optional_type(
           inner(api.GetOptionalContainedTypeInfo, view(library, api.CastTypeInfoToOptionalTypeInfo, info)));
     default: fail(ErrorKind::Unsupported, "sparse and opaque values cannot leave the operator that makes them");
@@ -55,7 +55,7 @@ std::string encode_type(const Library& library, const OrtTypeInfo* info) {  // N
 
 onnx::ValueType type_of(const Library& library, const OrtTypeInfo* info) {
   const Api& api = library.api();
-  const OrtTensorTypeAndShapeInfo* tensor = code_of(library, api.GetOnnxTypeFromTypeInfo, info) == kTensorType
+  const OrtTensorTypeAndShapeInfo* tensor = code_of(library, api.GetOnnxTypeFromTypeInfo, info) == ONNX_TYPE_TENSOR
                                                 ? view(library, api.CastTypeInfoToTensorInfo, info)
                                                 : nullptr;
   const std::optional<DType> dtype =
@@ -91,7 +91,7 @@ Region::Region(const Library& library, const onnx::Model& whole, const onnx::Reg
     Owned<OrtSessionOptions> options = library.session_options();
     for (const auto& [name, weight] : region.weights) {
       if (onnx::is_aligned(weight)) {
-        library.require(since::AddInitializer, "a large weight", ErrorKind::Unsupported);
+        library.require(6, "a large weight", ErrorKind::Unsupported);
         const OrtValue* value = weights_.emplace_back(weight, library.wrap(weight)).second.get();
         library.check(api.AddInitializer(options.get(), name.c_str(), value));
       }

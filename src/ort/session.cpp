@@ -68,7 +68,7 @@ Owned<OrtSession> load(const Library& library, const onnx::Model& model, OrtSess
     return load_bytes(library, model.name, bytes, options);
 
   const onnx::DetachedModel detached = onnx::detach(bytes, *model.document);
-  library.require(since::AddExternalInitializers, "a model with external data", ErrorKind::Unsupported);
+  library.require(12, "a model with external data", ErrorKind::Unsupported);
   const Api& api = library.api();
   const Owned<OrtMemoryInfo> host = library.memory_info("Cpu", 0);
   std::vector<const char*> names;
@@ -77,7 +77,7 @@ Owned<OrtSession> load(const Library& library, const onnx::Model& model, OrtSess
     names.push_back(name.c_str());
     values.push_back(library.create(api.CreateTensorWithDataAsOrtValue, api.ReleaseValue, host.get(),
                                     const_cast<std::byte*>(data.data()), data.size(), shape.data(), shape.size(),
-                                    element_type));
+                                    static_cast<ONNXTensorElementDataType>(element_type)));
   }
   // The session copies them.
   library.check(api.AddExternalInitializers(options, names.data(), pointers_to(values).data(), names.size()),

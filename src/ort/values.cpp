@@ -12,7 +12,7 @@ namespace {
 
 // ORT took these up in another order than ONNX did. Its other numbers are ONNX's.
 constexpr std::array<std::pair<DType, int>, 3> kRenumbered{
-    {{DType::UInt2, kUInt2Elements}, {DType::Int2, kInt2Elements}, {DType::Float8E8M0FNU, 26}}};
+    {{DType::UInt2, 24}, {DType::Int2, 25}, {DType::Float8E8M0FNU, 26}}};
 
 int ort_element_type(DType dtype) {
   const auto* found = std::ranges::find(kRenumbered, dtype, &std::pair<DType, int>::first);
@@ -41,7 +41,7 @@ OrtAllocator* host_allocator(const Library& library) {
 Owned<OrtValue> allocate_like(const Library& library, const Tensor& tensor) {
   const auto allocate = [&](int type) {
     return library.create(library.api().CreateTensorAsOrtValue, library.api().ReleaseValue, host_allocator(library),
-                          tensor.shape.data(), tensor.shape.size(), type);
+                          tensor.shape.data(), tensor.shape.size(), static_cast<ONNXTensorElementDataType>(type));
   };
   // Against its header, ORT 1.30 takes ONNX's numbers here, yet reports its own.
   Owned<OrtValue> value = allocate(static_cast<int>(tensor.dtype));
@@ -54,7 +54,7 @@ Owned<OrtValue> write_tensor(const Library& library, const Tensor& tensor) {
   Owned<OrtValue> value = allocate_like(library, tensor);
   if (tensor.dtype == DType::String) {
     // The older functions end a string at its first null byte.
-    library.require(since::GetResizedStringTensorElementBuffer, "an input of strings", ErrorKind::Unsupported);
+    library.require(15, "an input of strings", ErrorKind::Unsupported);
     size_t index = 0;
     for (const std::string_view string : strings_of(tensor)) {
       char* letters = nullptr;
@@ -141,20 +141,20 @@ Owned<OrtValue> to_ort(const Library& library, const Tensor& tensor, const Tenso
     if (pointers.back() == nullptr) fail(ErrorKind::Unsupported, "ONNX Runtime takes no sequence of optionals");
   }
   return library.create(api.CreateValue, api.ReleaseValue, pointers.data(), pointers.size(),
-                        tensor.dtype == DType::Map ? kMapType : kSequenceType);
+                        tensor.dtype == DType::Map ? ONNX_TYPE_MAP : ONNX_TYPE_SEQUENCE);
 }
 
 Tensor copy_from_ort(const Library& library, OrtValue* value) {  // NOLINT(misc-no-recursion)
   const Api& api = library.api();
-  library.require(since::HasValue, "an output that is no plain tensor", ErrorKind::Unsupported);
+  library.require(10, "an output that is no plain tensor", ErrorKind::Unsupported);
   if (value == nullptr || ask(library, api.HasValue, value) == 0) return absent_value();
   const int kind = ask(library, api.GetValueType, value);
-  if (kind == kTensorType) return read_tensor(library, value);
+  if (kind == ONNX_TYPE_TENSOR) return read_tensor(library, value);
   std::vector<Tensor> items(ask(library, api.GetValueCount, value));
   OrtAllocator* const allocator = host_allocator(library);
   for (int i = 0; i < std::ssize(items); ++i)
     items[i] = copy_from_ort(library, library.create(api.GetValue, api.ReleaseValue, value, i, allocator).get());
-  return make_container(kind == kMapType ? DType::Map : DType::Sequence, std::move(items));
+  return make_container(kind == ONNX_TYPE_MAP ? DType::Map : DType::Sequence, std::move(items));
 }
 
 }  // namespace lw::ort

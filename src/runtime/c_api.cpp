@@ -6,6 +6,8 @@
 
 #include "base/paths.h"
 #include "base/values.h"
+#include "cuda/whereabouts.h"
+#include "onnx/node_support.h"
 #include "runtime/c_boundary.h"
 
 using namespace lw::c_boundary;
@@ -31,12 +33,23 @@ void hand_out(std::vector<std::optional<lw::Tensor>> tensors, laneway_tensor** r
   for (auto& handle : handles) *results++ = handle.release();
 }
 
+lw::onnx::Model read_model(const void* bytes, size_t size, const lw::ModelOptions& options) {
+  return lw::onnx::read_bytes(read_array(static_cast<const std::byte*>(bytes), size, "bytes"),
+                              lw::path_of(options.external_data_folder));
+}
+
 const lw::ModelGroup& model_of(const laneway_model* model) { return not_null(model, "model")->model; }
 
 }  // namespace
 
 const char* laneway_version() { return LANEWAY_VERSION; }
 const char* laneway_last_error() { return last_error(); }
+
+int laneway_gpu_count() {
+  int count = 0;
+  guarded([&] { count = lw::cuda::count_gpus(); });
+  return count;
+}
 
 // Runtimes
 
@@ -163,8 +176,18 @@ laneway_status laneway_model_load_bytes(const laneway_runtime* runtime, const vo
   return create(model, "model", [&] {
     const lw::RuntimeGroup& owner = not_null(runtime, "runtime")->runtime;
     const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
-    const auto encoded = read_array(static_cast<const std::byte*>(bytes), size, "bytes");
-    return new laneway_model(owner, lw::onnx::read_bytes(encoded, lw::path_of(parsed.external_data_folder)), parsed);
+    return new laneway_model(owner, read_model(bytes, size, parsed), parsed);
+  });
+}
+
+laneway_status laneway_find_refused_nodes(const void* bytes, size_t size, const laneway_option* options,
+                                          size_t option_count, void (*refuse)(void*, const char*, const char*),
+                                          void* context) {
+  return guarded([&] {
+    not_null(refuse, "refuse");
+    const lw::onnx::Model file = read_model(bytes, size, lw::parse_model_options(read_options(options, option_count)));
+    for (const auto& [output, reason] : lw::onnx::find_refused_nodes(file))
+      refuse(context, output.c_str(), reason.c_str());
   });
 }
 

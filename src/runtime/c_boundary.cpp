@@ -139,9 +139,13 @@ void check_struct_size(const char* name, size_t given, size_t expected) {
        name, expected, given);
 }
 
-NamedRequest read_request(const laneway_request* request) {
-  const bool ends_early = not_null(request, "request")->struct_size == offsetof(laneway_request, output_memory);
-  if (!ends_early) check_struct_size("request", request->struct_size, sizeof(laneway_request));
+NamedRequest read_request(const laneway_request* given) {
+  // Older headers end it earlier.
+  const size_t size = not_null(given, "request")->struct_size;
+  if (size != offsetof(laneway_request, output_memory) && size != offsetof(laneway_request, place_output))
+    check_struct_size("request", size, sizeof(laneway_request));
+  laneway_request whole{};
+  const auto* request = static_cast<const laneway_request*>(std::memcpy(&whole, given, size));
   if (std::isnan(request->timeout_seconds)) fail(ErrorKind::InvalidArgument, "the timeout is not a number");
   Patience patience;
   if (request->timeout_seconds != 0)
@@ -151,10 +155,15 @@ NamedRequest read_request(const laneway_request* request) {
       return ask(context) != 0;
     };
   }
+  decltype(NamedRequest::place_output) place_output;
+  if (request->place_output != nullptr) {
+    place_output = [ask = request->place_output, context = request->place_context](size_t output, const Shape& shape) {
+      return ask(context, output, shape.data(), shape.size());
+    };
+  }
   return {read_tensors(read_array(request->inputs, request->input_count, "request->inputs"), "input"),
           read_tensors(read_array(request->outputs, request->output_count, "request->outputs"), "output"),
-          std::move(patience), ends_early ? Memory::Host : read_memory(request->output_memory),
-          !ends_early && request->reallocate_outputs != 0};
+          std::move(patience), read_memory(request->output_memory), request->reallocate_outputs != 0, std::move(place_output)};
 }
 
 }  // namespace lw::c_boundary

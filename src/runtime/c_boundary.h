@@ -86,6 +86,6 @@ Shape read_shape(const int64_t* shape, size_t rank);
 std::vector<Option> read_options(const laneway_option* options, size_t count);
 std::vector<NamedShape> read_shapes(const laneway_named_shape* shapes, size_t count);
 void check_struct_size(const char* name, size_t given, size_t expected);
-NamedRequest read_request(const laneway_request* request);
+NamedRequest read_request(const laneway_request* given);
 
 }  // namespace lw::c_boundary

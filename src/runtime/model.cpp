@@ -44,6 +44,7 @@ Model::Model(model::Instance instance, std::shared_ptr<Scheduler> host)
 Request Model::request_of(const NamedRequest& named) const {
   Request request = binder_.bind(named);
   for (size_t i = 0; i < request.inputs.size(); ++i) locate(request.inputs[i], "input", binder_.input(i).name);
+  if (named.place_output) place_outputs(request, named);
   for (size_t i = 0; i < request.outputs.size(); ++i) {
     if (std::optional<Tensor>& output = request.outputs[i]) locate(*output, "output", signature().outputs[i].name);
   }
@@ -52,6 +53,17 @@ Request Model::request_of(const NamedRequest& named) const {
   if (named.output_memory != Memory::Host && device_.traits().runs_plans) request.output_memory = named.output_memory;
   request.reallocates_outputs = named.reallocate_outputs && !named.outputs.empty();
   return request;
+}
+
+void Model::place_outputs(Request& request, const NamedRequest& named) const {
+  const model::LoadedStage* stage = compiled_.only_stage_for(request.inputs);
+  if (stage == nullptr || !stage->traits.is_planned) return;
+  std::vector<Shape> shapes = stage->executable().output_shapes(request.inputs);
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    if (request.outputs[i]) continue;
+    if (void* const data = named.place_output(i, shapes[i]))
+      request.outputs[i] = Tensor{signature().outputs[i].dtype, std::move(shapes[i]), data, nullptr};
+  }
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)

@@ -29,6 +29,7 @@ class Model {
   };
 
   Request request_of(const NamedRequest& named) const;
+  void place_outputs(Request& request, const NamedRequest& named) const;
   void locate(Tensor& tensor, std::string_view role, std::string_view name) const;
 
   // Whether the model's only stage can take the request as it then is, with no walk.

@@ -20,6 +20,7 @@ struct NamedRequest {
   Patience patience;
   Memory output_memory = Memory::Host;
   bool reallocate_outputs = false;
+  std::function<void*(size_t output, const Shape&)> place_output;  // may be null
 };
 
 struct NamedShape {

@@ -29,8 +29,8 @@ constexpr bool kGivesObject =
 template <auto member, typename Type = decltype(member)>
 struct OrtWrapper;
 
-template <auto member, typename Result, typename... Args>
-struct OrtWrapper<member, Result (*Api::*)(Args...)> {
+template <auto member, typename Result, typename... Args, bool kIsNoexcept>
+struct OrtWrapper<member, Result (*Api::*)(Args...) noexcept(kIsNoexcept)> {
   static inline Result (*real)(Args...) = nullptr;
 
   static Result call_spared(Args... args) {
@@ -38,7 +38,7 @@ struct OrtWrapper<member, Result (*Api::*)(Args...)> {
     return real(args...);
   }
 
-  static Result call(Args... args) {
+  static Result call(Args... args) noexcept {
     if constexpr (std::is_void_v<Result>) {  // only those that release
       count_ort_objects(-((args != nullptr) + ...));
       call_spared(args...);
@@ -56,7 +56,7 @@ struct OrtWrapper<member, Result (*Api::*)(Args...)> {
 // It makes each output that it is not given.
 OrtStatus* counted_run(OrtSession* session, const OrtRunOptions* options, const char* const* input_names,
                        const OrtValue* const* inputs, size_t input_count, const char* const* output_names, size_t count,
-                       OrtValue** outputs) {
+                       OrtValue** outputs) noexcept {
   const auto missing = [&] { return std::count(outputs, outputs + count, nullptr); };
   const int64_t before = missing();
   OrtStatus* status = OrtWrapper<&Api::Run>::call_spared(session, options, input_names, inputs, input_count,
@@ -65,17 +65,20 @@ OrtStatus* counted_run(OrtSession* session, const OrtRunOptions* options, const 
   return status;
 }
 
+template <auto... members>
+void wrap_each(Api& api) {
+  ((OrtWrapper<members>::real = std::exchange(api.*members, OrtWrapper<members>::call)), ...);
+}
+
+// All that src/ort calls for the CPU provider, once the library is open.
 void wrap_functions(Api& api) {
-#define LW_WRAP_FUNCTION(index, name, ...) \
-  OrtWrapper<& Api::name>::real = std::exchange(api.name, OrtWrapper<&Api::name>::call);
-  LW_ORT_FUNCTIONS(LW_WRAP_FUNCTION)
-#undef LW_WRAP_FUNCTION
+  wrap_each<&Api::AddExternalInitializers, &Api::AddInitializer, &Api::AddSessionConfigEntry, &Api::CastTypeInfoToMapTypeInfo, &Api::CastTypeInfoToOptionalTypeInfo, &Api::CastTypeInfoToSequenceTypeInfo, &Api::CastTypeInfoToTensorInfo, &Api::CreateMemoryInfo, &Api::CreateSessionFromArray, &Api::CreateSessionOptions, &Api::CreateTensorAsOrtValue, &Api::CreateTensorWithDataAsOrtValue, &Api::CreateValue, &Api::DisablePerSessionThreads, &Api::GetAllocatorWithDefaultOptions, &Api::GetAvailableProviders, &Api::GetDimensions, &Api::GetDimensionsCount, &Api::GetMapKeyType, &Api::GetMapValueType, &Api::GetOnnxTypeFromTypeInfo, &Api::GetOptionalContainedTypeInfo, &Api::GetResizedStringTensorElementBuffer, &Api::GetSequenceElementType, &Api::GetStringTensorContent, &Api::GetStringTensorDataLength, &Api::GetTensorElementType, &Api::GetTensorMutableData, &Api::GetTensorTypeAndShape, &Api::GetValue, &Api::GetValueCount, &Api::GetValueType, &Api::HasValue, &Api::ReleaseAvailableProviders, &Api::ReleaseMemoryInfo, &Api::ReleaseSession, &Api::ReleaseSessionOptions, &Api::ReleaseStatus, &Api::ReleaseTensorTypeAndShapeInfo, &Api::ReleaseTypeInfo, &Api::ReleaseValue, &Api::Run, &Api::SessionGetOutputTypeInfo>(api);
   api.Run = counted_run;
-  api.GetAvailableProviders = [](char*** names, int* count) {
+  api.GetAvailableProviders = [](char*** names, int* count) noexcept {
     count_ort_objects(1);
     return OrtWrapper<&Api::GetAvailableProviders>::call(names, count);
   };
-  api.ReleaseAvailableProviders = [](char** names, int count) {
+  api.ReleaseAvailableProviders = [](char** names, int count) noexcept {
     count_ort_objects(-1);
     return OrtWrapper<&Api::ReleaseAvailableProviders>::call(names, count);
   };
@@ -86,9 +89,11 @@ void wrap_functions(Api& api) {
 void wrap_ort() {
   if (ort_objects != nullptr) return;
   const lw::ort::Library& library = lw::ort::Library::find();
-  library.require(lw::ort::kTableSizes.size() - 1, "this test");
+  library.require(ORT_API_VERSION, "this test");
   ort_objects = &handle_count("objects of ONNX Runtime");
-  wrap_functions(const_cast<Api&>(library.api()));
+  static Api wrapped = library.api();
+  wrap_functions(wrapped);
+  library.replace_api(wrapped);
 }
 
 }  // namespace laneway::test

@@ -109,17 +109,12 @@ TEST_F(OrtProvider, TakesAnySpellingOfAName) {
   EXPECT_EQ(open("ort:CPUExecutionProvider").device(), "cpu");
 }
 
-TEST_F(OrtProvider, AsksForTheOldestApiThatSuffices) {
-  ort_->providers = {"DmlExecutionProvider", "CUDAExecutionProvider", "QNNExecutionProvider"};
-  for (const auto& [device, version] : {std::pair{"cpu", 5U}, {"ort:DML", 10U}, {"ort:CUDA", 11U}, {"ort:QNN", 12U}}) {
-    set_up_for(device);
-    EXPECT_EQ(ort_->newest_api_version, version) << device;
-  }
-}
-
 TEST_F(OrtProvider, SaysWhichReleaseAProviderNeeds) {
   ort_->release = "1.9.1";
+  ort_->providers = {"DmlExecutionProvider", "CUDAExecutionProvider", "QNNExecutionProvider"};
   EXPECT_TRUE(throws<DeviceUnavailable>([&] { open("ort:DML"); }, "1.9.1; its DirectML provider needs 1.10 or later"));
+  EXPECT_TRUE(throws<DeviceUnavailable>([&] { open("ort:CUDA"); }, "its CUDA provider needs 1.11 or later"));
+  EXPECT_TRUE(throws<DeviceUnavailable>([&] { open("ort:QNN"); }, "its QNN provider needs 1.12 or later"));
   EXPECT_EQ(set_up_for("cpu"), "");
 }
 

@@ -99,11 +99,13 @@ def assert_right(case, outputs):
     _assert_value(case, list(outputs), _as_value(list(expected)))
 
 
-def run_on_ort(case):
-    options = onnxruntime.SessionOptions()
+def run_on_ort(case, options=None):
+    """On the CPU provider, unless the options have providers."""
+    providers = None if options else ["CPUExecutionProvider"]
+    options = options or onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(case.model.SerializeToString(), options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(case.model.SerializeToString(), options, providers, enable_fallback=0)
     if all(dtype is None or dtype.isbuiltin != 2 for dtype in _port_types(case)):
         return session.run(None, feeds_of(case))
 

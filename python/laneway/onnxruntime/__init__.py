@@ -5,6 +5,7 @@ laneway.onnxruntime.install()         # for libraries that import onnxruntime th
 """
 
 import sys
+from pathlib import Path
 from typing import Any
 
 from laneway.onnxruntime import _real, capi
@@ -27,6 +28,11 @@ set_default_logger_severity = _real.state.set_default_logger_severity
 set_default_logger_verbosity = _real.state.set_default_logger_verbosity
 
 sys.meta_path.insert(0, _real.SubmoduleFinder())
+
+
+def plugin_path() -> str:
+    """Of LanewayExecutionProvider's library, for ONNX Runtime's own `register_execution_provider_library`."""
+    return str(Path(__file__).parents[1] / "lib" / "liblaneway_ort_plugin.so")
 
 
 def get_version_string() -> str:
@@ -63,6 +69,7 @@ __all__ = [
     "get_device",
     "get_version_string",
     "install",
+    "plugin_path",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",

@@ -24,7 +24,8 @@ Signature decode_signature(const Graph& graph, int64_t ir_version, std::vector<s
 // A TypeProto. `subject` is what has the type, for messages.
 TensorInfo decode_type(std::string_view message, const std::string& subject);
 
-// What a subgraph says of one of its values, if anything.
+// What a graph says of its values, or of one of them.
+std::unordered_map<std::string_view, TensorInfo> declared_types(const Graph& graph);
 std::optional<TensorInfo> declared_type(const Graph& graph, std::string_view name);
 
 }  // namespace lw::onnx

@@ -75,24 +75,35 @@ bool declares_type(std::string_view value_info) {
 
 enum PortField : uint8_t { kGraphInputs = 11, kGraphOutputs = 12 };
 
+std::unordered_map<std::string_view, TensorInfo> declarations(const Graph& graph, std::optional<std::string_view> only) {
+  constexpr uint32_t kValueInfo = 13;
+  std::unordered_map<std::string_view, TensorInfo> types;
+  try {
+    for (Fields fields(graph.bytes); fields.next() && (!only || types.empty());) {
+      if (fields.number() < kGraphInputs || fields.number() > kValueInfo) continue;
+      const std::string_view info = fields.bytes();
+      const std::string_view name = find_field(info, kValueName).value_or("");
+      if (only.value_or(name) == name && declares_type(info)) types.emplace(name, decode_value_info(info, "tensor"));
+    }
+  } catch (const Error&) {                 // NOLINT(bugprone-empty-catch): these declarations are only hints
+  } catch (const protozero::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+  return types;
+}
+
 }  // namespace
 
 TensorInfo decode_type(std::string_view message, const std::string& subject) {
   return decode_nested_type(message, subject, 0);
 }
 
+std::unordered_map<std::string_view, TensorInfo> declared_types(const Graph& graph) {
+  return declarations(graph, std::nullopt);
+}
+
 std::optional<TensorInfo> declared_type(const Graph& graph, std::string_view name) {
-  constexpr uint32_t kValueInfo = 13;
-  try {
-    for (Fields fields(graph.bytes); fields.next();) {
-      if (fields.number() < kGraphInputs || fields.number() > kValueInfo) continue;
-      const std::string_view info = fields.bytes();
-      if (find_field(info, kValueName) == name && declares_type(info)) return decode_value_info(info, "tensor");
-    }
-  } catch (const Error&) {                 // NOLINT(bugprone-empty-catch): a subgraph's declarations are only hints
-  } catch (const protozero::exception&) {  // NOLINT(bugprone-empty-catch)
-  }
-  return std::nullopt;
+  auto found = declarations(graph, name);
+  return found.empty() ? std::nullopt : std::optional(std::move(found.begin()->second));
 }
 
 Signature decode_signature(const Graph& graph, int64_t ir_version, std::vector<size_t>& untyped_outputs) {

@@ -1,12 +1,11 @@
 #include "ort/fake/fake_ort.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <numeric>
 #include <thread>
 
-#include "ort/api.h"
+#include "ort/library.h"
 
 struct OrtStatus {
   std::string message;
@@ -34,8 +33,6 @@ struct OrtValue {
 
 namespace {
 
-using lw::ort::Api;
-
 laneway::test::FakeOrt state;
 std::atomic<int> calls_under_way = 0;
 
@@ -56,15 +53,15 @@ class Call {
   bool overlaps_;
 };
 
-constexpr auto kSucceed = [](auto...) -> OrtStatus* { return nullptr; };
+constexpr auto kSucceed = [](auto...) noexcept -> OrtStatus* { return nullptr; };
 constexpr auto kIgnore = [](auto*) {};
 constexpr auto kDelete = [](auto* object) { delete object; };
-constexpr auto kCreate = []<typename T>(T** object) -> OrtStatus* {
+constexpr auto kCreate = []<typename T>(T** object) noexcept -> OrtStatus* {
   *object = new T;
   return nullptr;
 };
 constexpr auto kUpdate = [](auto* notes, const char* const* keys, const char* const* values,
-                            size_t count) -> OrtStatus* {
+                            size_t count) noexcept -> OrtStatus* {
   for (size_t i = 0; i < count; ++i) notes->add(std::string(keys[i]) + "=" + values[i]);
   return nullptr;
 };
@@ -81,7 +78,7 @@ OrtStatus* attach(OrtSessionOptions* options, const std::string& provider, const
 }
 
 OrtStatus* create_session(const OrtEnv* /*env*/, const void* /*model*/, size_t /*bytes*/,
-                          const OrtSessionOptions* options, OrtSession** session) {
+                          const OrtSessionOptions* options, OrtSession** session) noexcept {
   const Call call;
   if (OrtStatus* failure = call.failure()) return failure;
   state.sessions.push_back(options->line);
@@ -92,7 +89,7 @@ OrtStatus* create_session(const OrtEnv* /*env*/, const void* /*model*/, size_t /
 
 OrtStatus* run(OrtSession* /*session*/, const OrtRunOptions* /*options*/, const char* const* /*input_names*/,
                const OrtValue* const* inputs, size_t /*input_count*/, const char* const* /*output_names*/,
-               size_t output_count, OrtValue** outputs) {
+               size_t output_count, OrtValue** outputs) noexcept {
   const Call call;
   if (OrtStatus* failure = call.failure()) return failure;
   if (state.during_run) state.during_run();
@@ -104,14 +101,14 @@ OrtStatus* run(OrtSession* /*session*/, const OrtRunOptions* /*options*/, const 
       outputs[i] = new OrtValue{x.shape, nullptr, std::vector<float>(count)};
       outputs[i]->data = outputs[i]->own_data.data();
     }
-    std::transform(x.data, x.data + count, outputs[i]->data, [](float value) { return 2 * value; });
+    std::transform(x.data, x.data + count, outputs[i]->data, [](float value) noexcept { return 2 * value; });
   }
   return nullptr;
 }
 
-void add_basics(Api& api) {
-  api.GetErrorCode = [](const OrtStatus*) { return 1; };
-  api.GetErrorMessage = [](const OrtStatus* status) { return status->message.c_str(); };
+void add_basics(OrtApi& api) {
+  api.GetErrorCode = [](const OrtStatus*) noexcept { return ORT_FAIL; };
+  api.GetErrorMessage = [](const OrtStatus* status) noexcept { return status->message.c_str(); };
   api.ReleaseStatus = kDelete;
   api.CreateThreadingOptions = kSucceed;
   api.ReleaseThreadingOptions = kIgnore;
@@ -121,57 +118,57 @@ void add_basics(Api& api) {
   api.CreateMemoryInfo = kSucceed;
   api.CreateSessionOptions = kCreate;
   api.DisablePerSessionThreads = kSucceed;
-  api.ReleaseSessionOptions = [](OrtSessionOptions* options) {
+  api.ReleaseSessionOptions = [](OrtSessionOptions* options) noexcept {
     const Call call;
     delete options;
   };
   api.CreateSessionFromArray = create_session;
   api.Run = run;
-  api.ReleaseSession = [](OrtSession*) {
+  api.ReleaseSession = [](OrtSession*) noexcept {
     const Call call;
     --state.open_sessions;
   };
 }
 
-void add_tensors(Api& api) {
-  api.CreateTensorWithDataAsOrtValue = [](auto*, void* data, size_t, const int64_t* shape, size_t rank, int,
-                                          OrtValue** value) {
+void add_tensors(OrtApi& api) {
+  api.CreateTensorWithDataAsOrtValue = [](auto*, void* data, size_t, const int64_t* shape, size_t rank, auto,
+                                          OrtValue** value) noexcept {
     *value = new OrtValue{{shape, shape + rank}, static_cast<float*>(data), {}};
     return kSucceed();
   };
-  api.GetTensorMutableData = [](OrtValue* value, void** data) { return kSucceed(*data = value->data); };
-  api.GetTensorTypeAndShape = [](const OrtValue* value, OrtTensorTypeAndShapeInfo** info) {
+  api.GetTensorMutableData = [](OrtValue* value, void** data) noexcept { return kSucceed(*data = value->data); };
+  api.GetTensorTypeAndShape = [](const OrtValue* value, OrtTensorTypeAndShapeInfo** info) noexcept {
     return kSucceed(*info = new OrtTensorTypeAndShapeInfo{value->shape});
   };
-  api.GetTensorElementType = [](auto*, int* type) { return kSucceed(*type = 1); };
-  api.GetDimensionsCount = [](auto* info, size_t* rank) { return kSucceed(*rank = info->shape.size()); };
-  api.GetDimensions = [](auto* info, int64_t* shape, size_t) {
+  api.GetTensorElementType = [](auto*, auto* type) noexcept { return kSucceed(*type = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT); };
+  api.GetDimensionsCount = [](auto* info, size_t* rank) noexcept { return kSucceed(*rank = info->shape.size()); };
+  api.GetDimensions = [](auto* info, int64_t* shape, size_t) noexcept {
     return kSucceed(std::ranges::copy(info->shape, shape));
   };
   api.ReleaseTensorTypeAndShapeInfo = kDelete;
-  api.ReleaseValue = [](OrtValue* value) {
+  api.ReleaseValue = [](OrtValue* value) noexcept {
     if (!value->own_data.empty()) const Call call;
     delete value;
   };
 }
 
-void add_providers(Api& api) {
-  api.GetAvailableProviders = [](char*** names, int* count) {
+void add_providers(OrtApi& api) {
+  api.GetAvailableProviders = [](char*** names, int* count) noexcept {
     *count = static_cast<int>(state.providers.size());
     *names = new char*[*count];
     for (int i = 0; i < *count; ++i) (*names)[i] = state.providers[i].data();
     return kSucceed();
   };
-  api.ReleaseAvailableProviders = [](char** names, int) {
+  api.ReleaseAvailableProviders = [](char** names, int) noexcept {
     delete[] names;
     return kSucceed();
   };
-  api.DisableMemPattern = [](auto* options) { return note(options, "no-memory-patterns"); };
-  api.SetSessionExecutionMode = [](auto* options, int mode) {
-    return note(options, mode == 0 ? "sequential" : "parallel");
+  api.DisableMemPattern = [](auto* options) noexcept { return note(options, "no-memory-patterns"); };
+  api.SetSessionExecutionMode = [](auto* options, ExecutionMode mode) noexcept {
+    return note(options, mode == ORT_SEQUENTIAL ? "sequential" : "parallel");
   };
-  api.GetExecutionProviderApi = [](const char* name, uint32_t, const void** table) {
-    static constexpr lw::ort::DmlApi kDml{[](OrtSessionOptions* options, int adapter) {
+  api.GetExecutionProviderApi = [](const char* name, uint32_t, const void** table) noexcept {
+    static constexpr lw::ort::DmlApi kDml{[](OrtSessionOptions* options, int adapter) noexcept {
       return attach(options, "DmlApi", {"adapter=" + std::to_string(adapter)});
     }};
     *table = &kDml;
@@ -180,43 +177,39 @@ void add_providers(Api& api) {
   api.CreateCUDAProviderOptions = kCreate;
   api.UpdateCUDAProviderOptions = kUpdate;
   api.ReleaseCUDAProviderOptions = kDelete;
-  api.SessionOptionsAppendExecutionProvider_CUDA_V2 = [](auto* options, auto* notes) {
+  api.SessionOptionsAppendExecutionProvider_CUDA_V2 = [](auto* options, auto* notes) noexcept {
     return attach(options, "CUDA_V2", *notes);
   };
   api.CreateTensorRTProviderOptions = kCreate;
   api.UpdateTensorRTProviderOptions = kUpdate;
   api.ReleaseTensorRTProviderOptions = kDelete;
-  api.SessionOptionsAppendExecutionProvider_TensorRT_V2 = [](auto* options, auto* notes) {
+  api.SessionOptionsAppendExecutionProvider_TensorRT_V2 = [](auto* options, auto* notes) noexcept {
     return attach(options, "TensorRT_V2", *notes);
   };
   api.SessionOptionsAppendExecutionProvider = [](auto* options, const char* name, auto keys, auto values,
-                                                 size_t count) {
+                                                 size_t count) noexcept {
     Notes notes;
     kUpdate(&notes, keys, values, count);
     return attach(options, name, notes);
   };
 }
 
-// The table ends where that version's does, so a function from a later one is null.
-void* const* get_api(uint32_t version) {
-  static std::array<void*, lw::ort::kTableSizes.back()> table{};
-  state.newest_api_version = std::max(state.newest_api_version, version);
-  Api api;
-  add_basics(api);
-  add_tensors(api);
-  add_providers(api);
-#define LW_PLACE(index, name, ...) table[index] = reinterpret_cast<void*>(api.name);
-  LW_ORT_FUNCTIONS(LW_PLACE)
-#undef LW_PLACE
-  std::fill(table.begin() + lw::ort::kTableSizes.at(version), table.end(), nullptr);
-  return table.data();
+const OrtApi* get_api(uint32_t /*version*/) noexcept {
+  static const OrtApi table = [] {
+    OrtApi api{};
+    add_basics(api);
+    add_tensors(api);
+    add_providers(api);
+    return api;
+  }();
+  return &table;
 }
 
 }  // namespace
 
 laneway::test::FakeOrt* fake_ort() { return &state; }
 
-extern "C" [[gnu::visibility("default")]] const lw::ort::ApiBase* OrtGetApiBase() {
-  static constexpr lw::ort::ApiBase kBase{get_api, [] { return state.release.c_str(); }};
+extern "C" [[gnu::visibility("default")]] const OrtApiBase* OrtGetApiBase() noexcept {
+  static constexpr OrtApiBase kBase{get_api, []() noexcept { return state.release.c_str(); }};
   return &kBase;
 }

@@ -18,7 +18,6 @@ struct FakeOrt {
   std::function<void()> during_run;  // called inside each Run
 
   // What it saw. Read these while no call is under way.
-  uint32_t newest_api_version = 0;    // that was asked for
   std::vector<std::string> sessions;  // how each was set up
   std::vector<int64_t> rows_run;      // the first size of each Run's first input
   std::atomic<int> open_sessions = 0;

@@ -1,0 +1,90 @@
+#include "ort_plugin/provider.h"
+
+#include "base/log.h"
+#include "ort_plugin/encode.h"
+#include "ort_plugin/partition.h"
+#include "ort_plugin/report.h"
+
+namespace lw::plugin {
+namespace {
+
+// From this release on, a fused node gets the values that its subgraphs capture.
+constexpr int kFirstToFuseCaptures = 27;
+
+}  // namespace
+
+Provider::Provider(const OrtSessionOptions* session, const DeviceMemory* memory, int ort_minor)
+    : OrtEp{kOrtVersion}, memory_(memory), ort_minor_(ort_minor), options_(read_options(session, name())) {
+  const std::string device =
+      resolve_device(options_.device.value_or(memory != nullptr ? memory->device() : default_device()));
+  if (memory != nullptr && device != memory->device()) {
+    fail(ErrorKind::InvalidArgument, R"(option "device" is {}, but this one of the provider's devices is {})",
+         quote(device), memory->device());
+  }
+  if (!device.empty()) runtime_.emplace(device, options_.memory_budget);
+
+  GetName = [](const OrtEp* self) noexcept { return static_cast<const Provider*>(self)->name(); };
+  GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
+    return guarded([&] { static_cast<Provider*>(self)->claim(Ort::ConstGraph(graph), claims); });
+  };
+  Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** nodes, size_t count, OrtNodeComputeInfo** fused,
+               OrtNode**) noexcept {
+    return guarded([&] {
+      auto& provider = *static_cast<Provider*>(self);
+      for (size_t i = 0; i < count; ++i)
+        fused[i] = provider.compile(Ort::ConstGraph(graphs[i]), Ort::ConstNode(nodes[i])).release();
+      provider.announce();
+    });
+  };
+  ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** fused, size_t count) noexcept {
+    for (OrtNodeComputeInfo* node : std::span(fused, count)) delete static_cast<FusedNode*>(node);
+  };
+  if (memory == nullptr) return;
+  CreateSyncStreamForDevice = [](OrtEp* self, const OrtMemoryDevice*, OrtSyncStreamImpl** stream) noexcept {
+    const auto& provider = *static_cast<Provider*>(self);
+    return guarded([&] { *stream = provider.memory_->wrap_stream(provider.options_.stream); });
+  };
+}
+
+void Provider::claim(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims) {
+  if (!runtime_) return report(false, "there is no GPU, or the device is cpu");
+  is_subgraph_ = graph.GetParentNode() != nullptr;
+  const Partition found = partition(graph, ort_minor_ >= kFirstToFuseCaptures);
+  // Bodies are offered before the node that they belong to, which can be taken only if they are left as they are.
+  if (is_subgraph_ && found.left.empty()) return;
+
+  model_name_ = model_name(graph);
+  operators_left_ = found.left;
+  graph_inputs_.clear();
+  for (const Ort::ConstValueInfo& input : graph.GetInputs()) graph_inputs_.insert(input.GetName());
+  if (found.groups.empty()) report(false, text("the engine lacks the operators of {}", model_name_));
+  const OrtNodeFusionOptions fusion{.ort_version_supported = kOrtVersion, .drop_constant_initializers = true};
+  for (const Nodes& group : found.groups) {
+    const std::vector<const OrtNode*> nodes(group.begin(), group.end());
+    Ort::ThrowOnError(Ort::GetEpApi().EpGraphSupportInfo_AddNodesToFuse(claims, nodes.data(), nodes.size(), &fusion));
+  }
+}
+
+std::unique_ptr<FusedNode> Provider::compile(const Ort::ConstGraph& graph, const Ort::ConstNode& node) {
+  const auto declared = [&](const std::string& value) {
+    // What a loop carries may even change its rank.
+    if (is_subgraph_) return Declared::Type;
+    return graph_inputs_.contains(value) ? Declared::Sizes : Declared::Rank;
+  };
+  const EncodedModel encoded = encode_model(graph, graph.GetNodes(), node.GetOutputs(), declared, false);
+  std::vector<laneway_option> options{{"external_data_folder", encoded.data_folder.c_str()}};
+  for (const auto& [key, value] : options_.model) options.push_back({key.c_str(), value.c_str()});
+  laneway_model* model = nullptr;
+  check(laneway_model_load_bytes(runtime_->get(), encoded.bytes.data(), encoded.bytes.size(), options.data(),
+                                 options.size(), &model));
+  return std::make_unique<FusedNode>(OwnedModel(model), node, memory_);
+}
+
+void Provider::announce() {
+  if (std::exchange(is_announced_, true)) return;
+  report(true, operators_left_.empty() ? model_name_ : text("{} but for {}", model_name_, join(operators_left_, "/")));
+  if (!operators_left_.empty())
+    log(LogLevel::Notice, text("{}: these operators are left to ONNX Runtime: {}", model_name_, join(operators_left_)));
+}
+
+}  // namespace lw::plugin

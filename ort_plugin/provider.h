@@ -1,0 +1,37 @@
+#pragma once
+
+#include <set>
+
+#include "ort_plugin/fused_node.h"
+#include "ort_plugin/options.h"
+#include "ort_plugin/runtimes.h"
+
+namespace lw::plugin {
+
+// Laneway's part in one session.
+class Provider : public OrtEp {
+ public:
+  // `memory` is null for the provider whose tensors are on the host. The release of ONNX Runtime is 1.`ort_minor`.
+  Provider(const OrtSessionOptions* session, const DeviceMemory* memory, int ort_minor);
+
+ private:
+  const char* name() const { return memory_ == nullptr ? kHostProvider : kDeviceProvider; }
+  void claim(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims);
+  std::unique_ptr<FusedNode> compile(const Ort::ConstGraph& graph, const Ort::ConstNode& node);
+  void announce();
+
+  const DeviceMemory* memory_;
+  int ort_minor_;
+  ProviderOptions options_;
+  std::optional<RuntimeLease> runtime_;  // none where it takes nothing
+
+  // Of the graph that was last offered.
+  std::string model_name_;
+  bool is_subgraph_ = false;
+  std::set<std::string> graph_inputs_;
+  std::set<std::string> operators_left_;
+
+  bool is_announced_ = false;
+};
+
+}  // namespace lw::plugin
