@@ -39,12 +39,12 @@ WITH_PACKAGE = PYTHONPATH=$(LANEWAY_BUILD_DIR)/site
 with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2); status=$$?; \
   sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
 
-SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray setup-optimum setup-sanitize setup-windows setup-wine
+SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray setup-optimum setup-programs setup-sanitize setup-windows setup-wine
 GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-faults gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread fuzz check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
   bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving test-faults long-run \
-  windows test-windows sanitizer-builds test-optimum bench-layers
+  windows test-windows sanitizer-builds test-optimum bench-layers test-plugin bench-plugin
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -116,9 +116,12 @@ test-ray: setup-test setup-ray compile
 test-optimum: setup-test setup-optimum compile
 	PYTHONPATH=$(CURDIR)/.venv/apart/optimum:$(LANEWAY_BUILD_DIR)/site $(PYTEST) -m trained tests/dropin
 
+test-plugin: setup-test setup-dropin setup-programs compile
+	$(WITH_PACKAGE) $(PYTEST) -m full tests/plugin
+
 test-full: test models setup-zoo
-	$(call with_errors,errors-full.txt,$(PYTEST) -m full)
-	$(MAKE) test-faults test-windows test-ray test-optimum sanitize-server test-install test-cuda12
+	$(call with_errors,errors-full.txt,$(PYTEST) -m full --ignore tests/plugin)
+	$(MAKE) test-plugin test-faults test-windows test-ray test-optimum sanitize-server test-install test-cuda12
 
 test-install: wheel
 	scripts/test-install.sh $(BUILD_DIR)/dist/*.whl
@@ -131,7 +134,7 @@ WINDOWS_DIR = $(BUILD_DIR)-windows
 FOR_WINDOWS = --toolchain cmake/mingw-w64.cmake -DLANEWAY_UNITY=ON
 
 windows: setup-windows
-	$(call build,$(WINDOWS_DIR),$(FOR_WINDOWS),laneway_library laneway_cli)
+	$(call build,$(WINDOWS_DIR),$(FOR_WINDOWS),laneway_library laneway_cli laneway_ort_plugin)
 
 test-windows: setup-test setup-wine
 	$(call build,$(WINDOWS_DIR),$(FOR_WINDOWS),all)
@@ -253,6 +256,10 @@ bench-layers: compile
 
 bench-python: compile
 	$(WITH_PACKAGE) $(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.python_api $(BENCH_FLAGS)
+
+bench-plugin: compile
+	$(call build,$(BUILD_DIR),,laneway_plugin_bench)
+	$(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.ort_plugin $(BENCH_FLAGS)
 
 bench-serving: compile
 	$(WITH_LIBRARIES) $(PYTHON) -m bench.serving --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)

@@ -87,6 +87,20 @@ int serve(const ServeOptions& given);
 // Throws Unsupported, saying what is missing.
 SharedLibrary open_server();
 
+struct ExecOptions {
+  std::vector<std::string> command;
+  bool cpu = false;
+  bool host_memory = false;
+  std::string device;  // these three are empty unless given
+  std::string memory_budget;
+  std::string precision;
+};
+
+[[noreturn]] void exec(const ExecOptions& options);
+
+// Throws File where it is missing.
+std::filesystem::path find_plugin();
+
 int doctor(const std::string& ort_library);
 
 // What bench runs, under this name, in each side's own process.

@@ -134,6 +134,8 @@ int doctor(const std::string& ort_library) {
              [] { return examine_rival(NvidiaLibrary::Cudnn, "cudnnGetVersion"); });
   const bool has_ort = check_part("ONNX Runtime", "there is no cpu or ort:PROVIDER device, and no operator falls back",
                                   [&] { return examine_ort(ort_library); });
+  check_part("ORT plugin", "ONNX Runtime cannot use Laneway, and there is no `laneway exec`",
+             [] { return printable(find_plugin().string()); });
   check_part("server", "there is no `laneway serve`", [] { return where_is(open_server()); });
   check_part("cache", "kernels are compiled and tuned at each start", examine_cache);
 

@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <new>
 
 #include "base/decimal.h"
@@ -192,6 +193,30 @@ CLI::App* add_serve(CLI::App& app, ServeOptions& options) {
   return command;
 }
 
+CLI::App* add_exec(CLI::App& app, ExecOptions& options) {
+  CLI::App* command =
+      app.add_subcommand("exec", "Run a program that uses ONNX Runtime, with Laneway for its CUDA provider");
+  command->footer("The program and its arguments follow --.");
+  command->add_flag("--cpu", options.cpu, "Also take the models for which it asks for the CPU");
+  command->add_flag("--host-memory", options.host_memory, "Faster, for a program that binds no GPU memory");
+  command->add_option("--device", options.device, "cuda:N or reference; by default, the GPU that it asks for")
+      ->type_name("D");
+  command->add_option("--memory-budget", options.memory_budget, "The most device memory, such as 2GiB")
+      ->type_name("SIZE");
+  command->add_option("--precision", options.precision, "default, fp32, fp16 or bf16; by default, as it asks")
+      ->type_name("P");
+  return command;
+}
+
+// The program's own words must not be parsed.
+std::vector<std::string> take_command(std::vector<std::string>& arguments) {
+  const auto dashes = std::ranges::find(arguments, "--");
+  if (dashes == arguments.end() || arguments[0] != "exec") return {};
+  std::vector<std::string> command(dashes + 1, arguments.end());
+  arguments.erase(dashes, arguments.end());
+  return command;
+}
+
 // Values come from scripts with Windows' line ends and from arithmetic in floats, and CLI11 would read 010 as octal.
 void normalise_values(CLI::App& command) {
   for (CLI::Option* option : command.get_options()) {
@@ -218,6 +243,8 @@ int dispatch(int argc, char** argv) {
   PlanOptions plan_options;
   BenchOptions bench_options;
   ServeOptions serve_options;
+  std::vector<std::string> arguments = program_arguments(argc, argv);
+  ExecOptions exec_options{take_command(arguments)};
   std::string ort_library;
   const CLI::App* run_command = add_run(app, run_options);
   const CLI::App* inspect_command = add_command(app, "inspect", "Show a model's inputs, outputs and kernels",
@@ -225,13 +252,14 @@ int dispatch(int argc, char** argv) {
   const CLI::App* plan_command = add_plan(app, plan_options);
   const CLI::App* bench_command = add_bench(app, bench_options);
   const CLI::App* serve_command = add_serve(app, serve_options);
+  const CLI::App* exec_command = add_exec(app, exec_options);
   CLI::App* doctor_command = app.add_subcommand("doctor", "Show the driver and the libraries, and what is missing");
   add_ort_library(*doctor_command, ort_library);
   const CLI::App* side_command = app.add_subcommand(kBenchSideCommand)->group("");
   for (CLI::App* command : app.get_subcommands({})) normalise_values(*command);
 
   try {
-    app.parse(words_to_parse(program_arguments(argc, argv)));
+    app.parse(words_to_parse(arguments));
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
@@ -244,9 +272,14 @@ int dispatch(int argc, char** argv) {
   if (plan_command->parsed()) return plan_memory(plan_options);
   if (bench_command->parsed()) return bench(bench_options);
   if (serve_command->parsed()) return serve(serve_options);
+  if (exec_command->parsed() && exec_options.command.empty()) {
+    print_error("expected `laneway exec [OPTIONS] -- PROGRAM ARGS...`");
+    return kWrongUsage;
+  }
+  if (exec_command->parsed()) exec(exec_options);
   if (doctor_command->parsed()) return doctor(ort_library);
   if (side_command->parsed()) bench_side();
-  print_error("expected a subcommand: run, inspect, plan, bench, serve or doctor; see --help");
+  print_error("expected a subcommand: run, inspect, plan, bench, serve, exec or doctor; see --help");
   return kWrongUsage;
 }
 

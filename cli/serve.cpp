@@ -3,6 +3,7 @@
 #include "base/os.h"
 #include "base/platform.h"
 #include "cli/commands.h"
+#include "cli/companions.h"
 #include "server/options.h"
 
 namespace lw::cli {
@@ -77,15 +78,10 @@ server::Options options_of(const ServeOptions& given) {
 
 }  // namespace
 
-// It is beside the command in a build, and in the folder of libraries once installed.
 SharedLibrary open_server() {
   if (kOnWindows) fail(ErrorKind::Unsupported, "the server runs only on Linux");
   constexpr const char* kFile = "liblaneway_server.so";
-  std::string name = kFile;
-  for (const char* folder : {"../lib64", "../lib", "."}) {
-    const std::filesystem::path path = (module_folder() / folder / kFile).lexically_normal();
-    if (std::filesystem::exists(path)) name = path.string();
-  }
+  const std::string name = find_companion(kFile).value_or(kFile).string();
   try {
     return SharedLibrary::open({&name, 1});
   } catch (const Error& error) {

@@ -1,8 +1,8 @@
 #include "ort_plugin/device_memory.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
-
-#include "ort_plugin/runtimes.h"
 
 namespace lw::plugin {
 namespace {
@@ -106,12 +106,25 @@ bool DeviceMemory::holds(const OrtMemoryDevice* memory) const {
          api.MemoryDevice_GetDeviceId(memory) == static_cast<uint32_t>(gpu_.value_or(0));
 }
 
+const laneway_runtime* DeviceMemory::open() {
+  const std::lock_guard lock(mutex_);
+  if (!runtime_) runtime_ = open_runtime(device_);
+  return runtime_.get();
+}
+
+void DeviceMemory::synchronize() const {
+  std::unique_lock lock(mutex_);
+  const laneway_runtime* runtime = runtime_.get();
+  lock.unlock();
+  if (runtime != nullptr) check(laneway_runtime_synchronize(runtime));
+}
+
 void* DeviceMemory::allocate(size_t bytes) noexcept {
   void* data = nullptr;
   const Ort::Status status(guarded([&] {
     const auto count = static_cast<int64_t>(std::max<size_t>(bytes, 1));
     laneway_tensor* made = nullptr;
-    check(laneway_tensor_create(runtime_of(device_), LANEWAY_MEMORY_DEVICE, LANEWAY_UINT8, &count, 1, &made));
+    check(laneway_tensor_create(open(), LANEWAY_MEMORY_DEVICE, LANEWAY_UINT8, &count, 1, &made));
     OwnedTensor tensor(made);
     const std::lock_guard lock(mutex_);
     data = allocations_.emplace(laneway_tensor_data(made), std::move(tensor)).first->first;
@@ -162,7 +175,9 @@ void DeviceMemory::copy(void* to, const void* from, size_t bytes, void* stream) 
   wait_for(stream);
 }
 
-OrtSyncStreamImpl* DeviceMemory::wrap_stream(void* stream) const { return new Stream(gpu_ ? stream : nullptr, nullptr); }
+OrtSyncStreamImpl* DeviceMemory::wrap_stream(void* stream) const {
+  return new Stream(gpu_ ? stream : nullptr, nullptr);
+}
 
 OrtSyncStreamImpl* DeviceMemory::create_stream() const {
   const LentStream lent = acquire_stream(gpu_);

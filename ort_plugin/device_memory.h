@@ -6,7 +6,7 @@
 #include <optional>
 #include <unordered_map>
 
-#include "ort_plugin/boundary.h"
+#include "ort_plugin/devices.h"
 
 namespace lw::plugin {
 
@@ -18,6 +18,12 @@ class DeviceMemory : public OrtAllocator {
   const std::string& device() const { return device_; }
   const OrtMemoryInfo* info() const { return info_; }
   bool holds(const OrtMemoryDevice* memory) const;
+
+  // The runtime stays open from then on, since values in its memory may outlive all sessions.
+  const laneway_runtime* open();
+
+  // Waits for all the GPU's streams, if it is open.
+  void synchronize() const;
 
   // Waits for the work that a stream has now. Null is the default stream.
   void wait_for(void* stream) const;
@@ -41,6 +47,7 @@ class DeviceMemory : public OrtAllocator {
   Ort::MemoryInfo info_;
 
   mutable std::mutex mutex_;  // guards what follows
+  OwnedRuntime runtime_;
   std::unordered_map<void*, OwnedTensor> allocations_;
   std::string last_failure_;
 };

@@ -20,15 +20,6 @@ int minor_of(std::string_view release) {
   return parse_integer<int>(release.substr(0, release.find('.'))).value_or(0);
 }
 
-// All the GPUs, unless LANEWAY_DEVICE names one device.
-std::vector<std::string> devices_with_memory() {
-  const std::string forced = default_device();
-  if (forced == "reference" || gpu_of(forced)) return {forced};
-  std::vector<std::string> devices(forced == "cpu" ? 0 : laneway_gpu_count());
-  for (size_t gpu = 0; gpu < devices.size(); ++gpu) devices[gpu] = text("cuda:{}", gpu);
-  return devices;
-}
-
 class Factory : public OrtEpFactory {
  public:
   Factory(bool has_memory, int ort_minor) : OrtEpFactory{kOrtVersion}, has_memory_(has_memory), ort_minor_(ort_minor) {
@@ -61,6 +52,10 @@ class Factory : public OrtEpFactory {
                                    OrtSyncStreamImpl** stream) noexcept {
       return guarded([&] { *stream = of(self).create_stream(place, options); });
     };
+  }
+
+  void synchronize() {
+    for (const DeviceMemory* memory : listed()) memory->synchronize();
   }
 
  private:
@@ -102,9 +97,11 @@ class Factory : public OrtEpFactory {
   }
 
   Provider* create_provider(std::span<const OrtKeyValuePairs* const> chosen, const OrtSessionOptions* session) {
-    if (chosen.size() != 1) fail(ErrorKind::InvalidArgument, "a session takes one of Laneway's devices, not {}", chosen.size());
-    const DeviceMemory* memory =
+    if (chosen.size() != 1)
+      fail(ErrorKind::InvalidArgument, "a session takes one of Laneway's devices, not {}", chosen.size());
+    DeviceMemory* memory =
         find([&](const DeviceMemory& own) { return own.device() == Ort::GetApi().GetKeyValue(chosen[0], "device"); });
+    if (memory != nullptr) memory->open();
     return new Provider(session, memory, ort_minor_);
   }
 
@@ -122,11 +119,14 @@ class Factory : public OrtEpFactory {
   std::vector<DeviceMemory*> listed_;  // at the latest registration
 };
 
+// From the first registration on.
+std::array<Factory, 2>* factories = nullptr;
+
 }  // namespace
 }  // namespace lw::plugin
 
 LW_EXPORT OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* base, const OrtLogger* /*logger*/,
-                                       OrtEpFactory** factories, size_t room, size_t* count) noexcept {
+                                       OrtEpFactory** made, size_t room, size_t* count) noexcept {
   using namespace lw::plugin;
   const int minor = minor_of(base->GetVersionString());
   const auto refuse = [&](const char* why) { return base->GetApi(1)->CreateStatus(ORT_FAIL, why); };
@@ -137,25 +137,20 @@ LW_EXPORT OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* b
   }();
   if (api != base->GetApi(kOrtVersion)) return refuse("Laneway serves another copy of ONNX Runtime in this process");
   return guarded([&] {
-    static auto* const made = [&] {
+    // ONNX Runtime registers one library at a time.
+    if (factories == nullptr) {
       lw::SharedLibrary::open(std::array{(lw::module_folder() / kPluginFile).string()});
-      return new std::array<Factory, 2>{Factory(false, minor), Factory(true, minor)};
-    }();
+      factories = new std::array<Factory, 2>{Factory(false, minor), Factory(true, minor)};
+    }
     *count = 0;
-    for (Factory& factory : *made) factories[(*count)++] = &factory;
+    for (Factory& factory : *factories) made[(*count)++] = &factory;
   });
 }
 
 LW_EXPORT OrtStatus* ReleaseEpFactory(OrtEpFactory* /*factory*/) noexcept { return nullptr; }
 
-// The runtime that the sessions on a device share, as for laneway_runtime_stats. NULL before its first use.
-LW_EXPORT const laneway_runtime* laneway_ort_runtime(const char* device) noexcept {
-  const laneway_runtime* found = nullptr;
-  lw::plugin::for_each_runtime([&](const laneway_runtime* runtime) {
-    if (device != nullptr && std::string_view(device) == laneway_runtime_device(runtime)) found = runtime;
-  });
-  return found;
+// For `laneway exec`: waits for all the GPUs in use, which SynchronizeBoundInputs does not ask of a plugin.
+LW_EXPORT void laneway_ort_synchronize() noexcept {
+  using namespace lw::plugin;
+  if (factories != nullptr) const Ort::Status ignored(guarded([] { factories->back().synchronize(); }));
 }
-
-// Waits for all the GPUs in use, which ONNX Runtime's SynchronizeBoundInputs does not ask of a plugin.
-LW_EXPORT void laneway_ort_synchronize() noexcept { lw::plugin::for_each_runtime(laneway_runtime_synchronize); }

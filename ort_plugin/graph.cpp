@@ -70,7 +70,7 @@ ONNXTensorElementDataType element_type(const Ort::ConstValueInfo& value) {
 }
 
 bool is_encodable(const Ort::ConstNode& node) {  // NOLINT(misc-no-recursion)
-  const auto all = [](const auto& parts) {  // NOLINT(misc-no-recursion)
+  const auto all = [](const auto& parts) {       // NOLINT(misc-no-recursion)
     return std::ranges::all_of(parts, [](const auto& part) { return is_encodable(part); });
   };
   // A node that has a provider is another's, or was fused earlier.

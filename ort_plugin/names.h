@@ -8,6 +8,8 @@
 namespace lw::plugin {
 
 constexpr const char* kPluginFile = kOnWindows ? "laneway_ort_plugin.dll" : "liblaneway_ort_plugin.so";
+constexpr const char* kPreloadFile = "liblaneway_exec.so";
+constexpr const char* kPythonHookFolder = "laneway-exec";
 
 // ONNX Runtime moves a provider's tensors to the one kind of memory that it declares, so there is one for each kind.
 constexpr const char* kHostProvider = "LanewayExecutionProvider";

@@ -10,10 +10,15 @@ namespace lw::plugin {
 
 struct ProviderOptions {
   std::optional<std::string> device;
-  std::optional<uint64_t> memory_budget;
   void* stream = nullptr;
-  std::map<std::string, std::string> model;  // for laneway_model_load_bytes, which checks the values
+
+  // Laneway checks their values.
+  std::map<std::string, std::string> runtime;
+  std::map<std::string, std::string> model;
 };
+
+// They point into `options`.
+std::vector<laneway_option> views_of(const std::map<std::string, std::string>& options);
 
 // ONNX Runtime keeps a provider's options among the session's entries. Throws InvalidArgument, naming the nearest.
 ProviderOptions read_options(const OrtSessionOptions* session, std::string_view provider);

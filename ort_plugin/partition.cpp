@@ -122,7 +122,9 @@ class Partitioner {
     }
     bool has_changed = false;
     for (Vertex& vertex : vertices_) {
-      const auto is_lost = [&](const Ort::ConstValueInfo& value) { return !at_hand[vertex.turn].contains(value.GetName()); };
+      const auto is_lost = [&](const Ort::ConstValueInfo& value) {
+        return !at_hand[vertex.turn].contains(value.GetName());
+      };
       if (!vertex.is_taken || std::ranges::none_of(vertex.node.GetImplicitInputs(), is_lost)) continue;
       vertex.is_taken = false;
       has_changed = true;
@@ -137,6 +139,8 @@ class Partitioner {
 
 }  // namespace
 
-Partition partition(const Ort::ConstGraph& graph, bool fuses_captures) { return Partitioner(graph).run(fuses_captures); }
+Partition partition(const Ort::ConstGraph& graph, bool fuses_captures) {
+  return Partitioner(graph).run(fuses_captures);
+}
 
 }  // namespace lw::plugin

@@ -11,18 +11,20 @@ namespace {
 // From this release on, a fused node gets the values that its subgraphs capture.
 constexpr int kFirstToFuseCaptures = 27;
 
+// Before this release, the names that one session's graphs get for their fused nodes clash.
+constexpr int kFirstToFuseTwice = 24;
+
 }  // namespace
 
 Provider::Provider(const OrtSessionOptions* session, const DeviceMemory* memory, int ort_minor)
-    : OrtEp{kOrtVersion}, memory_(memory), ort_minor_(ort_minor), options_(read_options(session, name())) {
-  const std::string device =
-      resolve_device(options_.device.value_or(memory != nullptr ? memory->device() : default_device()));
-  if (memory != nullptr && device != memory->device()) {
-    fail(ErrorKind::InvalidArgument, R"(option "device" is {}, but this one of the provider's devices is {})",
-         quote(device), memory->device());
+    : OrtEp{kOrtVersion}, memory_(memory), ort_minor_(ort_minor) {
+  try {
+    open(session);
+  } catch (const Error& error) {
+    // Python answers an error here by moving to the CPU, which suits only a missing device. Compile's errors stand.
+    if (error.kind() == ErrorKind::DeviceUnavailable) throw;
+    wrong_option_ = std::current_exception();
   }
-  if (!device.empty()) runtime_.emplace(device, options_.memory_budget);
-
   GetName = [](const OrtEp* self) noexcept { return static_cast<const Provider*>(self)->name(); };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
     return guarded([&] { static_cast<Provider*>(self)->claim(Ort::ConstGraph(graph), claims); });
@@ -46,9 +48,21 @@ Provider::Provider(const OrtSessionOptions* session, const DeviceMemory* memory,
   };
 }
 
+void Provider::open(const OrtSessionOptions* session) {
+  options_ = read_options(session, name());
+  const std::string device =
+      resolve_device(options_.device.value_or(memory_ != nullptr ? memory_->device() : default_device()));
+  if (memory_ != nullptr && device != memory_->device()) {
+    fail(ErrorKind::InvalidArgument, R"(option "device" is {}, but this one of the provider's devices is {})",
+         quote(device), memory_->device());
+  }
+  if (!device.empty()) runtime_ = open_runtime(device, views_of(options_.runtime));
+}
+
 void Provider::claim(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims) {
-  if (!runtime_) return report(false, "there is no GPU, or the device is cpu");
+  if (!runtime_ && !wrong_option_) return report(false, "there is no GPU, or the device is cpu");
   is_subgraph_ = graph.GetParentNode() != nullptr;
+  if (ort_minor_ < kFirstToFuseTwice && (is_subgraph_ || is_announced_)) return;
   const Partition found = partition(graph, ort_minor_ >= kFirstToFuseCaptures);
   // Bodies are offered before the node that they belong to, which can be taken only if they are left as they are.
   if (is_subgraph_ && found.left.empty()) return;
@@ -66,16 +80,17 @@ void Provider::claim(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims
 }
 
 std::unique_ptr<FusedNode> Provider::compile(const Ort::ConstGraph& graph, const Ort::ConstNode& node) {
+  if (wrong_option_) std::rethrow_exception(wrong_option_);
   const auto declared = [&](const std::string& value) {
     // What a loop carries may even change its rank.
     if (is_subgraph_) return Declared::Type;
     return graph_inputs_.contains(value) ? Declared::Sizes : Declared::Rank;
   };
   const EncodedModel encoded = encode_model(graph, graph.GetNodes(), node.GetOutputs(), declared, false);
-  std::vector<laneway_option> options{{"external_data_folder", encoded.data_folder.c_str()}};
-  for (const auto& [key, value] : options_.model) options.push_back({key.c_str(), value.c_str()});
+  std::vector<laneway_option> options = views_of(options_.model);
+  options.push_back({"external_data_folder", encoded.data_folder.c_str()});
   laneway_model* model = nullptr;
-  check(laneway_model_load_bytes(runtime_->get(), encoded.bytes.data(), encoded.bytes.size(), options.data(),
+  check(laneway_model_load_bytes(runtime_.get(), encoded.bytes.data(), encoded.bytes.size(), options.data(),
                                  options.size(), &model));
   return std::make_unique<FusedNode>(OwnedModel(model), node, memory_);
 }

@@ -4,7 +4,6 @@
 
 #include "ort_plugin/fused_node.h"
 #include "ort_plugin/options.h"
-#include "ort_plugin/runtimes.h"
 
 namespace lw::plugin {
 
@@ -16,6 +15,7 @@ class Provider : public OrtEp {
 
  private:
   const char* name() const { return memory_ == nullptr ? kHostProvider : kDeviceProvider; }
+  void open(const OrtSessionOptions* session);
   void claim(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims);
   std::unique_ptr<FusedNode> compile(const Ort::ConstGraph& graph, const Ort::ConstNode& node);
   void announce();
@@ -23,7 +23,8 @@ class Provider : public OrtEp {
   const DeviceMemory* memory_;
   int ort_minor_;
   ProviderOptions options_;
-  std::optional<RuntimeLease> runtime_;  // none where it takes nothing
+  OwnedRuntime runtime_;  // null where it takes nothing
+  std::exception_ptr wrong_option_;
 
   // Of the graph that was last offered.
   std::string model_name_;

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what is missing. With nothing missing it is quick and needs no network.
-# usage: scripts/setup.sh build|demo|test|dropin|zoo|ray|optimum|sanitize|windows|wine
+# usage: scripts/setup.sh build|demo|test|dropin|zoo|ray|optimum|programs|sanitize|windows|wine
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -162,6 +162,7 @@ case ${1:-} in
     ;;
   ray) install_apart ray ;;
   optimum) install_apart optimum --no-deps ;;
+  programs) install_apart programs ;;
   sanitize) install_libfuzzer ;;
   windows) install_mingw ;;
   wine)
@@ -169,7 +170,7 @@ case ${1:-} in
     install_wine
     install_windows_wheels
     ;;
-  *) fail "expected one of build, demo, test, dropin, zoo, ray, optimum, sanitize, windows and wine" ;;
+  *) fail "expected one of build, demo, test, dropin, zoo, ray, optimum, programs, sanitize, windows and wine" ;;
 esac
 fetch_ort_headers
 install_nvidia_wheels

@@ -111,7 +111,11 @@ LANEWAY_API int laneway_gpu_count(void);
  *   ort_library    the path of the ONNX Runtime library, for cpu and ort:PROVIDER
  *   trace          a file that gets a timeline for Perfetto; LANEWAY_TRACE by default
  *   tf32           true makes reference round where a GPU does, for tests; false by default
- *   provider.KEY   the option KEY of ort:PROVIDER's provider */
+ *   provider.KEY   the option KEY of ort:PROVIDER's provider
+ *   shared         true gives the runtime that all such handles for the device share, as do ONNX Runtime's plugin and
+ *                  the drop-ins; it has the other options of the first. Its budget is the least memory_budget of the
+ *                  handles that live, or whose models do; else LANEWAY_MEMORY_BUDGET; else the sum of their shares
+ *   memory_share   with shared: a size that this handle adds to that sum; 0 lifts the sum while it lives */
 LANEWAY_API laneway_status laneway_runtime_create(const laneway_option* options, size_t option_count,
                                                   laneway_runtime** runtime);
 LANEWAY_API void laneway_runtime_release(laneway_runtime* runtime);
@@ -252,10 +256,9 @@ LANEWAY_API laneway_status laneway_model_load_bytes(const laneway_runtime* runti
 /* For dividing a graph between Laneway and another runtime. Calls `refuse` for each node of the model's own graph that
  * the engine cannot run, with the name of the node's first output. Each node is judged alone, on the types that the
  * file declares for its inputs. Of the options, only external_data_folder matters. */
-LANEWAY_API laneway_status laneway_find_refused_nodes(const void* bytes, size_t size, const laneway_option* options,
-                                                      size_t option_count,
-                                                      void (*refuse)(void* context, const char* output, const char* reason),
-                                                      void* context);
+LANEWAY_API laneway_status
+laneway_find_refused_nodes(const void* bytes, size_t size, const laneway_option* options, size_t option_count,
+                           void (*refuse)(void* context, const char* output, const char* reason), void* context);
 
 /* Requests in flight go on. The memory goes back when the last of them has ended. */
 LANEWAY_API void laneway_model_release(laneway_model* model);

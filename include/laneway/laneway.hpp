@@ -612,6 +612,8 @@ struct RuntimeOptions {
   std::filesystem::path ort_library = {};  // NOLINT(readability-redundant-member-init): or leaving it out warns
   std::map<std::string, std::string> provider_options = {};  // NOLINT(readability-redundant-member-init)
   std::filesystem::path trace = {};  // NOLINT(readability-redundant-member-init): where to write a timeline
+  bool shared = false;
+  std::optional<uint64_t> memory_share = std::nullopt;
 };
 
 struct ModelOptions {
@@ -640,6 +642,8 @@ class Runtime {
     given.add("graphs", options.graphs);
     if (!options.ort_library.empty()) given.add("ort_library", detail::utf8_of(options.ort_library));
     if (!options.trace.empty()) given.add("trace", detail::utf8_of(options.trace));
+    if (options.shared) given.add("shared", "true");
+    if (options.memory_share) given.add("memory_share", std::to_string(*options.memory_share));
     for (const auto& [key, value] : options.provider_options) given.add("provider." + key, value);
     const std::vector<laneway_option> views = given.views();
     laneway_runtime* handle = nullptr;

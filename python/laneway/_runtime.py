@@ -32,7 +32,8 @@ class Runtime:
     `device` is "auto", "cuda", "cuda:N", "cuda:0,1", "cuda:all", "cpu", "ort:PROVIDER" or "reference"; by default
     LANEWAY_DEVICE, else "auto". A size is a number of bytes, or a string such as "2GiB". `trace` names a file that
     gets a timeline for Perfetto, once the runtime and its models are gone or the process exits. `tf32` makes
-    "reference" round where a GPU does.
+    "reference" round where a GPU does. `shared` gives the runtime that ONNX Runtime's plugin and the drop-in use on the
+    device, to whose budget this object adds `memory_share`.
     """
 
     def __init__(
@@ -48,6 +49,8 @@ class Runtime:
         provider_options: Mapping[str, object] | None = None,
         trace: str | os.PathLike[str] | None = None,
         tf32: bool | None = None,
+        shared: bool | None = None,
+        memory_share: Size | None = None,
     ) -> None:
         device = _chosen(device)
         options = _options(
@@ -60,6 +63,8 @@ class Runtime:
             ort_library=_importable_ort() if ort_library is None else os.fspath(ort_library),
             trace=None if trace is None else os.fspath(trace),
             tf32=tf32,
+            shared=shared,
+            memory_share=memory_share,
             **{f"provider.{key}": value for key, value in (provider_options or {}).items()},
         )
         self._native = _core.Runtime(options)

@@ -1,6 +1,8 @@
-// This process's arguments and limits, and running it again as a child that takes one message and answers with another.
+// This process's arguments and limits, and its children.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +25,13 @@ std::string receive_from_parent();
 
 // In the child: adds to its answer.
 void send_to_parent(std::string_view answer);
+
+// Runs a program from PATH as if it were this process: it gets the standard streams and the signals that are sent here,
+// and `variables` beside the environment. Calls `tick` about once a second, and `at_end` before this process ends as
+// the program did. Throws File if it cannot start one, and Unsupported on Windows.
+[[noreturn]] void run_in_place(const std::vector<std::string>& command,
+                               const std::map<std::string, std::string>& variables, const std::function<void()>& tick,
+                               const std::function<void()>& at_end);
 
 // Lets the process open as many files and sockets as the system allows it.
 void raise_open_file_limit();

@@ -84,7 +84,66 @@ std::string wait_for(pid_t child) {
   return WEXITSTATUS(status) == 0 ? "" : text("exited with status {}", WEXITSTATUS(status));
 }
 
+[[noreturn]] void become(std::vector<std::string> command, const std::map<std::string, std::string>& variables) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+  std::vector<char*> words(command.size() + 1);
+  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+  execvp(words[0], words.data());
+  // A shell's statuses.
+  const int status = errno == ENOENT ? 127 : 126;
+  std::perror(text("laneway: cannot run {}", quote(command[0])).c_str());
+  _exit(status);
+}
+
+[[noreturn]] void end_like(int status) {
+  if (WIFEXITED(status)) _exit(WEXITSTATUS(status));
+  // The program's core file is the one that is wanted.
+  prctl(PR_SET_DUMPABLE, 0);
+  const int number = WTERMSIG(status);
+  std::signal(number, SIG_DFL);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, number);
+  std::raise(number);
+  sigprocmask(SIG_UNBLOCK, &only, nullptr);
+  _exit(128 + number);
+}
+
 }  // namespace
+
+void run_in_place(const std::vector<std::string>& command, const std::map<std::string, std::string>& variables,
+                  const std::function<void()>& tick, const std::function<void()>& at_end) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, &before);
+  // Where it is ignored, the program's status would be lost.
+  const auto on_child = std::signal(SIGCHLD, SIG_DFL);
+  const pid_t child = fork();
+  if (child < 0) fail_to("start a process", errno);
+  if (child == 0) {
+    std::signal(SIGCHLD, on_child);
+    sigprocmask(SIG_SETMASK, &before, nullptr);
+    become(command, variables);
+  }
+  while (true) {
+    siginfo_t info{};
+    constexpr timespec kSecond{1, 0};
+    const int number = sigtimedwait(&all, &info, &kSecond);
+    // What a terminal sends reaches the whole group, and so the program has it already.
+    if (number > 0 && info.si_code <= 0 && info.si_pid != getpid()) kill(child, number);
+    if (number < 0) tick();
+    int status = 0;
+    if (waitpid(child, &status, WNOHANG | WUNTRACED) != child) continue;
+    if (!WIFSTOPPED(status)) {
+      at_end();
+      end_like(status);
+    }
+    // A shell must see its job stop. One that a tool has paused by its own number may be woken by that number alone.
+    if (WSTOPSIG(status) != SIGSTOP) std::raise(SIGSTOP);
+  }
+}
 
 std::vector<std::string> program_arguments(int argc, char** argv) { return {argv + std::min(argc, 1), argv + argc}; }
 

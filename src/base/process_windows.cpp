@@ -113,6 +113,11 @@ std::string receive_from_parent() {
 void send_to_parent(std::string_view answer) { write_to(answer_to_parent, answer); }
 
 // Windows has no such limit.
+void run_in_place(const std::vector<std::string>& /*command*/, const std::map<std::string, std::string>& /*variables*/,
+                  const std::function<void()>& /*tick*/, const std::function<void()>& /*at_end*/) {
+  fail(ErrorKind::Unsupported, "running a program in this one's place works only on Linux");
+}
+
 void raise_open_file_limit() {}
 
 void set_environment_default(const char* name, const std::string& value) {

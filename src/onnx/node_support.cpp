@@ -24,7 +24,8 @@ std::vector<RefusedNode> find_refused_nodes(const Model& model) {
     }
     frontier.types = Hints(std::move(read), false).likely_types();
     if (const std::optional<std::string> reason = refusal_of_last(model, block, nodes, frontier))
-      refused.push_back({std::string(*std::ranges::find_if_not(block[node].outputs, &std::string_view::empty)), *reason});
+      refused.push_back(
+          {std::string(*std::ranges::find_if_not(block[node].outputs, &std::string_view::empty)), *reason});
   }
   return refused;
 }

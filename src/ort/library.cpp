@@ -119,9 +119,7 @@ void Library::require(uint32_t minor, std::string_view user, ErrorKind kind) con
   fail(kind, "{} is ONNX Runtime {}; {} needs 1.{} or later", printable(name_), printable(version_), user, minor);
 }
 
-void Library::require_cuda_functions() const {
-  require(16, "its CUDA provider", ErrorKind::Unsupported);
-}
+void Library::require_cuda_functions() const { require(16, "its CUDA provider", ErrorKind::Unsupported); }
 
 std::vector<std::string> Library::providers() const {
   char** names = nullptr;
@@ -136,8 +134,8 @@ void Library::check(OrtStatus* status, ErrorKind kind, std::string_view subject)
   if (status == nullptr) return;
   const Owned<OrtStatus> owned(status, api_->ReleaseStatus);
   const std::string_view message = api_->GetErrorMessage(status);
-  fail(classify(api_->GetErrorCode(status), message, kind), "{}{}ONNX Runtime: {}", subject, subject.empty() ? "" : ": ",
-       tidy_message(message));
+  fail(classify(api_->GetErrorCode(status), message, kind), "{}{}ONNX Runtime: {}", subject,
+       subject.empty() ? "" : ": ", tidy_message(message));
 }
 
 Owned<OrtSessionOptions> Library::session_options() const {
@@ -150,7 +148,8 @@ Owned<OrtMemoryInfo> Library::memory_info(const char* name, int ordinal) const {
 
 Owned<OrtValue> Library::wrap(const Tensor& tensor, const OrtMemoryInfo* memory) const {
   return create(api_->CreateTensorWithDataAsOrtValue, api_->ReleaseValue, memory != nullptr ? memory : host_memory_,
-                tensor.data, tensor.bytes(), tensor.shape.data(), tensor.shape.size(), static_cast<ONNXTensorElementDataType>(tensor.dtype));
+                tensor.data, tensor.bytes(), tensor.shape.data(), tensor.shape.size(),
+                static_cast<ONNXTensorElementDataType>(tensor.dtype));
 }
 
 std::pair<int, Shape> Library::layout_of(const OrtValue* value) const {

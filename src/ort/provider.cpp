@@ -147,8 +147,7 @@ void attach_directml(const Library& library, OrtSessionOptions* session, const P
   library.check(api.DisableMemPattern(session));
   library.check(api.SetSessionExecutionMode(session, ORT_SEQUENTIAL));
   const void* table = nullptr;
-  library.check(api.GetExecutionProviderApi("DML", 10, &table),
-                ErrorKind::DeviceUnavailable);
+  library.check(api.GetExecutionProviderApi("DML", 10, &table), ErrorKind::DeviceUnavailable);
   library.check(static_cast<const DmlApi*>(table)->SessionOptionsAppendExecutionProvider_DML(session, adapter),
                 ErrorKind::DeviceUnavailable, text("DirectML adapter {}", adapter));
 }

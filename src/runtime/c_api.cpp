@@ -9,6 +9,7 @@
 #include "cuda/whereabouts.h"
 #include "onnx/node_support.h"
 #include "runtime/c_boundary.h"
+#include "runtime/shared_runtime.h"
 
 using namespace lw::c_boundary;
 
@@ -55,32 +56,34 @@ int laneway_gpu_count() {
 
 laneway_status laneway_runtime_create(const laneway_option* options, size_t option_count, laneway_runtime** runtime) {
   return create(runtime, "runtime", [&] {
-    return new laneway_runtime{lw::RuntimeGroup(lw::parse_runtime_options(read_options(options, option_count)))};
+    const lw::RuntimeOptions parsed = lw::parse_runtime_options(read_options(options, option_count));
+    if (parsed.is_shared) return new laneway_runtime{lw::share_runtime(parsed), true};
+    return new laneway_runtime{std::make_shared<const lw::RuntimeGroup>(parsed)};
   });
 }
 
 void laneway_runtime_release(laneway_runtime* runtime) { delete runtime; }
 
 const char* laneway_runtime_device(const laneway_runtime* runtime) {
-  return runtime != nullptr ? runtime->runtime.device_name().c_str() : "";
+  return runtime != nullptr ? runtime->runtime->device_name().c_str() : "";
 }
 
 laneway_status laneway_runtime_set_memory_budget(const laneway_runtime* runtime, uint64_t bytes) {
-  return guarded([&] { not_null(runtime, "runtime")->runtime.set_memory_budget(bytes); });
+  return guarded([&] { not_null(runtime, "runtime")->runtime->set_memory_budget(bytes); });
 }
 
 laneway_status laneway_runtime_trim(const laneway_runtime* runtime) {
-  return guarded([&] { not_null(runtime, "runtime")->runtime.trim(); });
+  return guarded([&] { not_null(runtime, "runtime")->runtime->trim(); });
 }
 
 laneway_status laneway_runtime_synchronize(const laneway_runtime* runtime) {
-  return guarded([&] { not_null(runtime, "runtime")->runtime.synchronise(); });
+  return guarded([&] { not_null(runtime, "runtime")->runtime->synchronise(); });
 }
 
 laneway_status laneway_runtime_stats(const laneway_runtime* runtime, laneway_stats* stats) {
   return guarded([&] {
     check_struct_size("stats", not_null(stats, "stats")->struct_size, sizeof(laneway_stats));
-    *stats = not_null(runtime, "runtime")->runtime.stats();
+    *stats = not_null(runtime, "runtime")->runtime->stats();
   });
 }
 
@@ -100,7 +103,7 @@ laneway_status laneway_tensor_create(const laneway_runtime* runtime, laneway_mem
     const lw::Memory place = read_memory(memory);
     if (place == lw::Memory::Host) return new laneway_tensor{lw::Tensor::allocate(type, sizes)};
     if (runtime == nullptr) lw::fail(lw::ErrorKind::InvalidArgument, "pinned and device memory need a runtime");
-    return new laneway_tensor{runtime->runtime.allocate(place, type, sizes)};
+    return new laneway_tensor{runtime->runtime->allocate(place, type, sizes)};
   });
 }
 
@@ -163,7 +166,7 @@ const int64_t* laneway_tensor_shape(const laneway_tensor* tensor) {
 laneway_status laneway_model_load(const laneway_runtime* runtime, const char* path, const laneway_option* options,
                                   size_t option_count, laneway_model** model) {
   return create(model, "model", [&] {
-    const lw::RuntimeGroup& owner = not_null(runtime, "runtime")->runtime;
+    const laneway_runtime& owner = *not_null(runtime, "runtime");
     const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
     return new laneway_model(
         owner, lw::onnx::read_file(lw::path_of(not_null(path, "path")), lw::path_of(parsed.external_data_folder)),
@@ -174,7 +177,7 @@ laneway_status laneway_model_load(const laneway_runtime* runtime, const char* pa
 laneway_status laneway_model_load_bytes(const laneway_runtime* runtime, const void* bytes, size_t size,
                                         const laneway_option* options, size_t option_count, laneway_model** model) {
   return create(model, "model", [&] {
-    const lw::RuntimeGroup& owner = not_null(runtime, "runtime")->runtime;
+    const laneway_runtime& owner = *not_null(runtime, "runtime");
     const lw::ModelOptions parsed = lw::parse_model_options(read_options(options, option_count));
     return new laneway_model(owner, read_model(bytes, size, parsed), parsed);
   });

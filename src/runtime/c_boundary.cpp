@@ -1,14 +1,16 @@
 #include "runtime/c_boundary.h"
 
 #include <cmath>
+#include <cstring>
 #include <new>
 #include <string>
 
 #include "base/os.h"
 
-laneway_model::laneway_model(const lw::RuntimeGroup& runtime, const lw::onnx::Model& file,
-                             const lw::ModelOptions& options)
-    : file_metadata(lw::onnx::read_metadata(file)), model(runtime.load(file, options)) {
+laneway_model::laneway_model(const laneway_runtime& owner, const lw::onnx::Model& file, const lw::ModelOptions& options)
+    : shared_runtime(owner.is_shared ? owner.runtime : nullptr),
+      file_metadata(lw::onnx::read_metadata(file)),
+      model(owner.runtime->load(file, options)) {
   describe_all();
 }
 
@@ -163,7 +165,10 @@ NamedRequest read_request(const laneway_request* given) {
   }
   return {read_tensors(read_array(request->inputs, request->input_count, "request->inputs"), "input"),
           read_tensors(read_array(request->outputs, request->output_count, "request->outputs"), "output"),
-          std::move(patience), read_memory(request->output_memory), request->reallocate_outputs != 0, std::move(place_output)};
+          std::move(patience),
+          read_memory(request->output_memory),
+          request->reallocate_outputs != 0,
+          std::move(place_output)};
 }
 
 }  // namespace lw::c_boundary

@@ -13,7 +13,8 @@
 #include "runtime/group.h"
 
 struct laneway_runtime {
-  lw::RuntimeGroup runtime;
+  std::shared_ptr<const lw::RuntimeGroup> runtime;
+  bool is_shared = false;
 };
 
 struct laneway_tensor {
@@ -21,8 +22,11 @@ struct laneway_tensor {
 };
 
 struct laneway_model {
-  laneway_model(const lw::RuntimeGroup& runtime, const lw::onnx::Model& file, const lw::ModelOptions& options);
+  laneway_model(const laneway_runtime& owner, const lw::onnx::Model& file, const lw::ModelOptions& options);
   laneway_model(const lw::RuntimeGroup& runtime, std::vector<lw::pipeline::NamedWire> outputs);
+
+  // A shared runtime, whose budget can shrink only once the weights have gone.
+  std::shared_ptr<const lw::RuntimeGroup> shared_runtime;
 
   lw::onnx::Metadata file_metadata;
   // These point into that.

@@ -104,9 +104,9 @@ Choice parse_choice(const Option& option, const std::vector<std::string>& known)
 }  // namespace
 
 RuntimeOptions parse_runtime_options(std::span<const Option> given) {
-  check_names(
-      given, "runtime",
-      {"device", "memory_budget", "pinned_budget", "max_lanes", "max_queue", "graphs", "ort_library", "trace", "tf32"});
+  check_names(given, "runtime",
+              {"device", "memory_budget", "pinned_budget", "max_lanes", "max_queue", "graphs", "ort_library", "trace",
+               "tf32", "shared", "memory_share"});
   RuntimeOptions options;
   options.trace = environment("LANEWAY_TRACE").value_or("");
   for (const Option& option : given) {
@@ -118,6 +118,8 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
     if (option.name == "graphs") options.gpu.graphs = parse_choice<cuda::Graphs>(option, {"on", "load", "off"});
     if (option.name == "trace") options.trace = option.value;
     if (option.name == "tf32") options.emulates_tf32 = parse_choice<bool>(option, {"false", "true"});
+    if (option.name == "shared") options.is_shared = parse_choice<bool>(option, {"false", "true"});
+    if (option.name == "memory_share") options.memory_share = parse_size(option);
     if (option.name == "ort_library") options.ort.library = option.value;
     if (option.name.starts_with(kProviderPrefix))
       options.ort.provider_options.emplace_back(option.name.substr(kProviderPrefix.size()), option.value);
@@ -126,6 +128,8 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
     fail(ErrorKind::InvalidArgument,
          R"(option "tf32" is for the reference device; on a GPU, the model option "precision" decides)");
   }
+  if (options.memory_share && !options.is_shared)
+    fail(ErrorKind::InvalidArgument, R"(option "memory_share" needs the option "shared")");
   options.ort.provider = options.device.provider;
   if (options.ort.provider.empty() && !options.ort.provider_options.empty()) {
     fail(ErrorKind::InvalidArgument, "the provider option {} needs a device of the form ort:PROVIDER",

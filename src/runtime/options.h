@@ -36,6 +36,8 @@ struct RuntimeOptions {
   int max_queue = 1024;
   std::string trace;           // a path; empty for none
   bool emulates_tf32 = false;  // on the reference device: round where a GPU's plan does
+  bool is_shared = false;
+  std::optional<size_t> memory_share;
 };
 
 struct ModelOptions {

@@ -51,13 +51,19 @@ def with_laneway(build_dir, tmp_path_factory):
     return build(folder, ROOT / "include", build_dir / "liblaneway.so", "-DWITH_LANEWAY", *strict)
 
 
-def test_the_program_prints_the_same_with_either_header(with_laneway, tmp_path):
+@pytest.fixture(scope="module")
+def with_ort(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ort")
     header = next(ORT_INCLUDE.rglob("onnxruntime_cxx_api.h"), None)
     if header is None:
         pytest.skip(f"ONNX Runtime's headers are not in {ORT_INCLUDE}; set LANEWAY_ORT_INCLUDE")
-    library = tmp_path / "libonnxruntime.so.1"
+    library = folder / "libonnxruntime.so.1"
     library.symlink_to(next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*")))
-    real = run(build(tmp_path, header.parent, library), SCORER, ORT_DISABLE_TELEMETRY="1")
+    return build(folder, header.parent, library)
+
+
+def test_the_program_prints_the_same_with_either_header(with_laneway, with_ort):
+    real = run(with_ort, SCORER, ORT_DISABLE_TELEMETRY="1")
     assert real.returncode == 0, real.stderr
     assert threaded_results(real.stdout) == list(right_results())
     assert real.stdout.count("refused") == 7
@@ -77,6 +83,14 @@ def test_the_program_prints_the_same_with_either_header(with_laneway, tmp_path):
     assert whole.stdout == real.stdout
     assert whole.stderr.startswith("laneway: warning: running a model with ONNX Runtime on cpu")
     assert "SequenceConstruct" in whole.stderr
+
+
+def test_under_exec_the_real_header_s_program_asks_for_cuda_and_prints_the_same(with_ort, engine, build_dir):
+    real = run(with_ort, SCORER, ORT_DISABLE_TELEMETRY="1")
+    command = [build_dir / "laneway", "exec", "--", with_ort, with_ort.with_suffix(".onnx"), "cuda"]
+    taken = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (taken.returncode, taken.stdout) == (0, real.stdout)
+    assert taken.stderr.startswith("laneway: took threads.onnx")
 
 
 @pytest.mark.gpu

@@ -72,7 +72,19 @@ void wrap_each(Api& api) {
 
 // All that src/ort calls for the CPU provider, once the library is open.
 void wrap_functions(Api& api) {
-  wrap_each<&Api::AddExternalInitializers, &Api::AddInitializer, &Api::AddSessionConfigEntry, &Api::CastTypeInfoToMapTypeInfo, &Api::CastTypeInfoToOptionalTypeInfo, &Api::CastTypeInfoToSequenceTypeInfo, &Api::CastTypeInfoToTensorInfo, &Api::CreateMemoryInfo, &Api::CreateSessionFromArray, &Api::CreateSessionOptions, &Api::CreateTensorAsOrtValue, &Api::CreateTensorWithDataAsOrtValue, &Api::CreateValue, &Api::DisablePerSessionThreads, &Api::GetAllocatorWithDefaultOptions, &Api::GetAvailableProviders, &Api::GetDimensions, &Api::GetDimensionsCount, &Api::GetMapKeyType, &Api::GetMapValueType, &Api::GetOnnxTypeFromTypeInfo, &Api::GetOptionalContainedTypeInfo, &Api::GetResizedStringTensorElementBuffer, &Api::GetSequenceElementType, &Api::GetStringTensorContent, &Api::GetStringTensorDataLength, &Api::GetTensorElementType, &Api::GetTensorMutableData, &Api::GetTensorTypeAndShape, &Api::GetValue, &Api::GetValueCount, &Api::GetValueType, &Api::HasValue, &Api::ReleaseAvailableProviders, &Api::ReleaseMemoryInfo, &Api::ReleaseSession, &Api::ReleaseSessionOptions, &Api::ReleaseStatus, &Api::ReleaseTensorTypeAndShapeInfo, &Api::ReleaseTypeInfo, &Api::ReleaseValue, &Api::Run, &Api::SessionGetOutputTypeInfo>(api);
+  wrap_each<&Api::AddExternalInitializers, &Api::AddInitializer, &Api::AddSessionConfigEntry,
+            &Api::CastTypeInfoToMapTypeInfo, &Api::CastTypeInfoToOptionalTypeInfo, &Api::CastTypeInfoToSequenceTypeInfo,
+            &Api::CastTypeInfoToTensorInfo, &Api::CreateMemoryInfo, &Api::CreateSessionFromArray,
+            &Api::CreateSessionOptions, &Api::CreateTensorAsOrtValue, &Api::CreateTensorWithDataAsOrtValue,
+            &Api::CreateValue, &Api::DisablePerSessionThreads, &Api::GetAllocatorWithDefaultOptions,
+            &Api::GetAvailableProviders, &Api::GetDimensions, &Api::GetDimensionsCount, &Api::GetMapKeyType,
+            &Api::GetMapValueType, &Api::GetOnnxTypeFromTypeInfo, &Api::GetOptionalContainedTypeInfo,
+            &Api::GetResizedStringTensorElementBuffer, &Api::GetSequenceElementType, &Api::GetStringTensorContent,
+            &Api::GetStringTensorDataLength, &Api::GetTensorElementType, &Api::GetTensorMutableData,
+            &Api::GetTensorTypeAndShape, &Api::GetValue, &Api::GetValueCount, &Api::GetValueType, &Api::HasValue,
+            &Api::ReleaseAvailableProviders, &Api::ReleaseMemoryInfo, &Api::ReleaseSession, &Api::ReleaseSessionOptions,
+            &Api::ReleaseStatus, &Api::ReleaseTensorTypeAndShapeInfo, &Api::ReleaseTypeInfo, &Api::ReleaseValue,
+            &Api::Run, &Api::SessionGetOutputTypeInfo>(api);
   api.Run = counted_run;
   api.GetAvailableProviders = [](char*** names, int* count) noexcept {
     count_ort_objects(1);

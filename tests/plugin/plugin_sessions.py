@@ -1,6 +1,7 @@
 """Sessions of the real onnxruntime package, with the plugin."""
 
-import ctypes
+import os
+import subprocess
 
 import binding
 import onnxruntime as ort
@@ -8,6 +9,7 @@ import onnxruntime as ort
 PLUGIN = binding.BUILD_DIR / "liblaneway_ort_plugin.so"
 HOST = "LanewayExecutionProvider"
 DEVICE = "LanewayDeviceExecutionProvider"
+COMMAND = binding.BUILD_DIR / "laneway"
 ORT_MINOR = int(ort.__version__.split(".")[1])
 
 
@@ -34,11 +36,9 @@ def on_cpu(model):
     return ort.InferenceSession(model, providers=["CPUExecutionProvider"])
 
 
-def stats(device):
-    """Of the runtime that the plugin's sessions share."""
-    plugin = ctypes.CDLL(str(PLUGIN))
-    plugin.laneway_ort_runtime.restype = ctypes.c_void_p
-    figures = binding.Stats(ctypes.sizeof(binding.Stats))
-    if runtime := plugin.laneway_ort_runtime(device.encode()):
-        assert plugin.laneway_runtime_stats(ctypes.c_void_p(runtime), ctypes.byref(figures)) == 0
-    return figures
+def under_exec(*words, status=0, **variables):
+    """Runs `laneway exec`."""
+    command = [COMMAND, "exec", *map(str, words)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | variables)
+    assert result.returncode == status, result.stdout + result.stderr
+    return result

@@ -64,6 +64,35 @@ int main(int, char** argv) {
 }
 """
 
+USES_THE_PLUGIN = r"""
+#include <windows.h>
+
+#define ORT_API_MANUAL_INIT
+#include <onnxruntime_cxx_api.h>
+
+int main() {
+  const auto get_base = (decltype(&OrtGetApiBase))GetProcAddress(LoadLibraryW(L"onnxruntime.dll"), "OrtGetApiBase");
+  Ort::InitApi(get_base()->GetApi(ORT_API_VERSION));
+  Ort::Env env;
+  env.RegisterExecutionProviderLibrary("laneway", _wfullpath(nullptr, L"installed/bin/laneway_ort_plugin.dll", 0));
+  std::vector<Ort::ConstEpDevice> devices = env.GetEpDevices();
+  std::erase_if(devices, [](auto device) { return device.EpName() != std::string("LanewayExecutionProvider"); });
+  Ort::SessionOptions options;
+  options.AppendExecutionProvider_V2(env, devices, {{"device", "reference"}});
+  options.AddConfigEntry("session.disable_cpu_ep_fallback", "1");
+  Ort::Session session(env, L"example.onnx", options);
+  env.UnregisterExecutionProviderLibrary("laneway");
+
+  float x[] = {10, 10, 10};
+  int64_t ids[] = {0}, shape[] = {1, 3};
+  const char* names[] = {"x", "ids", "y"};
+  const auto host = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  const Ort::Value inputs[] = {Ort::Value::CreateTensor(host, x, 3, shape, 2),
+                               Ort::Value::CreateTensor(host, ids, 1, shape, 1)};
+  return (int)*session.Run(Ort::RunOptions(), names, inputs, 2, names + 2, 1)[0].GetTensorData<float>();
+}
+"""
+
 
 @pytest.fixture
 def prefix(run, build_dir, folder):
@@ -105,3 +134,10 @@ def test_a_program_may_exit_with_work_in_flight(run, prefix, folder, build_dir, 
     run("x86_64-w64-mingw32-g++-posix", *flags, "program.cpp", prefix / "lib/liblaneway.dll.a")
     for device in 20 * ["reference", "cuda"]:
         run("program.exe", device, status=42, WINEPATH=f"Z:{prefix}/bin;Z:{build_dir}/mock-gpu")
+
+
+def test_onnx_runtime_s_own_dll_loads_the_plugin(run, prefix, folder, example):
+    (folder / "program.cpp").write_text(USES_THE_PLUGIN)
+    flags = ["-std=c++20", "-static", "-isystem", ROOT / ".cache/ort/include", "-o", "program.exe"]
+    run("x86_64-w64-mingw32-g++-posix", *flags, "program.cpp")
+    run("program.exe", status=6 * 10 + 5, WINEPATH=f"Z:{ROOT}/.cache/windows/Lib/site-packages/onnxruntime/capi")

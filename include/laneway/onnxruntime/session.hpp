@@ -31,7 +31,7 @@ class Session {
   explicit operator bool() const { return placed_ != nullptr; }
 
   // Laneway's own: the way to stats(), warm() and the rest of laneway.hpp.
-  const laneway::Runtime& GetLanewayRuntime() const { return placed().share->runtime(); }
+  const laneway::Runtime& GetLanewayRuntime() const { return placed().runtime; }
   const laneway::Model& GetLanewayModel() const { return placed().model; }
 
   size_t GetInputCount() const { return inputs().size(); }
@@ -139,7 +139,7 @@ class Session {
   }
 
   laneway::Memory reachable(const MemoryInfo& info) const {
-    if (info.memory() != laneway::Memory::Device || placed().share->on_gpu()) return info.memory();
+    if (info.memory() != laneway::Memory::Device || placed().on_gpu) return info.memory();
     throw Exception("Cuda memory cannot be used: the session runs on " + GetLanewayRuntime().device(),
                     ORT_INVALID_ARGUMENT);
   }

@@ -5,7 +5,6 @@ laneway.onnxruntime.install()         # for libraries that import onnxruntime th
 """
 
 import sys
-from pathlib import Path
 from typing import Any
 
 from laneway.onnxruntime import _real, capi
@@ -13,6 +12,7 @@ from laneway.onnxruntime._binding import IOBinding
 from laneway.onnxruntime._description import ModelMetadata, NodeArg
 from laneway.onnxruntime._install import install
 from laneway.onnxruntime._options import RunOptions, SessionOptions, set_seed
+from laneway.onnxruntime._plugin import plugin_path
 from laneway.onnxruntime._providers import get_available_providers, get_device
 from laneway.onnxruntime._session import InferenceSession
 from laneway.onnxruntime._value import OrtValue, copy_tensors
@@ -28,11 +28,6 @@ set_default_logger_severity = _real.state.set_default_logger_severity
 set_default_logger_verbosity = _real.state.set_default_logger_verbosity
 
 sys.meta_path.insert(0, _real.SubmoduleFinder())
-
-
-def plugin_path() -> str:
-    """Of LanewayExecutionProvider's library, for ONNX Runtime's own `register_execution_provider_library`."""
-    return str(Path(__file__).parents[1] / "lib" / "liblaneway_ort_plugin.so")
 
 
 def get_version_string() -> str:

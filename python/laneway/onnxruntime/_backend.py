@@ -1,27 +1,22 @@
 """One of Laneway's devices, as what runs a session's model."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+import laneway
 from laneway.onnxruntime import _description, _keys, _options
 from laneway.onnxruntime._execution import Delivery, Reusable, Targets, execute, on_host
 from laneway.onnxruntime._feeds import Feeds
 from laneway.onnxruntime._options import RunOptions, SessionOptions
 from laneway.onnxruntime._ort_module import OnDemand, OnOrtModule
 from laneway.onnxruntime._providers import CPU, CUDA, CudaOptions, Requested, full_name
-from laneway.onnxruntime._runtimes import SharedRuntime, is_engine
 
 
 class OnLaneway:
-    """Holds its part of the runtime's budget for as long as it lives."""
-
-    _shared: SharedRuntime | None = None
-
     def __init__(
         self,
-        shared: SharedRuntime,
+        runtime: laneway.Runtime,
         source: str | bytes,
         options: SessionOptions,
         cuda: CudaOptions,
@@ -30,22 +25,16 @@ class OnLaneway:
         *,
         fallback: str | None,
     ) -> None:
-        shared.add_limit(cuda.memory_limit)
-        try:
-            model = shared.runtime._load(
-                source,
-                precision=_precision(shared.runtime.device, cuda),
-                deterministic=options.use_deterministic_compute,
-                fallback=fallback,
-                seed=_options.seed,
-                external_data_folder=_options.entry(options, _keys.WEIGHTS_FOLDER) or None,
-            )
-        except BaseException:
-            shared.remove_limit(cuda.memory_limit)
-            raise
-        self.model = model
+        self.model = model = runtime._load(
+            source,
+            precision=cuda.precision(runtime.device),
+            deterministic=options.use_deterministic_compute,
+            fallback=fallback,
+            seed=_options.seed,
+            external_data_folder=_options.entry(options, _keys.WEIGHTS_FOLDER) or None,
+        )
         self._feeds = Feeds(model, real)
-        self._shared, self._limit, self._stream = shared, cuda.memory_limit, cuda.stream
+        self._stream = cuda.stream
 
         self.device = model.device
         # A request that overflows in fp16 is run again wide, which cannot be done on a stream.
@@ -62,12 +51,6 @@ class OnLaneway:
         elif kind == "ort":
             self.providers[full_name(detail)] = provider_options
         self.providers[CPU] = {}
-
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self._shared is not None and not is_finalizing():
-            # The budget can shrink only once the weights have gone.
-            del self.model, self._feeds
-            self._shared.remove_limit(self._limit)
 
     def run(self, names: Sequence[str], feed: Mapping[str, Any], options: RunOptions | None) -> list[Any]:
         if self._feeds.is_plain(feed):
@@ -109,9 +92,3 @@ Backend = OnLaneway | OnOrtModule
 
 def _terminate_flag(options: RunOptions | None) -> Callable[[], bool] | None:
     return None if options is None else lambda: options.terminate
-
-
-def _precision(device: str, cuda: CudaOptions) -> str:
-    if cuda.use_fp16 and is_engine(device):
-        return "fp16"
-    return "default" if cuda.use_tf32 else "fp32"

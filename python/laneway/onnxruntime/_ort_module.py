@@ -19,6 +19,7 @@ from laneway.onnxruntime._description import ModelMetadata, NodeArg, copied
 from laneway.onnxruntime._errors import ORT_ERRORS
 from laneway.onnxruntime._execution import Delivery, Reusable, Targets, delivered, wait_for_producers
 from laneway.onnxruntime._options import RunOptions, SessionOptions, entry
+from laneway.onnxruntime._plugin import PLUGIN
 from laneway.onnxruntime._providers import CPU, Requested
 from laneway.onnxruntime._value import OrtValue, content_of, is_real
 
@@ -32,7 +33,9 @@ class OnOrtModule:
     def __init__(
         self, source: str | bytes, options: SessionOptions, providers: Requested, stream: int | None, **keywords: Any
     ) -> None:
-        usable = [entry for entry in providers.items() if entry[0] in _real.package.get_available_providers()]
+        usable = [
+            entry for entry in providers.items() if entry[0] in (PLUGIN, *_real.package.get_available_providers())
+        ]
         default = None if options.has_providers() else [CPU]
         self.session = _real.package.InferenceSession(source, options, usable or default, **keywords)
         self._stream = stream

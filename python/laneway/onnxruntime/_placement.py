@@ -1,5 +1,6 @@
 """Chooses what runs a model, and says so when that is not the caller's first choice."""
 
+import contextlib
 from typing import Any
 
 import laneway
@@ -7,8 +8,17 @@ from laneway.onnxruntime import _errors, _keys, _options, _real
 from laneway.onnxruntime._backend import Backend, OnLaneway
 from laneway.onnxruntime._options import SessionOptions, is_set
 from laneway.onnxruntime._ort_module import OnDemand, OnOrtModule
-from laneway.onnxruntime._providers import CPU, NVIDIA, SUFFIX, CudaOptions, Requested, forced_device, full_name
-from laneway.onnxruntime._runtimes import is_engine, shared_runtime
+from laneway.onnxruntime._plugin import PLUGIN, register_plugin
+from laneway.onnxruntime._providers import (
+    CPU,
+    NVIDIA,
+    SUFFIX,
+    CudaOptions,
+    Requested,
+    forced_device,
+    full_name,
+    is_engine,
+)
 
 
 class Placement:
@@ -69,19 +79,38 @@ class Placement:
 
         assert cause is not None
         if is_refused and self.may_use_cpu and _real.package is not None:
-            return self._announced(self._on_ort_module(), cause)
+            return self._announced(self._with_plugin() or self._on_ort_module(), cause)
         if isinstance(cause, laneway.UnsupportedError) and self.may_use_cpu:
             cause = laneway.UnsupportedError(f"{cause}\nWith `pip install onnxruntime`, the model would run on that.")
         raise _errors.translated(cause)
 
     def _on_device(self, device: str, in_regions: bool) -> Backend:
         given = self._devices[device]
-        shared = shared_runtime(device, given)
+        runtime = laneway.Runtime(
+            device, provider_options=given, shared=True, memory_share=self._cuda.memory_limit or 0
+        )
         fallback = None if in_regions else "late" if self.may_use_cpu else "off"
-        return OnLaneway(shared, self._source, self._options, self._cuda, given, self.real, fallback=fallback)
+        return OnLaneway(runtime, self._source, self._options, self._cuda, given, self.real, fallback=fallback)
 
     def _on_ort_module(self) -> OnOrtModule:
         return OnOrtModule(self._source, self._options, self._ort_providers, self._cuda.stream, **self._keywords)
+
+    def _with_plugin(self) -> OnOrtModule | None:
+        """Where the whole model would go to the CPU, the engine takes what it can from inside ONNX Runtime."""
+        has_others = not self._ort_providers.keys().isdisjoint(_real.package.get_available_providers())
+        if has_others or not (self._first_choice == "auto" or is_engine(self._first_choice)):
+            return None
+        with contextlib.suppress(laneway.Error, RuntimeError, *_errors.ORT_ERRORS):
+            device = laneway.Runtime(self._first_choice, shared=True).device
+            if is_engine(device) and register_plugin():
+                given = {
+                    "device": device,
+                    "precision": self._cuda.precision(device),
+                    "deterministic": str(self._options.use_deterministic_compute).lower(),
+                    "memory_share": str(self._cuda.memory_limit or 0),
+                } | ({} if _options.seed is None else {"seed": str(_options.seed)})
+                return OnOrtModule(self._source, self._options, {PLUGIN: given}, self._cuda.stream, **self._keywords)
+        return None
 
     def _finish(self, backend: OnLaneway) -> None:
         """Has ONNX Runtime write the files that the options name, and resolve the denotations of sizes."""

@@ -29,6 +29,10 @@ def forced_device() -> str | None:
     return os.environ.get("LANEWAY_DEVICE") or None
 
 
+def is_engine(device: str) -> bool:
+    return device.startswith(("cuda", "reference"))
+
+
 def get_available_providers() -> list[str]:
     """Does not initialise CUDA, so the process can still fork."""
     forced = forced_device() or "auto"
@@ -113,6 +117,11 @@ class CudaOptions:
             use_fp16=bool(_number(given, "trt_fp16_enable", 0)),
             given=given,
         )
+
+    def precision(self, device: str) -> str:
+        if self.use_fp16 and is_engine(device):
+            return "fp16"
+        return "default" if self.use_tf32 else "fp32"
 
     def report(self, device_id: int) -> dict[str, str]:
         return {

@@ -75,7 +75,8 @@ bool declares_type(std::string_view value_info) {
 
 enum PortField : uint8_t { kGraphInputs = 11, kGraphOutputs = 12 };
 
-std::unordered_map<std::string_view, TensorInfo> declarations(const Graph& graph, std::optional<std::string_view> only) {
+std::unordered_map<std::string_view, TensorInfo> declarations(const Graph& graph,
+                                                              std::optional<std::string_view> only) {
   constexpr uint32_t kValueInfo = 13;
   std::unordered_map<std::string_view, TensorInfo> types;
   try {

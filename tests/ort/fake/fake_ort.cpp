@@ -140,7 +140,9 @@ void add_tensors(OrtApi& api) {
   api.GetTensorTypeAndShape = [](const OrtValue* value, OrtTensorTypeAndShapeInfo** info) noexcept {
     return kSucceed(*info = new OrtTensorTypeAndShapeInfo{value->shape});
   };
-  api.GetTensorElementType = [](auto*, auto* type) noexcept { return kSucceed(*type = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT); };
+  api.GetTensorElementType = [](auto*, auto* type) noexcept {
+    return kSucceed(*type = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT);
+  };
   api.GetDimensionsCount = [](auto* info, size_t* rank) noexcept { return kSucceed(*rank = info->shape.size()); };
   api.GetDimensions = [](auto* info, int64_t* shape, size_t) noexcept {
     return kSucceed(std::ranges::copy(info->shape, shape));
