@@ -121,7 +121,10 @@ void warm_up(std::span<const Caller> callers, const std::optional<laneway::Runti
 
 Ort::SessionOptions options_for(const std::string& side, Ort::Env& env, const char* plugin) {
   Ort::SessionOptions options;
-  if (side == "ort-cuda") return std::move(options.AppendExecutionProvider_CUDA(OrtCUDAProviderOptions{}));
+  if (side == "ort-cuda") {
+    options.AppendExecutionProvider_CUDA(OrtCUDAProviderOptions{});
+    return options;
+  }
   env.RegisterExecutionProviderLibrary("laneway", plugin);
   const std::string_view wanted = side == "plugin" ? "LanewayExecutionProvider" : "LanewayDeviceExecutionProvider";
   std::vector<Ort::ConstEpDevice> devices = env.GetEpDevices();

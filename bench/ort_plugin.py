@@ -40,7 +40,7 @@ class Subject:
         self.path = catalog.path(name)
         self.folder.mkdir()
         oracle = onnxruntime.InferenceSession(self.path, providers=["CPUExecutionProvider"])
-        feeds = [request(name, thread, 1, 0 if name.endswith("_small") else 128) for thread in range(THREADS)]
+        feeds = [request(name, thread, 1, 16 if name.endswith("_small") else 128) for thread in range(THREADS)]
         self.expected = [oracle.run(None, feed)[0].ravel() for feed in feeds]
         for thread, feed in enumerate(feeds):
             for key, array in feed.items():

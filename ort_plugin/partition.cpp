@@ -1,6 +1,7 @@
 #include "ort_plugin/partition.h"
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
@@ -22,9 +23,9 @@ struct Vertex {
 class Partitioner {
  public:
   // The nodes come in an order in which they can run.
-  explicit Partitioner(const Ort::ConstGraph& graph) : graph_(graph) {
+  Partitioner(const Ort::ConstGraph& graph, bool takes_control_flow) : graph_(graph) {
     for (const Ort::ConstNode& node : graph.GetNodes()) {
-      Vertex vertex{node, is_encodable(node)};
+      Vertex vertex{node, (takes_control_flow || node.GetSubgraphs().empty()) && is_encodable(node)};
       for (const Ort::ConstValueInfo& value : values_read_by(node)) {
         const auto maker = makers_.find(value.GetName());
         if (maker != makers_.end()) vertices_[maker->second].readers.push_back(vertices_.size());
@@ -36,11 +37,9 @@ class Partitioner {
     }
   }
 
-  Partition run(bool fuses_captures) && {
+  Partition run() && {
     leave_refused_nodes();
-    do {
-      assign_turns();
-    } while (!fuses_captures && leave_lost_captures());
+    assign_turns();
     Partition result;
     for (auto& [turn, group] : groups()) {
       if (!results_of(group).empty()) result.groups.push_back(std::move(group));
@@ -110,28 +109,6 @@ class Partitioner {
     }
   }
 
-  // Older releases give a fused node none of the values that only its subgraphs read. Says whether any node had those.
-  bool leave_lost_captures() {
-    std::map<int, std::unordered_set<std::string>> at_hand;
-    for (const auto& [turn, group] : groups()) {
-      for (const Ort::ConstNode& node : group) {
-        for (const Values& values : {node.GetInputs(), node.GetOutputs()}) {
-          for (const Ort::ConstValueInfo& value : values) at_hand[turn].insert(value == nullptr ? "" : value.GetName());
-        }
-      }
-    }
-    bool has_changed = false;
-    for (Vertex& vertex : vertices_) {
-      const auto is_lost = [&](const Ort::ConstValueInfo& value) {
-        return !at_hand[vertex.turn].contains(value.GetName());
-      };
-      if (!vertex.is_taken || std::ranges::none_of(vertex.node.GetImplicitInputs(), is_lost)) continue;
-      vertex.is_taken = false;
-      has_changed = true;
-    }
-    return has_changed;
-  }
-
   Ort::ConstGraph graph_;
   std::vector<Vertex> vertices_;
   std::unordered_map<std::string, size_t> makers_;
@@ -139,8 +116,8 @@ class Partitioner {
 
 }  // namespace
 
-Partition partition(const Ort::ConstGraph& graph, bool fuses_captures) {
-  return Partitioner(graph).run(fuses_captures);
+Partition partition(const Ort::ConstGraph& graph, bool takes_control_flow) {
+  return Partitioner(graph, takes_control_flow).run();
 }
 
 }  // namespace lw::plugin

@@ -12,6 +12,6 @@ struct Partition {
 };
 
 // The fewest groups that hold all the nodes that the engine runs.
-Partition partition(const Ort::ConstGraph& graph, bool fuses_captures);
+Partition partition(const Ort::ConstGraph& graph, bool takes_control_flow);
 
 }  // namespace lw::plugin

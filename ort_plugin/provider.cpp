@@ -63,9 +63,10 @@ void Provider::claim(const Ort::ConstGraph& graph, OrtEpGraphSupportInfo* claims
   if (!runtime_ && !wrong_option_) return report(false, "there is no GPU, or the device is cpu");
   is_subgraph_ = graph.GetParentNode() != nullptr;
   if (ort_minor_ < kFirstToFuseTwice && (is_subgraph_ || is_announced_)) return;
-  const Partition found = partition(graph, ort_minor_ >= kFirstToFuseCaptures);
+  const bool takes_control_flow = ort_minor_ >= kFirstToFuseCaptures;
+  const Partition found = partition(graph, takes_control_flow);
   // Bodies are offered before the node that they belong to, which can be taken only if they are left as they are.
-  if (is_subgraph_ && found.left.empty()) return;
+  if (is_subgraph_ && takes_control_flow && found.left.empty()) return;
 
   model_name_ = model_name(graph);
   operators_left_ = found.left;

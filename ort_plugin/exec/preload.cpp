@@ -133,7 +133,10 @@ OrtStatus* append_provider(const void* caller, const char* symbol, OrtSessionOpt
   return reinterpret_cast<GetBase>(get_base)()->GetApi(1)->CreateStatus(ORT_FAIL, "this build lacks that provider");
 }
 
-// For a name that starts as ONNX Runtime's do.
+bool may_be_replaced(std::string_view symbol) {
+  return symbol == kGetBase || symbol.starts_with("OrtSessionOptionsAppendExecutionProvider_");
+}
+
 [[gnu::noinline]] void* look_up_in_ort(void* handle, const char* symbol, const void* caller) {
   const bool is_global = handle == RTLD_DEFAULT || handle == RTLD_NEXT;
   const auto find = [&](const char* name) {
@@ -155,8 +158,7 @@ OrtStatus* append_provider(const void* caller, const char* symbol, OrtSessionOpt
 
 // glibc takes RTLD_NEXT and RTLD_DEFAULT to be relative to the return address, so the last call must be a jump.
 LW_EXPORT void* dlsym(void* handle, const char* symbol) noexcept {
-  if (symbol[0] == 'O' && symbol[1] == 'r' && symbol[2] == 't')
-    return lw::exec::look_up_in_ort(handle, symbol, __builtin_return_address(0));
+  if (lw::exec::may_be_replaced(symbol)) return lw::exec::look_up_in_ort(handle, symbol, __builtin_return_address(0));
   return reinterpret_cast<void* (*)(void*, const char*) noexcept>(lw::exec::system_dlsym())(handle, symbol);
 }
 

@@ -90,18 +90,31 @@ class Takeover:
 
         asked = {key: value for name in reversed(wanted) for key, value in providers[name].items()}
         device, options = self.choose(asked, wants_gpu=bool(wanted))
-        if self.minor >= FIRST_WITH_NAMES and device.ep_metadata == self.devices_of(device.ep_name)[0].ep_metadata:
-            create([(device.ep_name, options), CPU])
-        else:
-            # The options cannot be copied, so they keep the provider for the program's later sessions.
-            session._sess_options = session._sess_options or self.ort.SessionOptions()
-            if not session._sess_options.has_providers():
-                session._sess_options.add_provider_for_devices([device], options)
-            create(None)
+        given = session._sess_options
+        # ONNX Runtime cannot save a model with a plugin's nodes in it, so a session of its own writes the file.
+        if saved_at := given and given.optimized_model_filepath:
+            create([CPU])
+            given.optimized_model_filepath = ""
+        session._sess_options = given
+        try:
+            create(self.add(session, device, options))
+        finally:
+            if saved_at:
+                given.optimized_model_filepath = saved_at
         # Libraries bind the GPU's memory where they find this name.
         if DEVICE in session._providers:
             session._providers = [CUDA, CPU]
             session._provider_options = {CUDA: {"device_id": "0", **asked}, CPU: {}}
+
+    def add(self, session: Any, device: Any, options: dict[str, str]) -> list[Any] | None:
+        """Gives the session's list of providers."""
+        if self.minor >= FIRST_WITH_NAMES and device.ep_metadata == self.devices_of(device.ep_name)[0].ep_metadata:
+            return [(device.ep_name, options), CPU]
+        # The options cannot be copied, so they keep the provider for the program's later sessions.
+        session._sess_options = session._sess_options or self.ort.SessionOptions()
+        if not session._sess_options.has_providers():
+            session._sess_options.add_provider_for_devices([device], options)
+        return None
 
     def choose(self, asked: dict[str, str], *, wants_gpu: bool) -> tuple[Any, dict[str, str]]:
         """A program that asks for CUDA may bind the GPU's memory, and one that asks for the CPU the host's."""

@@ -3,12 +3,14 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ort_plugin/report.h"
@@ -27,6 +29,7 @@ const OrtApi* ort = nullptr;
 constexpr std::string_view kAsked = "laneway.exec.";
 constexpr const char* kGpu = "device_id";
 constexpr const char* kHasOwnWeights = "add_initializer";
+constexpr const char* kSavesModel = "optimized_model_filepath";
 
 struct Failure {
   OrtStatus* status;
@@ -90,7 +93,6 @@ std::string address_of(const void* pointer) { return std::to_string(reinterpret_
 Options options_in(const auto& given) {
   Options options{{kGpu, std::to_string(given.device_id)}};
   if (given.has_user_compute_stream) options["user_compute_stream"] = address_of(given.user_compute_stream);
-  if constexpr (requires { given.gpu_mem_limit; }) options["gpu_mem_limit"] = std::to_string(given.gpu_mem_limit);
   if constexpr (requires { given.trt_fp16_enable; }) options["trt_fp16_enable"] = given.trt_fp16_enable ? "1" : "0";
   return options;
 }
@@ -152,7 +154,8 @@ const char* why_left(const Options& asked) {
 
 // `create` is given the options to use. The program's own stay as they are, since it may use them again.
 template <typename Create>
-OrtStatus* open_session(const OrtEnv* env, const OrtSessionOptions* given, const Create& create) noexcept {
+OrtStatus* open_session(const OrtEnv* env, const OrtSessionOptions* given, OrtSession** made,
+                        const Create& create) noexcept {
   return guarded([&] {
     const Options asked = asked_of(given);
     if (const char* reason = why_left(asked)) {
@@ -162,6 +165,12 @@ OrtStatus* open_session(const OrtEnv* env, const OrtSessionOptions* given, const
     OrtSessionOptions* options = nullptr;
     check(given == nullptr ? ort->CreateSessionOptions(&options) : ort->CloneSessionOptions(given, &options));
     const std::unique_ptr<OrtSessionOptions, void (*)(OrtSessionOptions*)> owned(options, ort->ReleaseSessionOptions);
+    // ONNX Runtime cannot save a model with a plugin's nodes in it, so a session of its own writes the file.
+    if (asked.contains(kSavesModel)) {
+      check(create(given));
+      ort->ReleaseSession(std::exchange(*made, nullptr));
+      check(ort->SetOptimizedModelFilePath(options, ""));
+    }
     append_laneway(const_cast<OrtEnv*>(env), options, asked);
     check(create(options));
   });
@@ -170,29 +179,37 @@ OrtStatus* open_session(const OrtEnv* env, const OrtSessionOptions* given, const
 void take_over_sessions(OrtApi& api) {
   using Given = const OrtSessionOptions*;
   api.CreateSession = [](const OrtEnv* env, const char* path, Given given, OrtSession** made) noexcept {
-    return open_session(env, given, [&](Given options) { return ort->CreateSession(env, path, options, made); });
+    return open_session(env, given, made, [&](Given options) { return ort->CreateSession(env, path, options, made); });
   };
   api.CreateSessionFromArray = [](const OrtEnv* env, const void* bytes, size_t size, Given given,
                                   OrtSession** made) noexcept {
-    return open_session(env, given,
+    return open_session(env, given, made,
                         [&](Given options) { return ort->CreateSessionFromArray(env, bytes, size, options, made); });
   };
   api.CreateSessionWithPrepackedWeightsContainer = [](const OrtEnv* env, const char* path, Given given,
-                                                      auto... rest) noexcept {
-    return open_session(env, given, [&](Given options) {
-      return ort->CreateSessionWithPrepackedWeightsContainer(env, path, options, rest...);
+                                                      OrtPrepackedWeightsContainer* packed,
+                                                      OrtSession** made) noexcept {
+    return open_session(env, given, made, [&](Given options) {
+      return ort->CreateSessionWithPrepackedWeightsContainer(env, path, options, packed, made);
     });
   };
   api.CreateSessionFromArrayWithPrepackedWeightsContainer = [](const OrtEnv* env, const void* bytes, size_t size,
-                                                               Given given, auto... rest) noexcept {
-    return open_session(env, given, [&](Given options) {
-      return ort->CreateSessionFromArrayWithPrepackedWeightsContainer(env, bytes, size, options, rest...);
+                                                               Given given, OrtPrepackedWeightsContainer* packed,
+                                                               OrtSession** made) noexcept {
+    return open_session(env, given, made, [&](Given options) {
+      return ort->CreateSessionFromArrayWithPrepackedWeightsContainer(env, bytes, size, options, packed, made);
     });
   };
   api.AddInitializer = [](OrtSessionOptions* session, const char* name, const OrtValue* value) noexcept {
     return guarded([&] {
       check(ort->AddInitializer(session, name, value));
       note(session, {{kHasOwnWeights, "1"}});
+    });
+  };
+  api.SetOptimizedModelFilePath = [](OrtSessionOptions* session, const char* path) noexcept {
+    return guarded([&] {
+      check(ort->SetOptimizedModelFilePath(session, path));
+      note(session, {{kSavesModel, "1"}});
     });
   };
   api.SynchronizeBoundInputs = [](OrtIoBinding* binding) noexcept {

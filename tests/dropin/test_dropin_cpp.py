@@ -1,6 +1,7 @@
 """One C++ program, built against ONNX Runtime's header and against <laneway/onnxruntime.hpp>."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -87,10 +88,17 @@ def test_the_program_prints_the_same_with_either_header(with_laneway, with_ort):
 
 def test_under_exec_the_real_header_s_program_asks_for_cuda_and_prints_the_same(with_ort, engine, build_dir):
     real = run(with_ort, SCORER, ORT_DISABLE_TELEMETRY="1")
-    command = [build_dir / "laneway", "exec", "--", with_ort, with_ort.with_suffix(".onnx"), "cuda"]
-    taken = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (taken.returncode, taken.stdout) == (0, real.stdout)
-    assert taken.stderr.startswith("laneway: took threads.onnx")
+
+    def printed(*flags):
+        command = [build_dir / "laneway", "exec", *flags, "--", with_ort, with_ort.with_suffix(".onnx"), "cuda"]
+        taken = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
+        assert taken.stderr.startswith("laneway: took threads.onnx")
+        return taken.stdout
+
+    assert printed("--host-memory") == real.stdout
+    # As for its CUDA provider, ONNX Runtime copies a host input when it is bound, so the later changes do not show.
+    as_bound = re.sub(r"((?:bound product|held) \[2\] \[2\]) 5[01]", r"\1 54", real.stdout)
+    assert printed() == re.sub(r"(bound y \[2\] \[2\]) 5[78]", r"\1 61", as_bound)
 
 
 @pytest.mark.gpu

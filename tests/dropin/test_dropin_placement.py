@@ -183,6 +183,20 @@ def test_an_added_initializer_moves_the_model_to_ort_s_own_module(engine):
     assert_same(session.run(["y"], feed()), expected(feed())[1:])
 
 
+def test_a_model_that_only_ort_reads_still_gets_the_engine(engine, tmp_path, no_other_sessions):
+    options = real.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "scorer.ort")
+    options.graph_optimization_level = real.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    real.InferenceSession(SCORER, options, [CPU])
+    native = with_cuda(SCORER, gpu_mem_limit=100 * MIB)
+    with pytest.warns(RuntimeWarning, match="runs on ONNX Runtime's (Laneway|CUDA)ExecutionProvider"):
+        session = with_cuda(tmp_path / "scorer.ort", gpu_mem_limit=200 * MIB)
+    before = stats(native)["succeeded"]
+    assert_same(session.run(None, feed()), expected(feed()))
+    if CUDA not in real.get_available_providers():
+        assert (stats(native)["succeeded"], stats(native)["memory_budget"]) == (before + 1, 300 * MIB)
+
+
 def test_a_limit_may_be_a_float(engine, no_other_sessions):
     assert stats(with_cuda(SCORER, gpu_mem_limit=0.3 * 1024 * MIB))["memory_budget"] == int(0.3 * 1024 * MIB)
 

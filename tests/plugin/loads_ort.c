@@ -50,6 +50,7 @@ int main(int argc, char** argv) {
   OrtSession* session;
   check(ort->CreateSessionOptions(&options));
   ask(library, options, argv[3]);
+  if (getenv("SAVE_AT") != NULL) check(ort->SetOptimizedModelFilePath(options, getenv("SAVE_AT")));
   check(ort->CreateEnv(ORT_LOGGING_LEVEL_ERROR, "test", &env));
   check(ort->CreateSession(env, argv[2], options, &session));
 

@@ -20,8 +20,9 @@ ASKED_FOR_CPU = "laneway: took no model: the program asked for the CPU; see --cp
 OPENED_NONE = "laneway: took no model: the program opened none with a shared library of ONNX Runtime\n"
 
 SCRIPT = """
-import sys, numpy as np, onnxruntime as ort
+import os, sys, numpy as np, onnxruntime as ort
 options = ort.SessionOptions()
+options.optimized_model_filepath = os.environ.get("SAVE_AT", "")
 providers = ["CPUExecutionProvider"] if "cpu" in sys.argv else ort.get_available_providers()
 if "weights" in sys.argv:
     table = ort.OrtValue.ortvalue_from_numpy(np.zeros((2, 2), np.float32))
@@ -106,6 +107,14 @@ def test_a_session_with_replaced_weights_stays_with_ort(model):
     assert "AddInitializer" in result.stderr
 
 
+def test_a_program_still_gets_its_optimised_model(loads_ort, model):
+    for words in ([loads_ort, ORT_LIBRARY, model, "cuda"], [sys.executable, "-c", SCRIPT, model]):
+        saved = model.with_name("saved.onnx")
+        assert under_exec("--device", "reference", "--", *words, SAVE_AT=str(saved)).stderr.endswith(TOOK)
+        assert saved.stat().st_size > 0
+        saved.unlink()
+
+
 def test_another_sitecustomize_still_runs(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('customised')")
     assert under_exec("--", sys.executable, "-c", "", PYTHONPATH=str(tmp_path)).stdout == "customised\n"
@@ -140,5 +149,5 @@ def test_a_program_that_goes_on_gets_its_line_meanwhile(loads_ort, model):
 def test_mistakes_are_named():
     assert "-- PROGRAM" in under_exec(status=2).stderr
     assert 'cannot run "absent-program"' in under_exec("--", "absent-program", status=127).stderr
-    assert 'did you mean "fp16"' in under_exec("--precision", "fp61", "--", "true", status=1).stderr
+    assert 'did you mean "fp16"' in under_exec("--precision", "fq16", "--", "true", status=1).stderr
     assert "such as cuda:0" in under_exec("--device", "cpu", "--", "true", status=1).stderr

@@ -41,8 +41,7 @@ def test_sherpa_onnx_finds_the_same_speech(device, tmp_path):
     variables = {"LD_LIBRARY_PATH": f"{PROGRAMS}/sherpa_onnx/lib:{os.environ.get('LD_LIBRARY_PATH', '')}"}
     theirs = subprocess.run(words("cpu"), capture_output=True, text=True, env=os.environ | variables, check=True)
     ours = under_exec("--", *words("cuda"), **variables)
-    assert ours.stderr.splitlines()[-1].startswith("laneway: took ")
-    assert "but for" not in ours.stderr
+    assert re.findall(r"laneway: .*", ours.stderr) == ["laneway: took silero_vad.onnx"]
     spans = [re.findall(r"^[\d.]+ -- [\d.]+$", result.stderr, re.M) for result in (ours, theirs)]
     assert spans[0] == spans[1]
     assert len(spans[0]) == 2
@@ -53,4 +52,4 @@ def test_ort_s_own_tool_runs_a_model(device):
     tool = [sys.executable, "-m", "onnxruntime.tools.onnxruntime_test", catalog.path("mlp_small"), "3"]
     result = under_exec("--", *tool, "--symbolic_dims", "batch=2")
     assert "iterations: 3" in result.stdout
-    assert result.stderr.splitlines()[-1] == "laneway: took mlp_small.onnx"
+    assert "laneway: took mlp_small.onnx" in result.stderr.splitlines()
