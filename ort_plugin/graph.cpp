@@ -22,7 +22,7 @@ bool has_usable_type(const Ort::ConstValueInfo& value) {
   return value.IsConstantInitializer() ? type <= kLastSharedType : dtype_from_code(type).has_value();
 }
 
-bool is_encodable(const Ort::ConstOpAttr& attribute) {
+bool is_encodable_attribute(const Ort::ConstOpAttr& attribute) {
   OrtOpAttrType type = ORT_OP_ATTR_UNDEFINED;
   if (!Ort::Status(Ort::GetApi().OpAttr_GetType(attribute, &type)).IsOK()) return false;
   if (type != ORT_OP_ATTR_TENSOR) return type != ORT_OP_ATTR_UNDEFINED;
@@ -31,11 +31,10 @@ bool is_encodable(const Ort::ConstOpAttr& attribute) {
          dtype_from_code(tensor.GetTensorTypeAndShapeInfo().GetElementType());
 }
 
-bool is_encodable(const Ort::AttrNameSubgraph& attribute) {  // NOLINT(misc-no-recursion)
+bool is_encodable_body(const Ort::AttrNameSubgraph& attribute) {  // NOLINT(misc-no-recursion)
   const Ort::ConstGraph& body = attribute.sub_graph;
   return std::ranges::all_of(body.GetInputs(), has_usable_type) &&
-         std::ranges::all_of(body.GetOutputs(), has_usable_type) &&
-         std::ranges::all_of(body.GetNodes(), plugin::is_encodable);
+         std::ranges::all_of(body.GetOutputs(), has_usable_type) && std::ranges::all_of(body.GetNodes(), is_encodable);
 }
 
 }  // namespace
@@ -70,13 +69,11 @@ ONNXTensorElementDataType element_type(const Ort::ConstValueInfo& value) {
 }
 
 bool is_encodable(const Ort::ConstNode& node) {  // NOLINT(misc-no-recursion)
-  const auto all = [](const auto& parts) {       // NOLINT(misc-no-recursion)
-    return std::ranges::all_of(parts, [](const auto& part) { return is_encodable(part); });
-  };
   // A node that has a provider is another's, or was fused earlier.
   return node.GetEpName().empty() && std::ranges::all_of(values_read_by(node), has_usable_type) &&
-         std::ranges::all_of(values_made_by(node), has_usable_type) && all(node.GetAttributes()) &&
-         all(node.GetSubgraphs());
+         std::ranges::all_of(values_made_by(node), has_usable_type) &&
+         std::ranges::all_of(node.GetAttributes(), is_encodable_attribute) &&
+         std::ranges::all_of(node.GetSubgraphs(), is_encodable_body);
 }
 
 std::string model_name(const Ort::ConstGraph& graph) {

@@ -81,7 +81,7 @@ class Takeover:
     def open(self, session: Any, providers: dict[str, dict[str, str]], create: Any) -> None:
         names = list(providers)
         wanted = [name for name in names[: names.index(CPU) if CPU in names else None] if name in NVIDIA]
-        others = [entry for entry in providers.items() if entry[0] not in NVIDIA]
+        others: list[Any] = [entry for entry in providers.items() if entry[0] not in NVIDIA]
         is_wanted = wanted or "LANEWAY_EXEC_CPU" in os.environ
         if not is_wanted or has_own_weights(session._sess_options):
             report_left("the program replaces weights with AddInitializer" if is_wanted else ASKED_FOR_CPU)

@@ -200,5 +200,65 @@ TEST(CApi, EachThreadHasItsOwnLastError) {
   EXPECT_STREQ(laneway_last_error(), "ticket is null");
 }
 
+TEST(CApi, ACallerMayPlaceOutputsOnceTheirShapesAreKnown) {
+  ModelWriter writer;
+  const std::string x = writer.input("x", DType::Float32, {"n"});
+  writer.output("placed", DType::Float32, writer.node("Concat", {x, x}, {{"axis", int64_t{0}}}));
+  writer.output("declined", DType::Float32, writer.node("Neg", {x}));
+  const Model model = shared_runtime("reference").load(writer.bytes());
+  const Tensor given = tensor_of<float>({2}, {1, 2});
+  const laneway_named_tensor input{"x", given.handle()};
+  std::vector<float> memory;
+  laneway_request request{.struct_size = sizeof(request), .inputs = &input, .input_count = 1, .place_context = &memory};
+  request.place_output = [](void* context, size_t index, const int64_t* shape, size_t) -> void* {
+    auto& own = *static_cast<std::vector<float>*>(context);
+    if (index == 0) own.resize(shape[0]);
+    return index == 0 ? own.data() : nullptr;
+  };
+  std::array<laneway_tensor*, 2> results{};
+  ASSERT_EQ(laneway_model_run(model.handle(), &request, results.data()), LANEWAY_OK);
+  EXPECT_EQ(Tensor(results[0]).data(), memory.data());
+  EXPECT_EQ(memory, (std::vector<float>{1, 2, 1, 2}));
+  EXPECT_EQ(to_doubles(Tensor(results[1])), (std::vector<double>{-1, -2}));
+
+  memory.clear();
+  request.struct_size = offsetof(laneway_request, place_output);
+  EXPECT_EQ(laneway_model_run(model.handle(), &request, nullptr), LANEWAY_OK);
+  EXPECT_TRUE(memory.empty());
+}
+
+TEST(CApi, ARefusedNodeHidesNoneAfterIt) {
+  ModelWriter writer;
+  const std::string first = writer.node("Det", {writer.input("x", DType::Float32, {2, 2})});
+  const std::string second = writer.node("Unheard", {writer.node("Neg", {first})});
+  writer.output("y", DType::Float32, second);
+  const std::vector<std::byte> bytes = writer.bytes();
+  std::vector<std::string> refused;
+  const auto note = [](void* list, const char* output, const char*) {
+    static_cast<std::vector<std::string>*>(list)->emplace_back(output);
+  };
+  EXPECT_EQ(laneway_find_refused_nodes(bytes.data(), bytes.size(), nullptr, 0, note, &refused), LANEWAY_OK);
+  EXPECT_EQ(refused, (std::vector{first, second}));
+  EXPECT_EQ(laneway_find_refused_nodes("junk", 4, nullptr, 0, note, &refused), LANEWAY_INVALID_MODEL);
+}
+
+TEST(Options, ASharedRuntimesBudgetFollowsItsHoldersAndTheirModels) {
+  const auto open = [](uint64_t whole, std::optional<uint64_t> share) {
+    return Runtime({.device = "reference", .memory_budget = whole, .shared = true, .memory_share = share});
+  };
+  const Runtime watcher = open(0, std::nullopt);
+  const Runtime first = open(0, 100_MiB);
+  {
+    const Model outlives_its_handle = scorer::load(open(0, 200_MiB));
+    EXPECT_EQ(watcher.stats().memory_budget, 300_MiB);
+    EXPECT_EQ(watcher.stats().models, 1U);
+    const Runtime whole = open(1_GiB, std::nullopt);
+    EXPECT_EQ(open(2_GiB, 0).stats().memory_budget, 1_GiB);
+    EXPECT_TRUE(throws<OutOfMemory>([&] { open(1, std::nullopt); }, "budget"));
+  }
+  EXPECT_EQ(watcher.stats().memory_budget, 100_MiB);
+  EXPECT_TRUE(is_refused(create_runtime({{"memory_share", "1GiB"}}), R"(needs the option "shared")"));
+}
+
 }  // namespace
 }  // namespace laneway::test

@@ -35,15 +35,18 @@ static void ask(void* library, OrtSessionOptions* options, const char* how) {
 }
 
 /* A function of a later release than the header's lies beyond the end of its table. */
-static int has_later_functions(void) { return ((void* const*)(ort + 1))[0] != NULL; }
+static int lacks_later_functions(const OrtApiBase* base) {
+  return atoi(base->GetVersionString() + 2) > ORT_API_VERSION && ((void* const*)(ort + 1))[0] == NULL;
+}
 
 int main(int argc, char** argv) {
   void* library = argc == 4 ? dlopen(argv[1], RTLD_NOW | RTLD_LOCAL) : NULL;
   if (library == NULL) return 2;
   /* From the program, the next dlsym is the first library's. From that library, it would be the C library's. */
   if (dlsym(RTLD_NEXT, "dlsym") != dlsym(RTLD_DEFAULT, "dlsym")) return 4;
-  ort = ((const OrtApiBase* (*)(void))dlsym(library, "OrtGetApiBase"))()->GetApi(ORT_API_VERSION);
-  if (!has_later_functions()) return 5;
+  const OrtApiBase* base = ((const OrtApiBase* (*)(void))dlsym(library, "OrtGetApiBase"))();
+  ort = base->GetApi(16);
+  if (lacks_later_functions(base)) return 5;
 
   OrtSessionOptions* options;
   OrtEnv* env;

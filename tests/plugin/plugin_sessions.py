@@ -5,12 +5,14 @@ import subprocess
 
 import binding
 import onnxruntime as ort
+import pytest
 
 PLUGIN = binding.BUILD_DIR / "liblaneway_ort_plugin.so"
 HOST = "LanewayExecutionProvider"
 DEVICE = "LanewayDeviceExecutionProvider"
 COMMAND = binding.BUILD_DIR / "laneway"
 ORT_MINOR = int(ort.__version__.split(".")[1])
+NAMES_CUDA = pytest.mark.skipif(ORT_MINOR < 30, reason='before 1.30, the CPU package has another meaning for "cuda"')
 
 
 def ep_devices(provider):

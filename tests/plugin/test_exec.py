@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnxruntime
 import pytest
-from plugin_sessions import COMMAND, under_exec
+from plugin_sessions import COMMAND, NAMES_CUDA, under_exec
 from sample_models import REFUSED_SCORER, SCORER
 
 ROOT = Path(__file__).parents[2]
@@ -91,7 +91,7 @@ def test_the_line_says_what_was_left_and_why_none_was_taken(loads_ort, model):
     ("flags", "word", "printed", "line"),
     [
         ([], "gpu", "CUDAExecutionProvider 65.0\n", TOOK),
-        ([], "bind", "CUDAExecutionProvider 65.0\n", TOOK),
+        pytest.param([], "bind", "CUDAExecutionProvider 65.0\n", TOOK, marks=NAMES_CUDA),
         ([], "cpu", "CPUExecutionProvider 65.0\n", ASKED_FOR_CPU),
         (["--cpu"], "cpu", "LanewayExecutionProvider 65.0\n", TOOK),
     ],
@@ -139,7 +139,7 @@ def test_a_signal_reaches_the_program_and_its_end_is_the_commands(trap, status):
 
 
 def test_a_program_that_goes_on_gets_its_line_meanwhile(loads_ort, model):
-    words = ["sh", "-c", '"$@"; cat', "sh", loads_ort, ORT_LIBRARY, model, "cuda"]
+    words = ["sh", "-c", '"$@" && cat', "sh", loads_ort, ORT_LIBRARY, model, "cuda"]
     command = [COMMAND, "exec", "--device", "reference", "--", *words]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr.readline() == TOOK

@@ -14,7 +14,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
-from plugin_sessions import DEVICE, HOST, ORT_MINOR, PLUGIN, ep_devices, on_cpu, session, session_options
+from plugin_sessions import DEVICE, HOST, NAMES_CUDA, ORT_MINOR, PLUGIN, ep_devices, on_cpu, session, session_options
 from sample_models import REFUSED_SCORER, SCORER, assert_same, expected, feed, parse, wide
 
 from bench.models import catalog
@@ -193,7 +193,7 @@ def test_a_bad_request_fails_alone(provider):
     assert_same(ours.run(None, feed()), expected(feed()))
 
 
-@pytest.mark.skipif(ORT_MINOR < 30, reason='before 1.30, the CPU package has another meaning for "cuda"')
+@NAMES_CUDA
 def test_bound_values_on_the_device_are_used_in_place(runtime):
     ours, inputs = session(SCORER, DEVICE), feed()
     x = ort.OrtValue.ortvalue_from_numpy(inputs["x"], "cuda")
@@ -294,6 +294,7 @@ def test_ort_keeps_no_copy_of_the_weights(device, tmp_path):
     assert int(run_python(code, tmp_path / "table.onnx")) < 16 * MIB
 
 
+@NAMES_CUDA
 def test_values_cross_a_gpu_s_memory_and_streams():
     """The mock driver runs no kernel, but it copies, and only once someone waits."""
     code = """

@@ -78,7 +78,9 @@ int main() {
   std::vector<Ort::ConstEpDevice> devices = env.GetEpDevices();
   std::erase_if(devices, [](auto device) { return device.EpName() != std::string("LanewayExecutionProvider"); });
   Ort::SessionOptions options;
-  options.AppendExecutionProvider_V2(env, devices, {{"device", "reference"}});
+  Ort::KeyValuePairs settings;
+  settings.Add("device", "reference");
+  options.AppendExecutionProvider_V2(env, devices, settings);
   options.AddConfigEntry("session.disable_cpu_ep_fallback", "1");
   Ort::Session session(env, L"example.onnx", options);
   env.UnregisterExecutionProviderLibrary("laneway");
