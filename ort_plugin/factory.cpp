@@ -2,7 +2,6 @@
 // allocators for sessions and values that outlive the library's registration.
 #include <array>
 
-#include "base/decimal.h"
 #include "base/os.h"
 #include "ort_plugin/provider.h"
 
@@ -15,14 +14,10 @@
 namespace lw::plugin {
 namespace {
 
-int minor_of(std::string_view release) {
-  release.remove_prefix(std::min(release.find('.') + 1, release.size()));
-  return parse_integer<int>(release.substr(0, release.find('.'))).value_or(0);
-}
-
 class Factory : public OrtEpFactory {
  public:
-  Factory(bool has_memory, int ort_minor) : OrtEpFactory{kOrtVersion}, has_memory_(has_memory), ort_minor_(ort_minor) {
+  Factory(bool has_memory, uint32_t ort_minor)
+      : OrtEpFactory{kOrtVersion}, has_memory_(has_memory), ort_minor_(ort_minor) {
     GetName = [](const OrtEpFactory* self) noexcept { return of(self).has_memory_ ? kDeviceProvider : kHostProvider; };
     GetVendor = [](const OrtEpFactory*) noexcept { return "Laneway"; };
     GetVendorId = [](const OrtEpFactory*) noexcept { return uint32_t{0}; };
@@ -113,7 +108,7 @@ class Factory : public OrtEpFactory {
   }
 
   const bool has_memory_;
-  const int ort_minor_;
+  const uint32_t ort_minor_;
   std::mutex mutex_;  // guards what follows
   std::map<std::string, DeviceMemory> memories_;
   std::vector<DeviceMemory*> listed_;  // at the latest registration
@@ -122,26 +117,29 @@ class Factory : public OrtEpFactory {
 // From the first registration on.
 std::array<Factory, 2>* factories = nullptr;
 
+// ONNX Runtime registers one library at a time.
+void create_factories_once(uint32_t ort_minor) {
+  if (factories != nullptr) return;
+  SharedLibrary::open(std::array{(module_folder() / kPluginFile).string()});  // which keeps it loaded
+  factories = new std::array<Factory, 2>{Factory(false, ort_minor), Factory(true, ort_minor)};
+}
+
 }  // namespace
 }  // namespace lw::plugin
 
 LW_EXPORT OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* base, const OrtLogger* /*logger*/,
                                        OrtEpFactory** made, size_t room, size_t* count) noexcept {
   using namespace lw::plugin;
-  const int minor = minor_of(base->GetVersionString());
+  const uint32_t minor = minor_of(base->GetVersionString());
   const auto refuse = [&](const char* why) { return base->GetApi(1)->CreateStatus(ORT_FAIL, why); };
-  if (minor < static_cast<int>(kOrtVersion) || room < 2) return refuse("Laneway needs ONNX Runtime 1.23 or later");
+  if (minor < kOrtVersion || room < 2) return refuse("Laneway needs ONNX Runtime 1.23 or later");
   static const OrtApi* const api = [&] {
     Ort::InitApi(base->GetApi(kOrtVersion));
     return &Ort::GetApi();
   }();
   if (api != base->GetApi(kOrtVersion)) return refuse("Laneway serves another copy of ONNX Runtime in this process");
   return guarded([&] {
-    // ONNX Runtime registers one library at a time.
-    if (factories == nullptr) {
-      lw::SharedLibrary::open(std::array{(lw::module_folder() / kPluginFile).string()});
-      factories = new std::array<Factory, 2>{Factory(false, minor), Factory(true, minor)};
-    }
+    create_factories_once(minor);
     *count = 0;
     for (Factory& factory : *factories) made[(*count)++] = &factory;
   });

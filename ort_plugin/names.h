@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
+#include <cstring>
 
 #include "base/platform.h"
 
@@ -17,6 +19,11 @@ constexpr const char* kDeviceProvider = "LanewayDeviceExecutionProvider";
 
 // The release that brought plugins, and so the version of the API that is asked for.
 constexpr uint32_t kOrtVersion = 23;
+
+// The N of the release "1.N.M". A later major release is newer than all of those.
+inline uint32_t minor_of(const char* release) {
+  return std::strncmp(release, "1.", 2) == 0 ? std::strtoul(release + 2, nullptr, 10) : UINT32_MAX;
+}
 
 // Variables of the environment that `laneway exec` sets.
 constexpr const char* kExecReport = "LANEWAY_EXEC_REPORT";  // a file: "+NAME" for a model taken, "-WHY" for one left

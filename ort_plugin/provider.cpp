@@ -9,14 +9,14 @@ namespace lw::plugin {
 namespace {
 
 // From this release on, a fused node gets the values that its subgraphs capture.
-constexpr int kFirstToFuseCaptures = 27;
+constexpr uint32_t kFirstToFuseCaptures = 27;
 
 // Before this release, the names that one session's graphs get for their fused nodes clash.
-constexpr int kFirstToFuseTwice = 24;
+constexpr uint32_t kFirstToFuseTwice = 24;
 
 }  // namespace
 
-Provider::Provider(const OrtSessionOptions* session, const DeviceMemory* memory, int ort_minor)
+Provider::Provider(const OrtSessionOptions* session, const DeviceMemory* memory, uint32_t ort_minor)
     : OrtEp{kOrtVersion}, memory_(memory), ort_minor_(ort_minor) {
   try {
     open(session);

@@ -11,7 +11,7 @@ namespace lw::plugin {
 class Provider : public OrtEp {
  public:
   // `memory` is null for the provider whose tensors are on the host. The release of ONNX Runtime is 1.`ort_minor`.
-  Provider(const OrtSessionOptions* session, const DeviceMemory* memory, int ort_minor);
+  Provider(const OrtSessionOptions* session, const DeviceMemory* memory, uint32_t ort_minor);
 
  private:
   const char* name() const { return memory_ == nullptr ? kHostProvider : kDeviceProvider; }
@@ -21,7 +21,7 @@ class Provider : public OrtEp {
   void announce();
 
   const DeviceMemory* memory_;
-  int ort_minor_;
+  uint32_t ort_minor_;
   ProviderOptions options_;
   OwnedRuntime runtime_;  // null where it takes nothing
   std::exception_ptr wrong_option_;

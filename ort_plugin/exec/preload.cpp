@@ -103,8 +103,7 @@ bool adopt(void* get_base) {
   const OrtApiBase* base = reinterpret_cast<GetBase>(get_base)();
   const std::lock_guard lock(taking_over);
   if (base == real_base) return true;
-  unsigned minor = 0;
-  const bool is_old = std::sscanf(base->GetVersionString(), "1.%u", &minor) == 1 && minor < plugin::kOrtVersion;
+  const bool is_old = plugin::minor_of(base->GetVersionString()) < plugin::kOrtVersion;
   if (is_old || real_base != nullptr) {
     static std::once_flag reported;
     std::call_once(reported, plugin::report, false,

@@ -226,7 +226,7 @@ struct OptionFunctions {
   static Options& of(const Opaque* opaque) { return *reinterpret_cast<Options*>(const_cast<Opaque*>(opaque)); }
 
   static OrtStatus* create(Opaque** made) noexcept {
-    return guarded([&] { *made = reinterpret_cast<Opaque*>(new Options); });
+    return guarded([&] { *made = reinterpret_cast<Opaque*>(std::make_unique<Options>().release()); });
   }
 
   static void release(Opaque* opaque) noexcept { delete reinterpret_cast<Options*>(opaque); }
@@ -295,19 +295,22 @@ void take_over_providers(OrtApi& api) {
   };
 }
 
+// It stays, and so do ONNX Runtime's names in it.
+const std::vector<const char*>& list_providers() {
+  char** own = nullptr;
+  int count = 0;
+  check(ort->GetAvailableProviders(&own, &count));
+  auto& list = *new std::vector<const char*>{"TensorrtExecutionProvider", "CUDAExecutionProvider"};
+  for (const std::string_view name : std::span(own, count)) {
+    if (std::ranges::count(list, name) == 0) list.push_back(name.begin());
+  }
+  return list;
+}
+
 void take_over_list(OrtApi& api) {
   api.GetAvailableProviders = [](char*** names, int* count) noexcept {
     return guarded([&] {
-      static auto& all = *[] {
-        char** own = nullptr;
-        int own_count = 0;
-        check(ort->GetAvailableProviders(&own, &own_count));
-        auto* list = new std::vector<const char*>{"TensorrtExecutionProvider", "CUDAExecutionProvider"};
-        for (const std::string_view name : std::span(own, own_count)) {
-          if (std::ranges::count(*list, name) == 0) list->push_back(name.begin());
-        }
-        return list;
-      }();
+      static const std::vector<const char*>& all = list_providers();
       *names = const_cast<char**>(all.data());
       *count = static_cast<int>(all.size());
     });

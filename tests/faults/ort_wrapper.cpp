@@ -9,6 +9,9 @@
 #include "faults/injection.h"
 #include "ort/library.h"
 
+// A template drops the warn_unused_result of ONNX Runtime's functions.
+#pragma GCC diagnostic ignored "-Wignored-attributes"
+
 namespace laneway::test {
 namespace {
 

@@ -74,7 +74,7 @@ int main() {
   const auto get_base = (decltype(&OrtGetApiBase))GetProcAddress(LoadLibraryW(L"onnxruntime.dll"), "OrtGetApiBase");
   Ort::InitApi(get_base()->GetApi(ORT_API_VERSION));
   Ort::Env env;
-  env.RegisterExecutionProviderLibrary("laneway", _wfullpath(nullptr, L"installed/bin/laneway_ort_plugin.dll", 0));
+  env.RegisterExecutionProviderLibrary("laneway", _wgetenv(L"PLUGIN"));
   std::vector<Ort::ConstEpDevice> devices = env.GetEpDevices();
   std::erase_if(devices, [](auto device) { return device.EpName() != std::string("LanewayExecutionProvider"); });
   Ort::SessionOptions options;
@@ -138,8 +138,15 @@ def test_a_program_may_exit_with_work_in_flight(run, prefix, folder, build_dir, 
         run("program.exe", device, status=42, WINEPATH=f"Z:{prefix}/bin;Z:{build_dir}/mock-gpu")
 
 
-def test_onnx_runtime_s_own_dll_loads_the_plugin(run, prefix, folder, example):
+def test_onnx_runtime_s_own_dll_loads_the_plugin(run, build_dir, folder, example):
+    """ONNX Runtime cannot register a library from a path such as the prefix's, whose letters no code page holds."""
     (folder / "program.cpp").write_text(USES_THE_PLUGIN)
     flags = ["-std=c++20", "-static", "-isystem", ROOT / ".cache/ort/include", "-o", "program.exe"]
     run("x86_64-w64-mingw32-g++-posix", *flags, "program.cpp")
-    run("program.exe", status=6 * 10 + 5, WINEPATH=f"Z:{ROOT}/.cache/windows/Lib/site-packages/onnxruntime/capi")
+    ort = f"Z:{ROOT}/.cache/windows/Lib/site-packages/onnxruntime/capi"
+    run(
+        "program.exe",
+        status=6 * 10 + 5,
+        WINEPATH=ort,
+        PLUGIN=f"Z:{build_dir}/laneway_ort_plugin.dll".replace("/", "\\"),
+    )
