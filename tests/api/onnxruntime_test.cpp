@@ -59,12 +59,12 @@ TEST_P(OrtDropIn, SessionsShareARuntimeAndWeights) {
   const uint64_t weights = first.GetLanewayRuntime().stats().weight_bytes;
   const Ort::Session second = session_with();
   EXPECT_THAT(first.GetLanewayRuntime().device(), testing::StartsWith(device()));
-  EXPECT_EQ(first.GetLanewayRuntime().handle(), second.GetLanewayRuntime().handle());
   EXPECT_GT(weights, 0U);
   EXPECT_EQ(second.GetLanewayRuntime().stats().weight_bytes, weights);
 
   const Ort::Session with_tf32 = session_with({{"use_tf32", "1"}});
   EXPECT_EQ(first.GetLanewayRuntime().stats().models, 2U);
+  EXPECT_EQ(second.GetLanewayRuntime().stats().models, 2U);
 }
 
 TEST_P(OrtDropIn, TheLiveSessionsLimitsAddUp) {

@@ -31,6 +31,7 @@ struct OrtValue {
   std::vector<float> own_data;  // the provider's memory
 };
 
+// NOLINTBEGIN(bugprone-unhandled-exception-at-new): ONNX Runtime's functions are noexcept, and these only serve tests.
 namespace {
 
 laneway::test::FakeOrt state;
@@ -208,6 +209,7 @@ const OrtApi* get_api(uint32_t /*version*/) noexcept {
 }
 
 }  // namespace
+// NOLINTEND(bugprone-unhandled-exception-at-new)
 
 laneway::test::FakeOrt* fake_ort() { return &state; }
 
