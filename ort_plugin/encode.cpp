@@ -1,7 +1,6 @@
 #include "ort_plugin/encode.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <protozero/pbf_writer.hpp>
 
@@ -14,8 +13,8 @@ using protozero::pbf_writer;
 enum ModelField : uint8_t { kIrVersion = 1, kGraph = 7, kOpset = 8 };
 enum GraphField : uint8_t { kNode = 1, kGraphName = 2, kInitializer = 5, kInput = 11, kOutput = 12, kValueInfo = 13 };
 
-// A model's own file cannot pass 4 GiB, so those that ONNX itself could not hold in one keep their data files.
-constexpr size_t kMostInlineBytes = size_t{2} << 30U;
+// A model's own bytes cannot pass 4 GiB.
+constexpr size_t kMostInlineBytes = size_t{3} << 30U;
 
 // For small messages, which may be empty: a nested pbf_writer drops those.
 template <typename Write>
@@ -99,13 +98,6 @@ void write_attribute(pbf_writer& node, const Ort::ConstOpAttr& attribute) {
   writer.add_int32(kType, field - 1);
 }
 
-// Nothing unless it lies in a file.
-Ort::ExternalInitializerInfo place_of(const Ort::ConstValueInfo& constant) {
-  Ort::ExternalInitializerInfo place{nullptr};
-  check(constant.GetExternalInitializerInfo(place));
-  return place;
-}
-
 Ort::ConstValue contents_of(const Ort::ConstValueInfo& constant) {
   Ort::ConstValue value{nullptr};
   check(constant.GetInitializer(value));
@@ -116,9 +108,7 @@ Ort::ConstValue contents_of(const Ort::ConstValueInfo& constant) {
 size_t weight_bytes(const Values& values, const Nodes& nodes) {
   size_t bytes = 0;
   for (const Ort::ConstValueInfo& value : values) {
-    if (!value.IsConstantInitializer()) continue;
-    const Ort::ExternalInitializerInfo place = place_of(value);
-    bytes += place != nullptr ? place.GetByteSize() : contents_of(value).GetTensorSizeInBytes();
+    if (value.IsConstantInitializer()) bytes += contents_of(value).GetTensorSizeInBytes();
   }
   for (const Ort::ConstNode& node : nodes) {
     for (const auto& [name, body] : node.GetSubgraphs()) bytes += weight_bytes(body.GetInitializers(), body.GetNodes());
@@ -128,21 +118,22 @@ size_t weight_bytes(const Values& values, const Nodes& nodes) {
 
 class GraphWriter {
  public:
-  explicit GraphWriter(bool refers_to_files) : refers_to_files_(refers_to_files) {}
+  // Without a data file, weights are inside the model.
+  explicit GraphWriter(DataFile* data) : data_(data) {}
 
   void write_constant(pbf_writer& graph, const Ort::ConstValueInfo& constant) const {
     pbf_writer tensor(graph, kInitializer);
     tensor.add_string(kTensorName, constant.GetName());
-    const Ort::ExternalInitializerInfo place = place_of(constant);
-    if (!refers_to_files_ || place == nullptr) return write_tensor(tensor, contents_of(constant));
-    write_layout(tensor, constant.TypeInfo().GetTensorTypeAndShapeInfo());
+    const Ort::ConstValue value = contents_of(constant);
+    const size_t bytes = value.GetTensorSizeInBytes();
+    if (data_ == nullptr || bytes == 0) return write_tensor(tensor, value);
+    write_layout(tensor, value.GetTensorTypeAndShapeInfo());
     tensor.add_int32(kDataLocation, 1);
-    for (const auto& [key, value] : {std::pair("location", std::filesystem::path(place.GetFilePath()).string()),
-                                     {"offset", std::to_string(place.GetFileOffset())},
-                                     {"length", std::to_string(place.GetByteSize())}}) {
+    const uint64_t offset = data_->append(value.GetTensorRawData(), bytes);
+    for (const auto& [key, words] : {std::pair("location", data_->name()), {"offset", std::to_string(offset)}}) {
       pbf_writer entry(tensor, kExternalData);
       entry.add_string(1, key);
-      entry.add_string(2, value);
+      entry.add_string(2, words);
     }
   }
 
@@ -177,7 +168,7 @@ class GraphWriter {
     for (const Ort::ConstValueInfo& value : body.GetOutputs()) write_value(graph, kOutput, value, Declared::Sizes);
   }
 
-  bool refers_to_files_;
+  DataFile* data_;
 };
 // NOLINTEND(misc-no-recursion)
 
@@ -200,14 +191,15 @@ EncodedModel encode_model(const Ort::ConstGraph& graph, const Nodes& nodes, cons
                           const std::function<Declared(const std::string& name)>& declared, bool declares_all) {
   const Values read = free_values(nodes);
   const size_t weights = weight_bytes(read, nodes);
-  const GraphWriter writer(weights > kMostInlineBytes);
   EncodedModel encoded;
   if (weights > kMostInlineBytes) {
-    encoded.data_folder = (std::filesystem::path(graph.GetModelPath()).parent_path() / ".").string();
+    encoded.data = std::make_unique<DataFile>();
+    encoded.data_folder = encoded.data->folder();
   } else {
     constexpr size_t kBytesOfANode = 1024;
     encoded.bytes.reserve(weights + nodes.size() * kBytesOfANode);
   }
+  const GraphWriter writer(encoded.data.get());
   pbf_writer model(encoded.bytes);
   write_versions(model, graph);
   {

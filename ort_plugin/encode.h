@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "ort_plugin/data_file.h"
 #include "ort_plugin/graph.h"
 
 namespace lw::plugin {
@@ -13,7 +14,8 @@ enum class Declared : uint8_t { Type, Rank, Sizes };
 
 struct EncodedModel {
   std::string bytes;
-  std::string data_folder;  // of the weights that stay in their files; empty if none does
+  std::unique_ptr<DataFile> data;  // null unless the weights are too large for the bytes
+  std::string data_folder;
 };
 
 // Its inputs are the nodes' free values that are not constant. Equal nodes give equal bytes, so their sessions share a

@@ -27,7 +27,10 @@ Provider::Provider(const OrtSessionOptions* session, const DeviceMemory* memory,
   }
   GetName = [](const OrtEp* self) noexcept { return static_cast<const Provider*>(self)->name(); };
   GetCapability = [](OrtEp* self, const OrtGraph* graph, OrtEpGraphSupportInfo* claims) noexcept {
-    return guarded([&] { static_cast<Provider*>(self)->claim(Ort::ConstGraph(graph), claims); });
+    OrtStatus* status = guarded([&] { static_cast<Provider*>(self)->claim(Ort::ConstGraph(graph), claims); });
+    // ONNX Runtime only logs it, and goes on without Laneway.
+    if (status != nullptr) report(false, Ort::GetApi().GetErrorMessage(status));
+    return status;
   };
   Compile = [](OrtEp* self, const OrtGraph** graphs, const OrtNode** nodes, size_t count, OrtNodeComputeInfo** fused,
                OrtNode**) noexcept {

@@ -17,7 +17,7 @@ static void ask(void* library, OrtSessionOptions* options, const char* how) {
   typedef OrtStatus* (*Append)(OrtSessionOptions*, int);
   const char* key = "use_tf32";
   const char* value = "0";
-  if (strcmp(how, "cuda") == 0) {
+  if (strncmp(how, "cuda", 4) == 0) {
     OrtCUDAProviderOptionsV2* cuda;
     check(ort->CreateCUDAProviderOptions(&cuda));
     check(ort->UpdateCUDAProviderOptions(cuda, &key, &value, 1));
@@ -32,6 +32,17 @@ static void ask(void* library, OrtSessionOptions* options, const char* how) {
     check(((Append)dlsym(library, "OrtSessionOptionsAppendExecutionProvider_CUDA"))(options, 0));
   }
   check(((Append)dlsym(library, "OrtSessionOptionsAppendExecutionProvider_CPU"))(options, 1));
+}
+
+static OrtRunOptions* on_a_stream_of_its_own(const OrtSession* session) {
+  const OrtEpDevice* devices[2];
+  OrtSyncStream* stream;
+  OrtRunOptions* options;
+  check(ort->SessionGetEpDeviceForInputs(session, devices, 2));
+  check(ort->CreateSyncStreamForEpDevice(devices[0], NULL, &stream));
+  check(ort->CreateRunOptions(&options));
+  ort->RunOptionsSetSyncStream(options, stream);
+  return options;
 }
 
 /* A function of a later release than the header's lies beyond the end of its table. */
@@ -67,7 +78,8 @@ int main(int argc, char** argv) {
   check(ort->CreateTensorWithDataAsOrtValue(host, x, sizeof(x), shape, 2, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, values));
   check(ort->CreateTensorWithDataAsOrtValue(host, ids, sizeof(ids), shape, 1, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64,
                                             values + 1));
-  check(ort->Run(session, NULL, names, (const OrtValue* const*)values, 2, names + 2, 1, values + 2));
+  OrtRunOptions* run = strcmp(argv[3], "cuda-stream") == 0 ? on_a_stream_of_its_own(session) : NULL;
+  check(ort->Run(session, run, names, (const OrtValue* const*)values, 2, names + 2, 1, values + 2));
   float* y;
   check(ort->GetTensorMutableData(values[2], (void**)&y));
   printf("%g\n", y[0]);

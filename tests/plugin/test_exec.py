@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnxruntime
 import pytest
-from plugin_sessions import COMMAND, NAMES_CUDA, under_exec
+from plugin_sessions import COMMAND, NAMES_CUDA, ORT_MINOR, under_exec
 from sample_models import REFUSED_SCORER, SCORER
 
 ROOT = Path(__file__).parents[2]
@@ -64,6 +64,7 @@ def loads_ort(tmp_path_factory):
     ("flags", "how", "line"),
     [
         ([], "cuda", TOOK),
+        pytest.param([], "cuda-stream", TOOK, marks=pytest.mark.skipif(ORT_MINOR < 24, reason="needs 1.24")),
         ([], "tensorrt", TOOK),
         ([], "symbol", TOOK),
         (["--host-memory", "--precision", "fp16", "--memory-budget", "1GiB"], "cuda", TOOK),

@@ -14,7 +14,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
-from plugin_sessions import DEVICE, HOST, NAMES_CUDA, ORT_MINOR, PLUGIN, ep_devices, on_cpu, session, session_options
+from plugin_sessions import DEVICE, HOST, NAMES_CUDA, ORT_MINOR, PLUGIN, on_cpu, session, session_options
 from sample_models import REFUSED_SCORER, SCORER, assert_same, expected, feed, parse, wide
 
 from bench.models import catalog
@@ -228,18 +228,10 @@ def test_an_output_may_be_bound_over_an_input(runtime):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("device", ["cuda:0"], indirect=True)
-@pytest.mark.parametrize("of", ["session", "run"])
-def test_a_run_follows_the_work_on_its_stream(runtime, of):
+def test_a_run_follows_the_work_on_its_stream(runtime):
     torch = pytest.importorskip("torch")
-    run_options = ort.RunOptions()
-    if of == "session":
-        stream = torch.cuda.Stream()
-        ours = session(wide(1), DEVICE, user_compute_stream=stream.cuda_stream)
-    else:
-        own = ep_devices(DEVICE)[0].create_sync_stream()
-        run_options.set_sync_stream(own)
-        stream = torch.cuda.ExternalStream(own.get_handle())
-        ours = session(wide(1), DEVICE)
+    stream = torch.cuda.Stream()
+    ours = session(wide(1), DEVICE, user_compute_stream=stream.cuda_stream)
     x, y = torch.zeros((2, 1, 1024), device="cuda")
     torch.cuda.synchronize()
     bound = ours.io_binding()
@@ -249,7 +241,7 @@ def test_a_run_follows_the_work_on_its_stream(runtime, of):
         with torch.cuda.stream(stream):
             torch.cuda._sleep(100_000_000)
             x.fill_(value)
-            ours.run_with_iobinding(bound, run_options)
+            ours.run_with_iobinding(bound)
             assert (y == 1024 * value).all()
 
 
@@ -320,7 +312,8 @@ def test_values_cross_a_gpu_s_memory_and_streams():
 
 
 @pytest.mark.full
-def test_a_model_over_four_gib_is_read_from_its_data_file(runtime, tmp_path):
+def test_a_model_over_four_gib_goes_through_a_temporary_file(runtime, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     rows = 1100 * 1024 // 4
     model = onnx.load_from_string(
         parse("""g (int64[n] ids) => (y) {
@@ -336,3 +329,4 @@ def test_a_model_over_four_gib_is_read_from_its_data_file(runtime, tmp_path):
     onnx.save(model, tmp_path / "large.onnx")
     (y,) = session(tmp_path / "large.onnx", whole=True).run(None, {"ids": np.int64([0, rows - 1])})
     assert y[:, 0].tolist() == [0, 15]
+    assert {file.name for file in tmp_path.iterdir()} == {"data", "large.onnx"}
