@@ -12,6 +12,7 @@ from laneway.onnxruntime._binding import IOBinding
 from laneway.onnxruntime._description import ModelMetadata, NodeArg
 from laneway.onnxruntime._install import install
 from laneway.onnxruntime._options import RunOptions, SessionOptions, set_seed
+from laneway.onnxruntime._plugin import plugin_path
 from laneway.onnxruntime._providers import get_available_providers, get_device
 from laneway.onnxruntime._session import InferenceSession
 from laneway.onnxruntime._value import OrtValue, copy_tensors
@@ -63,6 +64,7 @@ __all__ = [
     "get_device",
     "get_version_string",
     "install",
+    "plugin_path",
     "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
