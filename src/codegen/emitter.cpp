@@ -163,7 +163,14 @@ std::optional<Emitter::Fetch> Emitter::fetch(int id) {
   const std::optional<Expr> start = vector_load_start(id);
   if (!start || size_of(type) * lanes_.count < 4) return std::nullopt;
   return Fetch{text("Fetched<{}, {}> f{};\n", stored_type(type), lanes_.count, id),
-               text("f{}.fetch({});\n", id, load_arguments(in, *start)), text("f{}.unpack({});\n", id, slot(id))};
+               text("f{}.fetch({});\n", id, load_arguments(in, *start)), text("f{}.unpack({});\n", id, slot(id)),
+               text("a.p{} + {}", in.target, indices_.position(*start))};
+}
+
+bool Emitter::streams(int id) const {
+  const ir::Instruction& in = kernel_.body[id];
+  return dependencies_of(in).empty() && in.uses_variable(plan::kRow) &&
+         plan_.buffers[kernel_.reads[in.target]].count == plan_.buffers[kernel_.output].count;
 }
 
 std::string Emitter::statement(int id) {

@@ -30,8 +30,11 @@ class Emitter {
     std::string declaration;
     std::string statement;
     std::string unpacking;
+    std::string address;
   };
   std::optional<Fetch> fetch(int id);
+  // Whether a load reads as much as the kernel stores, at places that need nothing else to be computed.
+  bool streams(int id) const;
 
   std::string store_result() { return store_result(result()); }
   std::string store_result(const std::string& value);

@@ -13,6 +13,7 @@ struct Parts {
   std::string members;
   std::string early;
   std::string late;
+  std::string prefetches;
   bool loads_by_row = false;
 };
 
@@ -34,6 +35,7 @@ Parts split_at_products(Emitter& emitter) {
     if (const auto fetch = is_early[id] && !is_used_early[id] ? emitter.fetch(id) : std::nullopt) {
       parts.members += fetch->declaration;
       parts.early += fetch->statement;
+      if (emitter.streams(id)) parts.prefetches += text("prefetch_line({});\n", fetch->address);
       parts.late += emitter.declaration(id) + fetch->unpacking;
     } else {
       (is_early[id] ? parts.members : parts.late) += emitter.declaration(id);
@@ -64,9 +66,9 @@ Source generate_epilogue(const plan::Plan& plan, const plan::Gemm& gemm, int wid
   return finish(
       emitter, parts,
       text("static constexpr u32 kWidth = {};\nstatic constexpr bool kLoadsByRow = {};\nusing Watch = {};\n"
-           "template <typename Sum>\n"
+           "static LW_DEVICE void prefetch(const Args& a, u32 i0, u32 i1) {{\n{}}}\ntemplate <typename Sum>\n"
            "LW_DEVICE void finish(const Args& a, Watch& watch, u32 i0, u32 i1, const Sum* accumulators) {{\n{}}}\n",
-           width, parts.loads_by_row, emitter.watch_type(sampled_blocks), parts.late));
+           width, parts.loads_by_row, emitter.watch_type(sampled_blocks), parts.prefetches, parts.late));
 }
 
 Source generate_score(const plan::Plan& plan, const plan::Attention& attention) {

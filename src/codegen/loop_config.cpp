@@ -21,6 +21,12 @@ int lane_count(const ir::Expr& extent) {
   return exact_div(extent, 2) ? 2 : 1;
 }
 
+// Eight lanes make the widest access, of 16 bytes.
+bool moves_halves(const plan::Plan& plan, const plan::Kernel& kernel) {
+  const auto holds_halves = [&](plan::BufferId id) { return is_half(plan.buffers[id].dtype); };
+  return !kernel.scratch && holds_halves(kernel.output) && std::ranges::any_of(kernel.reads, holds_halves);
+}
+
 int power_of_two(double least, int most) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::ceil(std::clamp<double>(least, 1, most)))));
 }
@@ -61,6 +67,13 @@ class RowConfigs {
       for (const auto& [rows, members] : {std::pair(4, 128), {8, 32}, {16, 32}, {kWarp, 8}})
         configs.push_back(interleaved(rows, members));
     }
+    const bool is_wide = columns_ && !scans_ && moves_halves(plan_, kernel_);
+    if (is_wide && is_contiguous_ && *columns_ % 8 == 0 && *columns_ > kShortRow && *columns_ <= 8192) {
+      const int team = power_of_two(static_cast<double>(*columns_) / 24, 512);
+      configs.push_back({{kColumn, 8}, team, std::max(128 / team, 1), true, true});
+    }
+    if (is_wide && !is_contiguous_ && *columns_ <= 4096 && exact_div(kernel_.rows, 8))
+      configs.push_back(one_thread({kRow, 8}));
     if (columns_.value_or(INT64_MAX) > (is_contiguous_ ? kShortRow : 4096)) return configs;
     configs.push_back(one_thread(along_rows_));
     configs.push_back(one_thread({kRow, 1}));
@@ -131,6 +144,7 @@ std::vector<LoopConfig> other_map_configs(const plan::Plan& plan, const plan::Ke
   const auto is_narrow = [&](plan::BufferId id) { return size_of(plan.buffers[id].dtype) < sizeof(float); };
   if (lanes == 1 || std::ranges::any_of(kernel.reads, is_narrow))
     configs.push_back(flat_map(lanes, lanes == 4 ? 4 : 8));
+  if (moves_halves(plan, kernel) && exact_div(kernel.columns, 8)) configs.push_back(flat_map(8, 1));
   if (as_transposition(plan, kernel)) configs.push_back(tiled_map(1));
   return configs;
 }

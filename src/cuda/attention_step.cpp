@@ -11,6 +11,7 @@ namespace {
 using codegen::AttentionConfig;
 using codegen::Math;
 using kernels::AttentionPass;
+using kernels::KeySkipping;
 
 // With fewer keys, skipping some gains less than it costs to look for them, or to launch a repair.
 constexpr int64_t kFewestKeysToScan = 257;
@@ -54,7 +55,7 @@ class AttentionLaunch {
     if (splits > 1) {
       const Grid all_rows{divide_up(rows() * p_.values.shape[3] / 4, config_.threads()), config_.threads()};
       passes.emplace_back(bind_form(form, sizes_, all_rows), AttentionPass::Join);
-    } else if (sized.attention.skips != 0 && std::isfinite(sized.attention.floor)) {
+    } else if (sized.attention.skipping == KeySkipping::Always && std::isfinite(sized.attention.floor)) {
       passes = {{passes[0].first, AttentionPass::Flag}, {passes[0].first, AttentionPass::Repair}};
     }
     const auto launch = [sized, passes, p = p_, config = config_, bounds = attention_.bounds,
@@ -114,18 +115,29 @@ class AttentionLaunch {
     sized.band_first = bound(0);
     sized.band_last = bound(1);
     sized.floor = static_cast<float>(mask->constant.real);
-    const bool can_repair = splits == 1 && attention_.score.scratch && keys_of_a_sequence() >= kFewestKeysToRepair;
-    sized.skips = std::isinf(sized.floor) || can_repair ? 1 : 0;
+    sized.skipping = skipping(sized.floor, splits);
     sized.scans_keys = has_warpgroups() || keys_of_a_sequence() >= kFewestKeysToScan ? 1 : 0;
     return sized;
+  }
+
+  KeySkipping skipping(float floor, int64_t splits) const {
+    if (std::isinf(floor)) return KeySkipping::Always;
+    if (splits > 1) return KeySkipping::Never;
+    const bool is_float16 =
+        p_.queries.dtype == DType::Float16 && !environment_.plan.buffers[p_.queries.buffer].narrowed;
+    // Holes in a mask, which only a repair can skip around, cost most in long sequences.
+    const bool is_far_below_products = attention_.scale() && floor < (is_float16 ? -0x1p15F : -0x1p27F);
+    const int64_t fewest_to_repair = kFewestKeysToRepair * (is_far_below_products ? 4 : 1);
+    if (attention_.score.scratch && keys_of_a_sequence() >= fewest_to_repair) return KeySkipping::Always;
+    return is_far_below_products ? KeySkipping::IfEachRowSees : KeySkipping::Never;
   }
 
   // Gives the blocks.
   int64_t share_among_multiprocessors(kernels::WarpgroupAttentionParameters& sized, int64_t heads) const {
     const int64_t multiprocessors = environment_.gpu.multiprocessors;
     const kernels::AttentionParameters& p = sized.attention;
-    const bool is_triangle =
-        p.skips != 0 && !attention_.bounds && p.band_first <= -p_.queries.shape[2] && p.band_last < p_.keys.shape[2];
+    const bool is_triangle = p.skipping != KeySkipping::Never && !attention_.bounds &&
+                             p.band_first <= -p_.queries.shape[2] && p.band_last < p_.keys.shape[2];
     sized.mirrors = is_triangle && heads * query_tiles() > multiprocessors ? 1 : 0;
     sized.units_in_a_head = make_divisor(divide_up(query_tiles(), sized.mirrors + 1));
     sized.units = static_cast<unsigned>(heads) * sized.units_in_a_head.value;

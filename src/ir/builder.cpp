@@ -73,11 +73,12 @@ std::optional<Expr> counted_element(const Tensor& stored, const Dims& index) {
   if (stored.dtype != DType::Int64 || axis == stored.shape.end() || count > kLongestCount) return std::nullopt;
   const Tensor numbers = resident(stored);
   const auto at = [&](int64_t i) { return load_element(numbers.data, numbers.dtype, i).integer; };
-  if (at(0) != 0 || at(1) <= 0 || at(1) > kLargestCount / count) return std::nullopt;
+  if (at(0) < 0 || at(0) > kLongestCount || at(1) <= at(0) || at(1) > kLargestCount / count) return std::nullopt;
+  const int64_t step = at(1) - at(0);
   for (int64_t i = 2; i < count; ++i) {
-    if (at(i) != i * at(1)) return std::nullopt;
+    if (at(i) != at(0) + i * step) return std::nullopt;
   }
-  return index[axis - stored.shape.begin()] * at(1);
+  return count > 2 || at(0) == 0 ? std::optional(index[axis - stored.shape.begin()] * step + at(0)) : std::nullopt;
 }
 
 }  // namespace

@@ -73,6 +73,17 @@ Expr commutative_atom(AtomKind kind, const Expr& a, const Expr& b) {
 Expr non_negative(const Expr& e) {
   if (provably_non_negative(e)) return 1;
   if (provably_non_negative(-1 - e)) return 0;
+  // A boundary between whole vectors does not depend on the lane.
+  constexpr int64_t kMostLanes = 8;
+  for (const Term& term : e.terms()) {
+    const Atom& lane = *term.factors[0];
+    if (term.factors.size() > 1 || lane.kind != AtomKind::Variable || (term.coefficient != 1 && term.coefficient != -1))
+      continue;
+    const int64_t lanes = lane.args[0].constant().value_or(0);
+    if (lanes < 2 || lanes > kMostLanes) continue;
+    const Expr least = e - Expr(term.factors[0]) * term.coefficient - (term.coefficient < 0 ? lanes - 1 : 0);
+    if (const std::optional<Expr> vectors = exact_div(least, lanes)) return non_negative(*vectors);
+  }
   return Expr(make_atom(AtomKind::NonNegative, 0, {e}));
 }
 

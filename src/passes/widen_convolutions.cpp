@@ -9,28 +9,44 @@ using ir::Dims;
 using ir::Expr;
 using ir::Value;
 
-// The image has to be copied anyway, to pad its channels. This is worth a copy of twice that size.
+// The image has to be copied anyway, to pad its channels. The copy makes one pixel of each block as large as the
+// stride, and holds the padding. A window's row is then one run in memory, which overlaps the next window's.
 std::optional<Value> with_taps_as_channels(ir::Builder& b, ir::Conv conv, const ir::Node& node, Value images,
                                            Value filters, int64_t unit) {
   const Dims source = b.shape(images);
   const Shape window = evaluate(b.shape(filters), {});
   const int64_t channels = window[3];
-  const int64_t joined = divide_up(window[2] * channels, unit) * unit;
-  if (channels >= unit || window[1] == 1 || joined >= window[2] * unit || joined > 2 * conv.strides[1] * unit)
+  const auto [down, across] = std::pair(conv.strides[0], conv.strides[1]);
+  if (channels >= unit || window[1] == 1 || conv.dilations[0] * conv.dilations[1] > 1 || down > window[1] ||
+      across > window[2] || conv.is_packed) {
     return std::nullopt;
+  }
+  const int64_t block = divide_up(down * across * channels, unit) * unit;
+  const Dims taps{divide_up(window[1], down), divide_up(window[2], across)};
+  const Dims grid{source[0], node.shape[1] + taps[0] - 1, node.shape[2] + taps[1] - 1, block};
 
-  const auto tap_of = [&](const Expr& channel) { return floor_div(channel, channels); };
-  const Value unfolded = b.map({source[0], source[1], node.shape[2], joined}, [&](ir::MapBuilder& m, const Dims& i) {
-    const Expr x = i[2] * conv.strides[1] + tap_of(i[3]) * conv.dilations[1] - conv.pads_before[1];
-    const ir::Scalar is_inside = m.condition(less_equal(0, x) * less(x, source[2]) * less(i[3], window[2] * channels));
-    return m.select(is_inside, m.load(images, {i[0], i[1], x, mod(i[3], channels)}, is_inside),
-                    m.constant(static_cast<double>(conv.padding), b.dtype(images)));
+  // Element `at` of the blocks that start so far ahead of a tensor.
+  const auto element = [&](ir::MapBuilder& m, Value x, const Dims& at, const Dims& ahead, double outside) {
+    const Dims in_block = unflatten_index(at[3], Dims{divide_up(block, across * channels), across, channels});
+    const Dims index{at[0], at[1] * down + in_block[0] - ahead[0], at[2] * across + in_block[1] - ahead[1],
+                     in_block[2]};
+    Expr is_inside = less(in_block[0], down);
+    for (const int axis : {1, 2})
+      is_inside = is_inside * less_equal(0, index[axis]) * less(index[axis], b[x].shape[axis]);
+    return m.select(m.condition(is_inside), m.load(x, index, m.condition(is_inside)), m.constant(outside, b.dtype(x)));
+  };
+  const Value blocks = b.map({product(grid)}, [&](ir::MapBuilder& m, const Dims& i) {
+    return element(m, images, unflatten_index(i[0], grid), {conv.pads_before[0], conv.pads_before[1]},
+                   static_cast<double>(conv.padding));
   });
-  const Value rows = ir::pad(b, ir::reshape(b, filters, {window[0], window[1], 1, window[2] * channels}), Dims(4),
-                             {0, 0, 0, joined - window[2] * channels}, ir::fill(b, {}, 0, b.dtype(filters)));
-  conv.strides[1] = conv.dilations[1] = 1;
-  conv.pads_before[1] = conv.pads_after[1] = 0;
-  return b.add(conv, {unfolded, rows}, node.dtype, node.shape);
+  const Value runs = b.map({grid[0], grid[1], node.shape[2], taps[1] * block},
+                           [&](ir::MapBuilder& m, const Dims& i) { return m.load(blocks, {flatten_index(i, grid)}); });
+  const Value rows = b.map({window[0], taps[0], 1, taps[1] * block}, [&](ir::MapBuilder& m, const Dims& i) {
+    return element(m, filters, {i[0], i[1], floor_div(i[3], block), mod(i[3], block)}, {0, 0}, 0);
+  });
+  conv.strides = {1, 1};
+  conv.pads_before = conv.pads_after = {};
+  return b.add(conv, {runs, rows}, node.dtype, node.shape);
 }
 
 // Tensor cores multiply the zeros in less time than it takes to load the image.

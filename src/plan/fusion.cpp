@@ -44,6 +44,7 @@ class Fuser {
         groups_(graph.size()),
         sizes_(graph.size()),
         accesses_(graph.size()),
+        latest_gemm_(graph.size(), -1),
         follows_gemm_(graph.size()),
         follows_reduction_(graph.size()) {
     find_followers();
@@ -65,11 +66,11 @@ class Fuser {
  private:
   // Marks the maps that could be stored by a GEMM's epilogue, or by a reduction's kernel, at no further launch.
   void find_followers() {
-    std::vector<Value> latest_gemm(graph_.size(), -1);  // among a value's ancestors
     for (Value value = 0; value < graph_.size(); ++value) {
       const Node& node = graph_[value];
-      for (const Value operand : node.operands) latest_gemm[value] = std::max(latest_gemm[value], latest_gemm[operand]);
-      if (is_gemm(node)) latest_gemm[value] = value;
+      for (const Value operand : node.operands)
+        latest_gemm_[value] = std::max(latest_gemm_[value], latest_gemm_[operand]);
+      if (is_gemm(node)) latest_gemm_[value] = value;
       follows_gemm_[value] = is_gemm(node);
       follows_reduction_[value] = node.as<ir::Reduce>() != nullptr;
       if (node.as<ir::Map>() == nullptr) continue;
@@ -81,7 +82,7 @@ class Fuser {
         follows_reduction_[value] = follows_reduction_[value] || (follows_reduction_[operand] && is_same_size);
         // A statistic from before the GEMM, such as the scale of its input, is just another operand.
         needs_row_statistic = needs_row_statistic || (follows_reduction_[operand] && is_statistic_of(operand, node) &&
-                                                      latest_gemm[operand] == latest_gemm[value]);
+                                                      latest_gemm_[operand] == latest_gemm_[value]);
       }
       if (needs_row_statistic) {
         follows_gemm_[value] = false;
@@ -129,7 +130,7 @@ class Fuser {
       store(value);
       // Neighbouring threads of attention read a bias for neighbouring keys.
       const auto is_attention = [&](Value user) { return graph_[user].as<ir::Attention>() != nullptr; };
-      if (!follows_gemm_[value] && std::ranges::all_of(users_[value], is_attention))
+      if (is_table(value) || (!follows_gemm_[value] && std::ranges::all_of(users_[value], is_attention)))
         store(value).order = row_major(node.rank());
     }
     if (groups_[value]) {
@@ -140,6 +141,14 @@ class Fuser {
     for (int i = 0; i < node.main_operand_count(); ++i) store_main_operand(node.operands[i]);
     if (!node.is_routine()) return;
     for (const Value operand : node.operands) store_main_operand(operand);
+  }
+
+  // As the angles of a rotary embedding are. It is read far more often than it is written, so its readers' order
+  // counts.
+  bool is_table(Value value) const {
+    const auto is_broadcast = [&](const Access& access) { return is_statistic_of(value, graph_[access.group]); };
+    return latest_gemm_[value] < 0 && !is_constant_[value] && !follows_reduction_[value] &&
+           graph_[value].as<ir::Map>() != nullptr && std::ranges::all_of(accesses_[value], is_broadcast);
   }
 
   void start_group(Value value) {
@@ -410,6 +419,7 @@ class Fuser {
   std::vector<GroupSize> sizes_;
   std::vector<std::vector<Access>> accesses_;
   std::unordered_multimap<uint64_t, size_t> recorded_;  // positions in accesses_, by value and group
+  std::vector<Value> latest_gemm_;                      // among a value's ancestors
   std::vector<bool> follows_gemm_;
   std::vector<bool> follows_reduction_;
 };

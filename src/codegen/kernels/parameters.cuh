@@ -57,6 +57,7 @@ constexpr int kHiddenKey = 2;
 
 // See attention/tile.cuh.
 enum class AttentionPass : unsigned { Attend, Flag, Repair, Join };  // NOLINT(performance-enum-size)
+enum class KeySkipping : unsigned { Never, Always, IfEachRowSees };  // NOLINT(performance-enum-size)
 
 struct AttentionParameters {
   Operand queries, keys, values, output;
@@ -71,7 +72,8 @@ struct AttentionParameters {
 
   int band_first, band_last;  // of a key's position less its query's
   float floor;                // of a hidden score, from above
-  unsigned skips, scans_keys;
+  KeySkipping skipping;
+  unsigned scans_keys;
   AttentionPass pass;
   void* scratch;  // the splits' results, or a flag for each row
 };

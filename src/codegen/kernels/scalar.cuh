@@ -155,6 +155,13 @@ struct Fetched {
   Raw raw;
 };
 
+// Into the L2 cache.
+LW_DEVICE void prefetch_line([[maybe_unused]] const void* address) {
+#ifdef __CUDACC_RTC__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 template <int kCount, typename T, typename Stored>
 LW_DEVICE void load(T (&values)[kCount], const Stored* from, bool is_needed = true) {
   Pack<Stored, kCount> pack = {};

@@ -100,20 +100,35 @@ Scalar composed(const Builder& b, MapBuilder& m, Value x, const Dims& index, std
   return m.inline_body(map->body, index, load, mask);
 }
 
-// Exporters write an assignment to a slice as a scatter to each of its elements. Gives the slice's corner.
-std::optional<Dims> corner_of_slice(const Builder& b, Value indices, const Dims& list, const Dims& extents) {
+// How far coordinate `axis` of each update's place is from the update's own, if that is the same for all.
+std::optional<Expr> shift_along(const Builder& b, Value indices, const Dims& list, int64_t axis) {
   constexpr int kMostMaps = 32;
-  if (list.size() != extents.size()) return std::nullopt;
-  const Dims index = ir::loop_index(list);
-  Dims corner;
-  for (size_t axis = 0; axis < list.size(); ++axis) {
+  constexpr int64_t kMostListed = 128;
+  const auto shift_at = [&](const Dims& index) {
     MapBuilder m(b);
     int fuel = kMostMaps;
-    const auto at = m.as_expr(composed(b, m, indices, joined({index, {static_cast<int64_t>(axis)}}), {}, fuel));
-    if (!at) return std::nullopt;
-    const Expr& start = corner.emplace_back(*at - index[axis]);
-    if (start.varies() || !provably_non_negative(start) || !provably_non_negative(extents[axis] - start - list[axis]))
+    const std::optional<Expr> at = m.as_expr(composed(b, m, indices, joined({index, {axis}}), {}, fuel));
+    return at && !(*at - index[axis]).varies() ? std::optional(*at - index[axis]) : std::nullopt;
+  };
+  const int64_t count = product(list).constant().value_or(0);
+  if (count == 0 || count > kMostListed) return shift_at(ir::loop_index(list));
+  // So few have been folded into a constant.
+  std::optional<Expr> shift = shift_at(Dims(list.size()));
+  for (int64_t i = 1; i < count && shift; ++i) {
+    if (shift_at(unflatten_index(Expr(i), list)) != shift) return std::nullopt;
+  }
+  return shift;
+}
+
+// Exporters write an assignment to a slice as a scatter to each of its elements. Gives the slice's corner.
+std::optional<Dims> corner_of_slice(const Builder& b, Value indices, const Dims& list, const Dims& extents) {
+  if (list.size() != extents.size()) return std::nullopt;
+  Dims corner;
+  for (int64_t axis = 0; axis < std::ssize(list); ++axis) {
+    const std::optional<Expr> start = shift_along(b, indices, list, axis);
+    if (!start || !provably_non_negative(*start) || !provably_non_negative(extents[axis] - *start - list[axis]))
       return std::nullopt;
+    corner.push_back(*start);
   }
   return corner;
 }

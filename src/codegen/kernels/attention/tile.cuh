@@ -1,7 +1,8 @@
 // Which queries and keys a tile of attention has, and where its results go. Both kernels share it.
 //
 // Keys that the mask hides from all of a tile are skipped. If the mask only lowers their scores to a finite floor,
-// they still count in a row that sees nothing higher. Such a row is flagged, and a second launch repairs its tile.
+// they still count in a row that sees nothing higher. So a tile first makes sure that each row sees a plain key. Where
+// even a plain key's score might be low, such a row is flagged instead, and a second launch repairs its tile.
 #pragma once
 
 #include "hardware.cuh"
@@ -10,6 +11,7 @@ namespace lw {
 
 using kernels::AttentionParameters;
 using kernels::AttentionPass;
+using kernels::KeySkipping;
 
 LW_DEVICE float minus_infinity() { return bits_as<float>(0xFF800000u); }
 
@@ -115,7 +117,7 @@ LW_DEVICE bool needs_repair(const AttentionParameters& p, const AttentionTile& t
 template <u32 kRows, u32 kKeys, u32 kThreads, typename Score, typename Args, typename Sync>
 LW_DEVICE void find_keys(const AttentionParameters& p, const Args& args, AttentionTile& tile, u32* exchange,
                          Sync sync) {
-  const bool skips = p.skips && p.pass != AttentionPass::Repair;
+  bool skips = p.skipping != KeySkipping::Never && p.pass != AttentionPass::Repair;
   u32 begin = tile.first_key, end = tile.key_end;
   if (skips) {
     begin = clamp_key(tile.query(p, 0).token, p.band_first, begin, end);
@@ -153,6 +155,16 @@ LW_DEVICE void find_keys(const AttentionParameters& p, const Args& args, Attenti
     }
     if (skips) begin = min(first, last), end = last;
     tile.has_plain_keys = plain == end - begin;
+  }
+  if (p.skipping == KeySkipping::IfEachRowSees) {
+    const bool each_row_sees = tile.has_plain_keys && begin < end &&
+                               i64(tile.query(p, 0).token) + p.band_last >= begin &&
+                               i64(tile.query(p, kRows - 1).token) + p.band_first < end;
+    if (!each_row_sees) {
+      begin = tile.first_key, end = tile.key_end;
+      tile.has_plain_keys = !Score::kHasKeyTerm;
+      skips = false;
+    }
   }
   tile.begin = begin, tile.end = end;
   tile.is_banded = skips && tile.has_plain_keys;

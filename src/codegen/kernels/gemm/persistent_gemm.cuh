@@ -160,6 +160,7 @@ class PersistentGemm {
       tile.column += group_column;
       Epilogue operands[kLoads];
       load_operands(operands, tile, 0);
+      prefetch_later_chunks(tile);
 
       if (kTeams == 2 && number != first_tile()) named_wait(1 + team, 2 * kWarpgroup);
       u32 previous = 0;
@@ -201,8 +202,12 @@ class PersistentGemm {
   };
 
   LW_DEVICE Run run_at(const Tile& tile, u32 chunk, u32 slot) const {
-    const u32 column = tile.column + chunk % kChunksN * kChunk + threadIdx.x % kLanesInARow * kWidth;
-    u32 row = tile.row + chunk / kChunksN * 64 + row_of_slot(slot);
+    return run_at(tile, chunk, row_of_slot(slot), threadIdx.x % kLanesInARow * kWidth);
+  }
+
+  LW_DEVICE Run run_at(const Tile& tile, u32 chunk, u32 row, u32 column) const {
+    row += tile.row + chunk / kChunksN * 64;
+    column += tile.column + chunk % kChunksN * kChunk;
     bool is_inside = column < p_.n;
     if constexpr (kTaps > 1) {
       const u32 line = divide(row, maps_.row_width);
@@ -217,6 +222,14 @@ class PersistentGemm {
     LW_FOR(slot, kLoads) {
       const Run run = run_at(tile, chunk, slot);
       operands[slot].load(args_, run.row, run.number);
+    }
+  }
+
+  // Registers hold the loads of one chunk, which is too little to cover the memory's latency.
+  LW_DEVICE void prefetch_later_chunks(const Tile& tile) const {
+    LW_FOR(pair, kChunks / 2) {
+      const Run run = run_at(tile, min(1 + 2 * pair + threadIdx.x / 16 % 2, kChunks - 1), threadIdx.x % 16, 0);
+      Epilogue::prefetch(args_, run.row, run.number);
     }
   }
 
