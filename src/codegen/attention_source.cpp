@@ -28,7 +28,10 @@ struct Head {
 
 AttentionConfig for_warps(const Head& head, const AttentionTile& tile, Math math) {
   constexpr int kMostRowBytes = 512;
-  AttentionConfig config{tile, math, std::min(head.features, kMostRowBytes / head.element), head.slice()};
+  // Products that keep all digits need further registers for each operand.
+  const int slice = math == Math::Split ? std::min(head.slice(), 128) : head.slice();
+  const int part = math == Math::Split && head.features > 128 ? 64 : kMostRowBytes / head.element;
+  AttentionConfig config{tile, math, std::min(head.features, part), slice};
   const int row = round_up(config.part_features * head.element, 32);
   const int value_row = round_up(config.slice_features * head.element, 32);
   const int operands = (config.queries() + config.keys()) * (row + 16) + config.keys() * (value_row + 16);
@@ -38,7 +41,7 @@ AttentionConfig for_warps(const Head& head, const AttentionTile& tile, Math math
 }
 
 AttentionConfig for_warpgroups(const Head& head, const AttentionTile& tile) {
-  constexpr int kAlignmentAndNotes = 1024 + 256;
+  constexpr int kNotes = 256;
   const auto slab_for = [](int bytes) { return round_up(bytes, 64) % 128 == 0 ? 128 : 64; };
   const int slice = round_up(head.slice(), is_half(head.type) ? 32 : 8);
   AttentionConfig config{tile,
@@ -48,7 +51,7 @@ AttentionConfig for_warpgroups(const Head& head, const AttentionTile& tile) {
                          slab_for(head.features * head.element),
                          slab_for((is_half(head.type) ? slice : tile.warp_keys) * head.element)};
   const int row = round_up(head.features * head.element, config.slab_bytes);
-  config.shared_bytes = kAlignmentAndNotes + config.queries() * row + 2 * config.keys() * (row + slice * head.element);
+  config.shared_bytes = kNotes + config.queries() * row + 2 * config.keys() * (row + slice * head.element);
   return config;
 }
 
@@ -69,7 +72,7 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
   };
   const auto add_for_warps = [&](Math of_warps, int most_query_warps) {
     // Scores and results share a thread's registers.
-    const int most_keys = head.slice() > 128 ? (of_warps == Math::Warp ? 32 : 16) : of_warps == Math::Warp ? 64 : 32;
+    const int most_keys = head.slice() > 64 ? (of_warps == Math::Warp ? 32 : 16) : of_warps == Math::Warp ? 64 : 32;
     for (const AttentionTile& tile : tiles_for(target).attention) {
       if (tile.query_warps <= most_query_warps && tile.warp_keys <= most_keys) add(for_warps(head, tile, of_warps));
     }
@@ -79,7 +82,10 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
   // Packed values need the map's last axis for themselves.
   if (target.has_warpgroups() && math == Math::Warp && (!attention.bounds || attention.queries.shape[0] == 1)) {
     const int widest = std::max(head.features, head.value_features) * head.element;
-    for (const AttentionTile& tile : warpgroup_attention_tiles(head.type, widest)) add(for_warpgroups(head, tile));
+    for (const AttentionTile& tile : warpgroup_attention_tiles(head.type, widest)) {
+      // The fullest tile has no registers to spare for a mask.
+      if (attention.mask() == nullptr || tile.query_warps * tile.warp_keys < 12 * 128) add(for_warpgroups(head, tile));
+    }
   }
   return configs;
 }

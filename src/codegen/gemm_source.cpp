@@ -93,10 +93,9 @@ size_t GemmConfig::shared_bytes(int64_t steps) const {
   if (kind == GemmKind::Gemv) return 0;
   if (kind == GemmKind::Persistent) {
     const int64_t left = divide_up(int64_t{loaded_rows()} * row_bytes, kAlignment) * kAlignment;
-    return kAlignment + stages * (left + int64_t{taps} * columns * row_bytes + kBarriers) + kStagedSums;
+    return stages * (left + int64_t{taps} * columns * row_bytes + kBarriers) + kStagedSums;
   }
-  return (math == Math::Warpgroup ? kAlignment : 0) +
-         std::max(std::min<int64_t>(steps, stages) * (rows + columns) * row_bytes, int64_t{rows} * columns * 4);
+  return std::max(std::min<int64_t>(steps, stages) * (rows + columns) * row_bytes, int64_t{rows} * columns * 4);
 }
 
 bool has_tf32_weights(const plan::Plan& plan, const plan::Gemm& gemm, const Target& target) {

@@ -74,12 +74,11 @@ constexpr auto kPersistentGemm = std::to_array<GemmTile>({{64, 64, 4, 2},
                                                           {128, 128, 4, 1}});
 
 // Scores, weights and results must fit a thread's registers: 232 with two warpgroups, and 160 with three.
-constexpr auto kHalfTo128 =
-    std::to_array<AttentionTile>({{8, 1, 64}, {12, 1, 96}, {12, 1, 128}, {8, 1, 192}, {8, 1, 128}});
-constexpr auto kHalfTo256 = std::to_array<AttentionTile>({{8, 1, 64}, {12, 1, 64}, {8, 1, 176}, {8, 1, 128}});
+constexpr auto kHalfTo128 = std::to_array<AttentionTile>({{8, 1, 64}, {12, 1, 96}, {12, 1, 128}, {8, 1, 128}});
+constexpr auto kHalfTo256 = std::to_array<AttentionTile>({{8, 1, 64}, {8, 1, 128}});
 constexpr auto kHalfTo512 = std::to_array<AttentionTile>({{8, 1, 80}, {8, 1, 64}});
 constexpr auto kHalfTo1024 = std::to_array<AttentionTile>({{8, 1, 32}});
-constexpr auto kFloatTo256 = std::to_array<AttentionTile>({{8, 1, 128}, {8, 1, 96}, {8, 1, 64}});
+constexpr auto kFloatTo256 = std::to_array<AttentionTile>({{8, 1, 96}, {8, 1, 64}});
 constexpr auto kFloatTo512 = std::to_array<AttentionTile>({{8, 1, 64}});
 constexpr auto kFloatTo1024 = std::to_array<AttentionTile>({{4, 1, 32}});
 constexpr auto kFloatTo2048 = std::to_array<AttentionTile>({{4, 1, 16}});

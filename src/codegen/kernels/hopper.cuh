@@ -9,8 +9,8 @@ constexpr u32 kWarpgroup = 128;  // threads
 
 // Swizzles repeat every 1024 bytes, and go by the address.
 LW_DEVICE char* aligned_shared_memory() {
-  extern __shared__ __align__(16) char memory[];
-  return memory + (0 - shared_address(memory)) % 1024;
+  extern __shared__ __align__(1024) char aligned_memory[];
+  return aligned_memory;
 }
 
 // The shuffle tells the compiler that a warp takes one branch, so that it keeps descriptors in uniform registers.

@@ -26,6 +26,9 @@ class WarpAttention {
   static constexpr u32 kPitch = 32 * kSteps + 16, kValuePitch = 32 * kValueSteps + 16;
   static constexpr u32 kValueTiles = kValueSteps * 4 / sizeof(T);
 
+  // The score function's loads hide behind the products, where registers allow.
+  static constexpr bool kLoadsEarly = kKeyTiles * kValueTiles <= 32;
+
   // A staged row of results is followed by its largest score and its sum.
   static constexpr u32 kResultPitch = 8 * kValueTiles + 8;
 
@@ -62,7 +65,7 @@ class WarpAttention {
       const u32 own = first + warp_key_;
       const bool is_scaled = Score::kScale > 0 && plain.holds(own, Config::kWarpKeys);
       Score functions[kKeyTiles][4];
-      if (!is_scaled) {
+      if (kLoadsEarly && !is_scaled) {
         Softmax::visit_scores(own, [&](u32 n, u32 i, u32 row, u32 key) {
           functions[n][i].load(args_, rows[row], min(key, tile_.end - 1));
         });
@@ -72,6 +75,7 @@ class WarpAttention {
       Softmax::template inspect<Score>(watch, scores[0], tile_, warp_query_, own);
       if (!is_scaled) {
         Softmax::visit_scores(own, [&](u32 n, u32 i, u32 row, u32 key) {
+          if (!kLoadsEarly) functions[n][i].load(args_, rows[row], min(key, tile_.end - 1));
           const float score =
               functions[n][i].template of<false>(args_, watch, rows[row], min(key, tile_.end - 1), scores[0][n][i]);
           scores[0][n][i] = key < tile_.end ? score : minus_infinity();
@@ -98,7 +102,10 @@ class WarpAttention {
   template <u32 kRows, u32 kRowPitch, typename RowAt>
   LW_DEVICE void load_rows(char* to, u32 first_feature, u32 features, RowAt row_at) const {
     constexpr u32 kChunks = kRowPitch / 16 - 1, kChunk = 16 / sizeof(T);
-    LW_FOR(round, (kRows * kChunks + kThreads - 1) / kThreads) {
+    // Unrolled further, the loop would keep more addresses than there are registers.
+    constexpr u32 kRounds = (kRows * kChunks + kThreads - 1) / kThreads;
+    constexpr u32 kUnrolled = kSlice > 128 || kParts > 1 ? 1 : kRounds > 9 ? 2 : kRounds;
+    _Pragma("unroll kUnrolled") for (u32 round = 0; round < kRounds; ++round) {
       const u32 row = (round * kThreads + threadIdx.x) / kChunks, chunk = (round * kThreads + threadIdx.x) % kChunks;
       const T* const from = row_at(row);
       const u32 feature = first_feature + chunk * kChunk;

@@ -30,7 +30,7 @@ class WarpgroupAttention {
   static constexpr u32 kQueryBytes = kQueries * kSlabs * kSlab, kKeyBytes = kKeys * kSlabs * kSlab;
   static constexpr u32 kValueBytes = kKeys * kSlice * sizeof(T);
 
-  static constexpr u32 kLoaderRegisters = kTransposes ? 104 : kGroups == 2 ? 40 : 32;
+  static constexpr u32 kLoaderRegisters = kTransposes ? 112 : kGroups == 2 ? 40 : 32;
   static constexpr u32 kRegisters = (512 - kLoaderRegisters) / kGroups / 8 * 8;
 
   // A buffer's two barriers.
@@ -230,7 +230,7 @@ class WarpgroupAttention {
       Softmax softmax;
       LW_FOR(n, kSlice / 8) LW_FOR(i, 4) results_[n][i] = 0;
       key_pipe(keys.stage).filled.wait(keys.lap);
-      start_scores(group, keys.stage);
+      start_scores(keys.stage);
       warpgroup_wait();
       end_scores(begin);
       exponentiate(softmax, watch, tile, plain, begin);
@@ -238,7 +238,7 @@ class WarpgroupAttention {
       for (u32 first = begin + kKeys; first < end; first += kKeys) {
         key_pipe(keys.stage).filled.wait(keys.lap);
         await_turn();
-        start_scores(group, keys.stage);
+        start_scores(keys.stage);
         start_values(values);
         pass_turn();
         warpgroup_wait<1>();
@@ -255,8 +255,8 @@ class WarpgroupAttention {
     }
   }
 
-  LW_DEVICE void start_scores(u32 group, u32 stage) {
-    const TileDescriptor<kSlab> a(queries_at() + group * 64 * kSlab), b(keys_at(stage));
+  LW_DEVICE void start_scores(u32 stage) {
+    const TileDescriptor<kSlab> a(queries_at() + warpgroup_number() * 64 * kSlab), b(keys_at(stage));
     warpgroup_begin();
     LW_FOR(k, kSteps) {
       const u32 slab = 32 * k / kSlab, byte = 32 * k % kSlab;

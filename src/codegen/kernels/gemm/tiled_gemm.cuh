@@ -29,8 +29,8 @@ class TiledGemm {
 
  public:
   LW_DEVICE TiledGemm(const kernels::GemmParameters& p, const Args& args) : p_(p), args_(args) {
-    extern __shared__ __align__(16) char memory[];
-    shared_ = memory + (Config::kMath == Math::Warpgroup ? (0 - shared_address(memory)) % 1024 : 0);
+    extern __shared__ __align__(1024) char memory[];  // as wgmma's swizzle needs
+    shared_ = memory;
     split_ = blockIdx.x;
     u32 tile_n = divide(split_, p.splits);
     u32 tile_m = divide(tile_n, p.tiles_n);
