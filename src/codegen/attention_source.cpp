@@ -74,7 +74,9 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
     // Scores and results share a thread's registers.
     const int most_keys = head.slice() > 64 ? (of_warps == Math::Warp ? 32 : 16) : of_warps == Math::Warp ? 64 : 32;
     for (const AttentionTile& tile : tiles_for(target).attention) {
-      if (tile.query_warps <= most_query_warps && tile.warp_keys <= most_keys) add(for_warps(head, tile, of_warps));
+      const bool loads_too_much = of_warps == Math::Split && head.features > 256 && tile.key_warps < 4;
+      if (tile.query_warps <= most_query_warps && tile.warp_keys <= most_keys && !loads_too_much)
+        add(for_warps(head, tile, of_warps));
     }
   };
   if (head.type == DType::Float32 && math == Math::Warp && !attention.bounds) add_for_warps(Math::Split, 1);
