@@ -40,11 +40,11 @@ with_errors = rm -f $(BUILD_DIR)/$(1); LANEWAY_TEST_REPORT=$(BUILD_DIR)/$(1) $(2
   sort $(BUILD_DIR)/$(1) 2>/dev/null; exit $$status
 
 SETUPS := setup-build setup-demo setup-test setup-dropin setup-zoo setup-ray setup-optimum setup-programs setup-sanitize setup-windows setup-wine
-GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-stress gpu-test-faults gpu-test-memcheck
+GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-cards gpu-test-stress gpu-test-faults gpu-test-memcheck
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread fuzz check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
   bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving test-faults long-run \
-  windows test-windows sanitizer-builds test-optimum bench-layers test-plugin bench-plugin
+  windows test-windows sanitizer-builds test-optimum bench-layers bench-kernels bench-torch test-plugin bench-plugin
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -97,6 +97,8 @@ test: package
 	$(IN_SHARDS) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
 	$(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS)'
 	$(call faults,$(BUILD_DIR),60)
+	for card in vgpu jetson; do MOCK_CARD=$$card $(call faults,$(BUILD_DIR),10) --gtest_filter='GpuDriver.*:GpuLifetimes.*' \
+	  || exit; done
 	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
 	$(SERVING_TESTS)
 
@@ -233,6 +235,10 @@ gpu-test-oldest: compile models
 	$(ON_GPU) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS):-GpuAlone.*'
 	$(call with_errors,errors-oldest.txt,$(ON_GPU) $(PYTEST) -n 4 -m 'gpu and oldest')
 
+gpu-test-cards: compile
+	for table in 80 86 100 120; do LANEWAY_OLDEST_KERNELS=$$table LANEWAY_PLAIN_MEMORY=1 $(ON_GPU) \
+	  $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='GpuKernels.*' || exit; done
+
 gpu-test-stress: compile models
 	$(call with_errors,errors-stress.txt,$(ON_GPU) $(PYTEST) -n 5 -m stress)
 
@@ -253,6 +259,12 @@ bench-survey: compile
 
 bench-layers: compile
 	$(WITH_PACKAGE) $(WITH_LIBRARIES) $(PYTHON) -m bench.layers $(BENCH_FLAGS)
+
+bench-kernels: compile
+	$(WITH_PACKAGE) $(WITH_LIBRARIES) $(PYTHON) -m bench.kernels $(BENCH_FLAGS)
+
+bench-torch: compile
+	$(WITH_PACKAGE) $(WITH_LIBRARIES) $(PYTHON) -m bench.torch_peer --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
 
 bench-python: compile
 	$(WITH_PACKAGE) $(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.python_api $(BENCH_FLAGS)

@@ -9,42 +9,39 @@ using ir::Dims;
 using ir::Expr;
 using ir::Value;
 
-// The image has to be copied anyway, to pad its channels. The copy makes one pixel of each block as large as the
-// stride, and holds the padding. A window's row is then one run in memory, which overlaps the next window's.
+// The image has to be copied anyway, to pad its channels. The copy makes channels of a window's rows, and holds the
+// padding. A whole window is then one run in memory, which overlaps the next.
 std::optional<Value> with_taps_as_channels(ir::Builder& b, ir::Conv conv, const ir::Node& node, Value images,
                                            Value filters, int64_t unit) {
-  const Dims source = b.shape(images);
+  constexpr int64_t kMostGrowth = 3;
   const Shape window = evaluate(b.shape(filters), {});
   const int64_t channels = window[3];
-  const auto [down, across] = std::pair(conv.strides[0], conv.strides[1]);
-  if (channels >= unit || window[1] == 1 || conv.dilations[0] * conv.dilations[1] > 1 || down > window[1] ||
-      across > window[2] || conv.is_packed) {
+  const int64_t column = divide_up(window[1] * channels, unit) * unit;
+  if (channels >= unit || window[1] == 1 || conv.dilations[1] > 1 || column > kMostGrowth * conv.strides[0] * unit)
     return std::nullopt;
-  }
-  const int64_t block = divide_up(down * across * channels, unit) * unit;
-  const Dims taps{divide_up(window[1], down), divide_up(window[2], across)};
-  const Dims grid{source[0], node.shape[1] + taps[0] - 1, node.shape[2] + taps[1] - 1, block};
+  const Dims grid{node.shape[0], node.shape[1], max(node.shape[2] - 1, 0) * conv.strides[1] + window[2], column};
 
-  // Element `at` of the blocks that start so far ahead of a tensor.
-  const auto element = [&](ir::MapBuilder& m, Value x, const Dims& at, const Dims& ahead, double outside) {
-    const Dims in_block = unflatten_index(at[3], Dims{divide_up(block, across * channels), across, channels});
-    const Dims index{at[0], at[1] * down + in_block[0] - ahead[0], at[2] * across + in_block[1] - ahead[1],
-                     in_block[2]};
-    Expr is_inside = less(in_block[0], down);
+  const auto element = [&](ir::MapBuilder& m, Value x, const Dims& index, const Expr& place, double outside) {
+    Expr is_inside = less(place, window[1] * channels);
     for (const int axis : {1, 2})
       is_inside = is_inside * less_equal(0, index[axis]) * less(index[axis], b[x].shape[axis]);
     return m.select(m.condition(is_inside), m.load(x, index, m.condition(is_inside)), m.constant(outside, b.dtype(x)));
   };
-  const Value blocks = b.map({product(grid)}, [&](ir::MapBuilder& m, const Dims& i) {
-    return element(m, images, unflatten_index(i[0], grid), {conv.pads_before[0], conv.pads_before[1]},
+  const Value columns = b.map({product(grid)}, [&](ir::MapBuilder& m, const Dims& position) {
+    const Dims i = unflatten_index(position[0], grid);
+    const Expr y = i[1] * conv.strides[0] + floor_div(i[3], channels) * conv.dilations[0] - conv.pads_before[0];
+    return element(m, images, {i[0], y, i[2] - conv.pads_before[1], mod(i[3], channels)}, i[3],
                    static_cast<double>(conv.padding));
   });
-  const Value runs = b.map({grid[0], grid[1], node.shape[2], taps[1] * block},
-                           [&](ir::MapBuilder& m, const Dims& i) { return m.load(blocks, {flatten_index(i, grid)}); });
-  const Value rows = b.map({window[0], taps[0], 1, taps[1] * block}, [&](ir::MapBuilder& m, const Dims& i) {
-    return element(m, filters, {i[0], i[1], floor_div(i[3], block), mod(i[3], block)}, {0, 0}, 0);
+  const Value runs = b.map(ir::with(node.shape, 3, window[2] * column), [&](ir::MapBuilder& m, const Dims& i) {
+    return m.load(columns, {flatten_index(ir::with(i, 2, i[2] * conv.strides[1]), grid)});
   });
-  conv.strides = {1, 1};
+  const Value rows = b.map({window[0], 1, 1, window[2] * column}, [&](ir::MapBuilder& m, const Dims& i) {
+    const Expr place = mod(i[3], column);
+    return element(m, filters, {i[0], floor_div(place, channels), floor_div(i[3], column), mod(place, channels)}, place,
+                   0);
+  });
+  conv.strides = conv.dilations = {1, 1};
   conv.pads_before = conv.pads_after = {};
   return b.add(conv, {runs, rows}, node.dtype, node.shape);
 }
@@ -64,6 +61,7 @@ std::optional<Value> with_groups_joined(ir::Builder& b, ir::Conv conv, const ir:
         return m.load(filters, ir::with(i, 3, channel), m.condition(less_equal(0, channel) * less(channel, window[3])));
       });
   conv.groups /= count;
+  conv.joined_groups = count;
   return b.add(conv, {images, diagonal}, node.dtype, node.shape);
 }
 

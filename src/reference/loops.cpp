@@ -112,8 +112,14 @@ void convolve(const ir::Conv& conv, const Dense& images, const Dense& filters, c
           std::fill_n(&patch[tap * channels], channels, static_cast<float>(conv.padding));
         }
       }
-      multiply_rows(patch.data(), 1, filters.row(group * group_filters, 0, 0), group_filters, std::ssize(patch), result,
-                    images.is_integer);
+      const int64_t own_filters = group_filters / conv.joined_groups;
+      for (int64_t joined = 0; joined < conv.joined_groups; ++joined) {
+        std::vector<float> own = patch;
+        for (int64_t i = 0; conv.joined_groups > 1 && i < std::ssize(own); ++i)
+          own[i] = i % channels * conv.joined_groups / channels == joined ? own[i] : 0;
+        multiply_rows(own.data(), 1, filters.row(group * group_filters + joined * own_filters, 0, 0), own_filters,
+                      std::ssize(own), result + joined * own_filters, images.is_integer);
+      }
     }
   }
 }

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from onnx import TensorProto
-from operator_cases import Case, assert_same, each_case, fixed, flags, integers, normal, run_oracle
+from onnx import TensorProto, numpy_helper
+from operator_cases import Case, assert_same, each_case, fixed, flags, integers, normal, parse_model, run_oracle
 
 MS = "com.microsoft."
 VOLUME = normal(2, 4, 5, 6, 7)
@@ -176,3 +176,20 @@ def test_embedding_bags_are_one_stage(runtime, cli, tmp_path, mode, is_weighted)
         assert_same(model.run(feeds), run_oracle(source, feeds))
     with pytest.raises(binding.InvalidInput, match="index 50"):
         model.run(feeds | {"ids": np.full(40, 50)})
+
+
+@pytest.mark.parametrize(
+    ("channels", "groups", "window", "stride", "side"),
+    [(3, 1, 7, 2, 21), (3, 1, 3, 2, 20), (3, 1, 3, 1, 9), (64, 16, 3, 1, 9), (64, 8, 3, 2, 130)],
+)
+def test_a_convolution_keeps_infinity_in_its_window_and_its_group(tf32_runtime, channels, groups, window, stride, side):
+    model = parse_model(
+        f"""(float[n, {channels}, h, w] x) => (float[n, 64, a, b] y) {{
+            y = Conv<group = {groups}, strides = [{stride}, {stride}], pads = {[window // 2] * 4}>(x, filters)
+        }}"""
+    )
+    model.graph.initializer.append(numpy_helper.from_array(normal(64, channels // groups, window, window), "filters"))
+    x = normal(3, channels, side, side)
+    x[0, 1, 4, 4], x[1, 2, 5, 0], x[2, -1, -1, 5] = np.nan, np.inf, -np.inf
+    (expected,) = run_oracle(model, {"x": x})
+    np.testing.assert_allclose(tf32_runtime.load(model).run({"x": x})["y"], expected, atol=0.05)

@@ -5,6 +5,7 @@
 // cluster have the same columns, and each loads half of the right operand for both.
 #pragma once
 
+#include "gemm/joined_groups.cuh"
 #include "hopper.cuh"
 
 namespace lw {
@@ -248,6 +249,7 @@ class PersistentGemm {
     Sum totals[kWidth / kPiece][kPiece];
     LW_FOR(i, kWidth / kPiece)
     load(totals[i], staged(32 * slot / kLanesInARow, lane / kLanesInARow, lane % kLanesInARow * kWidth + i * kPiece));
+    keep_groups_apart<Config, kWidth>(p_, run.row, run.number, totals[0]);
     operands.finish(args_, watch, run.row, run.number, totals[0]);
   }
 

@@ -4,6 +4,7 @@
 // while its predecessor runs, loads the epilogue's operands ahead, and splits K over several blocks.
 #pragma once
 
+#include "gemm/joined_groups.cuh"
 #include "gemm/tile_loader.cuh"
 #if LW_LEVEL == 90
 #include "hopper.cuh"
@@ -198,6 +199,7 @@ class TiledGemm {
         });
       }
       visit_runs(first, [&](u32 slot, u32, u32 row, u32 run) {
+        keep_groups_apart<Config, kWidth>(p_, row, run, totals[slot]);
         epilogues_[slot].finish(args_, watch, row, run, totals[slot]);
       });
     }
