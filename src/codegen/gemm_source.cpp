@@ -11,14 +11,14 @@ namespace {
 DType type_of(const plan::Plan& plan, const plan::View& view) { return plan.buffers[view.buffer].dtype; }
 
 bool is_aligned(const plan::Plan& plan, const plan::Gemm& gemm) {
-  return plan::is_aligned(plan, gemm.left) && plan::is_aligned(plan, gemm.right);
+  return plan::is_aligned(plan, gemm.left) && (gemm.quantization || plan::is_aligned(plan, gemm.right));
 }
 
 // How many of a step's four slices of 32 bytes hold anything.
 int64_t slices_of(const plan::Plan& plan, const plan::Gemm& gemm) {
   const std::array<ir::Expr, 4>& right = gemm.right.shape;
   const std::optional<int64_t> k = (gemm.conv ? right[1] * right[2] * right[3] : right[3]).constant();
-  const auto element = static_cast<int64_t>(size_of(type_of(plan, gemm.right)));
+  const auto element = static_cast<int64_t>(size_of(type_of(plan, gemm.left)));
   return k ? std::clamp<int64_t>((*k * element + 31) / 32, 1, 4) : 4;
 }
 
@@ -77,6 +77,15 @@ int run_width(const plan::Plan& plan, const plan::Gemm& gemm, GemmKind kind) {
   return width;
 }
 
+std::string quantization_members(const plan::Plan& plan, const std::optional<plan::Quantization>& packed) {
+  if (!packed) return "static constexpr u32 kBits = 0;\n";
+  return text(
+      "static constexpr u32 kBits = {}, kBlock = {};\nstatic constexpr bool kHasZeros = {};\n"
+      "using Scale = {};\nusing Zero = {};\n",
+      packed->bits, packed->block, packed->zeros.has_value(), stored_type(plan.buffers[packed->scales].dtype),
+      stored_type(packed->zeros ? plan.buffers[*packed->zeros].dtype : DType::UInt8));
+}
+
 }  // namespace
 
 std::string GemmConfig::name() const {
@@ -111,7 +120,8 @@ std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& g
   std::vector<GemmConfig> configs;
   if (!gemm.conv && is_float(type) && is_aligned(plan, gemm)) {
     for (const int rows : {1, 4})
-      configs.push_back({{rows, 4 * gemm.epilogue.sums_for_a_result, 1, 4, 4}, GemmKind::Gemv});
+      configs.push_back(
+          {{rows, 4 * gemm.epilogue.sums_for_a_result, 1, 4, gemm.quantization && rows == 1 ? 8 : 4}, GemmKind::Gemv});
   }
   if (type == DType::Float32 && math == Math::Warp && !gemm.conv) {
     const GemmTile& wide = tiles[0];
@@ -130,7 +140,7 @@ std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& g
   if (has_warpgroup_tiles) {
     for (const GemmTile& tile : warpgroup_gemm_tiles()) configs.push_back({tile, GemmKind::Tiled, Math::Warpgroup});
   }
-  if (has_warpgroups) add_persistent(plan, gemm, target, configs);
+  if (has_warpgroups && !gemm.quantization) add_persistent(plan, gemm, target, configs);
   return configs;
 }
 
@@ -154,12 +164,12 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
       "static constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {}, kSlices = {};\n"
       "static constexpr u32 kRowBytes = {}, kTaps = {}, kTapDistance = {}, kJoinedGroups = {};\n"
-      "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n{}}};\n",
+      "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n{}{}}};\n",
       family.header, stored_type(type), is_float(type) ? "float" : "i32", name_of(config.math), config.rows,
       config.columns, config.warps_m, config.warps_n, config.stages,
       config.math == Math::Warpgroup ? 4 : slices_of(plan, gemm), config.row_bytes, config.taps, config.tap_distance,
       gemm.conv ? gemm.conv->joined_groups : 1, gemm.conv.has_value(), is_aligned(plan, gemm),
-      has_tf32_weights(plan, gemm, target),
+      has_tf32_weights(plan, gemm, target), quantization_members(plan, gemm.quantization),
       config.math == Math::Warpgroup
           ? generate_wgmma("multiply", {type, config.columns / config.warps_n, !is_persistent})
           : "");

@@ -59,11 +59,13 @@ Launcher launch_tiled(const Environment& environment, const BoundGemm& p, const 
   const Grid grid{count_tiles(p, config) * splits, config.threads(),
                   config.shared_bytes(divide_up(count_steps(p, config), splits)),
                   has_partials ? 1 : static_cast<unsigned>(splits)};
-  const auto launch = [sized, left = p.left, right, has_partials,
+  const auto launch = [sized, left = p.left, right, packed = p.quantization, has_partials,
                        kernel = bind_form(form, sizes, grid)](const Launch& where) {
     kernels::GemmParameters parameters = sized;
     parameters.left = left.operand(where.frame);
     parameters.right = right.operand(where.frame);
+    if (packed) parameters.scales = where.frame.buffers[packed->scales];
+    if (packed && packed->zeros) parameters.zeros = where.frame.buffers[*packed->zeros];
     parameters.partials = where.workspace;
     kernel(where, &parameters);
     parameters.joins_partials = 1;

@@ -97,6 +97,7 @@ class GemmStep final : public Step {
 
   std::vector<Candidate> library_candidates(const Sizes& sizes) const override {
     const BoundGemm p = bind(sizes);
+    if (p.quantization) return {};
     if (p.conv && p.conv->joined_groups > 1) return {};  // a library would let NaN pass between them
     // Libraries store the sums before any epilogue that they lack.
     const plan::BufferId sums = gemm_.epilogue.scratch.value_or(gemm_.epilogue.output);

@@ -31,6 +31,7 @@ void BoundView::append_to(std::vector<int64_t>& numbers) const {
 
 BoundGemm::BoundGemm(const plan::Plan& plan, const plan::Gemm& gemm, const plan::Sizes& sizes)
     : conv(gemm.conv),
+      quantization(gemm.quantization),
       left(plan, gemm.left, sizes),
       right(plan, gemm.right, sizes),
       shape(evaluate(gemm.shape, sizes)),

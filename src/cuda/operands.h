@@ -29,7 +29,8 @@ struct BoundView {
 struct BoundGemm {
   BoundGemm(const plan::Plan& plan, const plan::Gemm& gemm, const plan::Sizes& sizes);
 
-  const std::optional<ir::Conv>& conv;
+  std::optional<ir::Conv> conv;
+  std::optional<plan::Quantization> quantization;
   BoundView left;
   BoundView right;
   Shape shape;

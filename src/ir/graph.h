@@ -70,10 +70,10 @@ struct Conv {
   std::array<Expr, 2> pads_before;
   std::array<Expr, 2> pads_after;
   int64_t groups = 1;
-  int64_t joined_groups = 1;  // of the model's in each of those, whose filters have zeros for each other's channels
-  int64_t padding = 0;        // the element outside an image of 8-bit integers
+  int64_t padding = 0;  // the element outside an image of 8-bit integers
   LeastPrecision least_precision = LeastPrecision::Half;
-  bool is_packed = false;  // the image holds several requests, so no result may depend on what is outside its window
+  bool is_packed = false;     // the image holds several requests, so no result may depend on what is outside its window
+  int64_t joined_groups = 1;  // the model's in each group, whose filters have zeros for each other's channels
   bool operator==(const Conv&) const = default;
 };
 

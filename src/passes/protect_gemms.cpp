@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/half.h"
+#include "ir/block_weights.h"
 #include "passes/magnitudes.h"
 #include "passes/passes.h"
 #include "passes/sensitivity.h"
@@ -82,7 +83,9 @@ class Protector {
         has_short_k(graph_, node) || filters_a_signal(graph_, node)) {
       return LeastPrecision::Float32;
     }
-    const bool needs_range = (use.is_divisor && !use.is_activation) || any_operand(fits_half_, false);
+    // Nothing watches the range of weights that are widened in registers.
+    const bool needs_range = (use.is_divisor && !use.is_activation) || any_operand(fits_half_, false) ||
+                             block_weights_of(graph_, node, is_constant_);
     return needs_range || has_few_columns(node) ? LeastPrecision::Tf32 : LeastPrecision::Half;
   }
 

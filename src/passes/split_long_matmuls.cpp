@@ -39,7 +39,9 @@ ir::Graph split_long_matmuls(const ir::Graph& graph) {
     const ir::Expr& k = graph[node.operands[0]].shape[3];
     const int64_t results = (node.shape[2] * node.shape[3]).constant().value_or(0);
     // Weights keep the one layout that other plans share.
-    const auto is_weights = [&](ir::Value operand) { return rewriter.is_constant(operand); };
+    const auto is_weights = [&](ir::Value operand) {
+      return rewriter.is_constant(operand) || widens_bytes(graph, graph[operand]);
+    };
     if (results == 0 || results > kMostResults || !may_be_long(k) || std::ranges::any_of(node.operands, is_weights))
       return std::nullopt;
 

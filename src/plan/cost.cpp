@@ -23,6 +23,7 @@ class CostCounter {
     const double k_size = size(right[3]) * (gemm.conv ? size(right[1]) * size(right[2]) : 1);
     cost_.flops += 2 * count(gemm.shape) * k_size;
     for (const View* view : {&gemm.left, &gemm.right}) touch(view->buffer, count(view->shape));
+    if (gemm.quantization) touch(gemm.quantization->scales, count(right));
     return (*this)(gemm.epilogue);
   }
 

@@ -63,6 +63,7 @@ std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
                              show(right[1]), show(right[2]), show_all(gemm->shape))
                       : text("matmul    {} m={} n={} k={}", type_of(gemm->left.buffer), show(kernel.rows),
                              show(gemm->shape[3]), show(right[3]));
+    if (gemm->quantization) work += text(" in {} bits", gemm->quantization->bits);
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     work = text("attention {} {} keys={}", type_of(attention->queries.buffer), show_all(attention->queries.shape),
                 show(kernel.columns));

@@ -5,6 +5,8 @@
 #include <array>
 #include <unordered_map>
 
+#include "ir/block_weights.h"
+
 namespace lw::plan {
 namespace {
 
@@ -138,9 +140,16 @@ class Fuser {
       start_group(value);
     }
     for (const Access& access : accesses_[value]) read_operands(node, access);
-    for (int i = 0; i < node.main_operand_count(); ++i) store_main_operand(node.operands[i]);
-    if (!node.is_routine()) return;
-    for (const Value operand : node.operands) store_main_operand(operand);
+    for (const Value operand : operands_in_memory(node)) store_main_operand(operand);
+  }
+
+  std::vector<Value> operands_in_memory(const Node& node) const {
+    if (node.is_routine()) return node.operands;
+    const std::optional<ir::BlockWeights> packed = block_weights_of(graph_, node, is_constant_);
+    if (!packed) return {node.operands.begin(), node.operands.begin() + node.main_operand_count()};
+    std::vector<Value> operands = packed->operands();
+    operands.push_back(node.operands[0]);
+    return operands;
   }
 
   // As the angles of a rotary embedding are. It is read far more often than it is written, so its readers' order

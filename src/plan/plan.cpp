@@ -97,6 +97,10 @@ std::vector<BufferId> Step::reads() const {
   std::erase_if(buffers, [&](BufferId operand) { return kernel().stores_to(operand); });
   if (const auto* gemm = std::get_if<Gemm>(&work)) {
     buffers.insert(buffers.end(), {gemm->left.buffer, gemm->right.buffer});
+    if (const std::optional<Quantization>& packed = gemm->quantization) {
+      buffers.push_back(packed->scales);
+      if (packed->zeros) buffers.push_back(*packed->zeros);
+    }
   } else if (const auto* attention = std::get_if<Attention>(&work)) {
     buffers.insert(buffers.end(), {attention->queries.buffer, attention->keys.buffer, attention->values.buffer});
     if (attention->bounds) buffers.push_back(*attention->bounds);

@@ -76,6 +76,14 @@ struct Kernel {
   Kernel reindexed(const ir::Expr& new_rows, const ir::Expr& new_columns, const ir::Dims& old_index) const;
 };
 
+// As ir::BlockWeights. The GEMM's right operand is then a view of the codes, which counts codes rather than bytes.
+struct Quantization {
+  int64_t bits = 0;
+  int64_t block = 0;
+  BufferId scales = 0;
+  std::optional<BufferId> zeros;
+};
+
 // A matmul, or with `conv` a convolution, as the IR defines them. The epilogue's columns are the result's last axis,
 // or the pairs along it.
 struct Gemm {
@@ -85,6 +93,7 @@ struct Gemm {
   std::array<ir::Expr, 4> shape;
   Kernel epilogue;
   bool allows_tf32 = false;
+  std::optional<Quantization> quantization;
 
   // Whether float32 operands are rounded at these sizes, on a GPU that has TF32. A small matmul gains nothing by it.
   bool rounds_to_tf32(std::span<const int64_t> sizes) const;

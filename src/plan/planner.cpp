@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_set>
 
+#include "ir/block_weights.h"
 #include "passes/passes.h"
 #include "plan/access_order.h"
 #include "plan/composer.h"
@@ -143,7 +144,8 @@ class Planner {
     for (const Step& step : plan_.steps) {
       for (const BufferId read : step.reads()) ++reads[read];
       const auto* gemm = std::get_if<Gemm>(&step.work);
-      if (gemm != nullptr && gemm->allows_tf32) ++(gemm->conv ? by_convolutions : by_matmuls)[gemm->right.buffer];
+      if (gemm != nullptr && gemm->allows_tf32 && !gemm->quantization)
+        ++(gemm->conv ? by_convolutions : by_matmuls)[gemm->right.buffer];
     }
     for (size_t id = 0; id < reads.size(); ++id)
       plan_.buffers[id].only_multiplied = reads[id] == std::max(by_matmuls[id], by_convolutions[id]);
@@ -309,13 +311,24 @@ class Planner {
 
   void add_gemm(const Node& node, Kernel epilogue) {
     const auto* conv = node.as<ir::Conv>();
-    Gemm step{view_of(node, node.operands[0]),
-              view_of(node, node.operands[1], conv != nullptr ? Need::Dense : Need::Strided),
+    const std::optional<ir::BlockWeights> packed = block_weights_of(graph_, node, is_constant_);
+    Gemm step{view_of(node, node.operands[0], packed ? Need::Aligned : Need::Strided),
+              packed ? view_of_codes(*packed, graph_[node.operands[1]].shape)
+                     : view_of(node, node.operands[1], conv != nullptr ? Need::Dense : Need::Strided),
               conv != nullptr ? std::optional(*conv) : std::nullopt,
               to_array(node.shape),
               std::move(epilogue),
               allows_tf32(node)};
+    if (packed) {
+      step.quantization = {packed->bits, packed->block, dense_buffer(packed->scales),
+                           packed->zeros ? std::optional(dense_buffer(*packed->zeros)) : std::nullopt};
+    }
     plan_.steps.push_back({std::move(step), node.origin});
+  }
+
+  View view_of_codes(const ir::BlockWeights& weights, const Dims& shape) {
+    return {
+        dense_buffer(weights.codes), 0, to_array(shape), {0, 0, ceil_div(shape[3], weights.block) * weights.block, 1}};
   }
 
   void add_attention(Value value) {

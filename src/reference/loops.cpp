@@ -53,6 +53,32 @@ Dense read(const plan::Plan& plan, const plan::View& view, const plan::Frame& fr
   return dense;
 }
 
+Dense read_quantized(const plan::Plan& plan, const plan::View& view, const plan::Quantization& packed,
+                     const plan::Frame& frame, bool in_tf32) {
+  Dense dense{evaluate(view.shape, frame.sizes)};
+  dense.elements.resize(element_count(dense.shape));
+  const auto* const bytes = static_cast<const uint8_t*>(frame.buffers[view.buffer]);
+  const auto of_block = [&](plan::BufferId buffer, int64_t block) {
+    const DType type = plan.buffers[buffer].dtype;
+    const ir::Number number = ir::load_element(frame.buffers[buffer], type, block);
+    return is_float(type) ? static_cast<float>(number.real) : static_cast<float>(number.integer);
+  };
+  for_each_row(view, frame, [&](int64_t from, int64_t to) {
+    for (int64_t first = 0; first < dense.shape[3]; first += packed.block) {
+      const int64_t block = (from + first) / packed.block;
+      const float scale = of_block(packed.scales, block);
+      const float zero = packed.zeros ? of_block(*packed.zeros, block) : static_cast<float>(1 << (packed.bits - 1));
+      for (int64_t i = first; i < std::min(first + packed.block, dense.shape[3]); ++i) {
+        const int64_t bit = (from + i) * packed.bits;
+        dense.elements[to + i] =
+            (static_cast<float>(bytes[bit / 8] >> bit % 8 & ((1 << packed.bits) - 1)) - zero) * scale;
+      }
+    }
+  });
+  if (in_tf32) std::ranges::transform(dense.elements, dense.elements.begin(), round_to_tf32);
+  return dense;
+}
+
 // Separate sums let the compiler use vector instructions, and lose less to rounding.
 float dot(const float* a, const float* b, int64_t count) {
   constexpr int kSums = 16;
@@ -153,7 +179,8 @@ std::vector<Sum> multiply(const plan::Plan& plan, const plan::Gemm& gemm, const 
                           bool emulates_tf32) {
   const bool in_tf32 = emulates_tf32 && gemm.rounds_to_tf32(frame.sizes);
   const Dense left = read(plan, gemm.left, frame, in_tf32);
-  const Dense right = read(plan, gemm.right, frame, in_tf32);
+  const Dense right = gemm.quantization ? read_quantized(plan, gemm.right, *gemm.quantization, frame, in_tf32)
+                                        : read(plan, gemm.right, frame, in_tf32);
   const Shape shape = evaluate(gemm.shape, frame.sizes);
   std::vector<Sum> result(element_count(shape));
   if (gemm.conv) {

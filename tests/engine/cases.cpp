@@ -6,6 +6,7 @@
 
 #include "engine/layers.h"
 #include "ir/arithmetic.h"
+#include "ir/block_weights.h"
 #include "ir/ordering.h"
 #include "reference/reference_device.h"
 #include "support/tensors.h"
@@ -181,6 +182,22 @@ Values suppressions(Builder& b) {
           suppress(b, boxes, scores, n, fill(b, {}, 0.1, kFloat), std::nullopt)};
 }
 
+Values block_weights(Builder& b) {
+  const Expr rows = b.add_size("m");
+  const auto layer = [&](DType type, int64_t bits, int64_t block, int64_t k, std::optional<DType> zeros) {
+    constexpr int64_t kColumns = 140;
+    const int64_t blocks = kColumns * divide_up(k, block);
+    const Tensor codes = Tensor::allocate(DType::UInt8, {blocks * block * bits / 8});
+    for (int64_t i = 0; i < codes.count(); ++i) static_cast<uint8_t*>(codes.data)[i] = i * i / 7;
+    ir::BlockWeights packed{bits, block, b.constant(codes), b.constant(random_tensor(type, {blocks}, 1, 0.01))};
+    if (zeros) packed.zeros = b.constant(random_tensor(*zeros, {blocks}, 2));
+    const Value x = reshape(b, b.input(type, {rows, k}), {1, 1, rows, k});
+    const Value sums = b.add(ir::MatMul{}, {x, dequantized(b, packed, kColumns, k)}, type, {1, 1, rows, kColumns});
+    return relu(b, sums);
+  };
+  return {layer(kFloat, 4, 32, 2344, DType::UInt8), layer(kFloat, 8, 16, 208, kFloat), layer(kFloat, 2, 128, 256, {})};
+}
+
 }  // namespace
 
 const std::vector<Case>& loop_cases() {
@@ -267,6 +284,7 @@ const std::vector<Case>& gemm_cases() {
        },
        {{1}, {3}, {9}, {17}, {150}, {0}},
        {{36001}}},
+      {"BlockWeights", block_weights, {{1}, {3}, {9}, {150}}},
       {"DeepResidual",
        [](Builder& b) {
          const Expr rows = b.add_size("m");

@@ -143,13 +143,13 @@ class Case:
         names = filter(None, self.node.output)
         return self.model([helper.make_tensor_value_info(n, t, None) for n, t in zip(names, types, strict=True)], free)
 
-    def check(self, runtime, free, steps=0):
+    def check(self, runtime, free, steps=0, may_have_stages=False):
         untyped = [helper.make_empty_tensor_value_info(name) for name in self.node.output if name]
         expected = run_oracle(self.model(untyped), self.feeds)
         model = self.typed_model(*(helper.np_dtype_to_tensor_dtype(array.dtype) for array in expected), free=free)
         loaded = runtime.load(model, precision="fp32")
         assert_same(loaded.run(self.feeds), expected, steps)
-        check_in_a_batch(runtime, loaded, self.feeds)
+        check_in_a_batch(runtime, loaded, self.feeds, may_have_stages)
 
 
 def each_case(*cases):

@@ -24,6 +24,8 @@ struct GemmParameters {
   Divisor tiles_m, tiles_n;
   Divisor splits;  // blocks that share a tile
   unsigned right_is_weights;
+  const void* scales;  // of weights in blocks
+  const void* zeros;
 
   unsigned height, width;
   Divisor channels, window_width, out_height, out_width;
@@ -103,7 +105,10 @@ struct RecurrenceTeams {
   int tile;     // the sequences that a group of threads takes: 1 or 4
   int group;    // threads
   int keeps_weights;
+  int holds_weights;  // a thread has one unit of one sequence, and its first weights in registers
 };
+
+constexpr int kHeldWeightBytes = 256;  // by a thread
 
 struct RoutinePass {
   int number;

@@ -44,6 +44,17 @@ inline constexpr bool kIsReal = kSame<T, float> || kSame<T, double>;
 template <typename T>
 inline constexpr bool kIsSigned = T(-1) < T(0);
 
+template <bool kIsFirst, typename First, typename Second>
+struct Choice {
+  using Type = First;
+};
+template <typename First, typename Second>
+struct Choice<false, First, Second> {
+  using Type = Second;
+};
+template <bool kIsFirst, typename First, typename Second>
+using Either = typename Choice<kIsFirst, First, Second>::Type;
+
 template <typename To, typename From>
 LW_DEVICE To bits_as(From x) {
   union {

@@ -32,7 +32,11 @@ Lowering find_lowering(std::string_view domain, std::string_view name) {
                               stateful_operators(),
                               sampling_operators(),
                               scatter_operators(),
-                              selection_operators()}) {
+                              selection_operators(),
+                              rotary_operators(),
+                              group_query_attention_operators(),
+                              block_quantization_operators(),
+                              mixture_of_experts_operators()}) {
     for (const Operator& entry : family) {
       if (entry.name == name && entry.domain == domain) return entry.lowering;
     }

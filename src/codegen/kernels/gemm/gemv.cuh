@@ -2,14 +2,15 @@
 // ready.
 #pragma once
 
-#include "hardware.cuh"
+#include "gemm/block_weights.cuh"
 
 namespace lw {
 
 template <typename Config, typename Epilogue, typename Args>
 LW_DEVICE void gemv(const kernels::GemmParameters& p, const Args& args) {
   using T = typename Config::Element;
-  constexpr u32 kChunk = 16 / sizeof(T), kRows = Config::kRows, kWidth = Epilogue::kWidth;
+  constexpr bool kIsPacked = Config::kBits != 0;
+  constexpr u32 kChunk = kIsPacked ? 8 : 16 / sizeof(T), kRows = Config::kRows, kWidth = Epilogue::kWidth;
   constexpr u32 kHeld = Config::kStages;
   const u32 lane = threadIdx.x % 32;
 
@@ -24,12 +25,15 @@ LW_DEVICE void gemv(const kernels::GemmParameters& p, const Args& args) {
     return static_cast<const T*>(x.data) + (entry * x.strides[0] + head * x.strides[1] + row * x.strides[2]);
   };
 
-  Pack<T, kChunk> weights[kWidth][kHeld];
+  Either<kIsPacked, PackedWeights<Config, kChunk>, Fetched<T, kChunk>> weights[kWidth][kHeld];
   const auto load_weights = [&](u32 start) {
     LW_FOR(n, kWidth) LW_FOR(i, kHeld) {
       const u32 k = start + (32 * i + lane) * kChunk;
-      weights[n][i] = {};
-      if (k < p.k) weights[n][i] = *reinterpret_cast<const Pack<T, kChunk>*>(row_of(p.right, run * kWidth + n) + k);
+      if constexpr (kIsPacked) {
+        weights[n][i].fetch(p, run * kWidth + n, k);
+      } else {
+        weights[n][i].fetch(row_of(p.right, run * kWidth + n) + k, k < p.k);
+      }
     }
   };
   if (!p.right_is_weights) wait_for_inputs();
@@ -46,11 +50,12 @@ LW_DEVICE void gemv(const kernels::GemmParameters& p, const Args& args) {
     if (start > 0) load_weights(start);
     LW_FOR(row, kRows) LW_FOR(i, kHeld) {
       const u32 k = start + (32 * i + lane) * kChunk;
-      float x[kChunk];
+      float x[kChunk], w[kChunk];
       load(x, row_of(p.left, min(tile_m * kRows + row, p.m - 1)) + k, k < p.k);
-      LW_FOR(n, kWidth) LW_FOR(j, kChunk) {
-        const float weight = widen(weights[n][i].elements[j]);
-        sums[row][n] += x[j] * (Config::kIsRightTf32 ? bits_as<float>(unpacked(bits_as<u32>(weight))) : weight);
+      LW_FOR(n, kWidth) {
+        weights[n][i].unpack(w);
+        LW_FOR(j, kChunk)
+        sums[row][n] += x[j] * (Config::kIsRightTf32 ? bits_as<float>(unpacked(bits_as<u32>(w[j]))) : w[j]);
       }
     }
   }

@@ -4,6 +4,7 @@
 // while its predecessor runs, loads the epilogue's operands ahead, and splits K over several blocks.
 #pragma once
 
+#include "gemm/block_weights.cuh"
 #include "gemm/joined_groups.cuh"
 #include "gemm/tile_loader.cuh"
 #if LW_LEVEL == 90
@@ -55,7 +56,9 @@ class TiledGemm {
     const auto start_of = [&](const kernels::Operand& x) { return entry * x.strides[0] + head * x.strides[1]; };
     using Left = TileLoader<T, kM, kThreads, Config::kAligned, Config::kConvolves>;
     Left left(p_, p_.left, Config::kConvolves ? matrix_ * p_.channels.value : start_of(p_.left), first_row_, p_.m);
-    TileLoader<T, kN, kThreads, Config::kAligned, false> right(p_, p_.right, start_of(p_.right), first_column_, p_.n);
+    using Right = Either<Config::kBits == 0, TileLoader<T, kN, kThreads, Config::kAligned, false>,
+                         PackedTileLoader<Config, kThreads>>;
+    Right right(p_, p_.right, start_of(p_.right), first_column_, p_.n);
 
     const u32 all_steps = (p_.k + Left::kTileK - 1) / Left::kTileK;
     const u32 first = share_of(all_steps, split_);
