@@ -56,15 +56,22 @@ Definition define(const ir::Recurrence& recurrence, const plan::Routine& routine
           kRecurrenceThreads};
 }
 
-int64_t fourier_length(const plan::Routine& routine) { return routine.shapes[1][0].constant_term(); }
+int64_t samples_in_a_point(const plan::Routine& routine) {
+  const int64_t length = routine.shapes[1][0].constant_term();
+  return routine.shapes[0][2] == 1 && length % 2 == 0 && length > 2 ? 2 : 1;
+}
+
+int64_t fourier_length(const plan::Routine& routine) {
+  return routine.shapes[1][0].constant_term() / samples_in_a_point(routine);
+}
 
 int64_t rows_in_a_block(int64_t length) { return std::max<int64_t>(kMostThreads / length, 1); }
 
 Definition define(const ir::Fourier& /*fourier*/, const plan::Routine& routine, DType /*type*/) {
   const int64_t length = fourier_length(routine);
   const ir::Dims& signal = routine.shapes[0];
-  return {text("#include \"fourier/fourier.cuh\"\nusing namespace lw;\nusing Args = Fourier<{}, {}, {}>;\n", length,
-               rows_in_a_block(length), join(ir::Fourier::radices_of(length))),
+  return {text("#include \"fourier/fourier.cuh\"\nusing namespace lw;\nusing Args = Fourier<{}, {}, {}, {}>;\n", length,
+               samples_in_a_point(routine), rows_in_a_block(length), join(ir::Fourier::radices_of(length))),
           {signal[0], signal[1], signal[2], routine.shape[1]}};
 }
 

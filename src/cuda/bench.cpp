@@ -9,8 +9,6 @@
 namespace lw::cuda {
 namespace {
 
-bool has_tuning_tasks(DType type) { return type == DType::Float32 || is_half(type); }
-
 size_t largest_output(const plan::Plan& plan, const Sizes& sizes) {
   size_t bytes = 0;
   for (const plan::Step& step : plan.steps) bytes = std::max(bytes, plan.bytes_of(step.output(), sizes));
@@ -70,7 +68,7 @@ void Bench::expect(size_t step, const Launcher& trusted, std::span<const Tensor>
     if (const auto port = std::ranges::find(ports, read, &plan::Port::buffer); port != ports.end()) {
       const Tensor& table = tables[port - ports.begin()];
       copy_async(placement_->buffers[read], table.data, table.bytes(), stream_.get());
-    } else if (has_tuning_tasks(buffer.dtype) || (ir::is_byte(buffer.dtype) && !may_index)) {
+    } else if (is_float(buffer.dtype) || (ir::is_byte(buffer.dtype) && !may_index)) {
       run_task(Task::Fill, buffer.dtype, placement_->buffers[read], count_of(read));
     } else {
       // Ones leave a mask open, and zeros keep an index in range.
@@ -95,7 +93,7 @@ void Bench::spoil_output() {
   const DType type = program_.plan().buffers[output_].dtype;
   if (!shares_output_) {
     fill_async(placement_->buffers[output_], 0xFF, count_of(output_) * size_of(type), stream_.get());
-  } else if (has_tuning_tasks(type)) {
+  } else if (is_float(type)) {
     run_task(Task::Fill, type, placement_->buffers[output_], count_of(output_));  // the same numbers each time
   }
 }
@@ -113,7 +111,7 @@ double Bench::error_of(const Launcher& launcher) {
   launcher.launch(launch_here());
   std::array<float, 2> largest{};
   // Only generated kernels store other types, and a last bit can flip an integer result.
-  if (has_tuning_tasks(type)) {
+  if (is_float(type)) {
     fill_async(largest_, 0, sizeof(largest), stream_.get());
     run_task(Task::Compare, type, placement_->buffers[output_], count_of(output_));
     copy_async(largest.data(), largest_, sizeof(largest), stream_.get());

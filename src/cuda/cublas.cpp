@@ -55,6 +55,7 @@ void set(Setter setter, const Object& object, Attribute attribute, Value value) 
 }
 
 cudaDataType_t type_of(DType type) {
+  if (type == DType::Float64) return CUDA_R_64F;
   if (type == DType::Float32) return CUDA_R_32F;
   return type == DType::Float16 ? CUDA_R_16F : CUDA_R_16BF;
 }
@@ -79,8 +80,10 @@ bool uses_tf32(const LibraryGemm& problem) { return problem.allows_tf32 && probl
 Owner<cublasLtMatmulDesc_t> make_operation(const LibraryGemm& problem) {
   const Cublas& api = cublas();
   cublasLtMatmulDesc_t created = nullptr;
-  check_cublas(api.cublasLtMatmulDescCreate(
-      &created, uses_tf32(problem) ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  const bool is_double = problem.output_type == DType::Float64;
+  const cublasComputeType_t in_float32 = uses_tf32(problem) ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  check_cublas(api.cublasLtMatmulDescCreate(&created, is_double ? CUBLAS_COMPUTE_64F : in_float32,
+                                            is_double ? CUDA_R_64F : CUDA_R_32F));
   Owner<cublasLtMatmulDesc_t> operation(created, api.cublasLtMatmulDescDestroy);
   set(api.cublasLtMatmulDescSetAttribute, operation, CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
   cublasLtEpilogue_t epilogue = problem.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
@@ -166,12 +169,16 @@ std::vector<Candidate> cublas_candidates(const Gpu& gpu, const LibraryGemm& prob
     // Only tensor cores ignore the low bits of packed weights.
     if (uses_tf32(problem) && !reads_tf32(choice.algo)) continue;
     const auto launch = [=](const Launch& where) {
-      const float one = 1;
-      const float residual_weight = problem.residual ? 1 : 0;
+      const auto scalar = [&](size_t zero_or_one) -> const void* {
+        static constexpr std::array<float, 2> kFloats{0, 1};
+        static constexpr std::array<double, 2> kDoubles{0, 1};
+        if (problem.output_type == DType::Float64) return &kDoubles.at(zero_or_one);
+        return &kFloats.at(zero_or_one);
+      };
       void* const output = where.frame.buffers[problem.output];
       check_cublas(cublas().cublasLtMatmul(
-          handle, operation.get(), &one, problem.gemm.right.address(where.frame), right.get(),
-          problem.gemm.left.address(where.frame), left.get(), &residual_weight,
+          handle, operation.get(), scalar(1), problem.gemm.right.address(where.frame), right.get(),
+          problem.gemm.left.address(where.frame), left.get(), scalar(problem.residual ? 1 : 0),
           problem.residual ? where.frame.buffers[*problem.residual] : output, result.get(), output, result.get(),
           &choice.algo, where.workspace, choice.workspaceSize, where.stream));
     };

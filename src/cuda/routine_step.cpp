@@ -1,6 +1,7 @@
 #include "cuda/routine_step.h"
 
 #include "codegen/routine_source.h"
+#include "cuda/libraries.h"
 
 namespace lw::cuda {
 namespace {
@@ -23,6 +24,24 @@ class RoutineStep final : public Step {
     }
     if (launches.empty()) return {};
     return {"Routine", in_turn(std::move(launches))};
+  }
+
+  std::string tuning_key(const Sizes& sizes) const override {
+    if (!std::holds_alternative<ir::DoubleMatMul>(routine_.kind)) return {};
+    const Shape shape = evaluate(routine_.shape, sizes);
+    return element_count(shape) * evaluate(routine_.shapes[0][2], sizes) == 0 ? "" : key_of(sizes, shape);
+  }
+
+  std::vector<Candidate> library_candidates(const Sizes& sizes) const override {
+    const auto matrices = [&](size_t operand) {
+      const ir::Dims& shape = routine_.shapes[operand];
+      return plan::View{
+          routine_.operands[operand], 0, {shape[0], 1, shape[1], shape[2]}, {shape[1] * shape[2], 0, shape[2], 1}};
+    };
+    const ir::Dims& shape = routine_.shape;
+    const plan::Gemm gemm{matrices(0), matrices(1), std::nullopt, {shape[0], 1, shape[1], shape[2]}};
+    const LibraryGemm problem{{environment().plan, gemm, sizes}, false, routine_.output, DType::Float64};
+    return unless_missing("cuBLASLt", [&] { return cublas_candidates(environment().gpu, problem); });
   }
 
  private:

@@ -87,7 +87,7 @@ Values recurrences(Builder& b) {
   const Dims sizes{b.add_size("rows"), b.add_size("steps")};
   return {recurrence(b, sizes, ir::Cell::Lstm, 2, 130, kFloat),
           recurrence(b, sizes, ir::Cell::GruResetFirst, 1, 201, kFloat),
-          recurrence(b, sizes, ir::Cell::Gru, 2, 7, kFloat),
+          recurrence(b, sizes, ir::Cell::Gru, 2, 7, kFloat), recurrence(b, sizes, ir::Cell::Gru, 1, 128, kFloat),
           recurrence(b, sizes, ir::Cell::CoupledLstm, 1, 90, DType::Float64)};
 }
 
@@ -117,7 +117,7 @@ Values wide_recurrence(Builder& b) {
 Values fourier_transforms(Builder& b) {
   const Expr rows = b.add_size("rows");
   Values results;
-  for (const auto& [length, parts] : {std::pair<int64_t, int64_t>(400, 1), {2 * 3 * 7 * 11, 2}, {4096, 1}}) {
+  for (const auto& [length, parts] : {std::pair<int64_t, int64_t>(400, 1), {2 * 3 * 7 * 11, 2}, {4096, 1}, {75, 1}}) {
     const Value turns = b.map({length, 2}, [&, length = length](ir::MapBuilder& m, const Dims& i) {
       const ir::Scalar angle =
           cast(m.index(i[0]), DType::Float64) * (-2 * std::numbers::pi / static_cast<double>(length));

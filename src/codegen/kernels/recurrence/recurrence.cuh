@@ -29,6 +29,7 @@ struct Recurrence {
   static constexpr i32 kGates = kIsLstm ? 4 : kCell == Cell::Plain ? 1 : 3;
   static constexpr i32 kStates = kIsLstm ? 2 : 1;
   static constexpr i32 kWords = sizeof(T) / 4;
+  static constexpr i32 kHeldTurns = kernels::kHeldWeightBytes / (4 * kGates * sizeof(T));
 
   static constexpr bool kIsPacked = Config::kIsPacked;
 
@@ -39,6 +40,8 @@ struct Recurrence {
   LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block) const {
     if (pass.number == 0) {
       if (block.item() < pass.argument) exchange[block.item()] = 0;
+    } else if (pass.teams.holds_weights != 0) {
+      Member<1, true>(*this, pass.teams, block).run();
     } else if (pass.teams.tile == 1) {
       Member<1>(*this, pass.teams, block).run();
     } else {
@@ -47,7 +50,7 @@ struct Recurrence {
   }
 
   // One block. A group of neighbouring threads computes all the gates of one unit, for kTile sequences.
-  template <i32 kTile>
+  template <i32 kTile, bool kHolds = false>
   class Member {
    public:
     LW_DEVICE Member(const Recurrence& a, const kernels::RecurrenceTeams& teams, const Block& block)
@@ -65,7 +68,9 @@ struct Recurrence {
           kept_(own_ + (2 * teams.span * teams.units + 3) / 4 * 4) {}
 
     LW_DEVICE void run() {
-      for (i32 i = block_.thread; teams_.keeps_weights != 0 && i < kGates * units_ * pitch_; i += block_.threads)
+      if constexpr (kHolds) hold_weights();
+      for (i32 i = block_.thread; !kHolds && teams_.keeps_weights != 0 && i < kGates * units_ * pitch_;
+           i += block_.threads)
         kept_[i] = weights_of(i / pitch_ / units_, i / pitch_ % units_)[i % pitch_];
       for (i32 i = block_.thread; i < 2 * teams_.span * pitch_; i += block_.threads) seen_[i] = 0;
       const i32 stride = teams_.count * teams_.span;
@@ -92,6 +97,21 @@ struct Recurrence {
    private:
     LW_DEVICE const T* weights_of(i32 gate, i32 unit) const {
       return a_.weights + ((direction_ * kGates + gate) * width_ + first_unit_ + unit) * pitch_;
+    }
+
+    // A turn is four weights of each gate. Those that the registers cannot hold lie in the order of the threads.
+    LW_DEVICE T* kept_turn(i32 turn, i32 gate) const {
+      return kept_ + 4 * (((turn - kHeldTurns) * kGates + gate) * block_.threads + block_.thread);
+    }
+
+    LW_DEVICE void hold_weights() {
+      const i32 unit = op_min(block_.thread / teams_.group, units_ - 1), first = block_.thread % teams_.group * 4;
+      LW_FOR(turn, kHeldTurns) LW_FOR(g, kGates) {
+        const i32 k = first + 4 * turn * teams_.group;
+        load(held_[turn][g], weights_of(g, unit) + k, k < pitch_);
+      }
+      for (i32 turn = kHeldTurns, k = first + 4 * turn * teams_.group; k < pitch_; ++turn, k += 4 * teams_.group)
+        LW_FOR(g, kGates) LW_FOR(i, 4) kept_turn(turn, g)[i] = weights_of(g, unit)[k + i];
     }
 
     // Sequences past the last repeat it.
@@ -178,7 +198,9 @@ struct Recurrence {
         if (first == 0) receive(was_sent);
 
         T sums[kTile][kCount] = {};
-        if (teams_.keeps_weights != 0) {
+        if constexpr (kHolds) {
+          multiply_held<kFirst>(sums[0], lane);
+        } else if (teams_.keeps_weights != 0) {
           multiply(sums, kept_ + (kFirst * units_ + unit) * pitch_, units_ * pitch_, tile, lane);
         } else {
           multiply(sums, weights_of(kFirst, unit), width_ * pitch_, tile, lane);
@@ -206,6 +228,23 @@ struct Recurrence {
         LW_FOR(g, kCount) load(w[g], gates + g * gate_stride + k);
         LW_FOR(s, kTile) load(h[s], state + s * pitch_ + k);
         LW_FOR(i, 4) LW_FOR(s, kTile) LW_FOR(g, kCount) sums[s][g] += w[g][i] * h[s][i];
+      }
+    }
+
+    template <i32 kFirst, i32 kCount>
+    LW_DEVICE void multiply_held(T (&sums)[kCount], i32 lane) const {
+      const T* const state = seen(phase_, 0);
+      T w[kCount][4], h[4];
+      i32 k = 4 * lane;
+      LW_FOR(turn, kHeldTurns) {
+        load(h, state + k, k < pitch_);
+        LW_FOR(i, 4) LW_FOR(g, kCount) sums[g] += held_[turn][kFirst + g][i] * h[i];
+        k += 4 * teams_.group;
+      }
+      LW_ROLLED for (i32 turn = kHeldTurns; k < pitch_; ++turn, k += 4 * teams_.group) {
+        LW_FOR(g, kCount) load(w[g], kept_turn(turn, kFirst + g));
+        load(h, state + k);
+        LW_FOR(i, 4) LW_FOR(g, kCount) sums[g] += w[g][i] * h[i];
       }
     }
 
@@ -252,6 +291,7 @@ struct Recurrence {
     T* const seen_;  // the whole hidden state of this phase and of the next
     T* const own_;
     T* const kept_;
+    T held_[kHolds ? kHeldTurns : 1][kGates][4];
     i32 first_row_ = 0;
     u32 phase_ = 0;  // how many times the team has exchanged its state
   };
