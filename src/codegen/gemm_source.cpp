@@ -163,13 +163,13 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
       "#include \"gemm/{}.cuh\"\nstruct Config {{\nusing Element = {};\nusing Sum = {};\n"
       "static constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {}, kSlices = {};\n"
-      "static constexpr u32 kRowBytes = {}, kTaps = {}, kTapDistance = {}, kJoinedGroups = {};\n"
+      "static constexpr u32 kRowBytes = {}, kTaps = {}, kTapDistance = {}, kJoinedGroups = {}, kOwnChannels = {};\n"
       "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n{}{}}};\n",
       family.header, stored_type(type), is_float(type) ? "float" : "i32", name_of(config.math), config.rows,
       config.columns, config.warps_m, config.warps_n, config.stages,
       config.math == Math::Warpgroup ? 4 : slices_of(plan, gemm), config.row_bytes, config.taps, config.tap_distance,
-      gemm.conv ? gemm.conv->joined_groups : 1, gemm.conv.has_value(), is_aligned(plan, gemm),
-      has_tf32_weights(plan, gemm, target), quantization_members(plan, gemm.quantization),
+      gemm.conv ? gemm.conv->joined_groups : 1, gemm.conv ? gemm.conv->own_channels : 0, gemm.conv.has_value(),
+      is_aligned(plan, gemm), has_tf32_weights(plan, gemm, target), quantization_members(plan, gemm.quantization),
       config.math == Math::Warpgroup
           ? generate_wgmma("multiply", {type, config.columns / config.warps_n, !is_persistent})
           : "");

@@ -72,8 +72,10 @@ struct Conv {
   int64_t groups = 1;
   int64_t padding = 0;  // the element outside an image of 8-bit integers
   LeastPrecision least_precision = LeastPrecision::Half;
-  bool is_packed = false;     // the image holds several requests, so no result may depend on what is outside its window
-  int64_t joined_groups = 1;  // the model's in each group, whose filters have zeros for each other's channels
+  bool is_packed = false;  // the image holds several requests, so no result may depend on what is outside its window
+  // Each group may be several of the model's, whose filters have zeros for each other's channels. Those come first.
+  int64_t joined_groups = 1;
+  int64_t own_channels = 0;  // of each of them
   bool operator==(const Conv&) const = default;
 };
 

@@ -16,9 +16,12 @@ ir::Graph optimise(ir::Graph graph, Precision precision) {
   graph = tidied(factor_scores(graph), "factor_scores");
   graph = tidied(merge_projections(graph), "merge_projections");
   graph = tidied(protect_gemms(std::move(graph), precision), "protect_gemms");
-  graph = tidied(pair_columns(graph), "pair_columns");
-  graph = tidied(widen_convolutions(graph, precision), "widen_convolutions");
-  return tidied(align_channels(graph, precision), "align_channels");
+  return tidied(pair_columns(graph), "pair_columns");
+}
+
+ir::Graph for_tensor_cores(const ir::Graph& graph, Precision precision) {
+  const ir::Graph widened = tidied(widen_convolutions(graph, precision), "widen_convolutions");
+  return tidied(align_channels(widened, precision), "align_channels");
 }
 
 }  // namespace lw::passes

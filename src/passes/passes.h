@@ -27,7 +27,10 @@ ir::Graph pair_columns(const ir::Graph& graph);
 // whose inner axis is too short for rounding to gain speed, and TF32 where float16 lacks the range.
 ir::Graph protect_gemms(ir::Graph graph, Precision precision);
 
-// Gives a convolution of few channels enough for tensor cores: the taps along a window's width join them, or small
+// All of the above, verifying the graph after each.
+ir::Graph optimise(ir::Graph graph, Precision precision);
+
+// Gives a convolution of few channels enough for tensor cores: a window's taps join them, or small
 // groups join in one whose filters are mostly zeros.
 ir::Graph widen_convolutions(const ir::Graph& graph, Precision precision);
 
@@ -35,8 +38,8 @@ ir::Graph widen_convolutions(const ir::Graph& graph, Precision precision);
 // the unit that tensor-core kernels load.
 ir::Graph align_channels(const ir::Graph& graph, Precision precision);
 
-// All of the above, verifying the graph after each.
-ir::Graph optimise(ir::Graph graph, Precision precision);
+// Those two. They come after packing, which would need a table for each element of a window's run.
+ir::Graph for_tensor_cores(const ir::Graph& graph, Precision precision);
 
 // Makes a map and a reduction of each matmul that would leave most of a tile empty: tiny matrices, and a matrix that is
 // no weight by a vector. Those are bound by memory, and read their operands however they lie.

@@ -17,7 +17,8 @@ std::optional<Value> with_taps_as_channels(ir::Builder& b, ir::Conv conv, const 
   const Shape window = evaluate(b.shape(filters), {});
   const int64_t channels = window[3];
   const int64_t column = divide_up(window[1] * channels, unit) * unit;
-  if (channels >= unit || window[1] == 1 || conv.dilations[1] > 1 || column > kMostGrowth * conv.strides[0] * unit)
+  if (channels >= unit || window[1] == 1 || conv.dilations[1] > 1 || column > kMostGrowth * conv.strides[0] * unit ||
+      conv.is_packed)
     return std::nullopt;
   const Dims grid{node.shape[0], node.shape[1], max(node.shape[2] - 1, 0) * conv.strides[1] + window[2], column};
 
@@ -62,6 +63,7 @@ std::optional<Value> with_groups_joined(ir::Builder& b, ir::Conv conv, const ir:
       });
   conv.groups /= count;
   conv.joined_groups = count;
+  conv.own_channels = window[3];
   return b.add(conv, {images, diagonal}, node.dtype, node.shape);
 }
 

@@ -21,7 +21,8 @@ Batching choose_batching(const ir::Graph& graph) {
 }  // namespace
 
 Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches) {
-  graph = passes::optimise(std::move(graph), precision);
+  const ir::Graph optimised = passes::optimise(std::move(graph), precision);
+  graph = passes::for_tensor_cores(optimised, precision);
   Batching batching = for_batches ? choose_batching(graph) : Batching{};
   const bool is_stacked = batching.kind == Batching::Kind::Stacked;
   Plan plan = plan_as_it_is(is_stacked ? passes::tidied(passes::stack_requests(graph), "stack_requests") : graph,
@@ -32,7 +33,7 @@ Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision,
     for (Port& port : plan.outputs) port.shape.erase(port.shape.begin());
   }
   dump("plan.txt", [&] { return to_string(plan); });
-  if (plan.batching.kind != Batching::Kind::None) add_packed_plan(plan, graph);
+  if (plan.batching.kind != Batching::Kind::None) add_packed_plan(plan, optimised);
   if (plan.packed) dump("packed_plan.txt", [&] { return to_string(*plan.packed); });
   return plan;
 }

@@ -115,7 +115,12 @@ std::optional<int64_t> find_length_too_long(const Plan& plan, const Plan& packed
     for (const int id : row_sizes) own[id] = 1;
     for (const int id : plan.batching.sizes) own[id] = 1;
     if (!can_pack(plan, own)) continue;
-    const Sizes all = packed_sizes(plan.batching.packing, std::vector(kRequests, length));
+    Sizes all;
+    try {
+      all = packed_sizes(plan.batching.packing, std::vector(kRequests, length));
+    } catch (const Error&) {
+      return length;  // too many tokens to count
+    }
     if (estimate_microseconds(packed, all) > kRequests * estimate_microseconds(plan, own)) return length;
   }
   return std::nullopt;
@@ -145,7 +150,7 @@ void add_packed_plan(Plan& plan, const ir::Graph& graph) {
 
   const Signature unnamed{std::vector<TensorInfo>(packed_graph.inputs.size()),
                           std::vector<TensorInfo>(packed_graph.outputs.size())};
-  Plan packed = plan_as_it_is(packed_graph, unnamed, plan.precision);
+  Plan packed = plan_as_it_is(passes::for_tensor_cores(packed_graph, plan.precision), unnamed, plan.precision);
   if (distinct_weight_bytes({&plan, &packed}) - distinct_weight_bytes({&plan}) > kMostUnsharedBytes) return;
   passes::PackingTerms& kept = plan.batching.packing = std::move(terms);
   const auto is_convolution = [](const ir::Node& node) { return node.as<ir::Conv>() != nullptr; };

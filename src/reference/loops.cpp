@@ -142,7 +142,7 @@ void convolve(const ir::Conv& conv, const Dense& images, const Dense& filters, c
       for (int64_t joined = 0; joined < conv.joined_groups; ++joined) {
         std::vector<float> own = patch;
         for (int64_t i = 0; conv.joined_groups > 1 && i < std::ssize(own); ++i)
-          own[i] = i % channels * conv.joined_groups / channels == joined ? own[i] : 0;
+          own[i] = i % channels / conv.own_channels == joined ? own[i] : 0;
         multiply_rows(own.data(), 1, filters.row(group * group_filters + joined * own_filters, 0, 0), own_filters,
                       std::ssize(own), result + joined * own_filters, images.is_integer);
       }

@@ -180,7 +180,7 @@ def test_embedding_bags_are_one_stage(runtime, cli, tmp_path, mode, is_weighted)
 
 @pytest.mark.parametrize(
     ("channels", "groups", "window", "stride", "side"),
-    [(3, 1, 7, 2, 21), (3, 1, 3, 2, 20), (3, 1, 3, 1, 9), (64, 16, 3, 1, 9), (64, 8, 3, 2, 130)],
+    [(3, 1, 7, 2, 21), (3, 1, 3, 2, 20), (3, 1, 3, 1, 9), (64, 16, 3, 1, 9), (6, 2, 3, 1, 9), (64, 8, 3, 2, 130)],
 )
 def test_a_convolution_keeps_infinity_in_its_window_and_its_group(tf32_runtime, channels, groups, window, stride, side):
     model = parse_model(

@@ -144,19 +144,17 @@ def test_the_host_keeps_only_the_bits_that_the_device_drops(build_dir, tmp_path,
 
 @pytest.mark.parametrize("external", [False, True])
 def test_onnx_runtime_packs_a_regions_weights(tmp_path, external):
-    """Unpacked, a product of one row widens all of its weights in each run, which takes tens of times as long."""
-    size, block = 2048, 32
-    node = helper.make_node(
-        "MatMulNBits", ["x", "w", "scales"], ["y"], domain="com.microsoft", K=size, N=size, bits=4, block_size=block
-    )
-    weights = {
-        "w": integers(0, 256, size, size // block, block // 2, dtype=np.uint8),
-        "scales": normal(size * size // block),
-    }
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, size]) for name in "xy")
+    """Unpacked, a product of one row lays out all of its weights in each run, which takes many times as long."""
+    size = 1024
+    operands = ["x", "w", "r", "", "", "", "", "", "scale", "zero", "scale", "zero"]
+    node = helper.make_node("DynamicQuantizeLSTM", operands, ["y"], domain="com.microsoft", hidden_size=size)
+    weights = {name: integers(-64, 64, 1, size, 4 * size, dtype=np.int8, seed=name) for name in "wr"}
+    weights |= {"scale": np.float32([1e-3]), "zero": np.int8([0])}
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, [1, 1, size])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, 1, 1, size])
     source = make_model([node], [x], [y], [numpy_helper.from_array(array, name) for name, array in weights.items()])
     as_inputs = [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in source.graph.initializer]
-    feeds, expected = {"x": normal(1, size)}, oracle_of(source)
+    feeds, expected = {"x": normal(1, 1, size)}, oracle_of(source)
     onnx.save(source, tmp_path / "model.onnx", save_as_external_data=external)
     runtime = binding.Runtime("reference")
     packed = runtime.load(tmp_path / "model.onnx", fallback="on")

@@ -1,6 +1,7 @@
 // Reading a tensor between its elements.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "onnx/operators/common.h"
@@ -47,6 +48,23 @@ inline Scalar lies_inside(MapBuilder& m, Scalar position, const Expr& extent) {
 // The index in [0, extent) that is nearest to a whole float.
 inline Expr clamped_index(MapBuilder& m, Scalar position, const Expr& extent) {
   return m.checked_index(cast(apply(Op::Max, position, 0.0), DType::Int64), extent, MapBuilder::kUnreported);
+}
+
+// Joins, by `combine`, the four weighted neighbours of a point in x[image, channel]. Those outside count as 0.
+inline Scalar bilinear(MapBuilder& m, Value x, const Dims& shape, const Dims& plane, const std::array<Scalar, 2>& point,
+                       Op combine) {
+  std::vector<Scalar> terms;
+  for (const Tap& row : linear_taps(point[0])) {
+    for (const Tap& column : linear_taps(point[1])) {
+      const Dims source{clamped_index(m, row.position, shape[2]), clamped_index(m, column.position, shape[3])};
+      const Scalar element = widen(m.load(x, joined({plane, source})));
+      const Scalar is_inside =
+          apply(Op::And, lies_inside(m, row.position, shape[2]), lies_inside(m, column.position, shape[3]));
+      terms.push_back(
+          select(is_inside, element * cast(row.weight * column.weight, element.type()), constant_like(element, 0)));
+    }
+  }
+  return apply(combine, apply(combine, terms[0], terms[1]), apply(combine, terms[2], terms[3]));
 }
 
 }  // namespace lw::onnx

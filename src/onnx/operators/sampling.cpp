@@ -1,6 +1,5 @@
 // Reading an image at coordinates from a tensor.
 #include "onnx/operators/interpolation.h"
-#include "onnx/operators/lengths.h"
 #include "onnx/operators/table.h"
 #include "onnx/operators/window.h"
 
@@ -53,22 +52,21 @@ Value lower_grid_sample(Builder& b, Call& call) {
 
   return b.map(shape, [&](MapBuilder& m, const Dims& index) {
     // Interpolates along the axes that `source` does not fix yet.
-    const std::function<Scalar(const Dims&)> sample = [&](const Dims& source) {
+    const std::function<Scalar(const Dims&, Scalar)> sample = [&](const Dims& source, Scalar is_needed) {
       const auto axis = static_cast<int>(source.size());
-      if (axis == b.rank(x)) return widen(m.load(x, source));
+      if (axis == b.rank(x)) return widen(m.load(x, source, is_needed));
       // The grid lists the last axis first.
       const Scalar coordinate = m.load(grid, joined({{index[0]}, part(index, 2), {b.rank(x) - 1 - axis}}));
       Scalar sum = m.constant(0.0, widened(b.dtype(x)));
       for (const Tap& tap : sampler.taps(m, widen(coordinate), in[axis])) {
-        Scalar term =
-            sample(joined({source, {clamped_index(m, tap.position, in[axis])}})) * cast(tap.weight, sum.type());
-        if (sampler.padding == "zeros")
-          term = select(lies_inside(m, tap.position, in[axis]), term, constant_like(term, 0));
-        sum = sum + term;
+        const Scalar counts = sampler.padding == "zeros" ? lies_inside(m, tap.position, in[axis]) : m.condition(1);
+        const Scalar term =
+            sample(joined({source, {clamped_index(m, tap.position, in[axis])}}), apply(Op::And, is_needed, counts));
+        sum = sum + select(counts, term * cast(tap.weight, sum.type()), constant_like(term, 0));
       }
       return sum;
     };
-    return cast(sample(part(index, 0, 2)), b.dtype(x));
+    return cast(sample(part(index, 0, 2), m.condition(1)), b.dtype(x));
   });
 }
 
@@ -93,98 +91,6 @@ Value lower_affine_grid(Builder& b, Call& call) {
       sum = sum + widen(m.load(theta, {index[0], index.back(), spatial - 1 - axis})) * (position - 1.0);
     }
     return cast(sum, b.dtype(theta));
-  });
-}
-
-// Joins, by `combine`, the four weighted neighbours of a point in x[image, channel]. Those outside count as 0.
-Scalar bilinear(MapBuilder& m, Value x, const Dims& shape, const Dims& plane, const std::array<Scalar, 2>& point,
-                Op combine) {
-  std::vector<Scalar> terms;
-  for (const Tap& row : linear_taps(point[0])) {
-    for (const Tap& column : linear_taps(point[1])) {
-      const Dims source{clamped_index(m, row.position, shape[2]), clamped_index(m, column.position, shape[3])};
-      const Scalar element = widen(m.load(x, joined({plane, source})));
-      const Scalar is_inside =
-          apply(Op::And, lies_inside(m, row.position, shape[2]), lies_inside(m, column.position, shape[3]));
-      terms.push_back(
-          select(is_inside, element * cast(row.weight * column.weight, element.type()), constant_like(element, 0)));
-    }
-  }
-  return apply(combine, apply(combine, terms[0], terms[1]), apply(combine, terms[2], terms[3]));
-}
-
-Value lower_roi_align(Builder& b, Call& call) {
-  const Value x = call.input(0);
-  const Value regions = call.input(1);
-  const Value images = bounded_input(b, call, 2);
-  const Dims in = shape_of_rank(b, x, "the input", 4, 4);
-  const Dims boxes = shape_of_rank(b, regions, "the tensor of regions", 2, 2);
-  require_equal(b, "a region's number of coordinates", boxes[1], 4);
-  require_equal(b, "the number of batch indices", shape_of_rank(b, images, "batch_indices", 1, 1)[0], boxes[0]);
-  const int64_t ratio = call.integer("sampling_ratio", 0);
-  if (ratio != 0) check_positive("sampling_ratio", ratio);
-  const Shape bins{check_positive("output_height", call.integer("output_height", 1)),
-                   check_positive("output_width", call.integer("output_width", 1))};
-  const bool is_shifted = call.opset() >= 16 && call.choice("coordinate_transformation_mode",
-                                                            {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const Op combine = call.choice("mode", {"avg", "max"}) == "avg" ? Op::Add : Op::Max;
-  const double scale = call.real("spatial_scale", 1);
-  const Dims shape{boxes[0], in[1], bins[0], bins[1]};
-  for (const Expr& extent : in) require_readable(b, extent, shape);
-  const int check = b.add_check(call.input_name(2), in[0]);
-
-  const auto edge = [&](MapBuilder& m, const Dims& index, int axis, int side) {
-    const Scalar given = cast(m.load(regions, {index[0], 1 - axis + 2 * side}), DType::Float32);
-    return unfused(given * scale) - (is_shifted ? 0.5 : 0);
-  };
-  const auto bin_size = [&](MapBuilder& m, const Dims& index, int axis) {
-    const Scalar length = edge(m, index, axis, 1) - edge(m, index, axis, 0);
-    return (is_shifted ? length : apply(Op::Max, length, 1.0)) / real_of(m, bins[axis]);
-  };
-  const auto samples_along = [&](MapBuilder& m, const Dims& index, int axis) {
-    return ratio != 0 ? real_of(m, ratio) : apply(Op::Max, apply(Op::Ceil, bin_size(m, index, axis)), 0.0);
-  };
-  const auto sample = [&](MapBuilder& m, const Dims& index, const std::array<Scalar, 2>& number) {
-    std::array<Scalar, 2> point;
-    Scalar is_near = m.condition(1);
-    for (int axis = 0; axis < 2; ++axis) {
-      const Scalar bin = bin_size(m, index, axis);
-      const Scalar at = edge(m, index, axis, 0) + unfused(real_of(m, index[axis + 2]) * bin) +
-                        (number[axis] + 0.5) * bin / samples_along(m, index, axis);
-      is_near =
-          apply(Op::And, is_near,
-                apply(Op::And, apply(Op::LessEqual, -1.0, at), apply(Op::LessEqual, at, real_of(m, in[axis + 2]))));
-      point[axis] = apply(Op::Min, apply(Op::Max, at, 0.0), real_of(m, in[axis + 2] - 1));
-    }
-    const Scalar value =
-        bilinear(m, x, in, {m.checked_index(m.load(images, {index[0]}), in[0], check), index[1]}, point, combine);
-    return select(is_near, value, constant_like(value, 0));
-  };
-  if (ratio != 0) {
-    const Value points = b.map(joined({shape, {ratio, ratio}}), [&](MapBuilder& m, const Dims& index) {
-      return sample(m, index, {real_of(m, index[4]), real_of(m, index[5])});
-    });
-    const Value pooled = combine == Op::Add ? ir::mean(b, points, {4, 5}) : ir::reduce(b, Op::Max, points, {4, 5});
-    return ir::cast(b, drop_axes(b, pooled, {4, 5}), b.dtype(x));
-  }
-
-  constexpr int64_t kMostSamples = int64_t{1} << 20U;
-  const int is_modest = b.add_check(text("a bin of a region takes {{}} samples, and the most is {}", kMostSamples));
-  const auto count = [&](MapBuilder& m, const Dims& index) {
-    const Scalar samples = cast(samples_along(m, index, 0) * samples_along(m, index, 1), DType::Int64);
-    return m.checked(samples, apply(Op::LessEqual, samples, static_cast<double>(kMostSamples)), is_modest, samples);
-  };
-  const auto term = [&](MapBuilder& m, const Dims& index, const Expr& step, Scalar /*is_needed*/) {
-    const Scalar across = samples_along(m, index, 1);
-    const Scalar row = apply(Op::Floor, (real_of(m, step) + 0.5) / across);
-    return sample(m, index, {row, real_of(m, step) - row * across});
-  };
-  const Value totals = ir::reduce_ragged(b, combine, shape, kMostSamples, count, term);
-  return b.map(shape, [&](MapBuilder& m, const Dims& index) {
-    const Scalar total = m.load(totals, index);
-    const Scalar samples = cast(count(m, index), total.type());
-    const Scalar pooled = combine == Op::Add ? total / samples : total;
-    return cast(select(apply(Op::Less, 0.0, samples), pooled, constant_like(total, 0)), b.dtype(x));
   });
 }
 
@@ -232,7 +138,6 @@ constexpr Operator kSamplingOperators[] = {
     {"AffineGrid", lower_affine_grid},
     {"DeformConv", lower_deform_conv},
     {"GridSample", lower_grid_sample},
-    {"RoiAlign", lower_roi_align},
 };
 
 }  // namespace

@@ -33,6 +33,7 @@ Lowering find_lowering(std::string_view domain, std::string_view name) {
                               sampling_operators(),
                               scatter_operators(),
                               selection_operators(),
+                              region_operators(),
                               rotary_operators(),
                               group_query_attention_operators(),
                               block_quantization_operators(),

@@ -42,6 +42,7 @@ Family quantized_product_operators();
 Family random_operators();
 Family recurrent_operators();
 Family reduction_operators();
+Family region_operators();
 Family resize_operators();
 Family rotary_operators();
 Family sampling_operators();

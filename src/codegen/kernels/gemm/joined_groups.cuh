@@ -9,8 +9,8 @@ namespace lw {
 template <typename Config>
 LW_DEVICE float sum_in_own_group(const kernels::GemmParameters& p, u32 pixel, u32 filter) {
   using T = typename Config::Element;
-  const u32 channels = p.channels.value / Config::kJoinedGroups;
-  const u32 own = filter % p.n / (p.n / Config::kJoinedGroups) * channels;
+  constexpr u32 kChannels = Config::kOwnChannels;
+  const u32 own = filter % p.n / (p.n / Config::kJoinedGroups) * kChannels;
   u32 line = divide(pixel, p.out_width);
   const u32 image = divide(line, p.out_height);
   const T* const inputs =
@@ -21,7 +21,7 @@ LW_DEVICE float sum_in_own_group(const kernels::GemmParameters& p, u32 pixel, u3
     u32 x = tap;
     const u32 y = line * p.stride_y + divide(x, p.window_width) * p.dilation_y - p.pad_y;
     x = pixel * p.stride_x + x * p.dilation_x - p.pad_x;
-    LW_ROLLED for (u32 i = 0; i < channels && y < p.height && x < p.width; ++i) {
+    LW_ROLLED for (u32 i = 0; i < kChannels && y < p.height && x < p.width; ++i) {
       sum +=
           widen(inputs[y * p.left.strides[1] + x * p.left.strides[2] + i]) * widen(weights[tap * p.channels.value + i]);
     }
