@@ -9,6 +9,14 @@
 namespace lw::cuda {
 namespace {
 
+// It is 0 for most keys, and a random one would have a slow path timed.
+bool is_term_of_padding(const plan::Plan& plan, const plan::Step& step, plan::BufferId buffer, const Sizes& sizes) {
+  const auto* attention = std::get_if<plan::Attention>(&step.work);
+  if (attention == nullptr || attention->mask() == nullptr || !is_float(plan.buffers[buffer].dtype)) return false;
+  return std::ranges::count(attention->score.reads, buffer) > 0 &&
+         evaluate(plan.buffers[buffer].count - attention->keys.shape[0] * attention->keys.shape[2], sizes) == 0;
+}
+
 size_t largest_output(const plan::Plan& plan, const Sizes& sizes) {
   size_t bytes = 0;
   for (const plan::Step& step : plan.steps) bytes = std::max(bytes, plan.bytes_of(step.output(), sizes));
@@ -68,6 +76,8 @@ void Bench::expect(size_t step, const Launcher& trusted, std::span<const Tensor>
     if (const auto port = std::ranges::find(ports, read, &plan::Port::buffer); port != ports.end()) {
       const Tensor& table = tables[port - ports.begin()];
       copy_async(placement_->buffers[read], table.data, table.bytes(), stream_.get());
+    } else if (is_term_of_padding(plan, plan.steps[step], read, sizes)) {
+      fill_async(placement_->buffers[read], 0, plan.bytes_of(read, sizes), stream_.get());
     } else if (is_float(buffer.dtype) || (ir::is_byte(buffer.dtype) && !may_index)) {
       run_task(Task::Fill, buffer.dtype, placement_->buffers[read], count_of(read));
     } else {

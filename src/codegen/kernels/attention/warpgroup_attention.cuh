@@ -30,8 +30,10 @@ class WarpgroupAttention {
   static constexpr u32 kQueryBytes = kQueries * kSlabs * kSlab, kKeyBytes = kKeys * kSlabs * kSlab;
   static constexpr u32 kValueBytes = kKeys * kSlice * sizeof(T);
 
-  static constexpr u32 kLoaderRegisters = kTransposes ? 112 : kGroups == 2 ? 40 : 32;
-  static constexpr u32 kRegisters = (512 - kLoaderRegisters) / kGroups / 8 * 8;
+  // Warpgroups trade only the registers that they start with. One that asks for more waits for ever.
+  static constexpr u32 kAllRegisters = 512 / (kGroups + 1) / 8 * 8 * (kGroups + 1);
+  static constexpr u32 kLoaderRegisters = kTransposes ? (kKeys * kSlice > 96 * 64 ? 120 : 104) : kGroups == 2 ? 40 : 32;
+  static constexpr u32 kRegisters = (kAllRegisters - kLoaderRegisters) / kGroups / 8 * 8;
 
   // A buffer's two barriers.
   struct Pipe {

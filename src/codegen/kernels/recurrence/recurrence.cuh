@@ -76,6 +76,7 @@ struct Recurrence {
       const i32 stride = teams_.count * teams_.span;
       for (first_row_ = team_ / i32(a_.directions) * teams_.span; first_row_ < a_.rows; first_row_ += stride) {
         load_initial_state();
+        if constexpr (kHolds) only_item_ = item_at(0);
         i32 steps = 0;
         for (i32 sequence = 0; sequence < (kIsPacked ? teams_.span : 1); ++sequence)
           steps = op_max(steps, a_.steps_of(row_of(sequence)));
@@ -178,23 +179,45 @@ struct Recurrence {
       block_.sync();
     }
 
+    // What a group of threads works on, and what of it stays the same from step to step.
+    struct Item {
+      i32 lane, unit, tile, sequence, row;
+      i32 first_step, steps, length;
+      bool has_result;  // this thread, of its group
+      T extras[3];
+    };
+
+    LW_DEVICE Item item_at(i32 first) const {
+      const i32 wanted = first + block_.thread / teams_.group, share = teams_.group / kTile;
+      const i32 number = op_min(wanted, units_ * (teams_.span / kTile) - 1), lane = block_.thread % teams_.group;
+      const i32 tile = number / units_ * kTile, sequence = tile + lane / share, row = row_of(sequence);
+      Item item{lane,
+                number % units_,
+                tile,
+                sequence,
+                row,
+                a_.first_step_of(row),
+                a_.steps_of(row),
+                a_.length_of(row),
+                wanted == number && lane % share == 0};
+      LW_FOR(g, 3) item.extras[g] = a_.vectors[(direction_ * 3 + g) * width_ + first_unit_ + item.unit];
+      return item;
+    }
+
     // Multiplies the state by kCount gates' weights, from kFirst on, and sends what comes of it.
     template <i32 kFirst, i32 kCount>
     LW_DEVICE void advance(i32 step, bool was_sent) {
-      const i32 groups = block_.threads / teams_.group, lane = block_.thread % teams_.group;
-      const i32 items = units_ * (teams_.span / kTile), share = teams_.group / kTile;
-      for (i32 first = 0; first < items; first += groups) {
-        const i32 wanted = first + block_.thread / teams_.group, item = op_min(wanted, items - 1);
-        const i32 unit = item % units_, tile = item / units_ * kTile, sequence = tile + lane / share;
+      const i32 items = kHolds ? 1 : units_ * (teams_.span / kTile);
+      for (i32 first = 0; first < items; first += kHolds ? 1 : block_.threads / teams_.group) {
+        const Item item = kHolds ? only_item_ : item_at(first);
+        const i32 lane = item.lane, unit = item.unit, tile = item.tile, sequence = kHolds ? 0 : item.sequence;
         // These travel while the state does.
-        const i32 row = row_of(sequence);
-        const bool has_step = !kIsPacked || step < a_.steps_of(row);
-        const i32 own_step = a_.first_step_of(row) + (has_step ? step : 0);
+        const bool has_step = !kIsPacked || step < item.steps;
+        const i32 own_step = item.first_step + (has_step ? step : 0);
         const i32 entry = own_step * i32(a_.directions) + direction_;
-        T inputs[kCount], extras[3];
+        T inputs[kCount];
         LW_FOR(g, kCount) inputs[g] = a_.projected[(entry * kGates + kFirst + g) * width_ + first_unit_ + unit];
-        LW_FOR(g, 3) extras[g] = a_.vectors[(direction_ * 3 + g) * width_ + first_unit_ + unit];
-        const bool is_within = step < a_.length_of(row);
+        const bool is_within = step < item.length;
         if (first == 0) receive(was_sent);
 
         T sums[kTile][kCount] = {};
@@ -206,15 +229,16 @@ struct Recurrence {
           multiply(sums, weights_of(kFirst, unit), width_ * pitch_, tile, lane);
         }
         add_within_group(sums, lane);
-        if (wanted != item || lane % share != 0) continue;
+        if (!item.has_result) continue;
         T* const state = own(sequence, unit);
         if constexpr (kCell == Cell::GruResetFirst && kFirst == 0) {
           state[1] = Config::f(Config::clipped(inputs[0] + sums[0][0]));
           send(sequence, unit, Config::f(Config::clipped(inputs[1] + sums[0][1])) * state[0]);
         } else {
-          if (is_within) update(state, inputs, sums[0], extras);
+          if (is_within) update(state, inputs, sums[0], item.extras);
           send(sequence, unit, state[0]);
-          if (has_step) store(sequence, own_step + (kIsPacked ? 0 : row * kStates), unit, is_within ? state[0] : T(0));
+          if (has_step)
+            store(sequence, own_step + (kIsPacked ? 0 : item.row * kStates), unit, is_within ? state[0] : T(0));
         }
       }
       ++phase_;
@@ -291,6 +315,7 @@ struct Recurrence {
     T* const seen_;  // the whole hidden state of this phase and of the next
     T* const own_;
     T* const kept_;
+    Item only_item_;
     T held_[kHolds ? kHeldTurns : 1][kGates][4];
     i32 first_row_ = 0;
     u32 phase_ = 0;  // how many times the team has exchanged its state
