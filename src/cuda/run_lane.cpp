@@ -53,8 +53,7 @@ void RunLane::run(const Schedule& schedule, Placement& placement, const Batch& b
     staging_inputs.end();
     timed.next();
     const double work = schedule.binding().microseconds;
-    static const bool kX = std::getenv("LWX_NOTURN") == nullptr;
-    if (kX && turns != nullptr && !batch.is_urgent && work > kLeastMicroseconds &&
+    if (turns != nullptr && !batch.is_urgent && work > kLeastMicroseconds &&
         static_cast<double>(transfers_.bytes_on_the_link()) / kBytesOnTheLink > kLeastShareOfCopies * work) {
       compute_in_turn(schedule, placement, stream, *turns);
     } else {

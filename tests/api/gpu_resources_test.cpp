@@ -139,8 +139,9 @@ TEST_F(GpuGraphs, AreBuiltWhileAnotherThreadSynchronisesTheDevice) {
     const Context context(Context::kPrimary);
     while (!stop.stop_requested()) ASSERT_EQ(caller_driver().synchronize_context(), CUDA_SUCCESS);
   });
-  for (uint32_t seed = 0; seed < 400; ++seed) {
-    const Tensors inputs = scorer::inputs(seed, 1, 1 + seed / 40);
+  // Too few runs of each shape for tuning, which would drop its graph.
+  for (uint32_t seed = 0; seed < 300; ++seed) {
+    const Tensors inputs = scorer::inputs(seed, 1, 1 + seed / 30);
     EXPECT_TRUE(scorer::is_right(model.submit(inputs).get(), inputs));
   }
   EXPECT_GE(own.stats().graphs, 10U);

@@ -19,6 +19,7 @@ double tolerance_of(Precision precision) {
 std::vector<Tensor> run_with(const cuda::Program& program, cuda::RunLane& lane, const plan::Sizes& sizes,
                              std::vector<cuda::Launcher> launchers, const std::vector<Tensor>& inputs) {
   const cuda::Schedule schedule(program, plan::bind(program.plan(), sizes), std::move(launchers));
+  ensure(lane.try_grow(schedule.arena_bytes()), "the GPU has room");  // a plain allocation moves when it grows
   return GpuRig::run(program.plan(), lane, schedule, schedule.placement_in(*lane.arena()), inputs);
 }
 
