@@ -105,17 +105,11 @@ Figures measure(std::span<const Caller> callers, double seconds, std::string* ou
   return {rate, times[0][times[0].size() / 2]};
 }
 
-// Until tuning has settled. The plugin has no call for that, so no side uses one.
-void warm_up(std::span<const Caller> callers, const std::optional<laneway::Runtime>& runtime, double most_seconds) {
-  const Clock::time_point start = Clock::now();
-  uint64_t before = 0;
-  for (int quiet_rounds = 0; quiet_rounds < 3 && Seconds(Clock::now() - start).count() < most_seconds;) {
+// The plugin has no call that waits for tuning, and no statistic shows that kernels are being compiled.
+void warm_up(std::span<const Caller> callers, double seconds) {
+  for (const Clock::time_point start = Clock::now(); Seconds(Clock::now() - start).count() < seconds;) {
     measure(callers, 0.1);
     measure(callers.first(1), 0.05);
-    const laneway::Stats stats = runtime ? runtime->stats() : laneway::Stats{};
-    const bool is_busy = stats.tuning_bytes > 0;
-    const uint64_t now = stats.shapes_tuned + stats.graphs;
-    quiet_rounds = std::exchange(before, now) == now && !is_busy ? quiet_rounds + 1 : 0;
   }
 }
 
@@ -161,7 +155,7 @@ void run(const std::string& side, const char* path, const std::string& folder, c
   for (std::vector<Input>& own : inputs)
     callers.push_back(model ? call_laneway(*model, own) : call_ort(sessions[callers.size() % sessions.size()], own));
 
-  warm_up(callers, runtime, warm_up_seconds);
+  warm_up(callers, warm_up_seconds);
   std::vector<std::string> outputs(kThreads);
   const Figures alone = measure(std::span(callers).first(1), seconds / 2);
   const Figures together = measure(callers, seconds, outputs.data());

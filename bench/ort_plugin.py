@@ -82,7 +82,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["mlp", "resnet50", "roberta"])
     parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--seconds", type=float, default=0.8, help="of each measurement")
-    parser.add_argument("--tune", type=float, default=12, help="the most seconds in which all sides fill the cache")
+    parser.add_argument("--tune", type=float, default=30, help="seconds in which all sides fill the cache")
     parser.add_argument("--device-memory", action="store_true", help="also measure LanewayDeviceExecutionProvider")
     arguments = parser.parse_args()
 
@@ -96,7 +96,7 @@ def main() -> None:
             sides = ["laneway", "plugin", *(["device"] if arguments.device_memory else [])]
             if subject.name.startswith("mlp"):
                 sides += ["sessions", *(["ort-cuda"] if os.environ.get("LANEWAY_ORT_CUDA_LIBRARY") else [])]
-            found = {side: subject.measure(side, arguments.seconds, 3) for side in sides}
+            found = {side: subject.measure(side, arguments.seconds, 2) for side in sides}
             for side, figures in found.items():
                 numbers = f"{figures.microseconds:18.1f}{figures.rate:14,.0f}{figures.weight_bytes / 2**20:13.1f}"
                 print(f"{subject.name:16}{side:12}{numbers}{figures.error:10.1e}")
