@@ -1,7 +1,6 @@
 #include "codegen/recurrence_source.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace lw::codegen {
 namespace {
@@ -51,40 +50,10 @@ struct Layout {
   double clocks = std::numeric_limits<double>::infinity();  // for a step of all the rows, roughly
 };
 
-constexpr double kExchangeClocks = 1200;
-constexpr double kGateClocks = 400;
-constexpr double kBytesInAClock = 128;
-
-// Of two layouts that take about as long, the one that leaves more of the GPU to others is better.
-double with_share_of_gpu(double clocks, int64_t blocks, const Machine& machine) {
-  return clocks * (1 + static_cast<double>(blocks) / machine.multiprocessors / 4);
-}
-
-// A team for each sequence. Shared memory is too slow to read all the weights from in each step.
-Layout holding_layout(const Problem& p, const Machine& machine, int64_t units) {
-  constexpr double kProductsInAClock = 128;
-  const int64_t members = divide_up(p.width, units);
-  const int64_t blocks = p.rows * p.directions * members;
-  if (machine.is_host || units > kThreads || blocks > machine.multiprocessors) return {};
-  const auto group = static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::min({kThreads / units, int64_t{32}, std::max<int64_t>(p.pitch() / 16, 1)})));
-  const int64_t turns = divide_up(p.pitch(), 4 * group);
-  const int64_t turn_bytes = 4 * p.gates * p.element_bytes;
-  const int64_t held_turns = kernels::kHeldWeightBytes / turn_bytes;
-  const int64_t kept_bytes = std::max<int64_t>(turns - held_turns, 0) * turn_bytes * kThreads;
-  const int64_t shared_bytes = p.state_bytes(1, units) + kept_bytes;
-  if (shared_bytes > static_cast<int64_t>(machine.shared_bytes)) return {};
-  const double clocks =
-      (members > 1 ? kExchangeClocks + static_cast<double>(p.width) / 4 : 0) + kGateClocks +
-      std::max(static_cast<double>(kept_bytes) / kBytesInAClock,
-               static_cast<double>(std::max(turns, held_turns) * 4 * p.gates * kThreads) / kProductsInAClock);
-  return {{static_cast<int>(p.rows), static_cast<int>(members), static_cast<int>(units), 1, 1, static_cast<int>(group),
-           1, 1},
-          shared_bytes,
-          with_share_of_gpu(clocks, blocks, machine)};
-}
-
 Layout layout_for(const Problem& p, const Machine& machine, int64_t units, int tile, bool keeps_weights) {
+  constexpr double kExchangeClocks = 1200;
+  constexpr double kGateClocks = 400;
+  constexpr double kBytesInAClock = 128;
   const int64_t members = divide_up(p.width, units);
   const int64_t room = static_cast<int64_t>(machine.shared_bytes) - (keeps_weights ? p.weight_bytes(units) : 0);
   const int64_t tiles = divide_up(p.rows, tile);
@@ -107,9 +76,11 @@ Layout layout_for(const Problem& p, const Machine& machine, int64_t units, int t
                         static_cast<double>(divide_up(items * group, kThreads)) * kGateClocks +
                         bytes_read / kBytesInAClock;
   const auto narrow = [](int64_t number) { return static_cast<int>(number); };
+  // Of two layouts that take about as long, the one that leaves more of the GPU to others is better.
+  const double share_of_gpu = static_cast<double>(count * members * p.directions) / machine.multiprocessors;
   return {{narrow(count), narrow(members), narrow(units), narrow(span), tile, group, keeps_weights ? 1 : 0},
           p.state_bytes(span, units) + (keeps_weights ? p.weight_bytes(units) : 0),
-          with_share_of_gpu(static_cast<double>(rounds) * clocks, count * members * p.directions, machine)};
+          static_cast<double>(rounds) * clocks * (1 + share_of_gpu / 4)};
 }
 
 Layout best_layout(const Problem& p, const Machine& machine) {
@@ -119,8 +90,6 @@ Layout best_layout(const Problem& p, const Machine& machine) {
       const Layout layout = layout_for(p, machine, divide_up(p.width, members), tile, keeps_weights);
       if (layout.clocks < best.clocks) best = layout;
     }
-    if (const Layout layout = holding_layout(p, machine, divide_up(p.width, members)); layout.clocks < best.clocks)
-      best = layout;
   }
   ensure(best.shared_bytes > 0, "a recurrence's state fits in shared memory");
   return best;

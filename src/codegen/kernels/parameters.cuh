@@ -105,10 +105,7 @@ struct RecurrenceTeams {
   int tile;     // the sequences that a group of threads takes: 1 or 4
   int group;    // threads
   int keeps_weights;
-  int holds_weights;  // a thread has one unit of one sequence, and its first weights in registers
 };
-
-constexpr int kHeldWeightBytes = 256;  // by a thread
 
 struct RoutinePass {
   int number;

@@ -29,7 +29,6 @@ struct Recurrence {
   static constexpr i32 kGates = kIsLstm ? 4 : kCell == Cell::Plain ? 1 : 3;
   static constexpr i32 kStates = kIsLstm ? 2 : 1;
   static constexpr i32 kWords = sizeof(T) / 4;
-  static constexpr i32 kHeldTurns = kernels::kHeldWeightBytes / (4 * kGates * sizeof(T));
 
   static constexpr bool kIsPacked = Config::kIsPacked;
 
@@ -40,8 +39,6 @@ struct Recurrence {
   LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block) const {
     if (pass.number == 0) {
       if (block.item() < pass.argument) exchange[block.item()] = 0;
-    } else if (pass.teams.holds_weights != 0) {
-      Member<1, true>(*this, pass.teams, block).run();
     } else if (pass.teams.tile == 1) {
       Member<1>(*this, pass.teams, block).run();
     } else {
@@ -50,7 +47,7 @@ struct Recurrence {
   }
 
   // One block. A group of neighbouring threads computes all the gates of one unit, for kTile sequences.
-  template <i32 kTile, bool kHolds = false>
+  template <i32 kTile>
   class Member {
    public:
     LW_DEVICE Member(const Recurrence& a, const kernels::RecurrenceTeams& teams, const Block& block)
@@ -68,15 +65,12 @@ struct Recurrence {
           kept_(own_ + (2 * teams.span * teams.units + 3) / 4 * 4) {}
 
     LW_DEVICE void run() {
-      if constexpr (kHolds) hold_weights();
-      for (i32 i = block_.thread; !kHolds && teams_.keeps_weights != 0 && i < kGates * units_ * pitch_;
-           i += block_.threads)
+      for (i32 i = block_.thread; teams_.keeps_weights != 0 && i < kGates * units_ * pitch_; i += block_.threads)
         kept_[i] = weights_of(i / pitch_ / units_, i / pitch_ % units_)[i % pitch_];
       for (i32 i = block_.thread; i < 2 * teams_.span * pitch_; i += block_.threads) seen_[i] = 0;
       const i32 stride = teams_.count * teams_.span;
       for (first_row_ = team_ / i32(a_.directions) * teams_.span; first_row_ < a_.rows; first_row_ += stride) {
         load_initial_state();
-        if constexpr (kHolds) only_item_ = item_at(0);
         i32 steps = 0;
         for (i32 sequence = 0; sequence < (kIsPacked ? teams_.span : 1); ++sequence)
           steps = op_max(steps, a_.steps_of(row_of(sequence)));
@@ -98,21 +92,6 @@ struct Recurrence {
    private:
     LW_DEVICE const T* weights_of(i32 gate, i32 unit) const {
       return a_.weights + ((direction_ * kGates + gate) * width_ + first_unit_ + unit) * pitch_;
-    }
-
-    // A turn is four weights of each gate. Those that the registers cannot hold lie in the order of the threads.
-    LW_DEVICE T* kept_turn(i32 turn, i32 gate) const {
-      return kept_ + 4 * (((turn - kHeldTurns) * kGates + gate) * block_.threads + block_.thread);
-    }
-
-    LW_DEVICE void hold_weights() {
-      const i32 unit = op_min(block_.thread / teams_.group, units_ - 1), first = block_.thread % teams_.group * 4;
-      LW_FOR(turn, kHeldTurns) LW_FOR(g, kGates) {
-        const i32 k = first + 4 * turn * teams_.group;
-        load(held_[turn][g], weights_of(g, unit) + k, k < pitch_);
-      }
-      for (i32 turn = kHeldTurns, k = first + 4 * turn * teams_.group; k < pitch_; ++turn, k += 4 * teams_.group)
-        LW_FOR(g, kGates) LW_FOR(i, 4) kept_turn(turn, g)[i] = weights_of(g, unit)[k + i];
     }
 
     // Sequences past the last repeat it.
@@ -179,66 +158,41 @@ struct Recurrence {
       block_.sync();
     }
 
-    // What a group of threads works on, and what of it stays the same from step to step.
-    struct Item {
-      i32 lane, unit, tile, sequence, row;
-      i32 first_step, steps, length;
-      bool has_result;  // this thread, of its group
-      T extras[3];
-    };
-
-    LW_DEVICE Item item_at(i32 first) const {
-      const i32 wanted = first + block_.thread / teams_.group, share = teams_.group / kTile;
-      const i32 number = op_min(wanted, units_ * (teams_.span / kTile) - 1), lane = block_.thread % teams_.group;
-      const i32 tile = number / units_ * kTile, sequence = tile + lane / share, row = row_of(sequence);
-      Item item{lane,
-                number % units_,
-                tile,
-                sequence,
-                row,
-                a_.first_step_of(row),
-                a_.steps_of(row),
-                a_.length_of(row),
-                wanted == number && lane % share == 0};
-      LW_FOR(g, 3) item.extras[g] = a_.vectors[(direction_ * 3 + g) * width_ + first_unit_ + item.unit];
-      return item;
-    }
-
     // Multiplies the state by kCount gates' weights, from kFirst on, and sends what comes of it.
     template <i32 kFirst, i32 kCount>
     LW_DEVICE void advance(i32 step, bool was_sent) {
-      const i32 items = kHolds ? 1 : units_ * (teams_.span / kTile);
-      for (i32 first = 0; first < items; first += kHolds ? 1 : block_.threads / teams_.group) {
-        const Item item = kHolds ? only_item_ : item_at(first);
-        const i32 lane = item.lane, unit = item.unit, tile = item.tile, sequence = kHolds ? 0 : item.sequence;
+      const i32 groups = block_.threads / teams_.group, lane = block_.thread % teams_.group;
+      const i32 items = units_ * (teams_.span / kTile), share = teams_.group / kTile;
+      for (i32 first = 0; first < items; first += groups) {
+        const i32 wanted = first + block_.thread / teams_.group, item = op_min(wanted, items - 1);
+        const i32 unit = item % units_, tile = item / units_ * kTile, sequence = tile + lane / share;
         // These travel while the state does.
-        const bool has_step = !kIsPacked || step < item.steps;
-        const i32 own_step = item.first_step + (has_step ? step : 0);
+        const i32 row = row_of(sequence);
+        const bool has_step = !kIsPacked || step < a_.steps_of(row);
+        const i32 own_step = a_.first_step_of(row) + (has_step ? step : 0);
         const i32 entry = own_step * i32(a_.directions) + direction_;
-        T inputs[kCount];
+        T inputs[kCount], extras[3];
         LW_FOR(g, kCount) inputs[g] = a_.projected[(entry * kGates + kFirst + g) * width_ + first_unit_ + unit];
-        const bool is_within = step < item.length;
+        LW_FOR(g, 3) extras[g] = a_.vectors[(direction_ * 3 + g) * width_ + first_unit_ + unit];
+        const bool is_within = step < a_.length_of(row);
         if (first == 0) receive(was_sent);
 
         T sums[kTile][kCount] = {};
-        if constexpr (kHolds) {
-          multiply_held<kFirst>(sums[0], lane);
-        } else if (teams_.keeps_weights != 0) {
+        if (teams_.keeps_weights != 0) {
           multiply(sums, kept_ + (kFirst * units_ + unit) * pitch_, units_ * pitch_, tile, lane);
         } else {
           multiply(sums, weights_of(kFirst, unit), width_ * pitch_, tile, lane);
         }
         add_within_group(sums, lane);
-        if (!item.has_result) continue;
+        if (wanted != item || lane % share != 0) continue;
         T* const state = own(sequence, unit);
         if constexpr (kCell == Cell::GruResetFirst && kFirst == 0) {
           state[1] = Config::f(Config::clipped(inputs[0] + sums[0][0]));
           send(sequence, unit, Config::f(Config::clipped(inputs[1] + sums[0][1])) * state[0]);
         } else {
-          if (is_within) update(state, inputs, sums[0], item.extras);
+          if (is_within) update(state, inputs, sums[0], extras);
           send(sequence, unit, state[0]);
-          if (has_step)
-            store(sequence, own_step + (kIsPacked ? 0 : item.row * kStates), unit, is_within ? state[0] : T(0));
+          if (has_step) store(sequence, own_step + (kIsPacked ? 0 : row * kStates), unit, is_within ? state[0] : T(0));
         }
       }
       ++phase_;
@@ -252,23 +206,6 @@ struct Recurrence {
         LW_FOR(g, kCount) load(w[g], gates + g * gate_stride + k);
         LW_FOR(s, kTile) load(h[s], state + s * pitch_ + k);
         LW_FOR(i, 4) LW_FOR(s, kTile) LW_FOR(g, kCount) sums[s][g] += w[g][i] * h[s][i];
-      }
-    }
-
-    template <i32 kFirst, i32 kCount>
-    LW_DEVICE void multiply_held(T (&sums)[kCount], i32 lane) const {
-      const T* const state = seen(phase_, 0);
-      T w[kCount][4], h[4];
-      i32 k = 4 * lane;
-      LW_FOR(turn, kHeldTurns) {
-        load(h, state + k, k < pitch_);
-        LW_FOR(i, 4) LW_FOR(g, kCount) sums[g] += held_[turn][kFirst + g][i] * h[i];
-        k += 4 * teams_.group;
-      }
-      LW_ROLLED for (i32 turn = kHeldTurns; k < pitch_; ++turn, k += 4 * teams_.group) {
-        LW_FOR(g, kCount) load(w[g], kept_turn(turn, kFirst + g));
-        load(h, state + k);
-        LW_FOR(i, 4) LW_FOR(g, kCount) sums[g] += w[g][i] * h[i];
       }
     }
 
@@ -315,8 +252,6 @@ struct Recurrence {
     T* const seen_;  // the whole hidden state of this phase and of the next
     T* const own_;
     T* const kept_;
-    Item only_item_;
-    T held_[kHolds ? kHeldTurns : 1][kGates][4];
     i32 first_row_ = 0;
     u32 phase_ = 0;  // how many times the team has exchanged its state
   };
