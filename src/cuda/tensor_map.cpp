@@ -45,7 +45,7 @@ kernels::TensorMap map_boxes(const BoundView& view, const plan::Frame& frame, in
   const Layout layout(view, row_bytes);
   const std::array<cuuint32_t, 4> box{layout.row_elements, static_cast<cuuint32_t>(rows), 1, 1};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
-  alignas(64) CUtensorMap map{};
+  CUtensorMap map{};
   check(driver().cuTensorMapEncodeTiled(&map, layout.type, 4, view.address(frame), layout.sizes.data(),
                                         layout.strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                                         layout.swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
@@ -78,7 +78,7 @@ kernels::TensorMap map_windows(const BoundView& images, const Windows& windows, 
   const std::array upper{static_cast<int>(windows.upper[0]), static_cast<int>(windows.upper[1])};
   const std::array<cuuint32_t, 4> steps{1, static_cast<cuuint32_t>(windows.strides[0]),
                                         static_cast<cuuint32_t>(windows.strides[1]), 1};
-  alignas(64) CUtensorMap map{};
+  CUtensorMap map{};
   check(driver().cuTensorMapEncodeIm2col(&map, layout.type, 4, images.address(frame), layout.sizes.data(),
                                          layout.strides.data(), lower.data(), upper.data(), layout.row_elements, rows,
                                          steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle,

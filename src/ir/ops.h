@@ -40,7 +40,7 @@ Value broadcast_to(Builder& b, Value x, const Dims& shape);
 
 // Applies `formula` to the operands' elements, with broadcasting.
 using Formula = std::function<Scalar(std::span<const Scalar>)>;
-Value elementwise(Builder& b, const std::vector<Value>& operands, const Formula& formula);
+Value elementwise(Builder& b, std::vector<Value> operands, const Formula& formula);
 Value unary(Builder& b, Op op, Value x);
 Value binary(Builder& b, Op op, Value x, Value y);
 Value cast(Builder& b, Value x, DType dtype);

@@ -80,8 +80,7 @@ Value broadcast_to(Builder& b, Value x, const Dims& shape) {
                [&](MapBuilder& m, const Dims& index) { return m.load(x, broadcast_index(index, shape, source)); });
 }
 
-Value elementwise(Builder& b, const std::vector<Value>& given, const Formula& formula) {
-  std::vector<Value> operands = given;
+Value elementwise(Builder& b, std::vector<Value> operands, const Formula& formula) {
   for (size_t i = 1; i < operands.size(); ++i) {
     for (size_t earlier = 0; earlier < i; ++earlier) agree_on_sizes(b, operands[earlier], operands[i]);
   }

@@ -12,7 +12,7 @@ template <typename T>
 T read(std::string_view bytes, size_t offset) {
   T value{};
   ensure(bytes.substr(offset).size() >= sizeof(T), "a cubin is whole");
-  std::memcpy(&value, bytes.substr(offset).data(), sizeof(T));
+  std::memcpy(&value, &bytes[offset], sizeof(T));
   return value;
 }
 

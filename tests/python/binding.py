@@ -140,7 +140,11 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(BUILD_DIR / "liblaneway.so"))
+    try:
+        # The plugin binds to a copy that is loaded already, such as the package's.
+        library = ctypes.CDLL("liblaneway.so.0", os.RTLD_NOLOAD)
+    except OSError:
+        library = ctypes.CDLL(str(BUILD_DIR / "liblaneway.so"))
     for name, (result, *arguments) in _PROTOTYPES.items():
         function = getattr(library, f"laneway_{name}")
         function.restype, function.argtypes = result, arguments
