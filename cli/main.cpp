@@ -253,6 +253,8 @@ int dispatch(int argc, char** argv) {
   const CLI::App* bench_command = add_bench(app, bench_options);
   const CLI::App* serve_command = add_serve(app, serve_options);
   const CLI::App* exec_command = add_exec(app, exec_options);
+  const CLI::App* generate_command =
+      app.add_subcommand("generate", "Continue a prompt; only in the Python package's command")->allow_extras();
   CLI::App* doctor_command = app.add_subcommand("doctor", "Show the driver and the libraries, and what is missing");
   add_ort_library(*doctor_command, ort_library);
   const CLI::App* side_command = app.add_subcommand(kBenchSideCommand)->group("");
@@ -277,9 +279,13 @@ int dispatch(int argc, char** argv) {
     return kWrongUsage;
   }
   if (exec_command->parsed()) exec(exec_options);
+  if (generate_command->parsed()) {
+    print_error("generate needs a tokenizer, which the Python package's command has: pip install 'laneway[text]'");
+    return 1;
+  }
   if (doctor_command->parsed()) return doctor(ort_library);
   if (side_command->parsed()) bench_side();
-  print_error("expected a subcommand: run, inspect, plan, bench, serve, exec or doctor; see --help");
+  print_error("expected a subcommand: run, inspect, plan, bench, serve, exec, generate or doctor; see --help");
   return kWrongUsage;
 }
 

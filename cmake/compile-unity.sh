@@ -8,7 +8,8 @@ source=${*: -1}
 object=${*: -3:1}
 compile=("${@:1:$#-4}")
 
-if messages=$("$@" 2>&1); then
+# Going on after a clash, GCC can loop for ever.
+if messages=$("$@" -Wfatal-errors 2>&1); then
   [[ -z $messages ]] || echo "$messages" >&2
   exit
 fi

@@ -18,7 +18,9 @@ struct ModelNeed {
   size_t weights = 0;                 // that no earlier model has
   size_t whole_arena = 0;
   size_t least_arena = 0;
-  bool is_exact = true;  // otherwise sizes depend on data
+  size_t token_state = 0;    // what a session holds for each of its tokens
+  size_t encoded_state = 0;  // and for each of an encoder's
+  bool is_exact = true;      // otherwise sizes depend on data
 };
 
 // A budget, and what it holds.

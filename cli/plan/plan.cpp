@@ -8,6 +8,7 @@
 #include "cli/json_file.h"
 #include "cli/plan/needs.h"
 #include "model/describe.h"
+#include "state/layout.h"
 
 namespace lw::cli {
 namespace {
@@ -73,6 +74,9 @@ Needs needs_of(const PlanOptions& options) {
     need.whole_arena = footprint.arena.whole;
     need.least_arena = footprint.arena.least;
     need.is_exact = footprint.is_exact;
+    const state::Layout layout(footprint.signature, {});
+    need.token_state = layout.caches[state::kAppended].entry_bytes;
+    need.encoded_state = layout.caches[state::kEncoded].entry_bytes;
   }
   return needs;
 }

@@ -22,6 +22,10 @@ void print_model(const Needs& needs, const ModelNeed& model) {
   const std::string split =
       model.least_arena < model.whole_arena ? text(", or {} in parts", in_mib(model.least_arena)) : "";
   print_line(text("  weights {}; arena {}{}", weights, in_mib(model.whole_arena), split));
+  if (model.token_state > 0) {
+    print_line(text("  a session holds {} bytes for each token{}", model.token_state,
+                    model.encoded_state > 0 ? text(", and {} for each of the encoder's", model.encoded_state) : ""));
+  }
   if (!model.is_exact)
     print_line("  its sizes may depend on data, so a request can need more; `laneway bench` measures the peak");
 }
@@ -56,6 +60,8 @@ Json describe(const Needs& needs, const ModelNeed& model, std::optional<size_t> 
           {"weight_bytes", model.weights},
           {"arena_bytes", model.whole_arena},
           {"least_arena_bytes", model.least_arena},
+          {"state_bytes_per_token", model.token_state},
+          {"state_bytes_per_encoder_token", model.encoded_state},
           {"exact", model.is_exact},
           {"at_once", budget ? Json(service.at_once) : Json()},
           {"split", budget ? Json(service.is_split) : Json()}};

@@ -85,6 +85,7 @@ typedef struct laneway_model laneway_model;
 typedef struct laneway_tensor laneway_tensor;
 typedef struct laneway_future laneway_future;
 typedef struct laneway_ticket laneway_ticket;
+typedef struct laneway_session laneway_session;
 
 typedef struct laneway_option {
   const char* name;
@@ -144,7 +145,7 @@ typedef struct laneway_stats {
   uint64_t weight_bytes;
   uint64_t arena_bytes; /* inputs, intermediates, outputs and the libraries' workspaces */
   uint64_t tuning_bytes;
-  uint64_t tensor_bytes;       /* device tensors that callers hold, and the arenas of their own graphs */
+  uint64_t tensor_bytes;       /* device tensors that callers and sessions hold, and the arenas of callers' graphs */
   uint64_t reserve_bytes;      /* set aside for graphs and code */
   uint64_t reserve_used_bytes; /* what graphs and code have taken, by the driver's figure */
   uint64_t pinned_budget;
@@ -392,6 +393,38 @@ LANEWAY_API laneway_status laneway_ticket_wait(const laneway_ticket* ticket);
 
 /* Does not wait. */
 LANEWAY_API void laneway_ticket_release(laneway_ticket* ticket);
+
+/* Sessions: one caller's state of a model, which stays on the device between runs. The calls on one session take
+ * turns, and those of different sessions share batches. docs/sessions.md has the rules. */
+
+enum { LANEWAY_REPLACED = -1 };
+
+/* An output, and the input that it feeds in the next run. */
+typedef struct laneway_state_pair {
+  const char* input;
+  const char* output;
+  int32_t axis; /* along which each run appends its tokens, or LANEWAY_REPLACED */
+} laneway_state_pair;
+
+/* With no pairs, they are found by their names. */
+LANEWAY_API laneway_status laneway_session_create(const laneway_model* model, const laneway_state_pair* pairs,
+                                                  size_t pair_count, laneway_session** session);
+LANEWAY_API void laneway_session_release(laneway_session* session);
+
+/* As laneway_model_run. The request leaves out the state and what follows from it, such as the mask and the positions,
+ * and the results that are state are NULL. A run that fails leaves the state as it was. */
+LANEWAY_API laneway_status laneway_session_run(laneway_session* session, const laneway_request* request,
+                                               laneway_tensor** results);
+
+/* The tokens that it has taken; 0 for a model whose state is only replaced. */
+LANEWAY_API laneway_status laneway_session_length(const laneway_session* session, int64_t* length);
+
+/* Forgets all but the first `length` tokens. It fails with LANEWAY_UNSUPPORTED where state is replaced. */
+LANEWAY_API laneway_status laneway_session_rewind(laneway_session* session, int64_t length);
+LANEWAY_API laneway_status laneway_session_reset(laneway_session* session);
+
+/* A session that goes on from the same state, and shares its memory. */
+LANEWAY_API laneway_status laneway_session_fork(laneway_session* session, laneway_session** fork);
 
 /* Streams, for bindings that exchange tensors with other libraries and have no CUDA of their own. `stream` is a
  * cudaStream_t of the primary context of the GPU numbered `gpu`. */

@@ -523,6 +523,51 @@ class Ticket {
   std::shared_ptr<const detail::Signature> signature_;
 };
 
+// An output, and the input that it feeds in the next run.
+struct StatePair {
+  std::string input;
+  std::string output;
+  std::optional<int32_t> axis = std::nullopt;  // along which each run appends its tokens; without one, it is replaced
+};
+
+// One caller's state of a model, which stays on the device. Different sessions share batches.
+class Session {
+ public:
+  // As Model::run, without the state and what follows from it. A run that fails leaves the state as it was.
+  Tensors run(const Tensors& inputs, const Tensors& outputs = {}, const RequestOptions& options = {}) {
+    if (!handle_) throw InvalidArgument("the session was moved from");
+    const detail::Request request(inputs, outputs, options);
+    return signature_->collect(
+        [&](laneway_tensor** results) { return laneway_session_run(handle_.get(), request.get(), results); });
+  }
+
+  // The tokens that it has taken.
+  int64_t length() const {
+    int64_t tokens = 0;
+    detail::check(laneway_session_length(handle_.get(), &tokens));
+    return tokens;
+  }
+
+  // Forgets all but the first `length` tokens.
+  void rewind(int64_t length) { detail::check(laneway_session_rewind(handle_.get(), length)); }
+  void reset() { detail::check(laneway_session_reset(handle_.get())); }
+
+  // A session that goes on from the same state, and shares its memory.
+  Session fork() const {
+    laneway_session* other = nullptr;
+    detail::check(laneway_session_fork(handle_.get(), &other));
+    return {other, signature_};
+  }
+
+ private:
+  friend class Model;
+  Session(laneway_session* handle, std::shared_ptr<const detail::Signature> signature)
+      : handle_(handle), signature_(std::move(signature)) {}
+
+  std::unique_ptr<laneway_session, detail::Releaser<laneway_session_release>> handle_;
+  std::shared_ptr<const detail::Signature> signature_;
+};
+
 class Model {
  public:
   const std::vector<TensorInfo>& inputs() const { return signature().inputs; }
@@ -559,6 +604,17 @@ class Model {
     shapes.reserve(inputs.size());
     for (const auto& [name, shape] : inputs) shapes.push_back({name.c_str(), shape.data(), shape.size()});
     detail::check(laneway_model_warm(handle(), shapes.data(), shapes.size(), callers));
+  }
+
+  // With no pairs, they are found by their names.
+  Session session(const std::vector<StatePair>& state = {}) const {
+    std::vector<laneway_state_pair> pairs;
+    pairs.reserve(state.size());
+    for (const auto& [input, output, axis] : state)
+      pairs.push_back({input.c_str(), output.c_str(), axis.value_or(LANEWAY_REPLACED)});
+    laneway_session* opened = nullptr;
+    detail::check(laneway_session_create(handle(), pairs.data(), pairs.size(), &opened));
+    return {opened, signature_};
   }
 
   // Uninitialised outputs of the shapes that these inputs give.
@@ -626,6 +682,22 @@ struct ModelOptions {
   std::optional<uint64_t> seed = std::nullopt;      // of the random nodes; by default the system draws one
   std::filesystem::path external_data_folder = {};  // NOLINT(readability-redundant-member-init): for a model in memory
 };
+
+namespace detail {
+
+inline Options options_of(const ModelOptions& options) {
+  Options given;
+  given.add("precision", options.precision);
+  given.add("priority", options.priority);
+  given.add_number("max_batch", options.max_batch);
+  given.add("deterministic", options.deterministic ? "true" : "false");
+  if (!options.fallback) given.add("fallback", options.late_fallback ? "late" : "off");
+  if (options.seed) given.add("seed", std::to_string(*options.seed));
+  if (!options.external_data_folder.empty()) given.add("external_data_folder", utf8_of(options.external_data_folder));
+  return given;
+}
+
+}  // namespace detail
 
 using Stats = laneway_stats;
 
@@ -697,15 +769,7 @@ class Runtime {
  private:
   template <typename Load>
   static Model load_with(const ModelOptions& options, const Load& load) {
-    detail::Options given;
-    given.add("precision", options.precision);
-    given.add("priority", options.priority);
-    given.add_number("max_batch", options.max_batch);
-    given.add("deterministic", options.deterministic ? "true" : "false");
-    if (!options.fallback) given.add("fallback", options.late_fallback ? "late" : "off");
-    if (options.seed) given.add("seed", std::to_string(*options.seed));
-    if (!options.external_data_folder.empty())
-      given.add("external_data_folder", detail::utf8_of(options.external_data_folder));
+    const detail::Options given = detail::options_of(options);
     laneway_model* model = nullptr;
     detail::check(load(given.views(), &model));
     return Model(model);

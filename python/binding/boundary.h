@@ -35,6 +35,11 @@ inline void check(laneway_status status) {
   if (status != LANEWAY_OK) raise(status, laneway_last_error());
 }
 
+inline const char* without_nulls(const std::string& text) {
+  if (text.find('\0') != std::string::npos) raise(LANEWAY_INVALID_ARGUMENT, "a name or a path has a null character");
+  return text.c_str();
+}
+
 // Bytes that are not UTF-8 are replaced.
 nb::str decoded(const char* text);
 

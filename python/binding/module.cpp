@@ -3,7 +3,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "generation.h"
 #include "requests.h"
+#include "sessions.h"
 #include "values.h"
 #include "wires.h"
 
@@ -24,11 +26,6 @@ struct Runtime {
   bool needs_gpu;
   std::vector<int> gpus;  // of the engine's
 };
-
-const char* without_nulls(const std::string& text) {
-  if (text.find('\0') != std::string::npos) raise(LANEWAY_INVALID_ARGUMENT, "a name or a path has a null character");
-  return text.c_str();
-}
 
 std::vector<laneway_option> listed(const Options& options) {
   std::vector<laneway_option> list;
@@ -84,6 +81,19 @@ Model load_bytes(const Runtime& runtime, const nb::bytes& encoded, const Options
   runtime.use(
       [&](auto* handle) { return laneway_model_load_bytes(handle, bytes, size, list.data(), list.size(), &model); });
   return with_names(runtime, ModelHandle(model));
+}
+
+Generator load_generator(const Runtime& runtime, const nb::bytes& folder, const Options& options) {
+  const std::vector<laneway_option> list = listed(options);
+  const std::string letters(folder.c_str(), folder.size());
+  const char* name = without_nulls(letters);
+  laneway_generator* loaded = nullptr;
+  runtime.use([&](auto* handle) { return laneway_generator_create(handle, name, list.data(), list.size(), &loaded); });
+  Generator generator{GeneratorHandle(loaded), runtime.needs_gpu, nb::none()};
+  laneway_model* encoder = nullptr;
+  check(laneway_generator_encoder(loaded, &encoder));
+  if (encoder != nullptr) generator.encoder = nb::cast(with_names(runtime, ModelHandle(encoder)));
+  return generator;
 }
 
 Buffer allocate(const Runtime& runtime, int memory, int dtype, const std::vector<int64_t>& shape) {
@@ -178,6 +188,8 @@ void bind(nb::module_& module) {
       .def("warm", warm)
       .def_rw("convert_input", &Model::convert_input);
   bind_requests(module, model);
+  bind_sessions(module);
+  bind_generation(module);
   bind_wires(module);
 
   nb::class_<Runtime>(module, "Runtime")
@@ -185,6 +197,7 @@ void bind(nb::module_& module) {
       .def_prop_ro("device", [](const Runtime& self) { return laneway_runtime_device(self.handle.get()); })
       .def("load_file", load_file)
       .def("load_bytes", load_bytes)
+      .def("load_generator", load_generator)
       .def("join",
            [](const Runtime& self, const nb::dict& outputs) {
              release_finished();

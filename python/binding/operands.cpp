@@ -141,6 +141,7 @@ nb::dict Operands::name(std::vector<TensorHandle> results, const std::shared_ptr
                         size_t* new_bytes) const {
   nb::dict outputs;
   for (size_t i = 0; i < results.size(); ++i) {
+    if (!results[i]) continue;
     const nb::handle name = output_names_[i];
     const Operand* given = given_as(name);
     if (given != nullptr &&

@@ -124,17 +124,6 @@ struct Receipt {
 
 using Outcome = std::pair<nb::dict, std::optional<Receipt>>;
 
-// A failed request may have written over its inputs, so only one that names no output is tried again.
-nb::dict run_and_wait(const Model& model, const Operands& operands, const laneway_request& request,
-                      const Interruption& interruption) {
-  operands.after.wait();
-  const auto fill = [&](laneway_tensor** results) {
-    return with_room([&] { return laneway_model_run(model.handle.get(), &request, results); },
-                     !operands.names_outputs());
-  };
-  return operands.name(results_of(model.output_names.size(), fill, interruption));
-}
-
 Outcome enqueue(const Model& model, Stream stream, std::shared_ptr<Operands> operands, const laneway_request& request,
                 const Interruption& interruption) {
   wait_for_room(stream);
@@ -176,10 +165,23 @@ Outcome run(const Model& model, nb::handle inputs, nb::handle outputs, std::opti
     operands.after.stream.reset();
     operands.after.add(callers);
   }
-  return {run_and_wait(model, operands, request, interruption), std::nullopt};
+  const auto attempt = [&](laneway_tensor** results) {
+    return laneway_model_run(model.handle.get(), &request, results);
+  };
+  return {run_and_wait(model, operands, interruption, attempt), std::nullopt};
 }
 
 }  // namespace
+
+// A failed request may have written over its inputs, so only one that names no output is tried again.
+nb::dict run_and_wait(const Model& model, const Operands& operands, const Interruption& interruption,
+                      const std::function<laneway_status(laneway_tensor**)>& attempt) {
+  operands.after.wait();
+  const auto fill = [&](laneway_tensor** results) {
+    return with_room([&] { return attempt(results); }, !operands.names_outputs());
+  };
+  return operands.name(results_of(model.output_names.size(), fill, interruption));
+}
 
 void bind_requests(nb::module_& module, nb::class_<Model>& model) {
   using nb::arg;

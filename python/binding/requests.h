@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "operands.h"
 
 namespace lw::python {
@@ -13,6 +15,10 @@ laneway_status with_room(const Attempt& attempt, bool may_repeat = true) {
     if (status != LANEWAY_OUT_OF_MEMORY || !may_repeat || !wait_for_release()) return status;
   }
 }
+
+// `attempt` gets room for a result for each of the model's outputs.
+nb::dict run_and_wait(const Model& model, const Operands& operands, const Interruption& interruption,
+                      const std::function<laneway_status(laneway_tensor**)>& attempt);
 
 // All that runs a model.
 void bind_requests(nb::module_& module, nb::class_<Model>& model);

@@ -21,9 +21,11 @@ from laneway._errors import (
     WrongContextError,
 )
 from laneway._futures import Future
+from laneway._generator import Generator
 from laneway._model import Metadata, Model
 from laneway._pipeline import Pipeline
 from laneway._runtime import Runtime, default_runtime, load, pinned_empty
+from laneway._session import Session
 from laneway._streams import StreamOutputs
 from laneway._tensor import Tensor
 from laneway._types import TensorInfo
@@ -35,6 +37,7 @@ __all__ = [
     "Error",
     "FileError",
     "Future",
+    "Generator",
     "InternalError",
     "InvalidArgumentError",
     "InvalidInputError",
@@ -44,6 +47,7 @@ __all__ = [
     "OutOfMemoryError",
     "Pipeline",
     "Runtime",
+    "Session",
     "StreamOutputs",
     "Tensor",
     "TensorInfo",

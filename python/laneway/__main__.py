@@ -12,6 +12,10 @@ def main() -> NoReturn:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    if sys.argv[1:2] == ["generate"]:
+        from laneway import _generate_command
+
+        sys.exit(_generate_command.main(sys.argv[2:]))
     os.execv(program, ["laneway", *sys.argv[1:]])
 
 

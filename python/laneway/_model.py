@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 from laneway import _core
 from laneway._errors import InvalidArgumentError
 from laneway._futures import Future
+from laneway._session import Session, StatePair, open_session
 from laneway._streams import StreamLike, StreamOutputs, handle_of
 from laneway._types import describe
 from laneway._values import as_input
@@ -145,6 +146,14 @@ class Model:
         if window < 1:
             raise InvalidArgumentError(f"window: expected at least 1, got {window}")
         return self._map(iter(requests), window, output_memory)
+
+    def session(self, state: Iterable[StatePair] = ()) -> Session:
+        """Opens a session, which feeds some outputs of each run to the next.
+
+        The pairs are found by their names, or `state` lists them: (input, output) for one that is replaced, and
+        (input, output, axis) for one to which each run appends.
+        """
+        return open_session(self, state)
 
     def warm(self, shapes: Mapping[str, Sequence[int]], *, callers: int = 0) -> None:
         """Tunes and builds graphs now, for these shapes, and the batches that up to `callers` such requests form.

@@ -62,6 +62,8 @@ struct TensorInfo {
 
   std::shared_ptr<const TensorInfo> element;  // of a container; a map's values
   DType key_dtype = DType::Int64;             // of a map
+
+  Shape likely_shape;  // of an output: what loading has inferred for the requests that it expects, or empty
 };
 
 // "int64 [batch, sequence]", or "sequence of map from int64 to float32"

@@ -33,14 +33,15 @@ class AttentionLaunch {
   }
 
   int64_t tiles() const { return matrices() * query_tiles() * slices(); }
-  int64_t keys_of_a_sequence() const { return p_.keys.shape[2] / std::max<int64_t>(sequences(), 1); }
+  int64_t keys() const { return evaluate(attention_.score.columns, sizes_); }
+  int64_t keys_of_a_sequence() const { return keys() / std::max<int64_t>(sequences(), 1); }
 
   // Among blocks, where few queries would leave most of the GPU idle.
   int64_t most_splits() const {
     if (!attention_.score.scratch || attention_.bounds || tiles() == 0) return 1;
     const int64_t room = count_of(*attention_.score.scratch) / (rows() * (p_.values.shape[3] + 4));
     const int64_t spare = environment_.gpu.multiprocessors * (has_warpgroups() ? 1 : 2) / tiles();
-    return std::max<int64_t>(std::min({room, spare, p_.keys.shape[2] / std::max(2 * config_.keys(), 256)}), 1);
+    return std::max<int64_t>(std::min({room, spare, keys() / std::max(2 * config_.keys(), 256)}), 1);
   }
 
   std::string name(int64_t splits) const { return text("{}/{}", config_.name(), splits); }
@@ -58,7 +59,7 @@ class AttentionLaunch {
     } else if (sized.attention.skipping == KeySkipping::Always && std::isfinite(sized.attention.floor)) {
       passes = {{passes[0].first, AttentionPass::Flag}, {passes[0].first, AttentionPass::Repair}};
     }
-    const auto launch = [sized, passes, p = p_, config = config_, bounds = attention_.bounds,
+    const auto launch = [sized, passes, p = p_, config = config_, bounds = attention_.bounds, past = attention_.past,
                          scratch = attention_.score.scratch](Launch where) {
       kernels::WarpgroupAttentionParameters all = sized;
       kernels::AttentionParameters& own = all.attention;
@@ -67,6 +68,7 @@ class AttentionLaunch {
       own.values = p.values.operand(where.frame);
       own.output = p.output.operand(where.frame);
       if (bounds) own.bounds = static_cast<const unsigned*>(where.frame.buffers[*bounds]);
+      if (past) own.past.tables = static_cast<decltype(own.past.tables)>(where.frame.buffers[past->tables]);
       if (scratch) own.scratch = where.frame.buffers[*scratch];
       if (config.math == Math::Warpgroup) add_maps(all, p, config, where.frame);
       for (const auto& [kernel, pass] : passes) {
@@ -95,7 +97,7 @@ class AttentionLaunch {
 
   kernels::AttentionParameters parameters(int64_t splits) const {
     kernels::AttentionParameters sized{.query_count = static_cast<unsigned>(p_.queries.shape[2]),
-                                       .key_count = static_cast<unsigned>(p_.keys.shape[2]),
+                                       .key_count = static_cast<unsigned>(keys()),
                                        .head_count = static_cast<unsigned>(p_.queries.shape[1]),
                                        .rows = static_cast<unsigned>(rows()),
                                        .sharing_heads = make_divisor(sharing_heads()),
@@ -107,6 +109,7 @@ class AttentionLaunch {
                                        .sequences = static_cast<unsigned>(sequences()),
                                        .band_first = -ir::kLargestCount,
                                        .band_last = ir::kLargestCount};
+    if (attention_.past) sized.past = parameters_of(*attention_.past);
     const ir::Instruction* mask = attention_.mask();
     if (mask == nullptr) return sized;
     const auto bound = [&](int side) {
@@ -118,6 +121,16 @@ class AttentionLaunch {
     sized.skipping = skipping(sized.floor, splits);
     sized.scans_keys = has_warpgroups() || keys_of_a_sequence() >= kFewestKeysToScan ? 1 : 0;
     return sized;
+  }
+
+  kernels::PastParameters parameters_of(const plan::Past& past) const {
+    const auto narrow = [](int64_t number) { return static_cast<unsigned>(number); };
+    return {.table_width = narrow(count_of(past.tables) / p_.queries.shape[0]),
+            .page_tokens = make_divisor(past.page_tokens),
+            .entry = narrow(past.entry),
+            .keys = {narrow(past.keys.offset), narrow(past.keys.pitch)},
+            .values = {narrow(past.values.offset), narrow(past.values.pitch)},
+            .new_keys = narrow(p_.keys.shape[2])};
   }
 
   KeySkipping skipping(float floor, int64_t splits) const {
@@ -192,8 +205,8 @@ class AttentionStep final : public Step {
   }
 
   std::string tuning_key(const Sizes& sizes) const override {
-    // The best kernel for packed sequences depends on their lengths, which no tuning would know.
-    if (attention_.bounds || evaluate(attention_.score.rows, sizes) == 0) return {};
+    // The best kernel for packed sequences or for pasts depends on their lengths, which no tuning would know.
+    if (attention_.bounds || attention_.past || evaluate(attention_.score.rows, sizes) == 0) return {};
     const BoundAttention p(environment().plan, attention_, sizes);
     std::vector<int64_t> numbers;
     for (const BoundView* view : {&p.queries, &p.keys, &p.values, &p.output}) view->append_to(numbers);
@@ -226,7 +239,7 @@ class AttentionStep final : public Step {
   std::vector<Candidate> library_candidates(const Sizes& sizes) const override {
     const BoundAttention p(environment().plan, attention_, sizes);
     const std::optional<float> scale = attention_.scale();
-    if (!scale || attention_.mask() != nullptr || attention_.zeroed_rows != ir::ZeroedRows::None ||
+    if (!scale || attention_.past || attention_.mask() != nullptr || attention_.zeroed_rows != ir::ZeroedRows::None ||
         !is_half(p.queries.dtype) || environment().plan.may_overflow || !environment().target.has_tf32()) {
       return {};
     }

@@ -17,6 +17,12 @@ bool is_term_of_padding(const plan::Plan& plan, const plan::Step& step, plan::Bu
          evaluate(plan.buffers[buffer].count - attention->keys.shape[0] * attention->keys.shape[2], sizes) == 0;
 }
 
+// Zeros make every past empty.
+bool holds_addresses(const plan::Step& step, plan::BufferId buffer) {
+  const auto* attention = std::get_if<plan::Attention>(&step.work);
+  return attention != nullptr && attention->past && attention->past->tables == buffer;
+}
+
 size_t largest_output(const plan::Plan& plan, const Sizes& sizes) {
   size_t bytes = 0;
   for (const plan::Step& step : plan.steps) bytes = std::max(bytes, plan.bytes_of(step.output(), sizes));
@@ -76,7 +82,7 @@ void Bench::expect(size_t step, const Launcher& trusted, std::span<const Tensor>
     if (const auto port = std::ranges::find(ports, read, &plan::Port::buffer); port != ports.end()) {
       const Tensor& table = tables[port - ports.begin()];
       copy_async(placement_->buffers[read], table.data, table.bytes(), stream_.get());
-    } else if (is_term_of_padding(plan, plan.steps[step], read, sizes)) {
+    } else if (is_term_of_padding(plan, plan.steps[step], read, sizes) || holds_addresses(plan.steps[step], read)) {
       fill_async(placement_->buffers[read], 0, plan.bytes_of(read, sizes), stream_.get());
     } else if (is_float(buffer.dtype) || (ir::is_byte(buffer.dtype) && !may_index)) {
       run_task(Task::Fill, buffer.dtype, placement_->buffers[read], count_of(read));

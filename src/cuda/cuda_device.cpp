@@ -106,6 +106,8 @@ class CudaDevice final : public Device {
     free_spare_events(gpu_.ordinal);
   }
 
+  void free_idle_tensors() override { tensors_->trim(); }
+
   void synchronise() override { gpu_.synchronise(); }
 
   void add_stats(laneway_stats& stats) const override {

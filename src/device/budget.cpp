@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <numeric>
 #include <utility>
 
 #include "base/error.h"
@@ -24,7 +25,8 @@ std::string exactly(size_t bytes) {
 }
 
 size_t held_for_good(const Budget::Figures& figures) {
-  return figures.of(Use::Weights) + figures.of(Use::Reserve) + figures.of(Use::Tensors);
+  const size_t tensors = figures.of(Use::Tensors);
+  return figures.of(Use::Weights) + figures.of(Use::Reserve) + tensors - std::min(figures.movable, tensors);
 }
 
 size_t room_in(const Budget::Figures& figures) {
@@ -35,7 +37,7 @@ size_t room_in(const Budget::Figures& figures) {
 Budget::Figures settled(Budget::Figures figures) {
   figures.of(Use::Reserve) =
       std::max(reserve_for(figures.limit, figures.models), figures.limit == 0 ? 0 : figures.least_reserve);
-  figures.total = held_for_good(figures) + figures.of(Use::Arenas) + figures.of(Use::Tuning);
+  figures.total = std::reduce(figures.by_use.begin(), figures.by_use.end());
   return figures;
 }
 
@@ -158,6 +160,12 @@ void Budget::keep_in_reserve(size_t bytes) {
   const std::lock_guard lock(mutex_);
   if (figures_.limit != 0) bytes = std::min(bytes, figures_.of(Use::Reserve));
   figures_.least_reserve = std::max(figures_.least_reserve, bytes);
+}
+
+void Budget::set_movable(size_t bytes) noexcept {
+  const std::lock_guard lock(mutex_);
+  figures_.movable = bytes;
+  adopt(figures_);
 }
 
 bool Budget::is_pressed() const {

@@ -62,6 +62,7 @@ class Budget : public std::enable_shared_from_this<Budget> {
     size_t peak = 0;
     size_t models = 0;
     size_t least_reserve = 0;
+    size_t movable = 0;  // of the tensors: a reclaimer can move them to the host
     std::array<size_t, 5> by_use{};
 
     size_t of(Use use) const { return by_use.at(static_cast<size_t>(use)); }
@@ -88,6 +89,8 @@ class Budget : public std::enable_shared_from_this<Budget> {
 
   // The driver keeps the memory of graphs that are gone, so the reserve must not shrink below this as models unload.
   void keep_in_reserve(size_t bytes);
+
+  void set_movable(size_t bytes) noexcept;
 
   // Whether someone waits for the tuner to give its memory up.
   bool is_pressed() const;

@@ -168,6 +168,9 @@ class Device {
   // Gives back the idle memory that belongs to no lane.
   virtual void trim() {}
 
+  // Of that, only what released device tensors had.
+  virtual void free_idle_tensors() {}
+
   // Waits for the work on all its streams, also the callers'.
   virtual void synchronise() {}
 

@@ -122,10 +122,12 @@ void verify_node(const Graph& graph, const Node& node) {
     ensure((heads == q[1] || exact_div(q[1], heads)) && operand(1).shape == Dims{q[0], heads, keys, q[3]} &&
                operand(2).shape == Dims{q[0], heads, keys, node.shape[3]},
            "an attention's shapes agree");
-    verify_body(graph, attention->score, std::span(node.operands).subspan(3), {q[0], q[1], q[2], keys});
+    verify_body(graph, attention->score, std::span(node.operands).subspan(3), score_shape(graph, node));
     const Node& last = operand(node.operands.size() - 1);
     ensure(!attention->is_packed || (q[2] == keys && last.dtype == DType::Int32 && last.rank() == 1),
            "packed attention has one list of tokens, and its bounds");
+    ensure(!attention->past || (last.dtype == DType::Int64 && last.rank() == 2 && last.shape[0] == q[0]),
+           "attention with a past has a table for each batch entry");
   }
 }
 
@@ -163,6 +165,11 @@ LeastPrecision Node::least_precision() const {
   if (const auto* matmul = as<MatMul>()) return matmul->least_precision;
   if (const auto* conv = as<Conv>()) return conv->least_precision;
   return as<Attention>() != nullptr ? as<Attention>()->least_precision : LeastPrecision::Float32;
+}
+
+Dims score_shape(const Graph& graph, const Node& attention) {
+  const std::optional<Past>& past = attention.as<Attention>()->past;
+  return with(attention.shape, 3, graph[attention.operands[1]].shape[2] + (past ? past->tokens : 0));
 }
 
 DType operand_type(const Node& product, DType type, Precision precision) {

@@ -83,6 +83,25 @@ struct Conv {
 // is NaN. The weights still multiply the values, so a NaN there shows.
 enum class ZeroedRows : uint8_t { None, Masked, Nan };
 
+// The keys and values of earlier tokens, which lie in pages outside the plan. A page has an entry for each of its
+// tokens. A table of int64 says how many tokens there are, and then gives the address of each page. Sizes are in
+// elements.
+struct Past {
+  // Where the features of a head start in an entry: at `offset` + head * `pitch`.
+  struct Place {
+    int64_t offset = 0;
+    int64_t pitch = 0;
+    bool operator==(const Place&) const = default;
+  };
+
+  Expr tokens;  // at most so many
+  int64_t page_tokens = 0;
+  int64_t entry = 0;
+  Place keys;
+  Place values;
+  bool operator==(const Past&) const = default;
+};
+
 // softmax(score(q k^T)) v, on q, k and v of [batch, heads, tokens, features]. Further operands belong to `score`,
 // which is indexed by [batch, head, query, key], numbers its operands from 0, and reads q k^T as its Accumulator.
 // With fewer heads of keys and values, neighbouring heads of queries share one.
@@ -93,6 +112,8 @@ struct Attention {
   // int32 [sequences + 1]: where each starts, and where the last ends. Later tokens get no result.
   bool is_packed = false;
   LeastPrecision least_precision = LeastPrecision::Half;
+  // These keys come before the operand's, with no gap. The last operand then has a table for each batch entry.
+  std::optional<Past> past;
   bool operator==(const Attention&) const = default;
 };
 
@@ -158,6 +179,9 @@ struct Graph {
   const Node& operator[](Value value) const { return nodes[value]; }
   int size() const { return static_cast<int>(nodes.size()); }
 };
+
+// What an attention's score function is indexed by.
+Dims score_shape(const Graph& graph, const Node& attention);
 
 // How a product's main operands of `type` are stored.
 DType operand_type(const Node& product, DType type, Precision precision);

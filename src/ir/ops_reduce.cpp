@@ -14,6 +14,13 @@ Dims sizes_of(const Dims& shape, const std::vector<int>& axes) {
   return sizes;
 }
 
+// Exporters count the ones of a mask to get lengths and positions.
+bool is_all_ones(const Builder& b, Value x) {
+  const auto* map = b[x].as<Map>();
+  return (b.dtype(x) == DType::Int64 || b.dtype(x) == DType::Int32) && map != nullptr &&
+         map->body.result().op == Op::Constant && map->body.result().constant.integer == 1;
+}
+
 // Written out as a map, a short reduction of known values folds like other shape arithmetic.
 Value unrolled(Builder& b, Op combine, Value x, const std::vector<int>& axes, const Dims& shape) {
   const Dims sizes = sizes_of(b.shape(x), axes);
@@ -40,6 +47,8 @@ Value reduce(Builder& b, Op combine, Value x, std::vector<int> axes) {
   if (count == 0 || (count.constant() && count.constant_term() <= 32 && b.known_integers(x))) {
     return fold_sizes(b, unrolled(b, combine, x, axes, shape));
   }
+  if (combine == Op::Add && is_all_ones(b, x))
+    return b.map(shape, [&](MapBuilder& m, const Dims&) { return m.index(count, b.dtype(x)); });
   const Value wide = widened(b, x);
   return cast(b, b.add(Reduce{combine, std::move(axes)}, {wide}, b.dtype(wide), shape), b.dtype(x));
 }
@@ -80,6 +89,8 @@ Value mean(Builder& b, Value x, const std::vector<int>& axes) {
 
 Value scan(Builder& b, Op combine, Value x, int axis) {
   if (b.shape(x)[axis] == 1) return x;
+  if (combine == Op::Add && is_all_ones(b, x))
+    return b.map(b.shape(x), [&](MapBuilder& m, const Dims& index) { return m.index(index[axis] + 1, b.dtype(x)); });
   const Value wide = widened(b, x);
   return cast(b, b.add(Scan{combine, axis}, {wide}, b.dtype(wide), b.shape(x)), b.dtype(x));
 }

@@ -66,9 +66,10 @@ std::string primitive_to_string(const Node& node, Names size_names) {
   }
   if (const auto* attention = node.as<Attention>()) {
     constexpr std::array kZeroed{"", " zero_masked_rows", " zero_nan_rows"};
-    return text("attention {} {{ {} }}{}{}", join(Names(operands).first(3)),
+    return text("attention {} {{ {} }}{}{}{}", join(Names(operands).first(3)),
                 to_string(attention->score, Names(operands).subspan(3), size_names),
-                kZeroed[static_cast<int>(attention->zeroed_rows)], attention->is_packed ? " packed" : "");
+                kZeroed[static_cast<int>(attention->zeroed_rows)], attention->is_packed ? " packed" : "",
+                attention->past ? " after " + to_string(attention->past->tokens, size_names) : "");
   }
   if (const auto* sort = node.as<Sort>()) return (sort->descending ? "sort_descending " : "sort ") + operands[0];
   if (const auto* scatter = node.as<Scatter>()) {

@@ -63,7 +63,7 @@ Footprint footprint_of(const onnx::Model& file, Precision precision, std::vector
   Walker(*instance.model, {}, rehearsal).run_on_types();
   rehearsal.sizes = Rehearsal::Sizes::Exact;
   rehearse(instance, std::move(inputs), rehearsal);
-  Footprint footprint{plans_in(rehearsal), {}, rehearsal.sizes == Rehearsal::Sizes::Exact};
+  Footprint footprint{plans_in(rehearsal), {}, rehearsal.sizes == Rehearsal::Sizes::Exact, instance.model->signature};
   for (const auto& [plan, own_inputs] : rehearsal.plan_inputs) {
     const plan::ArenaNeed own = plan::arena_need(*plan, own_inputs);
     footprint.arena = {std::max(footprint.arena.whole, own.whole), std::max(footprint.arena.least, own.least)};

@@ -14,6 +14,7 @@ struct Footprint {
   std::vector<std::shared_ptr<const plan::Plan>> plans;
   plan::ArenaNeed arena;  // the most that a stage needs
   bool is_exact = true;   // otherwise sizes depend on data, and some requests may need more
+  Signature signature;    // with what loading has inferred
 };
 
 // The inputs need no data.

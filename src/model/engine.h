@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "device/page_store.h"
 #include "model/allowance.h"
 #include "scheduler/scheduler.h"
 
@@ -13,7 +14,11 @@ struct Engine {
   std::shared_ptr<Scheduler> scheduler;
   std::string ort_library;  // a path; empty to look for one
   std::shared_ptr<Allowance> allowance = device ? std::make_shared<Allowance>(device->budget()) : nullptr;
+  std::shared_ptr<PageStore> pages = device ? PageStore::create(device) : nullptr;
   std::shared_ptr<std::atomic<uint64_t>> variants_compiled = std::make_shared<std::atomic<uint64_t>>(0);
+
+  // This one or, on a device of ONNX Runtime's, a new one on the reference device.
+  Engine for_plans() const;
 };
 
 // A plan on a device, or a session of ONNX Runtime: what the scheduler batches. Safe from any thread.

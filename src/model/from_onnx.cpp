@@ -32,9 +32,8 @@ void complete_outputs(onnx::Model& file, const onnx::Hints& hints, const Rehears
   const std::vector<std::string> names =
       has(&onnx::Guards::ties) ? std::vector<std::string>() : hints.names_of(hints.likely_types(), false);
   for (size_t i = 0; i < outputs.size(); ++i) {
-    ValueType type = outputs[i].type;
-    if (has(&onnx::Guards::equalities)) type.shape.reset();
-    onnx::complete_output(file, i, type, names);
+    const ValueType& type = outputs[i].type;
+    onnx::complete_output(file, i, type, names, has(&onnx::Guards::equalities));
     if (type.foreign.empty()) onnx::check_output_type(file.name, file.signature.outputs[i], type.dtype);
   }
 }

@@ -32,10 +32,8 @@ void infer_outputs(Model& model) {
     const Hints hints(model.signature.inputs);
     const std::vector<std::string> names = hints.names_of(hints.likely_types(), false);
     Survey whole = survey_whole(model, hints);
-    for (auto& [output, type] : whole.output_types) {
-      if (!whole.guards.is_empty()) type.shape.reset();
-      complete_output(model, output, type, names);
-    }
+    for (const auto& [output, type] : whole.output_types)
+      complete_output(model, output, type, names, !whole.guards.is_empty());
   } catch (const Error& error) {
     // Loading reports it, unless ONNX Runtime runs the model.
     if (error.kind() == ErrorKind::OutOfMemory) throw;

@@ -8,7 +8,8 @@
 
 namespace lw::onnx {
 
-void complete_output(Model& model, size_t output, const ValueType& type, std::span<const std::string> symbol_names) {
+void complete_output(Model& model, size_t output, const ValueType& type, std::span<const std::string> symbol_names,
+                     bool is_only_likely) {
   TensorInfo& info = model.signature.outputs[output];
   if (std::erase(model.untyped_outputs, output) > 0) {
     const std::string name = info.name;
@@ -16,6 +17,9 @@ void complete_output(Model& model, size_t output, const ValueType& type, std::sp
     info.name = name;
   }
   if (!type.shape || info.dtype != type.dtype) return;
+  info.likely_shape.clear();
+  for (const Dim& dim : *type.shape) info.likely_shape.push_back(dim.is_symbol ? -1 : dim.number);
+  if (is_only_likely) return;
   // Exporters leave wrong shapes in files, and ONNX Runtime runs them.
   if (!std::exchange(info.has_shape, true) || info.shape.size() != type.shape->size()) {
     info.shape.assign(type.shape->size(), -1);

@@ -1,7 +1,7 @@
 // Lowers as much of a block as the values at hand allow.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/builder.h"
 #include "onnx/block.h"
 #include "onnx/guards.h"
 #include "onnx/model.h"
@@ -10,11 +10,15 @@ namespace lw::onnx {
 
 // The values at hand. Their symbols are numbered from 0.
 struct Frontier {
+  // Builds a value from the sizes that the symbols stand for.
+  using Formula = std::function<ir::Value(ir::Builder&, const std::function<ir::Expr(Dim)>& size_of)>;
+
   Names names;
   std::vector<ValueType> types;
   std::vector<std::string> size_names;  // by symbol, or empty
   bool is_start = false;                // they are the model's inputs, in their order
   std::vector<Tie> ties;
+  std::map<size_t, Formula> formulas;  // by position: these values are no inputs, and their types do not count
 };
 
 struct Part {

@@ -76,6 +76,11 @@ void PartLowerer::bind_frontier(const NodeSet& nodes) {
     }
     if (!frontier_.is_start && !read.contains(name)) continue;
     Binding& binding = scope_.names[name];
+    if (const auto formula = frontier_.formulas.find(i); formula != frontier_.formulas.end()) {
+      builder().set_origin(text("input {}", quote(name)));
+      binding.value = formula->second(builder(), [&](Dim dim) { return to_expr(dim, printable(name)); });
+      continue;
+    }
     if (!type.foreign.empty()) binding.refusal = text("{} is of a type that only ONNX Runtime has", quote(name));
     if (type.shape) binding.refusal = refuse_rank(name, type.shape->size());
     if (!type.shape || !binding.refusal.empty()) continue;

@@ -10,13 +10,20 @@ ir::Graph tidied(ir::Graph graph, const char* pass) {
   return graph;
 }
 
-ir::Graph optimise(ir::Graph graph, Precision precision) {
+ir::Graph optimise_attention(ir::Graph graph) {
   graph = tidied(std::move(graph), "lowered");
   graph = tidied(fuse_attention(graph), "fuse_attention");
-  graph = tidied(factor_scores(graph), "factor_scores");
+  return tidied(factor_scores(graph), "factor_scores");
+}
+
+ir::Graph optimise_gemms(ir::Graph graph, Precision precision) {
   graph = tidied(merge_projections(graph), "merge_projections");
   graph = tidied(protect_gemms(std::move(graph), precision), "protect_gemms");
   return tidied(pair_columns(graph), "pair_columns");
+}
+
+ir::Graph optimise(ir::Graph graph, Precision precision) {
+  return optimise_gemms(optimise_attention(std::move(graph)), precision);
 }
 
 ir::Graph for_tensor_cores(const ir::Graph& graph, Precision precision) {

@@ -27,7 +27,9 @@ ir::Graph pair_columns(const ir::Graph& graph);
 // whose inner axis is too short for rounding to gain speed, and TF32 where float16 lacks the range.
 ir::Graph protect_gemms(ir::Graph graph, Precision precision);
 
-// All of the above, verifying the graph after each.
+// The first two of the above, the other three, and all, verifying the graph after each.
+ir::Graph optimise_attention(ir::Graph graph);
+ir::Graph optimise_gemms(ir::Graph graph, Precision precision);
 ir::Graph optimise(ir::Graph graph, Precision precision);
 
 // Gives a convolution of few channels enough for tensor cores: a window's taps join them, or small

@@ -83,9 +83,10 @@ class Protector {
         has_short_k(graph_, node) || filters_a_signal(graph_, node)) {
       return LeastPrecision::Float32;
     }
-    // Nothing watches the range of weights that are widened in registers.
+    // Nothing watches the range of weights that are widened in registers, and a past lies in the model's own type.
+    const auto* attention = node.as<ir::Attention>();
     const bool needs_range = (use.is_divisor && !use.is_activation) || any_operand(fits_half_, false) ||
-                             block_weights_of(graph_, node, is_constant_);
+                             block_weights_of(graph_, node, is_constant_) || (attention != nullptr && attention->past);
     return needs_range || has_few_columns(node) ? LeastPrecision::Tf32 : LeastPrecision::Half;
   }
 

@@ -10,7 +10,7 @@ Rewriter::Rewriter(const ir::Graph& graph)
       builder_(ir::Builder::successor_of(graph)),
       renamed_(graph.size(), -1) {}
 
-ir::Graph Rewriter::run(const Rule& rule) && {
+ir::Graph Rewriter::run(const Rule& rule, const std::function<void(std::vector<ir::Value>&)>& finish) && {
   for (const bool constants : {true, false}) {
     for (ir::Value value = 0; value < graph_.size(); ++value) {
       if (constant_[value] != constants) continue;
@@ -21,6 +21,7 @@ ir::Graph Rewriter::run(const Rule& rule) && {
   }
   std::vector<ir::Value> outputs = graph_.outputs;
   for (ir::Value& output : outputs) output = renamed_[output];
+  if (finish) finish(outputs);
   return std::move(builder_).finish(std::move(outputs));
 }
 

@@ -22,7 +22,8 @@ class Rewriter {
   explicit Rewriter(const ir::Graph& graph);
 
   // Constants are copied first and never shown to the rule, so that it may use any of them.
-  ir::Graph run(const Rule& rule) &&;
+  // `finish` may change the outputs, which it gets as new values.
+  ir::Graph run(const Rule& rule, const std::function<void(std::vector<ir::Value>&)>& finish = {}) &&;
 
   ir::Builder& builder() { return builder_; }
   bool is_constant(ir::Value old) const { return constant_[old]; }

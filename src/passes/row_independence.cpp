@@ -118,7 +118,7 @@ class Prover {
     const std::optional<RowAxis> paired = own && own->axis < 2 ? own : std::nullopt;
     if (own && own->axis == 3) return false;
     if (const auto* attention = node.as<ir::Attention>()) {
-      const Dims scores{node.shape[0], node.shape[1], node.shape[2], graph_[node.operands[1]].shape[2]};
+      const Dims scores = score_shape(graph_, node);
       return operand(1) == paired && operand(2) == paired &&
              keeps_to_its_row(attention->score, std::span(node.operands).subspan(3), scores, own);
     }

@@ -95,6 +95,7 @@ class Stacker {
     } else if (node.as<ir::Attention>() != nullptr) {
       operands = {fold(left, 0), fold(right, 0), fold(node.operands[2], 0)};
       std::get<ir::Attention>(primitive).score = stack_score(node, operands);
+      if (node.as<ir::Attention>()->past) operands.push_back(fold(node.operands.back(), 0));
     } else if (!is_stacked_[right]) {
       operands = {fold(left, 2), rewriter_[right]};
       result_axis = 2;
@@ -119,7 +120,7 @@ class Stacker {
 
   // Appends the score function's own operands.
   ir::Body stack_score(const Node& node, std::vector<Value>& operands) const {
-    const Dims scores{node.shape[0], node.shape[1], node.shape[2], graph_[node.operands[1]].shape[2]};
+    const Dims scores = score_shape(graph_, node);
     Dims index = ir::loop_index(folded_shape(scores, 0));
     const Expr request = unfold(index[0], scores[0]);
     ir::MapBuilder m(b_);

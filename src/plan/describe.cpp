@@ -67,6 +67,7 @@ std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     work = text("attention {} {} keys={}", type_of(attention->queries.buffer), show_all(attention->queries.shape),
                 show(kernel.columns));
+    if (attention->past) work += " paged";
     if (const ir::Instruction* mask = attention->mask()) {
       if (mask->index[0] != -ir::kLargestCount) work += text(" from {}", show(mask->index[0]));
       if (mask->index[1] != ir::kLargestCount) work += text(" to {}", show(mask->index[1]));

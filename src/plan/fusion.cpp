@@ -370,7 +370,7 @@ class Fuser {
     if (const auto* map = node.as<ir::Map>()) {
       read_loads(map->body, node.operands, access);
     } else if (const auto* attention = node.as<ir::Attention>()) {
-      const Dims scores{node.shape[0], node.shape[1], node.shape[2], graph_[node.operands[1]].shape[2]};
+      const Dims scores = score_shape(graph_, node);
       read_loads(attention->score, std::span(node.operands).subspan(3), {access.group, ir::loop_index(scores)});
     } else if (node.as<ir::Reduce>() != nullptr) {
       const Expr column = store(access.group).column_index(graph_[access.group].shape);

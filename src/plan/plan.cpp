@@ -104,6 +104,7 @@ std::vector<BufferId> Step::reads() const {
   } else if (const auto* attention = std::get_if<Attention>(&work)) {
     buffers.insert(buffers.end(), {attention->queries.buffer, attention->keys.buffer, attention->values.buffer});
     if (attention->bounds) buffers.push_back(*attention->bounds);
+    if (attention->past) buffers.push_back(attention->past->tables);
   }
   return buffers;
 }

@@ -99,6 +99,10 @@ struct Gemm {
   bool rounds_to_tf32(std::span<const int64_t> sizes) const;
 };
 
+struct Past : ir::Past {
+  BufferId tables = 0;  // an input
+};
+
 struct Attention {
   View queries;
   View keys;
@@ -108,6 +112,7 @@ struct Attention {
   ir::ZeroedRows zeroed_rows = ir::ZeroedRows::None;
   std::optional<BufferId> bounds;  // of packed sequences; an input
   bool allows_tf32 = false;
+  std::optional<Past> past;
 
   // The score's Op::Unmasked, or null.
   const ir::Instruction* mask() const;
@@ -192,6 +197,9 @@ struct Plan {
 
 // Optimises the graph and plans it. The signature gives the names of inputs and outputs.
 Plan make_plan(ir::Graph graph, const Signature& signature, Precision precision, bool for_batches = true);
+
+// For a graph whose attention is optimised already, and whose requests are stacked. There must be no obstacle to that.
+Plan make_stacked_plan(ir::Graph graph, const Signature& signature, Precision precision);
 
 // With no batching, and no passes but those which depend on how batches are formed.
 Plan plan_as_it_is(const ir::Graph& graph, const Signature& signature, Precision precision);

@@ -337,7 +337,7 @@ class Planner {
     const auto operand = [&](int i) { return view_of(node, node.operands[i], Need::Aligned); };
     Attention step{operand(0), operand(1), operand(2), {}, {}, attention.zeroed_rows};
 
-    const Dims scores{node.shape[0], node.shape[1], node.shape[2], step.keys.shape[2]};
+    const Dims scores = score_shape(graph_, node);
     Composer composer(graph_, storage_);
     const ir::Scalar score =
         composer.inline_body(attention.score, std::span(node.operands).subspan(3), ir::loop_index(scores));
@@ -356,6 +356,7 @@ class Planner {
     step.output = view_of(node, value);
     step.allows_tf32 = allows_tf32(node);
     if (attention.is_packed) step.bounds = dense_buffer(node.operands.back());
+    if (attention.past) step.past = {*attention.past, dense_buffer(node.operands.back())};
     plan_.steps.push_back({std::move(step), node.origin});
   }
 

@@ -173,6 +173,40 @@ std::vector<std::pair<int64_t, int64_t>> key_ranges(const plan::Plan& plan, cons
   return ranges;
 }
 
+// The table of a batch entry's past.
+std::span<const int64_t> table_of(const plan::Plan& plan, const plan::Attention& attention, const plan::Past& past,
+                                  const plan::Frame& frame, int64_t entry) {
+  const int64_t width = evaluate(floor_div(plan.buffers[past.tables].count, attention.queries.shape[0]), frame.sizes);
+  return {static_cast<const int64_t*>(frame.buffers[past.tables]) + entry * width, static_cast<size_t>(width)};
+}
+
+// Keys or values, each batch entry's after those of its past. The rest are zeros.
+Dense read_after_past(const plan::Plan& plan, const plan::Attention& attention, const plan::View& view,
+                      ir::Past::Place ir::Past::*which, const plan::Frame& frame, bool in_tf32) {
+  Dense fresh = read(plan, view, frame, in_tf32);
+  if (!attention.past) return fresh;
+  const plan::Past& past = *attention.past;
+  const int64_t features = fresh.shape[3];
+  Dense all{{fresh.shape[0], fresh.shape[1], evaluate(attention.score.columns, frame.sizes), features}};
+  all.elements.resize(element_count(all.shape));
+  visit_storage(plan.buffers[view.buffer].dtype, [&]<typename T>(T) {
+    for (int64_t row = 0; row < all.shape[0] * all.shape[1]; ++row) {
+      const std::span<const int64_t> table = table_of(plan, attention, past, frame, row / all.shape[1]);
+      const int64_t offset = (past.*which).offset + row % all.shape[1] * (past.*which).pitch;
+      float* to = all.elements.data() + row * all.shape[2] * features;
+      for (int64_t token = 0; token < table[0]; ++token) {
+        const auto* const page = reinterpret_cast<const T*>(table[1 + token / past.page_tokens]);
+        const T* const from = page + token % past.page_tokens * past.entry + offset;
+        to = std::transform(from, from + features, to, [&](T element) {
+          return in_tf32 ? round_to_tf32(static_cast<float>(element)) : static_cast<float>(element);
+        });
+      }
+      std::copy_n(fresh.row(0, row, 0), fresh.shape[2] * features, to);
+    }
+  });
+  return all;
+}
+
 }  // namespace
 
 std::vector<Sum> multiply(const plan::Plan& plan, const plan::Gemm& gemm, const plan::Frame& frame,
@@ -198,16 +232,20 @@ void attend(const plan::Plan& plan, const plan::Attention& attention, const plan
             const ScoreFunction& score) {
   const bool in_tf32 = emulates_tf32 && attention.rounds_to_tf32(frame.sizes);
   const Dense q = read(plan, attention.queries, frame, in_tf32);
-  const Dense k = read(plan, attention.keys, frame, in_tf32);
-  const Dense v = read(plan, attention.values, frame, in_tf32);
+  const Dense k = read_after_past(plan, attention, attention.keys, &ir::Past::keys, frame, in_tf32);
+  const Dense v = read_after_past(plan, attention, attention.values, &ir::Past::values, frame, in_tf32);
   const int64_t queries = q.shape[2];
   const int64_t keys = k.shape[2];
   const int64_t features = v.shape[3];
   const int64_t sharing = q.shape[1] / std::max<int64_t>(k.shape[1], 1);
   std::vector<ir::Number> result(q.shape[0] * q.shape[1] * queries * features, ir::Number{.real = 0});
   std::vector<Sum> scores(queries * keys);
-  const auto ranges = key_ranges(plan, attention, frame, queries, keys);
+  auto ranges = key_ranges(plan, attention, frame, queries, keys);
   for (int64_t head = 0; head < q.shape[0] * q.shape[1]; ++head) {
+    if (attention.past) {
+      const int64_t earlier = table_of(plan, attention, *attention.past, frame, head / q.shape[1])[0];
+      ranges.assign(queries, {0, earlier + evaluate(attention.keys.shape[2], frame.sizes)});
+    }
     for (int64_t query = 0; query < queries; ++query) {
       const auto [first, end] = ranges[query];
       multiply_rows(q.row(0, head, query), 1, k.row(0, head / sharing, first), end - first, q.shape[3],

@@ -15,23 +15,10 @@ using namespace lw::c_boundary;
 
 namespace {
 
-// Makes the handle only if there is a place for it, and stores it only if making it succeeds.
-template <typename Handle, typename Make>
-laneway_status create(Handle** result, const char* name, const Make& make) noexcept {
-  return guarded([&] {
-    not_null(result, name);
-    *result = make();
-  });
-}
-
-// Fills in all of `results` or none.
 void hand_out(std::vector<std::optional<lw::Tensor>> tensors, laneway_tensor** results) {
   if (results == nullptr) return;
-  std::vector<std::unique_ptr<laneway_tensor>> handles;
-  handles.reserve(tensors.size());
-  for (auto& tensor : tensors)
-    handles.push_back(tensor ? std::make_unique<laneway_tensor>(laneway_tensor{std::move(*tensor)}) : nullptr);
-  for (auto& handle : handles) *results++ = handle.release();
+  Results handles(tensors.size());
+  std::move(handles).hand_out(std::move(tensors), results);
 }
 
 lw::onnx::Model read_model(const void* bytes, size_t size, const lw::ModelOptions& options) {

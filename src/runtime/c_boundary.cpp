@@ -14,8 +14,8 @@ laneway_model::laneway_model(const laneway_runtime& owner, const lw::onnx::Model
   describe_all();
 }
 
-laneway_model::laneway_model(const lw::RuntimeGroup& runtime, std::vector<lw::pipeline::NamedWire> outputs)
-    : model(runtime.join(std::move(outputs))) {
+laneway_model::laneway_model(std::shared_ptr<const lw::RuntimeGroup> shared_runtime, lw::ModelGroup loaded)
+    : shared_runtime(std::move(shared_runtime)), model(std::move(loaded)) {
   describe_all();
 }
 
@@ -169,6 +169,18 @@ NamedRequest read_request(const laneway_request* given) {
           read_memory(request->output_memory),
           request->reallocate_outputs != 0,
           std::move(place_output)};
+}
+
+Results::Results(size_t count) : handles_(count) {
+  for (std::unique_ptr<laneway_tensor>& handle : handles_) handle = std::make_unique<laneway_tensor>();
+}
+
+void Results::hand_out(std::vector<std::optional<Tensor>> tensors, laneway_tensor** results) && noexcept {
+  for (size_t i = 0; results != nullptr && i < tensors.size(); ++i) {
+    std::optional<Tensor>& tensor = tensors[i];
+    if (tensor) handles_[i]->tensor = *std::move(tensor);
+    results[i] = tensor ? handles_[i].release() : nullptr;
+  }
 }
 
 }  // namespace lw::c_boundary

@@ -23,7 +23,7 @@ struct laneway_tensor {
 
 struct laneway_model {
   laneway_model(const laneway_runtime& owner, const lw::onnx::Model& file, const lw::ModelOptions& options);
-  laneway_model(const lw::RuntimeGroup& runtime, std::vector<lw::pipeline::NamedWire> outputs);
+  laneway_model(std::shared_ptr<const lw::RuntimeGroup> shared_runtime, lw::ModelGroup loaded);
 
   // A shared runtime, whose budget can shrink only once the weights have gone.
   std::shared_ptr<const lw::RuntimeGroup> shared_runtime;
@@ -91,5 +91,26 @@ std::vector<Option> read_options(const laneway_option* options, size_t count);
 std::vector<NamedShape> read_shapes(const laneway_named_shape* shapes, size_t count);
 void check_struct_size(const char* name, size_t given, size_t expected);
 NamedRequest read_request(const laneway_request* given);
+
+// Makes the result only if there is a place for it, and stores it only if making it succeeds.
+template <typename Result, typename Make>
+laneway_status create(Result* result, const char* name, const Make& make) noexcept {
+  return guarded([&] {
+    not_null(result, name);
+    *result = make();
+  });
+}
+
+// A handle for each of a request's outputs, so that handing them out cannot fail.
+class Results {
+ public:
+  explicit Results(size_t count);
+
+  // An output that is left empty gives null. `results` may be null.
+  void hand_out(std::vector<std::optional<Tensor>> tensors, laneway_tensor** results) && noexcept;
+
+ private:
+  std::vector<std::unique_ptr<laneway_tensor>> handles_;
+};
 
 }  // namespace lw::c_boundary

@@ -144,6 +144,6 @@ laneway_status laneway_pipeline_create(const laneway_runtime* runtime, const lan
     std::vector<lw::pipeline::NamedWire> wires;
     for (const auto& [name, wire] : read_array(outputs, output_count, "outputs"))
       wires.push_back({not_null(name, "an output's name"), not_null(wire, "an output's wire")->wire});
-    *pipeline = new laneway_model(*not_null(runtime, "runtime")->runtime, std::move(wires));
+    *pipeline = new laneway_model(nullptr, not_null(runtime, "runtime")->runtime->join(std::move(wires)));
   });
 }

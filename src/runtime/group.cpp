@@ -26,9 +26,10 @@ std::vector<RuntimeGroup::Member> open_members(RuntimeOptions options) {
   return members;
 }
 
-void refuse_pipeline_if(bool has_several) {
-  if (!has_several) return;
-  fail(ErrorKind::Unsupported, "a pipeline stays on one GPU; make a runtime, with its models and pipeline, for each");
+void require_one_gpu(size_t gpus) {
+  if (gpus == 1) return;
+  fail(ErrorKind::Unsupported,
+       "a pipeline or a generator stays on one GPU; make a runtime for each GPU, and one on each");
 }
 
 // Of the queue's percentiles, only the worst device's are known.
@@ -91,9 +92,13 @@ void ModelGroup::warm(std::span<const NamedShape> shapes, size_t callers) const 
   for (const auto& copy : copies_) copy->warm(shapes, callers);
 }
 
-const model::Instance& ModelGroup::as_callee() const {
-  refuse_pipeline_if(copies_.size() > 1);
-  return copies_[0]->instance();
+std::unique_ptr<state::Session> ModelGroup::open_session(const std::vector<state::NamedPair>& pairs) const {
+  return std::make_unique<state::Session>(sessions_->models.open(copies_[sessions_->opened++ % copies_.size()], pairs));
+}
+
+const std::shared_ptr<const Model>& ModelGroup::only_copy() const {
+  require_one_gpu(copies_.size());
+  return copies_[0];
 }
 
 RuntimeGroup::RuntimeGroup(const RuntimeOptions& options) : RuntimeGroup(open_members(options), cuda::gpu_holding) {}
@@ -118,7 +123,7 @@ ModelGroup RuntimeGroup::load(const onnx::Model& file, const ModelOptions& optio
 }
 
 ModelGroup RuntimeGroup::join(std::vector<pipeline::NamedWire> outputs) const {
-  refuse_pipeline_if(members_.size() > 1);
+  require_one_gpu(members_.size());
   ModelGroup::Copies lone;
   lone.push_back(members_[0].runtime->join(std::move(outputs)));
   return ModelGroup(std::move(lone));

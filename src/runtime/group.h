@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/runtime.h"
+#include "state/session.h"
 
 namespace lw {
 
@@ -26,7 +27,7 @@ struct Router {
 // Safe from any thread.
 class ModelGroup {
  public:
-  using Copies = std::vector<std::unique_ptr<const Model>>;
+  using Copies = std::vector<std::shared_ptr<const Model>>;
 
   // A lone copy needs no router.
   explicit ModelGroup(Copies copies, std::shared_ptr<const Router> router = nullptr)
@@ -45,8 +46,12 @@ class ModelGroup {
 
   void warm(std::span<const NamedShape> shapes, size_t callers) const;
 
-  // Throws Unsupported where there are several.
-  const model::Instance& as_callee() const;
+  // Sessions go to the GPUs in turn.
+  std::unique_ptr<state::Session> open_session(const std::vector<state::NamedPair>& pairs) const;
+
+  // Both throw Unsupported where there are several.
+  const model::Instance& as_callee() const { return only_copy()->instance(); }
+  const std::shared_ptr<const Model>& only_copy() const;
 
  private:
   const Model& chosen_for(const NamedRequest& named) const { return *copies_[router_ ? router_->choose(named) : 0]; }
@@ -54,8 +59,14 @@ class ModelGroup {
     return *copies_[router_ ? router_->holder_of(named).value_or(0) : 0];
   }
 
+  struct Sessions {
+    state::StatefulModels models;
+    std::atomic<size_t> opened = 0;
+  };
+
   Copies copies_;
   std::shared_ptr<const Router> router_;
+  std::unique_ptr<Sessions> sessions_ = std::make_unique<Sessions>();
 };
 
 // Safe from any thread. Budgets and limits hold for each device.

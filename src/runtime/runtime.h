@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
+#include "model/model.h"
 #include "model/pipeline/wire.h"
-#include "runtime/model.h"
 #include "runtime/model_registry.h"
 #include "runtime/options.h"
 

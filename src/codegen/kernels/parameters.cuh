@@ -61,6 +61,19 @@ constexpr int kHiddenKey = 2;
 enum class AttentionPass : unsigned { Attend, Flag, Repair, Join };  // NOLINT(performance-enum-size)
 enum class KeySkipping : unsigned { Never, Always, IfEachRowSees };  // NOLINT(performance-enum-size)
 
+// As ir::Past.
+struct PastParameters {
+  struct Place {
+    unsigned offset, pitch;
+  };
+  const unsigned long long* tables;
+  unsigned table_width;
+  Divisor page_tokens;
+  unsigned entry;
+  Place keys, values;
+  unsigned new_keys;  // those of the operands
+};
+
 struct AttentionParameters {
   Operand queries, keys, values, output;
   unsigned query_count, key_count, head_count;
@@ -78,6 +91,7 @@ struct AttentionParameters {
   unsigned scans_keys;
   AttentionPass pass;
   void* scratch;  // the splits' results, or a flag for each row
+  PastParameters past;
 };
 
 // A unit of work is a tile or, with `mirrors`, two.

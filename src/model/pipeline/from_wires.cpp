@@ -5,7 +5,6 @@
 
 #include "model/plan_loader.h"
 #include "plan/plan.h"
-#include "reference/reference_device.h"
 
 namespace lw::pipeline {
 namespace {
@@ -224,11 +223,7 @@ class Compiler {
   }
 
   Call load(const std::string& name, ir::Graph graph, const Signature& signature) {
-    if (!engine_.device->traits().runs_plans) {
-      const std::shared_ptr<Device> device = reference::open_device();
-      const auto lanes = static_cast<size_t>(device->traits().default_lanes);
-      engine_ = {device, std::make_shared<Scheduler>(device, Scheduler::Limits{lanes, kMostRequestsOnTheirWay})};
-    }
+    engine_ = engine_.for_plans();
     // One image fills the device. A batch of them would add copies, and send a frame up again as padding.
     const bool reads_images = std::ranges::count(signature.inputs, DType::UInt8, &TensorInfo::dtype) > 0;
     const passes::RowIndependence rows = passes::prove_rows_independent(graph);

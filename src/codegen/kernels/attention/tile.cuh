@@ -35,6 +35,33 @@ struct Query {
   }
 };
 
+// A batch entry's keys and values: those of its past, in pages, and then those of the operands.
+template <typename Config>
+struct KeyRows {
+  using T = typename Config::Element;
+
+  static LW_DEVICE u32 count(const AttentionParameters& p, u32 entry) {
+    if constexpr (Config::kHasPast) return u32(p.past.tables[entry * p.past.table_width]) + p.past.new_keys;
+    return p.key_count;
+  }
+
+  // `end` is that count.
+  template <bool kIsValue>
+  static LW_DEVICE const T* at(const AttentionParameters& p, Query key, u32 end) {
+    if constexpr (Config::kHasPast) {
+      const u32 earlier = end - p.past.new_keys;
+      if (key.token < earlier) {
+        const kernels::PastParameters::Place& place = kIsValue ? p.past.values : p.past.keys;
+        const u32 page = divide(key.token, p.past.page_tokens);
+        return reinterpret_cast<const T*>(p.past.tables[key.entry * p.past.table_width + 1 + page]) +
+               (key.token * p.past.entry + place.offset + key.head * place.pitch);
+      }
+      key.token -= earlier;
+    }
+    return key.in<T>(kIsValue ? p.values : p.keys);
+  }
+};
+
 LW_DEVICE u32 clamp_key(u32 token, i32 distance, u32 least, u32 most) {
   return u32(op_max<i64>(op_min<i64>(i64(token) + distance, most), least));
 }
@@ -198,7 +225,7 @@ struct RowTotal {
     const u32 key_head = divide(head, p.sharing_heads);
     LW_ROLLED for (; key < end; ++key) {
       float values[4];
-      load(values, Query{query.entry, key_head, key}.in<T>(p.values) + feature);
+      load(values, KeyRows<Config>::template at<true>(p, {query.entry, key_head, key}, end) + feature);
       LW_FOR(i, 4) result[i] += 0 * values[i];
     }
     store<false>(query.in<T>(p.output) + feature, result);
@@ -251,7 +278,7 @@ struct RowTotal {
     const Query query{row / p.query_count / p.head_count, row / p.query_count % p.head_count, row % p.query_count};
     join(sums, p.splits.value, feature, Config::kValueFeatures, [&](u32 split) {
       return partial(p, row, split);
-    }).store_four(p, query, feature, sums, 0, p.key_count);
+    }).store_four(p, query, feature, sums, 0, KeyRows<Config>::count(p, query.entry));
   }
 };
 

@@ -50,6 +50,7 @@ class WarpAttention {
     tile_ = find_tile<kQueries, Config::kIsPacked>(p_, number, p_.query_tiles.value - 1 - position);
     wait_for_inputs();
     if (tile_.is_empty() || (p_.pass == AttentionPass::Repair && !needs_repair<kQueries>(p_, tile_))) return;
+    if constexpr (Config::kHasPast) tile_.key_end = KeyRows<Config>::count(p_, tile_.entry);
     if constexpr (kParts == 1) load_queries(0);
     find_keys<kQueries, kKeys, kThreads, Score>(p_, args_, tile_, reinterpret_cast<u32*>(values_),
                                                 [] { __syncthreads(); });
@@ -115,8 +116,10 @@ class WarpAttention {
     }
   }
 
-  LW_DEVICE const T* key_row(const kernels::Operand& x, u32 key) const {
-    return key < tile_.end ? Query{tile_.entry, tile_.key_head, key}.in<T>(x) : nullptr;
+  template <bool kIsValue>
+  LW_DEVICE const T* key_row(u32 key) const {
+    const Query row{tile_.entry, tile_.key_head, key};
+    return key < tile_.end ? KeyRows<Config>::template at<kIsValue>(p_, row, tile_.key_end) : nullptr;
   }
 
   LW_DEVICE void load_queries(u32 part) const {
@@ -125,8 +128,7 @@ class WarpAttention {
   }
 
   LW_DEVICE void load_keys(u32 first, u32 part) const {
-    load_rows<kKeys, kPitch>(keys_, part * kPart, Config::kFeatures,
-                             [&](u32 i) { return key_row(p_.keys, first + i); });
+    load_rows<kKeys, kPitch>(keys_, part * kPart, Config::kFeatures, [&](u32 i) { return key_row<false>(first + i); });
     commit_copies();
   }
 
@@ -134,7 +136,7 @@ class WarpAttention {
 
   LW_DEVICE void load_values(u32 first) const {
     load_rows<kKeys, kValuePitch>(values_, first_value_feature(), Config::kValueFeatures,
-                                  [&](u32 i) { return key_row(p_.values, first + i); });
+                                  [&](u32 i) { return key_row<true>(first + i); });
     commit_copies();
   }
 

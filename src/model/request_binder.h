@@ -44,13 +44,14 @@ class RequestBinder {
   const TensorInfo& input(size_t position) const { return inputs_[position]; }
 
   // Puts the tensors in the signature's order. Throws InvalidInput, naming the tensor and what was expected of it.
-  Request bind(const NamedRequest& named) const;
+  // The inputs that `may_be_absent` marks are absent if they are left out.
+  Request bind(const NamedRequest& named, const std::vector<bool>* may_be_absent = nullptr) const;
 
   // The same, for inputs that have no data.
   Request bind_shapes(std::span<const NamedShape> shapes) const;
 
  private:
-  Request bind_inputs(const std::vector<NamedTensor>& given) const;
+  Request bind_inputs(const std::vector<NamedTensor>& given, const std::vector<bool>* may_be_absent) const;
 
   const Signature signature_;
   const std::vector<TensorInfo> inputs_;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "model/compiled_model.h"
-#include "runtime/request_binder.h"
+#include "model/request_binder.h"
 
 namespace lw {
 
@@ -19,6 +19,10 @@ class Model {
   std::unique_ptr<Future> submit(const NamedRequest& named) const;
   Enqueued enqueue(void* stream, const NamedRequest& named) const;
 
+  // The two halves of `run`, for a caller who fills in the inputs that `may_be_absent` marks.
+  Request request_of(const NamedRequest& named, const std::vector<bool>* may_be_absent = nullptr) const;
+  Request run(Request request, const Patience& patience) const;
+
   void warm(std::span<const NamedShape> shapes, size_t callers) const;
   std::vector<Tensor> allocate_outputs(const NamedRequest& named, Memory memory) const;
 
@@ -28,7 +32,6 @@ class Model {
     const std::shared_ptr<ModelQueue>& queue;
   };
 
-  Request request_of(const NamedRequest& named) const;
   void place_outputs(Request& request, const NamedRequest& named) const;
   void locate(Tensor& tensor, std::string_view role, std::string_view name) const;
 

@@ -1,4 +1,4 @@
-#include "runtime/model.h"
+#include "model/model.h"
 
 #include <algorithm>
 #include <utility>
@@ -41,10 +41,10 @@ Model::Model(model::Instance instance, std::shared_ptr<Scheduler> host)
       direct_(queue_of_only_stage(instance_)),
       binder_(compiled_.signature) {}
 
-Request Model::request_of(const NamedRequest& named) const {
-  Request request = binder_.bind(named);
+Request Model::request_of(const NamedRequest& named, const std::vector<bool>* may_be_absent) const {
+  Request request = binder_.bind(named, may_be_absent);
   for (size_t i = 0; i < request.inputs.size(); ++i) locate(request.inputs[i], "input", binder_.input(i).name);
-  if (named.place_output) place_outputs(request, named);
+  if (named.place_output && may_be_absent == nullptr) place_outputs(request, named);
   for (size_t i = 0; i < request.outputs.size(); ++i) {
     if (std::optional<Tensor>& output = request.outputs[i]) locate(*output, "output", signature().outputs[i].name);
   }
@@ -104,6 +104,11 @@ Request Model::run(const NamedRequest& named) const {
   return scheduler.run(queue, std::move(request), named.patience);
 }
 
+Request Model::run(Request request, const Patience& patience) const {
+  const auto [scheduler, queue] = route(request, request.output_memory);
+  return scheduler.run(queue, std::move(request), patience);
+}
+
 std::unique_ptr<Future> Model::submit(const NamedRequest& named) const {
   Request request = request_of(named);
   const auto [scheduler, queue] = route(request, named.output_memory);
@@ -139,7 +144,7 @@ std::vector<Tensor> Model::allocate_outputs(const NamedRequest& named, Memory me
   if (!shapes) {
     // Only running shows them, and a stream may still be writing the inputs.
     device_.synchronise();
-    const Request done = run({named.inputs});
+    const Request done = run(NamedRequest{named.inputs});
     shapes.emplace();
     for (const std::optional<Tensor>& output : done.outputs) shapes->push_back(output.value_or(Tensor()).shape);
   }

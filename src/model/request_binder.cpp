@@ -1,4 +1,4 @@
-#include "runtime/request_binder.h"
+#include "model/request_binder.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -117,14 +117,17 @@ RequestBinder::RequestBinder(Signature signature)
       input_positions_(index_by_name(inputs_)),
       output_positions_(index_by_name(signature_.outputs)) {}
 
-Request RequestBinder::bind_inputs(const std::vector<NamedTensor>& given) const {
+Request RequestBinder::bind_inputs(const std::vector<NamedTensor>& given,
+                                   const std::vector<bool>* may_be_absent) const {
   Request request;
   std::vector<const Tensor*> inputs = arrange("input", given, inputs_, input_positions_, signature_.inputs);
   const size_t own = signature_.inputs.size();
   if (std::all_of(inputs.begin() + static_cast<ptrdiff_t>(own), inputs.end(), std::logical_not())) inputs.resize(own);
   request.inputs.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] == nullptr && (i >= own || inputs_[i].dtype == DType::Optional)) {
+    const bool is_optional =
+        i >= own || inputs_[i].dtype == DType::Optional || (may_be_absent != nullptr && (*may_be_absent)[i]);
+    if (inputs[i] == nullptr && is_optional) {
       request.inputs.push_back(absent_value());
       continue;
     }
@@ -144,11 +147,11 @@ Request RequestBinder::bind_shapes(std::span<const NamedShape> shapes) const {
     tensors[i] = {inputs_[position->second].dtype, shapes[i].shape};
     named[i] = {shapes[i].name, &tensors[i]};
   }
-  return bind_inputs(named);
+  return bind_inputs(named, nullptr);
 }
 
-Request RequestBinder::bind(const NamedRequest& named) const {
-  Request request = bind_inputs(named.inputs);
+Request RequestBinder::bind(const NamedRequest& named, const std::vector<bool>* may_be_absent) const {
+  Request request = bind_inputs(named.inputs, may_be_absent);
   for (const NamedTensor& input : named.inputs) check_address("input", input);
   if (named.outputs.empty()) return request;
   const auto outputs = arrange("output", named.outputs, signature_.outputs, output_positions_, signature_.outputs);
