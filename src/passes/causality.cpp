@@ -96,13 +96,7 @@ class CausalityProver {
     ir::BodyBuilder builder;
     std::vector<Value> read;
     const ir::Body whole = builder.finish(compose(builder, body, operands, index, {}), read);
-    const auto is_fixed = [&](const Expr& e) {
-      if (!axis || past_ == 0) return !depends_on_run({&e, 1});
-      const Expr by_position = substitute(e, [&](const ir::Atom& atom) {
-        return same_atom(atom, *past_.as_atom()) ? std::optional(past_ - index[*axis]) : std::nullopt;
-      });
-      return !by_position.uses_variable(*axis) && !mentions(by_position, tokens_);
-    };
+    const auto is_fixed = [&](const Expr& e) { return is_same_in_any_run(e, axis); };
     return std::ranges::all_of(whole.instructions, [&](const ir::Instruction& in) {
       if (in.op == Op::Unmasked) return true;
       if (in.op != Op::Load || kinds_[read[in.target]].is_shared) return std::ranges::all_of(in.index, is_fixed);
@@ -110,6 +104,21 @@ class CausalityProver {
       return axis && its_axis && in.index[*its_axis] == index[*axis] &&
              std::ranges::all_of(ir::with(in.index, *its_axis, 0), is_fixed);
     });
+  }
+
+  // A run has at least one token. What the extents say of the indices no longer holds once sizes are replaced.
+  bool is_same_in_any_run(const Expr& e, std::optional<int> axis) const {
+    const auto unbounded = [](int id) { return Expr::variable(id, ir::kLargestCount); };
+    const Expr of_tokens = substitute(e, [&](const ir::Atom& atom) {
+      if (atom.kind == ir::AtomKind::Variable) return unbounded(atom.id);
+      if (atom.kind == ir::AtomKind::Data) return Expr::data(atom.id, ir::kLargestCount);
+      return Expr::size(atom.id) + (Expr::size(atom.id) == tokens_ ? 1 : 0);
+    });
+    if (!axis || past_ == 0) return !depends_on_run({&of_tokens, 1});
+    const Expr by_position = substitute(of_tokens, [&](const ir::Atom& atom) {
+      return same_atom(atom, *past_.as_atom()) ? std::optional(past_ - unbounded(*axis)) : std::nullopt;
+    });
+    return !by_position.uses_variable(*axis) && !mentions(by_position, tokens_);
   }
 
   // NOLINTNEXTLINE(misc-no-recursion)

@@ -83,13 +83,22 @@ class Merger {
   // Also after being joined to past keys or values, so that a decoder's plans with and without a past share weights,
   // and after a norm of each head and a rotary embedding.
   bool feeds_only_attention(Value value, int maps_left = kMostMaps) const {
-    const auto is_statistic = [&](Value user) { return is_statistic_of_heads(user, value); };
-    return !std::ranges::all_of(users_[value], is_statistic) && std::ranges::all_of(users_[value], [&](Value user) {
-      if (is_statistic(user)) return true;
-      const bool is_passed =
-          maps_left > 0 && graph_[user].as<ir::Map>() != nullptr && only_moves_and_mixes(graph_[user]);
+    const auto is_aside = [&](Value user) { return is_statistic_of_heads(user, value) || is_only_returned(user); };
+    return !std::ranges::all_of(users_[value], is_aside) && std::ranges::all_of(users_[value], [&](Value user) {
+      if (is_aside(user)) return true;
+      const bool is_passed = maps_left > 0 && passes_on(user);
       return is_passed ? feeds_only_attention(user, maps_left - 1) : graph_[user].as<ir::Attention>() != nullptr;
     });
+  }
+
+  bool passes_on(Value value) const {
+    return graph_[value].as<ir::Map>() != nullptr && only_moves_and_mixes(graph_[value]);
+  }
+
+  // As new keys and values are, for the next run's past.
+  bool is_only_returned(Value value, int maps_left = kMostMaps) const {
+    const auto goes_on = [&](Value user) { return is_only_returned(user, maps_left - 1); };
+    return maps_left > 0 && passes_on(value) && std::ranges::all_of(users_[value], goes_on);
   }
 
   bool is_statistic_of_heads(Value value, Value of) const {

@@ -156,6 +156,15 @@ class Pager {
     });
   }
 
+  // On an axis of their own, no index into a part can seem to reach the columns beside it in a merged projection.
+  Value side_by_side(std::vector<Value> parts) {
+    const Dims shape = b_.shape(parts[0]);
+    if (!std::ranges::all_of(parts, [&](Value part) { return b_.shape(part) == shape; }))
+      return ir::concat(b_, parts, 1);
+    for (Value& part : parts) part = ir::reshape(b_, part, {shape[0], 1, shape[1]});
+    return ir::reshape(b_, ir::concat(b_, parts, 1), {shape[0], shape[1] * std::ssize(parts)});
+  }
+
   void replace_presents(std::vector<Value>& outputs) {
     constexpr Value kReplaced = -1;
     for (size_t cache = 0; cache < terms_.size(); ++cache) {
@@ -169,7 +178,7 @@ class Pager {
       }
       if (parts.empty()) continue;
       paged_.caches[cache].growth = b_.shape(parts[0])[0];
-      outputs.push_back(ir::concat(b_, parts, 1));
+      outputs.push_back(side_by_side(std::move(parts)));
     }
     std::erase(outputs, kReplaced);
   }

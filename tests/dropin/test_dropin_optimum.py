@@ -1,4 +1,4 @@
-"""Unmodified optimum generates ONNX Runtime's tokens through install(). See requirements/optimum.txt."""
+"""Trained models as optimum exports them: in optimum itself through install(), and in Laneway's Generator."""
 
 import importlib.util
 import json
@@ -16,6 +16,9 @@ pytestmark = pytest.mark.trained
 MODELS = {
     "t5-small": ("google-t5/t5-small", "text2text-generation-with-past"),
     "whisper-tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+    "flan-t5-small": ("google/flan-t5-small", "text2text-generation-with-past"),
+    "SmolLM2-135M-Instruct": ("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past"),
+    "distilgpt2": ("distilbert/distilgpt2", "text-generation-with-past"),
 }
 
 
@@ -27,7 +30,7 @@ def python(*arguments):
     return result.stdout
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(scope="module")
 def exported(request, build_dir):
     if importlib.util.find_spec("optimum") is None:
         pytest.skip("optimum is not installed; see requirements/optimum.txt")
@@ -39,9 +42,31 @@ def exported(request, build_dir):
     return folder
 
 
+@pytest.mark.parametrize("exported", ["t5-small", "whisper-tiny"], indirect=True)
 @pytest.mark.parametrize(("layout", "parts"), [("merged", 2), ("apart", 3)])
 def test_optimum_generates_the_same_tokens_with_and_without_io_binding(exported, layout, parts, engine):
     script = Path(__file__).with_name("optimum_tokens.py")
     real, ours = (json.loads(python(script, exported, on, layout).splitlines()[-1]) for on in ("real", engine))
     assert len(real["plain"][0]) >= 2
     assert ours == {"parts": parts, "plain": real["plain"], "bound": real["plain"], "devices": [engine]}
+
+
+@pytest.mark.parametrize(
+    ("exported", "layout"),
+    [
+        *((name, "whole") for name in MODELS if name != "t5-small"),
+        ("flan-t5-small", "apart"),
+        ("whisper-tiny", "apart"),
+    ],
+    indirect=["exported"],
+)
+def test_the_generator_gives_the_tokens_of_transformers(exported, layout, engine, tmp_path):
+    for file in exported.iterdir():
+        if layout == "whole" or "merged" not in file.name:
+            (tmp_path / file.name).symlink_to(file)
+    script = Path(__file__).with_name("generated_tokens.py")
+    report = json.loads(python(script, MODELS[exported.name][0], tmp_path, engine).splitlines()[-1])
+    assert len(report["expected"][0]) >= 2
+    assert report["alone"] == report["together"] == report["expected"]
+    assert report["beams"][0] == report["beams"][1]
+    assert report["weights"] < 1.02

@@ -73,8 +73,9 @@ SequenceLengths read_sequence_lengths(Builder& b, Call& call, const Expr& batch,
            call.input_name(kLastPositions)));
   const Value totals = b.map({batch}, [&](MapBuilder& m, const Dims& i) {
     const Scalar last = cast(m.load(lasts, i), DType::Int64);
-    const Scalar holds = apply(Op::And, apply(Op::LessEqual, m.index(is_first_prompt ? 0 : tokens - 1), last),
-                               apply(Op::Less, last, m.index(min(longest[0], cached + tokens))));
+    const Scalar holds =
+        apply(Op::And, apply(Op::LessEqual, m.index(is_first_prompt ? min(tokens - 1, 0) : tokens - 1), last),
+              apply(Op::Less, last, m.index(min(longest[0], cached + tokens))));
     return m.checked(last, holds, check, last) + 1.0;
   });
   const Value pasts = b.map({batch}, [&](MapBuilder& m, const Dims& i) {
