@@ -33,6 +33,10 @@ const Case& find_case(std::string_view name);
 ir::Graph graph_of(const Case& example);
 plan::Plan plan_of(const Case& example, Precision precision = Precision::Default, bool for_batches = false);
 
+// Causal attention of six heads over two, with a past in pages of 45 tokens. It takes a table, queries, keys and
+// values.
+plan::Plan paged_plan(DType dtype, int64_t features, Precision precision = Precision::Default);
+
 // Floats in [-scale, scale), and integers from 0 to 3.
 Tensor random_tensor(DType dtype, const Shape& shape, uint32_t seed, double scale = 1);
 ir::Value weights(ir::Builder& b, const Shape& shape, double scale = 1);

@@ -68,6 +68,12 @@ TEST_P(Nvrtc, TilesFitTheirCardAndDoNotSpill) {
       }
     }
   }
+  for (const auto& [dtype, features] : {std::pair(kFloat, 64), {DType::Float16, 64}, {DType::Float16, 128}}) {
+    for (Form form : forms_of(paged_plan(dtype, features), GetParam())) {
+      form.name += text(" with a past of {} {}", features, name_of(dtype));
+      if (takes_all || ++turn % 7 == 0) forms.push_back(form);
+    }
+  }
   parallel_for(forms.size(), [&](size_t i) {
     const Resources used = resources_of(codegen::compile(forms[i].source, GetParam()));
     EXPECT_GT(used.registers, 16U) << forms[i].name;
