@@ -44,7 +44,8 @@ GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-cards gpu-test-stress gpu-
 .PHONY: all $(SETUPS) compile models demo package python-module wheel test test-full test-install test-cuda12 \
   sanitize sanitize-address sanitize-thread fuzz check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
   bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving test-faults long-run \
-  windows test-windows sanitizer-builds test-optimum bench-layers bench-kernels bench-torch test-plugin bench-plugin
+  windows test-windows sanitizer-builds test-optimum bench-layers bench-kernels bench-torch test-plugin bench-plugin \
+  bench-generation
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -272,6 +273,9 @@ bench-python: compile
 bench-plugin: compile
 	$(call build,$(BUILD_DIR),,laneway_plugin_bench)
 	$(WITH_LIBRARIES) --ort-cuda $(PYTHON) -m bench.ort_plugin $(BENCH_FLAGS)
+
+bench-generation: compile
+	$(WITH_PACKAGE) $(WITH_LIBRARIES) $(PYTHON) -m bench.generation $(BENCH_FLAGS)
 
 bench-serving: compile
 	$(WITH_LIBRARIES) $(PYTHON) -m bench.serving --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)

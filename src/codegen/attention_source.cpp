@@ -72,7 +72,8 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
   };
   const auto add_for_warps = [&](Math of_warps, int most_query_warps) {
     // Scores and results share a thread's registers.
-    const int most_keys = head.slice() > 64 ? (of_warps == Math::Warp ? 32 : 16) : of_warps == Math::Warp ? 64 : 32;
+    const bool is_tight = head.slice() > 64 || (attention.past && of_warps != Math::Warp);
+    const int most_keys = is_tight ? (of_warps == Math::Warp ? 32 : 16) : of_warps == Math::Warp ? 64 : 32;
     for (const AttentionTile& tile : tiles_for(target).attention) {
       const bool loads_too_much = of_warps == Math::Split && head.features > 256 && tile.key_warps < 4;
       if (tile.query_warps <= most_query_warps && tile.warp_keys <= most_keys && !loads_too_much)

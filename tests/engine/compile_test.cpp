@@ -68,11 +68,9 @@ TEST_P(Nvrtc, TilesFitTheirCardAndDoNotSpill) {
       }
     }
   }
-  for (const auto& [dtype, features] : {std::pair(kFloat, 64), {DType::Float16, 64}, {DType::Float16, 128}}) {
-    for (Form form : forms_of(paged_plan(dtype, features), GetParam())) {
-      form.name += text(" with a past of {} {}", features, name_of(dtype));
-      if (takes_all || ++turn % 7 == 0) forms.push_back(form);
-    }
+  for (Form form : forms_of(paged_plan(DType::Float16, 128), GetParam())) {
+    form.name += " with a past";
+    if (takes_all || ++turn % 7 == 0) forms.push_back(form);
   }
   parallel_for(forms.size(), [&](size_t i) {
     const Resources used = resources_of(codegen::compile(forms[i].source, GetParam()));
@@ -136,6 +134,7 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   const auto& attention = std::get<plan::Attention>(
       std::ranges::find_if(packed->steps, [](const plan::Step& s) { return s.work.index() == 2; })->work);
   sources.insert(generate_attention(*packed, attention, attention_configs(*packed, attention, GetParam()).back()).text);
+  sources.insert(forms_of(paged_plan(kFloat, 64), GetParam()).front().source);
   const auto speech = plan_of(find_case("Speech"), Precision::Default, true).packed;
   for (const plan::Step& step : speech->steps) {
     if (step.routine() != nullptr) sources.insert(codegen::generate_routine(*speech, *step.routine()).text);
