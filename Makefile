@@ -76,7 +76,8 @@ package: setup-test
 wheel: package
 	rm -rf $(BUILD_DIR)/wheel
 	$(PIP) wheel $(FROM_BUILD_DIR) --wheel-dir $(BUILD_DIR)/wheel .
-	PATH=$(CURDIR)/.venv/bin:$$PATH auditwheel repair --wheel-dir $(BUILD_DIR)/dist $(BUILD_DIR)/wheel/*.whl
+	$(if $(ONLINE),$(PIP) install -r requirements/headers.txt)
+	scripts/make-wheels.sh $(BUILD_DIR)
 
 # Adds the module for another Python to a finished build.
 python-module:
@@ -118,6 +119,7 @@ test-ray: setup-test setup-ray compile
 
 test-optimum: setup-test setup-optimum compile
 	PYTHONPATH=$(CURDIR)/.venv/apart/optimum:$(LANEWAY_BUILD_DIR)/site $(PYTEST) -m trained tests/dropin
+	PYTHONPATH=.venv/apart/clients $(PYTEST) -m trained tests/serving
 
 test-plugin: setup-test setup-dropin setup-programs compile
 	$(WITH_PACKAGE) $(PYTEST) -m full tests/plugin
@@ -126,8 +128,11 @@ test-full: test models setup-zoo
 	$(call with_errors,errors-full.txt,$(PYTEST) -m full --ignore tests/plugin)
 	$(MAKE) test-plugin test-faults test-windows test-ray test-optimum sanitize-server test-install test-cuda12
 
+python_of = $$([ -d .cache/python$(1) ] && echo .cache/python$(1) || echo .venv)/bin/python
+
 test-install: wheel
-	scripts/test-install.sh $(BUILD_DIR)/dist/*.whl
+	scripts/test-install.sh $(BUILD_DIR)/dist/*-cp311-*.whl $(call python_of,3.11)
+	scripts/test-install.sh $(BUILD_DIR)/dist/*-abi3-*.whl $(call python_of,3.12)
 	scripts/test-install.sh git+file://localhost$(CURDIR)
 
 test-cuda12: all

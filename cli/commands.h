@@ -66,9 +66,12 @@ struct ServeOptions {
   Settings settings;
   std::string host = "127.0.0.1";
   bool allow_loading = false;
+  bool allow_shared_memory = false;
+  bool on_demand = false;
   bool warm = false;
   std::vector<std::string> dims;  // NAME=SIZE. This and the rest are empty unless given
   std::optional<double> poll;
+  std::optional<double> idle_timeout;
   std::string http_port;
   std::string grpc_port;
   std::string tls_certificate;
@@ -83,6 +86,9 @@ struct ServeOptions {
 };
 
 int serve(const ServeOptions& given);
+
+// Loads and warms what `serve` would, for the cache.
+int prepare(const ServeOptions& given);
 
 // Throws Unsupported, saying what is missing.
 SharedLibrary open_server();

@@ -156,6 +156,8 @@ void add_serve_access(CLI::App& command, ServeOptions& options) {
   certificate->needs(add("--tls-key", options.tls_key, "FILE", "Its private key")->needs(certificate));
   add("--token-file", options.token_file, "FILE", "Holds the bearer token that all calls but health checks must give");
   command.add_flag("--allow-loading", options.allow_loading, "Let clients load and unload the repository's models");
+  command.add_flag("--allow-shared-memory", options.allow_shared_memory,
+                   "Let clients give tensors in system or CUDA shared memory");
   // An unset variable in a script must not turn protection off.
   for (const char* name : {"--tls-certificate", "--tls-key", "--token-file"}) {
     command.get_option(name)->check([](const std::string& path) { return path.empty() ? "the path is empty" : ""; });
@@ -174,19 +176,28 @@ void add_serve_limits(CLI::App& command, ServeOptions& options) {
   add("--drain-timeout", options.drain_timeout, "S", "For requests to end after SIGTERM (default 30)");
 }
 
-CLI::App* add_serve(CLI::App& app, ServeOptions& options) {
+CLI::App* add_served_models(CLI::App& app, const char* name, const char* purpose, ServeOptions& options) {
   Settings& settings = options.settings;
-  CLI::App* command = add_command(app, "serve", "Serve models over HTTP and gRPC, by the KServe v2 protocol",
-                                  options.paths, settings.precision);
+  CLI::App* command = add_command(app, name, purpose, options.paths, settings.precision);
   command->get_option("MODEL")
-      ->description("An ONNX file, or a folder of them, or a Triton repository")
+      ->description("An ONNX file, a model's folder, or a folder of those, such as a Triton repository")
       ->type_name("PATH");
   add_settings(*command, settings);
   command->add_option("--max-batch", settings.max_batch, "The most rows that requests merge into (default 64)")
       ->type_name("N");
-  CLI::Option* warm = command->add_flag("--warm", options.warm, "Tune each model before it takes requests");
-  add_repeatable(*command, "--dim", options.dims, "NAME=SIZE", "The size to warm for (default 1 for a first axis)")
-      ->needs(warm);
+  add_repeatable(*command, "--dim", options.dims, "NAME=SIZE", "The size to warm for (default 1 for a first axis)");
+  return command;
+}
+
+CLI::App* add_serve(CLI::App& app, ServeOptions& options) {
+  CLI::App* command = add_served_models(app, "serve", "Serve models by the protocols of KServe v2 and OpenAI", options);
+  command->get_option("--dim")->needs(
+      command->add_flag("--warm", options.warm, "Tune each model before it takes requests"));
+  CLI::Option* on_demand = command->add_flag(
+      "--on-demand", options.on_demand, "Load a model at its first request, and take idle ones off the GPU for room");
+  command->add_option("--idle-timeout", options.idle_timeout, "Take them off after this long anyway")
+      ->type_name("S")
+      ->needs(on_demand);
   command->add_option("--poll", options.poll, "Look this often for new versions and models")->type_name("S");
   add_serve_access(*command, options);
   add_serve_limits(*command, options);
@@ -252,6 +263,8 @@ int dispatch(int argc, char** argv) {
   const CLI::App* plan_command = add_plan(app, plan_options);
   const CLI::App* bench_command = add_bench(app, bench_options);
   const CLI::App* serve_command = add_serve(app, serve_options);
+  const CLI::App* prepare_command =
+      add_served_models(app, "prepare", "Compile and tune models into the cache", serve_options);
   const CLI::App* exec_command = add_exec(app, exec_options);
   const CLI::App* generate_command =
       app.add_subcommand("generate", "Continue a prompt; only in the Python package's command")->allow_extras();
@@ -269,11 +282,16 @@ int dispatch(int argc, char** argv) {
     return kWrongUsage;
   }
 
+  if (std::ranges::any_of(arguments, [](const std::string& word) { return word.starts_with("hf://"); })) {
+    print_error("hf:// needs the Python package's command: pip install 'laneway[text]'");
+    return 1;
+  }
   if (run_command->parsed()) return run(run_options);
   if (inspect_command->parsed()) return inspect(inspect_options);
   if (plan_command->parsed()) return plan_memory(plan_options);
   if (bench_command->parsed()) return bench(bench_options);
   if (serve_command->parsed()) return serve(serve_options);
+  if (prepare_command->parsed()) return prepare(serve_options);
   if (exec_command->parsed() && exec_options.command.empty()) {
     print_error("expected `laneway exec [OPTIONS] -- PROGRAM ARGS...`");
     return kWrongUsage;
@@ -285,7 +303,7 @@ int dispatch(int argc, char** argv) {
   }
   if (doctor_command->parsed()) return doctor(ort_library);
   if (side_command->parsed()) bench_side();
-  print_error("expected a subcommand: run, inspect, plan, bench, serve, exec, generate or doctor; see --help");
+  print_error("expected a subcommand: run, inspect, plan, bench, serve, prepare, exec, generate or doctor; see --help");
   return kWrongUsage;
 }
 

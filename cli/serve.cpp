@@ -56,6 +56,7 @@ server::Options options_of(const ServeOptions& given) {
                           .warms = given.warm,
                           .poll_time = time_or(given.poll, {}, "--poll"),
                           .allows_loading = given.allow_loading,
+                          .allows_shared_memory = given.allow_shared_memory,
                           .host = given.host == "localhost" ? "127.0.0.1" : given.host,
                           .http_port = parse_port(given.http_port, kDefaultHttpPort, "--http-port"),
                           .grpc_port = parse_port(given.grpc_port, kDefaultGrpcPort, "--grpc-port"),
@@ -64,6 +65,8 @@ server::Options options_of(const ServeOptions& given) {
                           .tls_key = given.tls_key,
                           .token_file = given.token_file,
                           .limits = limits_of(given)};
+  options.model.on_demand = given.on_demand;
+  if (given.idle_timeout) options.model.idle_timeout = time_or(given.idle_timeout, {}, "--idle-timeout");
   if (!options.http_port && !options.grpc_port) fail(ErrorKind::InvalidArgument, "both ports are off");
   for (const std::string& argument : given.dims) {
     const size_t equals = argument.rfind('=');
@@ -74,6 +77,24 @@ server::Options options_of(const ServeOptions& given) {
     options.dims[std::string(trim_spaces(argument.substr(0, equals)))] = *size;
   }
   return options;
+}
+
+// A log gets a line for each step, and a terminal one that changes.
+void show_progress(const std::string& model, size_t done, size_t steps) {
+  constexpr size_t kWidth = 28;
+  const size_t filled = kWidth * done / steps;
+  const bool goes_on = done < steps && is_terminal(stderr);
+  print(stderr, text("[{}{}] {}/{} {}{}", std::string(filled, '#'), std::string(kWidth - filled, '.'), done, steps,
+                     printable(model), goes_on ? '\r' : '\n'));
+}
+
+int run_server(const server::Options& options) {
+  server::Serve* run = nullptr;
+  open_server().bind(run, server::kServeSymbol);
+  std::string error;
+  run(&options, &error);
+  if (!error.empty()) throw std::runtime_error(error);
+  return 0;
 }
 
 }  // namespace
@@ -88,18 +109,17 @@ SharedLibrary open_server() {
     if (name != kFile) fail(ErrorKind::Unsupported, "the server lacks a library: {}", error.what());
     fail(ErrorKind::Unsupported,
          "this build has no server; build it again with these Debian packages, or their like: libboost-dev libssl-dev "
-         "libsimdjson-dev prometheus-cpp-dev libprotobuf-dev protobuf-compiler pkgconf libgrpc++-dev");
+         "libsimdjson-dev prometheus-cpp-dev libprotobuf-dev protobuf-compiler pkgconf zlib1g-dev libgrpc++-dev");
   }
 }
 
-int serve(const ServeOptions& given) {
-  const server::Options options = options_of(given);
-  server::Serve* run_server = nullptr;
-  open_server().bind(run_server, server::kServeSymbol);
-  std::string error;
-  run_server(&options, &error);
-  if (!error.empty()) throw std::runtime_error(error);
-  return 0;
+int serve(const ServeOptions& given) { return run_server(options_of(given)); }
+
+int prepare(const ServeOptions& given) {
+  server::Options options = options_of(given);
+  options.warms = options.only_prepares = true;
+  options.show_progress = show_progress;
+  return run_server(options);
 }
 
 }  // namespace lw::cli

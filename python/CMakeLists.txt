@@ -22,7 +22,7 @@ else()
 endif()
 
 include(../cmake/SystemPackages.cmake)
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
 if(NOT Python_FOUND)
   laneway_fail_without("Python 3.11 or later, with its headers,")
 endif()
@@ -36,7 +36,8 @@ list(POP_FRONT tool_folders nanobind_DIR numpy_headers)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS binding/*.cpp)
-nanobind_add_module(laneway_python NB_DOMAIN laneway NB_SUPPRESS_WARNINGS ${sources})
+# nanobind has the stable ABI from Python 3.12 on.
+nanobind_add_module(laneway_python STABLE_ABI NB_DOMAIN laneway NB_SUPPRESS_WARNINGS ${sources})
 target_include_directories(laneway_python SYSTEM PRIVATE ${numpy_headers})
 target_include_directories(laneway_python PRIVATE ../src)
 target_link_libraries(laneway_python PRIVATE laneway::laneway)

@@ -29,6 +29,7 @@ missing_packages() {
   command -v pkg-config >/dev/null || echo pkgconf
   has_header boost/beast/version.hpp || echo libboost-dev
   has_header openssl/opensslv.h || echo libssl-dev
+  has_header zlib.h || echo zlib1g-dev
   has_header prometheus/metric_type.h || echo prometheus-cpp-dev
   pkg-config --exists simdjson 2>/dev/null || echo libsimdjson-dev
   pkg-config --exists protobuf 2>/dev/null || echo libprotobuf-dev

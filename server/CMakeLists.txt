@@ -6,6 +6,7 @@ endif()
 
 find_package(OpenSSL QUIET)
 find_package(simdjson QUIET)
+find_package(ZLIB QUIET)
 find_package(PkgConfig QUIET)
 find_path(LANEWAY_INCLUDE_beast boost/beast/version.hpp)
 find_library(LANEWAY_PROMETHEUS prometheus-cpp-core)
@@ -13,10 +14,10 @@ find_program(LANEWAY_PROTOC protoc)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(protobuf QUIET IMPORTED_TARGET protobuf)
 endif()
-if(NOT (OpenSSL_FOUND AND simdjson_FOUND AND LANEWAY_INCLUDE_beast AND LANEWAY_PROMETHEUS AND protobuf_FOUND
+if(NOT (OpenSSL_FOUND AND simdjson_FOUND AND ZLIB_FOUND AND LANEWAY_INCLUDE_beast AND LANEWAY_PROMETHEUS AND protobuf_FOUND
         AND LANEWAY_PROTOC))
   message(NOTICE "`laneway serve` is left out. It needs: libboost-dev libssl-dev libsimdjson-dev prometheus-cpp-dev "
-                 "libprotobuf-dev protobuf-compiler pkgconf")
+                 "libprotobuf-dev protobuf-compiler pkgconf zlib1g-dev")
   return()
 endif()
 
@@ -30,7 +31,7 @@ if(LANEWAY_SANITIZER MATCHES thread)
   # GCC warns of Asio's fences. ThreadSanitizer ignores them, which can only add reports.
   target_compile_options(laneway_protocol PUBLIC $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-tsan>)
 endif()
-target_link_libraries(laneway_protocol PUBLIC laneway_base PRIVATE simdjson::simdjson)
+target_link_libraries(laneway_protocol PUBLIC laneway_base PRIVATE simdjson::simdjson OpenSSL::Crypto ZLIB::ZLIB)
 
 set(schema ${CMAKE_CURRENT_BINARY_DIR}/model_config.pb.cc ${CMAKE_CURRENT_BINARY_DIR}/model_config.pb.h)
 add_custom_command(OUTPUT ${schema}
@@ -40,7 +41,7 @@ add_custom_command(OUTPUT ${schema}
 # It is generated, and runs once for each model.
 set_source_files_properties(${schema} PROPERTIES COMPILE_OPTIONS "-O0;-w")
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp config/*.cpp models/*.cpp http/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp config/*.cpp models/*.cpp text/*.cpp http/*.cpp)
 add_library(laneway_server MODULE ${sources} ${schema})
 target_include_directories(laneway_server SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(laneway_server PRIVATE
@@ -56,7 +57,7 @@ if(LANEWAY_BUILD_GRPC)
   pkg_check_modules(grpc QUIET IMPORTED_TARGET grpc++)
 endif()
 if(grpc_FOUND AND LANEWAY_BUILD_GRPC)
-  target_sources(laneway_server PRIVATE grpc/listener.cpp)
+  target_sources(laneway_server PRIVATE grpc/call.cpp grpc/listener.cpp)
   target_compile_definitions(laneway_server PRIVATE LANEWAY_WITH_GRPC)
   target_link_libraries(laneway_server PRIVATE PkgConfig::grpc)
 elseif(LANEWAY_BUILD_GRPC)
@@ -64,3 +65,10 @@ elseif(LANEWAY_BUILD_GRPC)
 endif()
 
 install(TARGETS laneway_server LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+
+# The tokenizer's processes run these, which need no package of Laneway's.
+foreach(script text/worker.py ../python/laneway/_text.py)
+  cmake_path(GET script FILENAME name)
+  configure_file(${script} ${PROJECT_BINARY_DIR}/laneway-text/${name} COPYONLY)
+  install(FILES ${script} DESTINATION ${CMAKE_INSTALL_LIBDIR}/laneway-text)
+endforeach()

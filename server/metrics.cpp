@@ -66,6 +66,7 @@ void add_model(Scrape& scrape, const ServedModel& served) {
   add_times("compute_seconds", "The time of a request's batch, with its copies", figures.computed,
             figures.facts.computed);
   scrape.gauge("requests_in_flight", "Requests that wait or run", served.usage->in_flight, labels);
+  if (served.sequences) scrape.gauge("sequences", "Sequences that are open", served.sequences->size(), labels);
   scrape.gauge("model_version", "The version that answers by default", std::stod(served.facts.version), labels);
 }
 
@@ -86,6 +87,7 @@ void add_runtime(Scrape& scrape, const laneway::Stats& stats) {
                                     std::pair("reserve", stats.reserve_bytes)}) {
     scrape.gauge("device_memory_bytes", "Device memory that is held", bytes, {{"kind", kind}});
   }
+  scrape.gauge("device_memory_peak_bytes", "The most device memory that has been held", stats.peak_device_bytes);
   scrape.gauge("device_memory_budget_bytes", "The most device memory; 0 for no limit", stats.memory_budget);
   scrape.gauge("pinned_memory_bytes", "Pinned host memory that is held", stats.pinned_bytes);
 }

@@ -30,6 +30,11 @@ struct Options {
   std::map<std::string, int64_t> dims;  // the sizes to warm for
   Seconds poll_time{0};                 // 0 for never
   bool allows_loading = false;
+  bool allows_shared_memory = false;
+
+  // For `laneway prepare`, which ends once the models are warm.
+  bool only_prepares = false;
+  std::function<void(const std::string& model, size_t done, size_t steps)> show_progress;
 
   std::string host = "127.0.0.1";
   std::optional<int> http_port;  // empty for off; 0 for any that is free

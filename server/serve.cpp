@@ -84,6 +84,9 @@ std::string serve_until_stopped(Service& service, const Options& options, std::f
         return failure;
       }
     }
+    for (const auto& served : service.repository().served()) {
+      if (served->sequences) served->sequences->drop_idle();
+    }
     const bool is_polling = polling.valid() && polling.wait_for(Seconds::zero()) != std::future_status::ready;
     if (is_polling) next_poll = after(options.poll_time);
     if (options.poll_time == Seconds::zero() || Clock::now() < next_poll) continue;
@@ -93,6 +96,13 @@ std::string serve_until_stopped(Service& service, const Options& options, std::f
   service.health = Service::Health::Draining;
   log(LogLevel::Notice, "draining");
   return "";
+}
+
+void prepare(const Options& options) {
+  Service service(options);
+  if (options.runtime.device == "auto" && !service.runtime().device().starts_with("cuda"))
+    fail(ErrorKind::DeviceUnavailable, "there is no GPU to prepare for; `laneway doctor` says why");
+  service.repository().load_all([] { return false; });
 }
 
 std::string serve(const Options& options) {
@@ -120,6 +130,7 @@ std::string serve(const Options& options) {
 
 extern "C" LANEWAY_API void laneway_serve(const Options* options, std::string* error) {
   try {
+    if (options->only_prepares) return prepare(*options);
     *error = serve(*options);
   } catch (const std::exception& failure) {
     *error = failure.what();

@@ -1,6 +1,7 @@
 #include "server/service.h"
 
 #include "base/decimal.h"
+#include "server/protocol/text_responses.h"
 #include "server/text_file.h"
 
 namespace lw::server {
@@ -74,7 +75,23 @@ Service::Service(const Options& options)
     : options_(options),
       token_(read_token(options.token_file)),
       runtime_(without_queue_limit(options.runtime)),
-      repository_(runtime_, options) {}
+      text_workers_(options.limits.client_time),
+      regions_(runtime_.device()),
+      repository_(runtime_, options, text_workers_) {}
+
+Regions& Service::regions() {
+  if (!options_.allows_shared_memory)
+    refuse(Status::Forbidden, "shared memory is off; the server's --allow-shared-memory turns it on");
+  return regions_;
+}
+
+bool Service::takes_long(const Call& call) const {
+  const bool needs_model = call.verb == Verb::ModelMetadata || call.verb == Verb::ModelConfig ||
+                           call.verb == Verb::ModelStatistics ||
+                           (call.verb == Verb::ModelReady && !call.version.empty());
+  return call.verb == Verb::Index || changes_server(call.verb) ||
+         (needs_model && repository_.awaits_loading(call.model));
+}
 
 void Service::authorise(Verb verb, std::string_view authorization) const {
   if (!token_.empty() && verb != Verb::Live && verb != Verb::Ready) {
@@ -96,10 +113,18 @@ bool Service::is_ready(const Call& call) const {
   if (call.verb == Verb::Live) return health != Health::Broken;
   if (call.verb == Verb::Ready) return health == Health::Serving;
   try {
+    if (call.version.empty() && repository_.awaits_loading(call.model)) return health != Health::Broken;
     return repository_.find(call.model, call.version) && health != Health::Broken;
   } catch (const Failure&) {
     return false;
   }
+}
+
+std::string Service::text_models_of(const Call& call) const {
+  const std::vector<std::string> names = repository_.text_models();
+  if (call.model.empty()) return encode_text_models(names);
+  if (std::ranges::count(names, call.model) == 0) refuse(Status::NotFound, "no model {} takes text", quote(call.model));
+  return encode_text_model(call.model);
 }
 
 std::string Service::metadata_of(const Call& call, Format format) const {
@@ -125,6 +150,7 @@ std::vector<UsageFacts> Service::usage_of(const Call& call) const {
 
 Service::Answer Service::answer(const Call& call, Format format) {
   const auto ok = [](std::string body) { return Answer{Status::Ok, std::move(body)}; };
+  if (takes_long(call) && !changes_server(call.verb)) repository_.load_on_demand(call.model);
   switch (call.verb) {
     case Verb::Live:
     case Verb::Ready:
@@ -134,7 +160,7 @@ Service::Answer Service::answer(const Call& call, Format format) {
       return {is_well ? Status::Ok : unwell,
               describe_health(call.verb == Verb::Live ? "live" : "ready", is_well, format)};
     }
-    case Verb::ServerMetadata: return ok(describe_server(laneway::version(), format));
+    case Verb::ServerMetadata: return ok(describe_server(laneway::version(), options_.allows_shared_memory, format));
     case Verb::ModelMetadata: return ok(metadata_of(call, format));
     case Verb::ModelConfig: return ok(describe_config(repository_.find(call.model, call.version)->facts, format));
     case Verb::ModelStatistics: return ok(describe_usage(usage_of(call), format));
@@ -142,7 +168,11 @@ Service::Answer Service::answer(const Call& call, Format format) {
     case Verb::Metrics: return ok(describe_metrics(*this));
     case Verb::Load: repository_.load(call.model); break;
     case Verb::Unload: repository_.unload(call.model); break;
-    case Verb::Infer: ensure(false, "inference has an object of its own");
+    case Verb::RegionStatus: return ok(describe_regions(regions().list(call.region), format));
+    case Verb::RegisterRegion: regions().add(call.region); break;
+    case Verb::UnregisterRegion: regions().remove(call.region); break;
+    case Verb::ListTextModels: return ok(text_models_of(call));
+    default: ensure(false, "a call that runs a model has a way of its own");
   }
   return ok(format == Format::Json ? "{}" : "");
 }
@@ -158,7 +188,7 @@ void Service::charge(Share& share, uint64_t bytes, uint64_t bytes_so_far) const 
   }
 }
 
-Inlet Service::allocate(uint64_t bytes, size_t aligned_at, bool holds_tensors) {
+Inlet Service::allocate(uint64_t bytes, size_t aligned_at, bool holds_tensors, uint64_t bytes_so_far) {
   struct Memory {
     explicit Memory(std::atomic<size_t>& counter) : share(counter) {}
     Share share;
@@ -166,7 +196,7 @@ Inlet Service::allocate(uint64_t bytes, size_t aligned_at, bool holds_tensors) {
   };
   if (bytes == 0) return {};
   const auto memory = std::make_shared<Memory>(buffered_bytes);
-  charge(memory->share, bytes);
+  charge(memory->share, bytes, bytes_so_far);
   const Shape padded{static_cast<int64_t>(bytes + kInletAlignment)};
   if (holds_tensors && bytes >= kLeastPinnedBytes && bytes <= kMostPinnedBytes) {
     try {

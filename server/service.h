@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/models/repository.h"
+#include "server/regions.h"
 
 namespace lw::server {
 
@@ -43,12 +44,16 @@ class Service {
 
   const Limits& limits() const { return options_.limits; }
   Repository& repository() { return repository_; }
+  Regions& regions();  // refuses unless shared memory is allowed
   const laneway::Runtime& runtime() const { return runtime_; }
 
   // `authorization` is the header of that name.
   void authorise(Verb verb, std::string_view authorization) const;
 
-  // For any verb but Infer. A health check that fails has its status set, but is no error to gRPC.
+  // Whether the call may wait for files or a load, so that it is for an errand.
+  bool takes_long(const Call& call) const;
+
+  // For any verb that runs no model. A health check that fails has its status set, but is no error to gRPC.
   struct Answer {
     Status status = Status::Ok;
     std::string body;
@@ -60,7 +65,7 @@ class Service {
 
   // It is charged, and byte `aligned_at` suits any type. One for a tensor of some size is pinned, so that the GPU
   // reads it from where the socket put it.
-  Inlet allocate(uint64_t bytes, size_t aligned_at, bool holds_tensors);
+  Inlet allocate(uint64_t bytes, size_t aligned_at, bool holds_tensors, uint64_t bytes_so_far = 0);
 
   std::atomic<Health> health = Health::Starting;
   std::atomic<bool> suspects_device = false;
@@ -71,12 +76,15 @@ class Service {
 
  private:
   bool is_ready(const Call& call) const;
+  std::string text_models_of(const Call& call) const;
   std::string metadata_of(const Call& call, Format format) const;
   std::vector<UsageFacts> usage_of(const Call& call) const;
 
   const Options& options_;
   const std::string token_;
   const laneway::Runtime runtime_;
+  TextWorkers text_workers_;
+  Regions regions_;
   Repository repository_;
 };
 

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <functional>
-#include <thread>
-
 #include "server/service.h"
 
 namespace lw::server {
@@ -39,44 +34,5 @@ std::unique_ptr<Transport> listen_for_grpc(Service& service, const Options& opti
 inline std::string join_address(const std::string& host, int port) {
   return host.find(':') == std::string::npos ? text("{}:{}", host, port) : text("[{}]:{}", host, port);
 }
-
-// Runs the calls that touch files. Destroying it waits for them.
-class Errands {
- public:
-  Errands() {
-    for (std::thread& thread : threads_) thread = std::thread([this] { work(); });
-  }
-  Errands(const Errands&) = delete;
-  Errands& operator=(const Errands&) = delete;
-
-  ~Errands() {
-    for (size_t i = 0; i < threads_.size(); ++i) add(nullptr);
-    for (std::thread& thread : threads_) thread.join();
-  }
-
-  void add(std::function<void()> errand) {
-    const std::lock_guard lock(mutex_);
-    errands_.push_back(std::move(errand));
-    added_.notify_one();
-  }
-
- private:
-  void work() {
-    while (true) {
-      std::unique_lock lock(mutex_);
-      added_.wait(lock, [&] { return !errands_.empty(); });
-      const std::function<void()> errand = std::move(errands_.front());
-      errands_.pop_front();
-      lock.unlock();
-      if (!errand) return;
-      errand();
-    }
-  }
-
-  std::mutex mutex_;  // guards the errands
-  std::condition_variable added_;
-  std::deque<std::function<void()>> errands_;
-  std::array<std::thread, 2> threads_;  // so that an index need not wait for a load
-};
 
 }  // namespace lw::server

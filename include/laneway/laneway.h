@@ -191,6 +191,11 @@ LANEWAY_API laneway_status laneway_tensor_create(const laneway_runtime* runtime,
 LANEWAY_API laneway_status laneway_tensor_wrap(void* data, laneway_dtype dtype, const int64_t* shape, size_t rank,
                                                laneway_tensor** tensor);
 
+/* The first `bytes` of another process's allocation on the GPU numbered `gpu`, as a uint8 vector. `handle` is its
+ * cudaIpcMemHandle_t. It is not counted against any budget. */
+LANEWAY_API laneway_status laneway_tensor_open_ipc(int gpu, const void* handle, size_t handle_bytes, size_t bytes,
+                                                   laneway_tensor** tensor);
+
 /* An element of a LANEWAY_STRING tensor. In a tensor, a null byte follows it. */
 typedef struct laneway_string {
   const char* data;
@@ -244,7 +249,10 @@ typedef struct laneway_tensor_info {
  *                  By default LANEWAY_FALLBACK, else on
  *   seed           a whole number below 2^64. Handles with one seed give the same random numbers, run for run. By
  *                  default the system draws one
- *   external_data_folder  where a model in memory finds its external data */
+ *   external_data_folder  where a model in memory finds its external data
+ *   on_demand      true lets its weights leave the device while it is idle and the room is needed. Its next request
+ *                  brings them back. false by default; it has no effect on cpu and ort:PROVIDER
+ *   idle_timeout   with on_demand: the seconds without a request after which they leave anyway */
 LANEWAY_API laneway_status laneway_model_load(const laneway_runtime* runtime, const char* path,
                                               const laneway_option* options, size_t option_count,
                                               laneway_model** model);

@@ -681,6 +681,8 @@ struct ModelOptions {
   bool late_fallback = false;  // without `fallback`: a node that is refused only when a request reaches it falls back
   std::optional<uint64_t> seed = std::nullopt;      // of the random nodes; by default the system draws one
   std::filesystem::path external_data_folder = {};  // NOLINT(readability-redundant-member-init): for a model in memory
+  bool on_demand = false;  // its weights leave the device while it is idle and the room is needed
+  std::optional<std::chrono::duration<double>> idle_timeout = std::nullopt;  // or it has been idle this long
 };
 
 namespace detail {
@@ -694,6 +696,11 @@ inline Options options_of(const ModelOptions& options) {
   if (!options.fallback) given.add("fallback", options.late_fallback ? "late" : "off");
   if (options.seed) given.add("seed", std::to_string(*options.seed));
   if (!options.external_data_folder.empty()) given.add("external_data_folder", utf8_of(options.external_data_folder));
+  if (options.on_demand) given.add("on_demand", "true");
+  if (options.idle_timeout) {
+    const auto microseconds = std::chrono::ceil<std::chrono::microseconds>(*options.idle_timeout);
+    given.add("idle_timeout", std::to_string(microseconds.count()) + "e-6");
+  }
   return given;
 }
 

@@ -1,14 +1,11 @@
 """`laneway generate`, which is in Python because the tokenizer and the chat template are."""
 
 import argparse
-import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
-from pathlib import Path
-from typing import Any, NoReturn
+from collections.abc import Sequence
 
 import laneway
+from laneway import _hub, _text
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -16,7 +13,7 @@ def _parser() -> argparse.ArgumentParser:
         "laneway generate", description="Continue a prompt, and print the text as it comes"
     )
     add = parser.add_argument
-    add("folder", metavar="FOLDER", type=Path, help="As optimum or onnxruntime-genai exports it, with tokenizer.json")
+    add("folder", metavar="FOLDER", help="As optimum or onnxruntime-genai exports it, or hf://OWNER/NAME")
     add("prompt", metavar="PROMPT")
     add("--raw", action="store_true", help="Leave out the folder's chat template")
     add("--max-new-tokens", metavar="N", type=int, default=256)
@@ -32,63 +29,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8-sig")
-
-
-def _chat_prompt(folder: Path, message: str) -> str | None:
-    """The message is only ever a value of the template."""
-    from jinja2.ext import loopcontrols
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    settings, apart = folder / "tokenizer_config.json", folder / "chat_template.jinja"
-    config = json.loads(_read(settings)) if settings.is_file() else {}
-    template = _read(apart) if apart.is_file() else config.get("chat_template")
-    if isinstance(template, list):
-        template = next((named["template"] for named in template if named["name"] == "default"), None)
-    if not template:
-        return None
-
-    def refuse(reason: str) -> NoReturn:
-        raise laneway.InvalidInputError(f"the chat template refuses the prompt: {reason}")
-
-    special = {
-        key: token["content"] if isinstance(token, dict) else token
-        for key, token in config.items()
-        if key.endswith("_token")
-    }
-    environment = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols])
-    return environment.from_string(template).render(
-        special,
-        messages=[{"role": "user", "content": message}],
-        add_generation_prompt=True,
-        raise_exception=refuse,
-        strftime_now=lambda form: datetime.now().strftime(form),
-    )
-
-
-def _pieces(tokenizer: Any, tokens: Iterable[int]) -> Iterator[str]:
-    from tokenizers.decoders import DecodeStream
-
-    stream = DecodeStream(skip_special_tokens=True)
-    for token in tokens:
-        yield stream.step(tokenizer, token) or ""
-
-
 def _generate(given: argparse.Namespace) -> None:
-    from tokenizers import Tokenizer
-
+    folder = _hub.folder_of(given.folder)
     runtime = laneway.Runtime(given.device, memory_budget=given.memory_budget)
-    generator = laneway.Generator(given.folder, runtime=runtime, precision=given.precision)
-    tokenizer = Tokenizer.from_str(_read(given.folder / "tokenizer.json"))
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    chat = None if given.raw else _chat_prompt(given.folder, given.prompt)
-    prompt = tokenizer.encode(given.prompt if chat is None else chat, add_special_tokens=chat is None).ids
+    generator = laneway.Generator(folder, runtime=runtime, precision=given.precision)
+    text = _text.TextModel(_text.read_folder(folder))
+    if given.raw or text.chat_template is None:
+        prompt = text.encode_prompt(given.prompt)
+    else:
+        prompt = text.encode_chat([{"role": "user", "content": given.prompt}])
     options = ("max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "beams", "seed")
-    for piece in _pieces(tokenizer, generator.generate(prompt, **{name: getattr(given, name) for name in options})):
-        print(piece, end="", flush=True)
-    print()
+    window: list[int] = []
+    read = 0
+    for token in generator.generate(prompt, **{name: getattr(given, name) for name in options}):
+        pieces, window, read = text.decode(window, read, [token])
+        print(*pieces, end="", flush=True)
+    print(*text.decode(window, read, [], is_last=True)[0])
 
 
 def main(arguments: Sequence[str]) -> int:

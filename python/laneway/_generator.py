@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict, Unpack
 
-from laneway import _core
+from laneway import _core, _hub
 from laneway._errors import InvalidArgumentError, InvalidInputError
 from laneway._model import Arrays, Model
 from laneway._runtime import Precision, Priority, Runtime, _options, default_runtime
@@ -41,12 +41,21 @@ class Generator:
         priority: Priority | None = None,
         max_batch: int | None = None,
         deterministic: bool | None = None,
+        on_demand: bool | None = None,
+        idle_timeout: float | None = None,
     ) -> None:
         if device is not None and runtime is not None:
             raise InvalidArgumentError("give a device or a runtime, not both")
         self.runtime = runtime or default_runtime(device)
-        options = _options(precision=precision, priority=priority, max_batch=max_batch, deterministic=deterministic)
-        self._native = self.runtime._native.load_generator(os.fsencode(folder), options)
+        options = _options(
+            precision=precision,
+            priority=priority,
+            max_batch=max_batch,
+            deterministic=deterministic,
+            on_demand=on_demand,
+            idle_timeout=idle_timeout,
+        )
+        self._native = self.runtime._native.load_generator(os.fsencode(_hub.folder_of(folder)), options)
         self._encoder = self._native.encoder and Model(self.runtime, self._native.encoder)
 
     def generate(

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from laneway import _core
+from laneway import _core, _hub
 from laneway._model import Model
 from laneway._tensor import Tensor, as_shape, dtype_code
 
@@ -86,13 +86,17 @@ class Runtime:
         fallback: bool | None = None,
         seed: int | None = None,
         external_data_folder: str | os.PathLike[str] | None = None,
+        on_demand: bool | None = None,
+        idle_timeout: float | None = None,
     ) -> Model:
-        """Loads a file, or the bytes of one. A model that is loaded already, at this precision, shares its weights.
+        """Loads a file, the bytes of one, or hf://OWNER/NAME. Models with equal weights hold them once.
 
         `seed` fixes the numbers of the random nodes. Bytes find their external data in `external_data_folder`.
+        With `on_demand`, the weights leave the GPU while the model is idle and the room is needed, or once it has been
+        idle for `idle_timeout` seconds. Its next request brings them back.
         """
         return self._load(
-            model,
+            _hub.file_of(model),
             precision=precision,
             priority=priority,
             max_batch=max_batch,
@@ -100,6 +104,8 @@ class Runtime:
             fallback=None if fallback is None else "on" if fallback else "off",
             seed=seed,
             external_data_folder=None if external_data_folder is None else os.fspath(external_data_folder),
+            on_demand=on_demand,
+            idle_timeout=idle_timeout,
         )
 
     def _load(self, model: Source, **given: object) -> Model:
@@ -167,8 +173,10 @@ def load(
     fallback: bool | None = None,
     seed: int | None = None,
     external_data_folder: str | os.PathLike[str] | None = None,
+    on_demand: bool | None = None,
+    idle_timeout: float | None = None,
 ) -> Model:
-    """Loads a file, or the bytes of one, on the device's default runtime."""
+    """Loads a file, the bytes of one, or hf://OWNER/NAME, on the device's default runtime."""
     return default_runtime(device).load(
         model,
         precision=precision,
@@ -178,6 +186,8 @@ def load(
         fallback=fallback,
         seed=seed,
         external_data_folder=external_data_folder,
+        on_demand=on_demand,
+        idle_timeout=idle_timeout,
     )
 
 

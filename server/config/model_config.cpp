@@ -6,6 +6,7 @@
 #include "base/decimal.h"
 #include "server/config/parse.h"
 #include "server/config/precision.h"
+#include "server/config/scheduling.h"
 #include "server/text_file.h"
 
 namespace lw::server {
@@ -23,9 +24,7 @@ void check_is_unset(bool is_set, std::string_view setting, const char* lacking) 
 }
 
 void check_features(const triton::ModelConfig& given) {
-  check_is_unset(given.has_ensemble_scheduling(), "ensemble_scheduling", "ensembles");
-  check_is_unset(given.has_sequence_batching(), "sequence_batching", "sequences of requests");
-  check_runs_onnx("platform", given.platform(), {"onnxruntime_onnx", kPlatform});
+  check_runs_onnx("platform", given.platform(), {"onnxruntime_onnx", kPlatform, "ensemble"});
   check_runs_onnx("backend", given.backend(), {"onnxruntime", kBackend});
   check_runs_onnx("runtime", given.runtime(), {"libtriton_onnxruntime.so"});
   check_is_unset(!given.batch_input().empty(), "batch_input", "ragged batches");
@@ -34,14 +33,6 @@ void check_features(const triton::ModelConfig& given) {
   check_is_unset(!given.cc_model_filenames().empty(), "cc_model_filenames", "choice of files by GPU");
   check_is_unset(!given.model_operations().op_library_filename().empty(), "model_operations", "operator libraries");
   check_is_unset(!given.model_repository_agents().agents().empty(), "model_repository_agents", "repository agents");
-  check_is_unset(!given.dynamic_batching().priority_queue_policy().empty(), "dynamic_batching.priority_queue_policy",
-                 "queue for each priority");
-}
-
-void check_stays_in_folder(const char* setting, const fs::path& path) {
-  if (path.has_root_path() || std::ranges::count(path, fs::path("..")) > 0) {
-    refuse_config("{} is {}, which leaves its folder", setting, quote(path.string()));
-  }
 }
 
 VersionPolicy version_policy_of(const triton::VersionPolicy& given) {
@@ -119,18 +110,18 @@ void add_tensors(const triton::ModelConfig& given, const fs::path& folder, Model
 }
 
 std::vector<std::string> ignored_settings(const triton::ModelConfig& given, const std::string& name) {
-  triton::DynamicBatching batching = given.dynamic_batching();
-  batching.clear_default_queue_policy();
+  const triton::DynamicBatching& batching = given.dynamic_batching();
+  triton::Optimization optimization = given.optimization();
+  optimization.clear_priority();
   std::vector<std::string> ignored;
-  for (const auto& [setting, is_set] :
-       {std::pair("name", !given.name().empty() && given.name() != name),
-        std::pair("dynamic_batching", batching.ByteSizeLong() > 0),
-        std::pair("instance_group", !given.instance_group().empty()),
-        std::pair("optimization", given.has_optimization()), std::pair("parameters", !given.parameters().empty()),
-        std::pair("model_warmup", !given.model_warmup().empty()),
-        std::pair("response_cache", given.response_cache().enable()),
-        std::pair("metric_tags", !given.metric_tags().empty()),
-        std::pair("model_metrics", given.has_model_metrics())}) {
+  for (const auto& [setting, is_set] : {std::pair("name", !given.name().empty() && given.name() != name),
+                                        std::pair("preferred_batch_size", !batching.preferred_batch_size().empty()),
+                                        std::pair("instance_group", !given.instance_group().empty()),
+                                        std::pair("optimization", optimization.ByteSizeLong() > 0),
+                                        std::pair("parameters", !given.parameters().empty()),
+                                        std::pair("response_cache", given.response_cache().enable()),
+                                        std::pair("metric_tags", !given.metric_tags().empty()),
+                                        std::pair("model_metrics", given.has_model_metrics())}) {
     if (is_set) ignored.emplace_back(setting);
   }
   return ignored;
@@ -138,23 +129,28 @@ std::vector<std::string> ignored_settings(const triton::ModelConfig& given, cons
 
 }  // namespace
 
+void check_stays_in_folder(const char* setting, const fs::path& path) {
+  if (path.has_root_path() || std::ranges::count(path, fs::path("..")) > 0) {
+    refuse_config("{} is {}, which leaves its folder", setting, quote(path.string()));
+  }
+}
+
 ModelConfig read_model_config(const fs::path& folder) {
   const fs::path path = folder / "config.pbtxt";
   if (std::error_code unreadable; !fs::exists(fs::symlink_status(path, unreadable))) return {};
   const triton::ModelConfig given = parse_config_text(read_config_file(path, ""));
   check_features(given);
 
-  ModelConfig config{.version_policy = version_policy_of(given.version_policy()),
-                     .precision = configured_precision(given),
-                     .ignored = ignored_settings(given, folder.filename().string())};
+  ModelConfig config;
+  config.version_policy = version_policy_of(given.version_policy());
+  config.precision = configured_precision(given);
+  config.ignored = ignored_settings(given, folder.filename().string());
   check_stays_in_folder("default_model_filename", given.default_model_filename());
   if (!given.default_model_filename().empty()) config.filename = given.default_model_filename();
   if (given.max_batch_size() < 0) refuse_config("max_batch_size is {}; expected 0 or more", given.max_batch_size());
   if (given.batching_case() == triton::ModelConfig::kMaxBatchSize) config.max_batch_size = given.max_batch_size();
   add_tensors(given, folder, config);
-  const triton::QueuePolicy& queue = given.dynamic_batching().default_queue_policy();
-  if (queue.timeout_action() == queue.REJECT) config.timeout_microseconds = queue.default_timeout_microseconds();
-  config.max_queue_size = queue.max_queue_size();
+  read_scheduling(given, folder, config);
   for (const triton::ParameterEntry& entry : given.parameters()) {
     config.parameters[entry.key()] = entry.value().string_value();
   }

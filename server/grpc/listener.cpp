@@ -21,7 +21,7 @@ void GrpcLoop::run(const std::atomic<bool>& has_shut_down) {
   for (Clock::time_point next_sweep; !has_shut_down || !calls.empty();) {
     const auto until = std::chrono::system_clock::now() + kBetweenSweeps;
     if (queue->AsyncNext(&tag, &is_ok, until) == grpc::CompletionQueue::GOT_EVENT) {
-      const auto& event = *static_cast<GrpcCall::Event*>(tag);
+      const auto event = *static_cast<GrpcCall::Event*>(tag);
       event.call->handle(event, is_ok);
     }
     if (const Clock::time_point now = Clock::now(); now >= next_sweep) {
@@ -51,9 +51,8 @@ void set_limits(grpc::ServerBuilder& builder, const Limits& limits) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, milliseconds(kLongestIdle));
   // Otherwise a second server would share the port without a word.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  // A message is measured only after it has been inflated.
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  // gRPC would measure a message only after it has inflated all of it.
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
 }
 
 class GrpcListener final : public Transport {

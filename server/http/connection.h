@@ -55,7 +55,9 @@ class Connection {
     Inlet body;
     uint64_t received = 0;
     std::string chunks;
-    Share share;  // for the chunks, and then for the response
+    Share share;  // for the chunks and what is inflated, and then for the response
+    std::atomic<bool> has_left = false;
+    bool streams = false;  // its response has begun, as server-sent events
   };
 
   void enter(Phase phase, Seconds time);
@@ -64,11 +66,15 @@ class Connection {
   void accept_head(HttpHead head);
   bool take_body();
   void dispatch();
+  void inflate_body();
+  void start_inference();
+  void work_apart(std::function<Service::Answer()> work);
   void answer_inference();
   void answer(const Service::Answer& answer);
   void answer_failure(const Failure& failure);
   void abandon(const Failure& failure);
   void send(Status status, Pieces body, std::optional<size_t> json_bytes = {});
+  void send_event(std::string_view event, bool is_final);
   void write_more();
 
   Channel& channel_;

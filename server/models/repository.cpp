@@ -1,139 +1,132 @@
 #include "server/models/repository.h"
 
 #include "base/log.h"
-#include "server/models/signature.h"
-#include "server/protocol/json.h"
 
 namespace lw::server {
-namespace {
 
-constexpr int kDefaultMaxBatch = 64;
-constexpr int kMostBatchRows = 1 << 16;  // that the runtime takes
-
-// The command line comes first. ONNX Runtime's providers have no 16-bit mode, and only CUDA's has TF32 to turn off.
-std::string choose_precision(const std::string& commanded, const std::string& configured, const std::string& device) {
-  const bool is_engine = device.starts_with("cuda") || device == "reference";
-  const bool can_honour = is_engine || (configured == "fp32" && (device == "cpu" || device == "ort:CUDA"));
-  return commanded == "default" && !configured.empty() && can_honour ? configured : commanded;
-}
-
-void log_config(const Source& source, const std::string& precision) {
-  const ModelConfig& config = source.config;
-  const std::string name = quote(source.name);
-  if (!config.precision.empty()) {
-    log(LogLevel::Notice, text("{}: config.pbtxt chooses the precision {}{}", name, config.precision,
-                               precision == config.precision ? "" : ", which --precision or --device overrides"));
-  }
-  if (!config.ignored.empty()) {
-    log(LogLevel::Notice, text("{}: these settings of config.pbtxt are ignored{}: {}", name,
-                               config.precision.empty() ? "" : " otherwise", join(config.ignored)));
-  }
-  if (const auto* specific = std::get_if<SpecificVersions>(&config.version_policy)) {
-    for (const int64_t version : specific->versions) {
-      if (source.versions.contains(version)) continue;
-      log(LogLevel::Warning, text("{}: version_policy asks for version {}, which has no ONNX file", name, version));
-    }
-  }
-}
-
-}  // namespace
-
-ServedModel Repository::open(const Source& source, int64_t version) const {
-  if (!is_utf8(source.name)) fail(ErrorKind::InvalidModel, "its name is not UTF-8");
-  const ModelConfig& config = source.config;
-  laneway::ModelOptions options = options_.model;
-  if (config.max_batch_size > 0) options.max_batch = std::min(*config.max_batch_size, kMostBatchRows);
-  options.precision = choose_precision(options.precision, config.precision, runtime_.device());
-  const int max_batch = options.max_batch > 0 ? options.max_batch : kDefaultMaxBatch;
-  ServedModel served{.model = runtime_.load(source.versions.at(version).path, options),
-                     .facts = {source.name, std::to_string(version), config.version_policy, config.parameters},
-                     .max_queue = options_.limits.queue,
-                     .timeout_microseconds = config.timeout_microseconds};
-  // Triton counts only the requests that wait, so those of a running batch come on top.
-  if (config.max_queue_size > 0) served.max_queue = std::min(served.max_queue, config.max_queue_size + max_batch);
-  describe_tensors(served.model, config, max_batch, served.facts);
-  if (options_.warms) warm(served);
-  return served;
-}
-
-void Repository::warm(const ServedModel& served) const {
-  std::vector<laneway::NamedShape> shapes;
-  for (const laneway::TensorInfo& input : served.model.inputs()) {
-    if (input.dtype == laneway::DType::Optional) continue;
-    Shape shape = input.shape.value_or(Shape{});
-    bool is_known = input.shape.has_value();
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      for (const std::string& name : {input.dim_names[axis], text("{}.shape[{}]", input.name, axis)}) {
-        if (shape[axis] < 0 && options_.dims.contains(name)) shape[axis] = options_.dims.at(name);
-      }
-      if (shape[axis] < 0 && axis == 0) shape[axis] = 1;
-      is_known = is_known && shape[axis] >= 0;
-    }
-    if (!is_known) {
-      return log(LogLevel::Warning,
-                 text("{} is not warmed: --dim does not give every size of input {}, [{}]", quote(served.facts.name),
-                      quote(input.name), join(input.dim_names, ", ", quote)));
-    }
-    shapes.push_back({input.name, shape});
-  }
-  served.model.warm(shapes);
-}
-
-Repository::LoadResult Repository::load_source(const Source& source, bool keeps_unchanged) {
-  std::unique_lock lock(mutex_);
+void Repository::expect(const Source& source) {
+  const std::lock_guard lock(mutex_);
   Entry& entry = entries_[source.name];
   entry.tried = source;
-  lock.unlock();
+  entry.is_pending = true;
+}
 
-  const std::string name = quote(source.name);
+// NOLINTNEXTLINE(misc-no-recursion)
+void Repository::expect_with_parts(const Source& source, const std::vector<Source>& sources) {
+  expect(source);
+  for (const EnsembleStep& step : source.config.steps) {
+    const auto entry = entries_.find(step.model);
+    if (entry != entries_.end() && (entry->second.is_pending || !entry->second.versions.empty())) continue;
+    if (const auto part = std::ranges::find(sources, step.model, &Source::name); part != sources.end())
+      expect_with_parts(*part, sources);
+  }
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+ServedModels Repository::load_parts(const ModelConfig& config) {
+  ServedModels parts;
+  for (const EnsembleStep& step : config.steps) {
+    const auto entry = entries_.find(step.model);
+    if (entry == entries_.end())
+      refuse_config("the step {} is no ONNX model or ensemble of the repository", quote(step.model));
+    if (std::ranges::count(loading_now_, step.model) > 0)
+      refuse_config("the step {} contains itself", quote(step.model));
+    load_pending(step.model, true);
+    const std::map<int64_t, Version>& versions = entry->second.versions;
+    if (versions.empty()) refuse_config("the step {} is not served: {}", quote(step.model), entry->second.reason);
+    const auto version = step.version < 0 ? std::prev(versions.end()) : versions.find(step.version);
+    if (version == versions.end())
+      refuse_config("version {} of the step {} is not served", step.version, quote(step.model));
+    parts.push_back(version->second.served);
+  }
+  return parts;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+void Repository::load_pending(const std::string& name, bool keeps_unchanged) {
+  Entry& entry = entries_.at(name);
+  if (!entry.is_pending) return;
+  const Source& source = entry.tried;
   std::vector<std::string> failures;
   bool has_bad_file = false;
   if (source.refusal.empty()) {
-    log_config(source, choose_precision(options_.model.precision, source.config.precision, runtime_.device()));
+    loader_.log_config(source);
   } else {
-    failures.push_back(text("cannot load {}: {}", name, source.refusal));
+    failures.push_back(text("cannot load {}: {}", quote(name), source.refusal));
   }
   std::map<int64_t, Version> versions;
   std::vector<int64_t> loaded;
+  loading_now_.push_back(name);
   for (const auto& [number, file] : source.versions) {
     const auto old = entry.versions.find(number);
     const bool is_same = old != entry.versions.end() && old->second.file == file && old->second.config == source.config;
-    if (is_same && keeps_unchanged) {
+    if (is_same && keeps_unchanged && has_current_parts(*old->second.served)) {
       versions.insert(*old);
       continue;
     }
     try {
-      ServedModel served = open(source, number);
-      served.usage = entry.usage;
-      served.version_usage = entry.version_usage.try_emplace(number, std::make_shared<Usage>()).first->second;
-      versions[number] = {std::make_shared<const ServedModel>(std::move(served)), file, source.config};
+      const std::shared_ptr<ServedModel> served = loader_.load(source, number, load_parts(source.config));
+      served->usage = entry.usage;
+      served->version_usage = entry.version_usage.try_emplace(number, std::make_shared<Usage>()).first->second;
+      versions[number] = {served, file, source.config};
       loaded.push_back(number);
-    } catch (const ConfigError& error) {
-      failures.push_back(text("cannot load version {} of {}: {}", number, name, error.what()));
     } catch (const std::exception& error) {
-      failures.push_back(text("cannot load version {} of {}: {}", number, name, error.what()));
-      has_bad_file = true;
+      failures.push_back(text("cannot load version {} of {}: {}", number, quote(name), error.what()));
+      has_bad_file = has_bad_file || dynamic_cast<const ConfigError*>(&error) == nullptr;
     }
   }
-  if (!failures.empty()) versions.insert(entry.versions.begin(), entry.versions.end());
+  loading_now_.pop_back();
+  for (const auto& old : entry.versions) {
+    if (!failures.empty() && has_current_parts(*old.second.served)) versions.insert(old);
+  }
+  has_changed_ = has_changed_ || !loaded.empty() || versions.size() != entry.versions.size();
 
-  lock.lock();
+  std::unique_lock lock(mutex_);
   entry.versions.swap(versions);
   entry.reason = join(failures, "; ");
+  entry.has_bad_file = has_bad_file;
+  entry.is_pending = false;
   entry.is_withdrawn = entry.is_withdrawn && entry.versions.empty();
   lock.unlock();
-  for (const int64_t number : loaded) log(LogLevel::Notice, text("serving version {} of {}", number, name));
-  return {entry.reason, has_bad_file};
+  for (const int64_t number : loaded) log(LogLevel::Notice, text("serving version {} of {}", number, quote(name)));
 }
 
-void Repository::withdraw(const std::string& name, bool by_client) {
+bool Repository::has_current_parts(const ServedModel& served) const {
+  for (size_t i = 0; i < served.parts.size(); ++i) {
+    const EnsembleStep& step = served.facts.steps[i];
+    const std::map<int64_t, Version>& versions = entries_.at(step.model).versions;
+    const auto version =
+        step.version < 0 && !versions.empty() ? std::prev(versions.end()) : versions.find(step.version);
+    if (version == versions.end() || version->second.served != served.parts[i]) return false;
+  }
+  return true;
+}
+
+// An ensemble follows its steps' models as they come, change and go.
+void Repository::rejoin_ensembles() {
+  while (std::exchange(has_changed_, false)) {
+    for (const auto& [name, entry] : entries_) {
+      const auto is_current = [&](const auto& version) { return has_current_parts(*version.second.served); };
+      const bool has_failed = entry.versions.empty() && !entry.is_pending && !entry.tried.config.steps.empty();
+      if (!has_failed && std::ranges::all_of(entry.versions, is_current)) continue;
+      const std::string reason = entry.reason;
+      expect(entry.tried);
+      load_pending(name, true);
+      if (!entry.reason.empty() && entry.reason != reason) log(LogLevel::Warning, entry.reason);
+    }
+  }
+}
+
+void Repository::withdraw(const std::string& name, const std::string& reason, bool by_client) {
   std::unique_lock lock(mutex_);
   Entry& entry = entries_.at(name);
   const std::map<int64_t, Version> versions = std::exchange(entry.versions, {});
-  entry.reason = by_client ? "it was unloaded" : "its files are gone";
+  entry.reason = reason;
+  entry.is_pending = false;
   entry.is_withdrawn = by_client;
   entry.tried = {};
   lock.unlock();
+  has_changed_ = true;
   if (!versions.empty()) log(LogLevel::Notice, text("no longer serving {}", quote(name)));
 }
 
@@ -148,13 +141,22 @@ void Repository::load_all(bool (*should_stop)()) {
     fail(ErrorKind::File, "found no model in {}; expected NAME.onnx or NAME/1/model.onnx",
          join(options_.paths, ", ", quote));
   }
+  for (const Source& source : listing.sources) expect(source);
   for (const Source& source : listing.sources) {
     if (should_stop()) break;
-    const auto [reason, has_bad_file] = load_source(source, false);
-    const bool leaves_nothing = is_fixed && &source == &listing.sources.back() && served().empty();
-    if (has_bad_file || leaves_nothing) fail(ErrorKind::InvalidModel, "{}", reason);
-    if (!reason.empty()) log(LogLevel::Warning, reason);
+    if (options_.model.on_demand && source.refusal.empty()) continue;
+    load_pending(source.name, false);
+    const Entry& entry = entries_.at(source.name);
+    if (entry.has_bad_file || (options_.only_prepares && !entry.reason.empty()))
+      fail(ErrorKind::InvalidModel, "{}", entry.reason);
+    const auto offers_nothing = [](const auto& other) {
+      return other.second.versions.empty() && !other.second.is_pending;
+    };
+    if (is_fixed && &source == &listing.sources.back() && std::ranges::all_of(entries_, offers_nothing))
+      fail(ErrorKind::InvalidModel, "{}", entry.reason);
+    if (!entry.reason.empty()) log(LogLevel::Warning, entry.reason);
   }
+  has_changed_ = false;
   last_poll_ = listing.sources;
   is_starting_ = false;
 }
@@ -164,14 +166,36 @@ void Repository::load(const std::string& name) {
   const std::vector<Source> sources = list_sources(options_.paths).sources;
   const auto source = std::ranges::find(sources, name, &Source::name);
   if (source == sources.end()) refuse(Status::NotFound, "the repository has no model {}", quote(name));
-  const std::string reason = load_source(*source, false).reason;
-  if (!reason.empty()) refuse(Status::Invalid, "{}", reason);
+  expect_with_parts(*source, sources);
+  load_pending(name, false);
+  // A refused ensemble may have left some of its steps waiting.
+  for (const auto& [other, entry] : entries_) {
+    if (!options_.model.on_demand) load_pending(other, true);
+  }
+  rejoin_ensembles();
+  if (const std::string& reason = entries_.at(name).reason; !reason.empty()) refuse(Status::Invalid, "{}", reason);
+}
+
+bool Repository::awaits_loading(const std::string& name) const {
+  if (!options_.model.on_demand) return false;
+  const std::shared_lock lock(mutex_);
+  const auto entry = entries_.find(name);
+  return entry != entries_.end() && entry->second.is_pending && entry->second.versions.empty();
+}
+
+void Repository::load_on_demand(const std::string& name) {
+  if (!awaits_loading(name)) return;
+  const std::lock_guard lock(loading_);
+  if (!awaits_loading(name)) return;
+  load_pending(name, false);
+  if (const std::string& reason = entries_.at(name).reason; !reason.empty()) log(LogLevel::Warning, reason);
 }
 
 void Repository::unload(const std::string& name) {
   const std::lock_guard lock(loading_);
   if (!entries_.contains(name)) refuse(Status::NotFound, "no model {} has been loaded", quote(name));
-  withdraw(name, true);
+  withdraw(name, "it was unloaded", true);
+  rejoin_ensembles();
 }
 
 void Repository::poll() {
@@ -188,15 +212,22 @@ void Repository::poll() {
     const auto is_gone = [&name = name](const auto& list) {
       return std::ranges::count(list, name, &Source::name) == 0;
     };
-    if (!entry.versions.empty() && is_gone(sources) && is_gone(last_poll_)) withdraw(name, false);
+    if ((entry.is_pending || !entry.versions.empty()) && is_gone(sources) && is_gone(last_poll_))
+      withdraw(name, "its files are gone", false);
   }
+  std::vector<std::string> changed;
   for (const Source& source : sources) {
     const auto entry = entries_.find(source.name);
     const bool is_settled = entry != entries_.end() && (entry->second.is_withdrawn || entry->second.tried == source);
     if (is_settled || std::ranges::count(last_poll_, source) == 0) continue;
-    const std::string reason = load_source(source, true).reason;
-    if (!reason.empty()) log(LogLevel::Warning, reason);
+    expect(source);
+    if (!awaits_loading(source.name) || !source.refusal.empty()) changed.push_back(source.name);
   }
+  for (const std::string& name : changed) {
+    load_pending(name, true);
+    if (const std::string& reason = entries_.at(name).reason; !reason.empty()) log(LogLevel::Warning, reason);
+  }
+  rejoin_ensembles();
   last_poll_ = std::move(sources);
 }
 
@@ -210,7 +241,7 @@ const Repository::Entry& Repository::served_entry(const std::string& name) const
   }
   std::vector<std::string> names;
   for (const auto& [other, known] : entries_) {
-    if (!known.versions.empty()) names.push_back(other);
+    if (!known.versions.empty() || known.is_pending) names.push_back(other);
   }
   refuse(Status::NotFound, "there is no model {}{}", quote(name),
          names.empty() ? "" : text("; did you mean {}?", quote(nearest(name, names))));
@@ -246,6 +277,19 @@ ServedModels Repository::served() const {
   return models;
 }
 
+std::vector<std::string> Repository::text_models() const {
+  const std::shared_lock lock(mutex_);
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : entries_) {
+    const auto& files = entry.tried.versions;
+    const bool will_take_text =
+        options_.model.on_demand && entry.is_pending && !files.empty() && !files.rbegin()->second.text_folder.empty();
+    if (entry.versions.empty() ? will_take_text : entry.versions.rbegin()->second.served->text != nullptr)
+      names.push_back(name);
+  }
+  return names;
+}
+
 std::vector<IndexEntry> Repository::index(bool only_ready) const {
   const std::vector<Source> sources = only_ready ? std::vector<Source>{} : list_sources(options_.paths).sources;
   std::map<std::pair<std::string, int64_t>, IndexEntry> found;
@@ -253,6 +297,10 @@ std::vector<IndexEntry> Repository::index(bool only_ready) const {
   for (const auto& [name, entry] : entries_) {
     for (const auto& [number, known] : entry.versions) {
       found[{name, number}] = {name, std::to_string(number), true, entry.reason};
+    }
+    if (!options_.model.on_demand || !entry.is_pending || !entry.versions.empty()) continue;
+    for (const auto& [number, file] : entry.tried.versions) {
+      found[{name, number}] = {name, std::to_string(number), true, "it loads at its first request"};
     }
   }
   for (const Source& source : sources) {

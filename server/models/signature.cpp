@@ -104,6 +104,18 @@ void add_all_outputs(const std::vector<laneway::TensorInfo>& outputs, ModelFacts
   if (facts.outputs.empty()) fail(ErrorKind::Unsupported, "the protocol can carry none of its outputs");
 }
 
+// Clients do not see a sequence's controls and state, but for an output that the configuration lists.
+void hide_state(const SequenceConfig& sequences, bool lists_outputs, ModelFacts& facts) {
+  const auto erase = [](std::vector<TensorFacts>& tensors, const std::string& name) {
+    std::erase_if(tensors, [&](const TensorFacts& tensor) { return tensor.name == name; });
+  };
+  for (const Control& control : sequences.controls) erase(facts.inputs, control.input);
+  for (const SequenceState& state : sequences.states) {
+    erase(facts.inputs, state.first.name);
+    if (!lists_outputs) erase(facts.outputs, state.output);
+  }
+}
+
 // To Triton's clients that means a free first axis everywhere, which no `dims` cover, and a further axis in each input.
 bool has_batch_axis(const ModelFacts& facts) {
   const auto starts_free = [](const TensorFacts& tensor) {
@@ -120,6 +132,7 @@ void describe_tensors(const laneway::Model& model, const ModelConfig& config, in
   add_unlisted_inputs(model.inputs(), facts);
   facts.outputs = listed_tensors(config.outputs, "output", model.outputs(), config.max_batch_size > 0);
   if (facts.outputs.empty()) add_all_outputs(model.outputs(), facts);
+  if (config.sequences) hide_state(*config.sequences, !config.outputs.empty(), facts);
   if (config.max_batch_size != 0 && has_batch_axis(facts)) facts.max_batch_size = max_batch;
 }
 

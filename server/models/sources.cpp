@@ -37,7 +37,7 @@ std::string stamp_of(const fs::path& file) {
 }
 
 Source source_of_file(const fs::path& file) {
-  return {.name = file.stem().string(), .path = file, .versions = {{1, {file, stamp_of(file)}}}};
+  return {.name = file.stem().string(), .path = file, .versions = {{1, {file, {}, stamp_of(file)}}}};
 }
 
 void apply_policy(const VersionPolicy& policy, std::map<int64_t, VersionFile>& versions) {
@@ -51,32 +51,55 @@ void apply_policy(const VersionPolicy& policy, std::map<int64_t, VersionFile>& v
   }
 }
 
+// Nothing where the folder holds no model.
+std::optional<VersionFile> version_in(const fs::path& folder, const ModelConfig& config) {
+  VersionFile version;
+  if (!config.steps.empty()) return version;
+  // Triton keeps a model with external data in a folder of the file's name.
+  std::vector<fs::path> files{folder / config.filename, folder / config.filename / "model.onnx"};
+  bool has_generator = false;
+  if (is_file(folder / "tokenizer.json")) {
+    version.text_folder = folder;
+    files.push_back(folder / "onnx" / config.filename);
+    for (const char* name : {"genai_config.json", "decoder_model_merged.onnx", "decoder_model.onnx"})
+      has_generator = has_generator || is_file(folder / name) || is_file(folder / "onnx" / name);
+  }
+  if (const auto file = std::ranges::find_if(files, is_file); file != files.end()) version.path = *file;
+  if (version.path.empty() && !has_generator) return std::nullopt;
+  for (const fs::path& watched : {folder, folder / config.filename, folder / "onnx"})
+    version.stamp += join(children_of(watched), " ", stamp_of);
+  return version;
+}
+
 // False if the folder is not a model's.
 bool add_model_folder(const fs::path& folder, Listing& listing) {
-  std::vector<fs::path> children = children_of(folder);
-  std::erase_if(children, [](const fs::path& child) { return !version_of(child); });
-  if (children.empty()) {
-    if (is_file(folder / "config.pbtxt")) listing.skipped.push_back(folder);
-    return false;
+  std::map<int64_t, fs::path> folders;
+  for (const fs::path& child : children_of(folder)) {
+    if (const std::optional<int64_t> version = version_of(child)) folders.emplace(*version, child);
   }
+  const bool has_versions = !folders.empty();
+  const bool has_config = is_file(folder / "config.pbtxt");
+  if (!has_versions && !has_config && !is_file(folder / "tokenizer.json")) return false;
+  // As a model of the hub is laid out. Git keeps no empty folder, which is all that an ensemble's version is.
+  if (!has_versions) folders.emplace(1, folder);
   Source source{.name = folder.filename().string(), .path = folder};
   try {
     source.config = read_model_config(folder);
-    for (const fs::path& child : children) {
-      // Triton keeps a model with external data in a folder of the file's name.
-      for (const fs::path& file : {child / source.config.filename, child / source.config.filename / "model.onnx"}) {
-        if (is_file(file)) source.versions.emplace(*version_of(child), VersionFile{file});
-      }
+    for (const auto& [number, place] : folders) {
+      const std::optional<VersionFile> version = version_in(place, source.config);
+      if (version && (has_versions || version->path.empty() || !version->text_folder.empty()))
+        source.versions.emplace(number, *version);
     }
     if (source.versions.empty()) {
-      listing.skipped.push_back(folder);
+      if (has_versions || has_config) listing.skipped.push_back(folder);
       return false;
     }
     apply_policy(source.config.version_policy, source.versions);
   } catch (const ConfigError& error) {
+    if (!has_versions && std::ranges::count(children_of(folder), fs::path(".onnx"), &fs::path::extension) > 0)
+      return false;
     source.refusal = error.what();
   }
-  for (auto& [version, file] : source.versions) file.stamp = join(children_of(file.path.parent_path()), " ", stamp_of);
   listing.sources.push_back(std::move(source));
   return true;
 }
@@ -99,11 +122,23 @@ void add_path(const fs::path& path, Listing& listing) {
   }
 }
 
+void add_argument(const std::string& argument, Listing& listing) {
+  const size_t equals = argument.find('=');
+  if (std::error_code missing; equals == 0 || equals >= argument.find('/') || fs::exists(argument, missing))
+    return add_path(argument, listing);
+  const size_t before = listing.sources.size();
+  add_path(argument.substr(equals + 1), listing);
+  if (listing.sources.size() != before + 1)
+    fail(ErrorKind::InvalidArgument, "{} names one model, and the path has {}", quote(argument),
+         listing.sources.size() - before);
+  listing.sources.back().name = argument.substr(0, equals);
+}
+
 }  // namespace
 
 Listing list_sources(const std::vector<std::string>& paths) {
   Listing listing;
-  for (const std::string& path : paths) add_path(path, listing);
+  for (const std::string& path : paths) add_argument(path, listing);
   std::vector<Source>& sources = listing.sources;
   std::ranges::sort(sources, {}, &Source::name);
   if (const auto twin = std::ranges::adjacent_find(sources, {}, &Source::name); twin != sources.end()) {

@@ -11,8 +11,9 @@
 namespace lw::server {
 
 struct VersionFile {
-  std::filesystem::path path;
-  std::string stamp;  // changes with the files
+  std::filesystem::path path;         // empty for an ensemble, and for a generator of several files
+  std::filesystem::path text_folder;  // with its tokenizer.json, if it has one
+  std::string stamp;                  // changes with the files
 
   bool operator==(const VersionFile&) const = default;
 };
@@ -32,8 +33,8 @@ struct Listing {
   std::vector<std::filesystem::path> skipped;  // folders with versions or a configuration, but no ONNX file
 };
 
-// Each path is a file, a model's folder of versions, or a folder of either. Throws where one is missing, or two models
-// have one name.
+// Each path is a file, a model's folder, or a folder of either. One of the first two may follow NAME=. Throws where one
+// is missing, or two models have one name.
 Listing list_sources(const std::vector<std::string>& paths);
 
 }  // namespace lw::server

@@ -60,6 +60,12 @@ class Document {
     return add(field, Document().add(1, key).add(2, value.wire_).wire_);
   }
 
+  Document& string_map(const char* name, uint32_t field, const std::map<std::string, std::string>& entries) {
+    json_[name] = entries;
+    for (const auto& [key, value] : entries) add(field, Document().add(1, key).add(2, value).wire_);
+    return *this;
+  }
+
   std::string as(Format format) const { return format == Format::Json ? dump(json_) : wire_; }
 
   // For the answers that HTTP gives without the object around them.
@@ -82,6 +88,36 @@ Document describe_version_policy(const VersionPolicy& policy) {
   if (std::holds_alternative<AllVersions>(policy)) return Document().message("all", 2, {});
   const std::set<int64_t>& versions = std::get<SpecificVersions>(policy).versions;
   return Document().message("specific", 3, Document().sizes("versions", 1, {versions.begin(), versions.end()}));
+}
+
+std::string_view platform_of(const ModelFacts& model) { return model.steps.empty() ? kPlatform : "ensemble"; }
+
+void add_scheduling(const ModelFacts& model, Document& config) {
+  const auto describe_step = [](const EnsembleStep& step) {
+    return Document()
+        .string("model_name", 1, step.model)
+        .choice("model_version", 2, step.version, static_cast<uint64_t>(step.version))
+        .string_map("input_map", 3, step.inputs)
+        .string_map("output_map", 4, step.outputs);
+  };
+  if (!model.steps.empty()) {
+    config.message("ensemble_scheduling", 15, Document().messages("step", 1, model.steps, describe_step));
+  } else if (const std::optional<uint64_t> idle = model.sequence_idle_microseconds) {
+    config.message("sequence_batching", 13, Document().number("max_sequence_idle_microseconds", 1, *idle));
+  } else if (model.max_batch_size > 0) {
+    config.message("dynamic_batching", 11,
+                   Document()
+                       .number("max_queue_delay_microseconds", 2, model.queueing.max_delay_microseconds)
+                       .number("priority_levels", 4, model.queueing.levels)
+                       .number("default_priority_level", 5, model.queueing.default_level));
+  }
+}
+
+Document describe_region(const RegionFacts& region) {
+  Document document;
+  document.string("name", 1, region.name);
+  if (region.is_cuda) return document.number("device_id", 2, region.gpu).number("byte_size", 3, region.bytes);
+  return document.string("key", 2, region.key).number("offset", 3, region.offset).number("byte_size", 4, region.bytes);
 }
 
 Document describe_times(const Times& times) {
@@ -130,12 +166,14 @@ std::string describe_health(const char* quality, bool is_well, Format format) {
   return Document().choice(quality, 1, is_well, is_well ? 1 : 0).as(format);
 }
 
-std::string describe_server(std::string_view version, Format format) {
+std::string describe_server(std::string_view version, bool shares_memory, Format format) {
+  std::vector<std::string> extensions{"binary_tensor_data", "classification", "model_configuration", "model_repository",
+                                      "schedule_policy",    "sequence",       "statistics"};
+  if (shares_memory) extensions.insert(extensions.end(), {"system_shared_memory", "cuda_shared_memory"});
   return Document()
       .string("name", 1, "laneway")
       .string("version", 2, version)
-      .strings("extensions", 3,
-               {"binary_tensor_data", "classification", "model_configuration", "model_repository", "statistics"})
+      .strings("extensions", 3, extensions)
       .as(format);
 }
 
@@ -149,7 +187,7 @@ std::string describe_metadata(const ModelFacts& model, const std::vector<std::st
   return Document()
       .string("name", 1, model.name)
       .strings("versions", 2, versions)
-      .string("platform", 3, kPlatform)
+      .string("platform", 3, platform_of(model))
       .messages("inputs", 4, model.inputs, describe)
       .messages("outputs", 5, model.outputs, describe)
       .as(format);
@@ -174,7 +212,7 @@ std::string describe_config(const ModelFacts& model, Format format) {
   };
   Document config;
   config.string("name", 1, model.name)
-      .string("platform", 2, kPlatform)
+      .string("platform", 2, platform_of(model))
       .string("backend", 17, kBackend)
       .message("version_policy", 3, describe_version_policy(model.version_policy))
       .number("max_batch_size", 4, model.max_batch_size)
@@ -183,12 +221,19 @@ std::string describe_config(const ModelFacts& model, Format format) {
   for (const auto& [key, value] : model.parameters) {
     config.entry("parameters", 14, key, Document().string("string_value", 1, value));
   }
-  if (model.max_batch_size > 0) config.message("dynamic_batching", 11, {});
+  add_scheduling(model, config);
   return Document().message("config", 1, config).as_bare(format);
 }
 
 std::string describe_usage(const std::vector<UsageFacts>& models, Format format) {
   return Document().messages("model_stats", 1, models, describe_one_usage).as(format);
+}
+
+std::string describe_regions(const std::vector<RegionFacts>& regions, Format format) {
+  if (format == Format::Json) return Document().messages("regions", 1, regions, describe_region).as_bare(format);
+  Document by_name;
+  for (const RegionFacts& region : regions) by_name.entry("regions", 1, region.name, describe_region(region));
+  return by_name.as(format);
 }
 
 std::string describe_index(const std::vector<IndexEntry>& entries, Format format) {

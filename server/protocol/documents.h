@@ -50,6 +50,32 @@ struct SpecificVersions {
 };
 using VersionPolicy = std::variant<LatestVersions, AllVersions, SpecificVersions>;
 
+// A limit of 0 is none.
+struct QueuePolicy {
+  uint64_t timeout_microseconds = 0;
+  size_t max_queue_size = 0;
+
+  bool operator==(const QueuePolicy&) const = default;
+};
+
+struct Queueing {
+  uint64_t max_delay_microseconds = 0;
+  uint64_t levels = 0;  // of priority, where 1 is the highest
+  uint64_t default_level = 0;
+  std::map<uint64_t, QueuePolicy> policies;  // by level, and at 0 for the others
+
+  bool operator==(const Queueing&) const = default;
+};
+
+struct EnsembleStep {
+  std::string model;
+  int64_t version = -1;                       // -1 for the highest
+  std::map<std::string, std::string> inputs;  // from the model's names to the ensemble's
+  std::map<std::string, std::string> outputs;
+
+  bool operator==(const EnsembleStep&) const = default;
+};
+
 struct ModelFacts {
   std::string name;
   std::string version;
@@ -58,6 +84,9 @@ struct ModelFacts {
   std::vector<TensorFacts> inputs;
   std::vector<TensorFacts> outputs;
   int max_batch_size = 0;  // above 0, the first axis of every tensor counts rows
+  Queueing queueing;
+  std::vector<EnsembleStep> steps;
+  std::optional<uint64_t> sequence_idle_microseconds;  // only for a model that takes sequences
 };
 
 struct Times {
@@ -90,10 +119,11 @@ struct IndexEntry {
 };
 
 std::string describe_health(const char* quality, bool is_well, Format format);
-std::string describe_server(std::string_view version, Format format);
+std::string describe_server(std::string_view version, bool shares_memory, Format format);
 std::string describe_metadata(const ModelFacts& model, const std::vector<std::string>& versions, Format format);
 std::string describe_config(const ModelFacts& model, Format format);
 std::string describe_usage(const std::vector<UsageFacts>& models, Format format);
+std::string describe_regions(const std::vector<RegionFacts>& regions, Format format);
 std::string describe_index(const std::vector<IndexEntry>& entries, Format format);
 
 }  // namespace lw::server

@@ -33,12 +33,16 @@ HttpHead summarise(const BeastParser& parser) {
                 .target = copy(request.target()),
                 .authorization = copy(request[beast::http::field::authorization]),
                 .content_encoding = copy(request[beast::http::field::content_encoding]),
+                .accepted_encoding = copy(request[beast::http::field::accept_encoding]),
                 .content_length = parser.content_length().value_or(0),
                 .is_chunked = parser.chunked(),
+                .takes_chunks = request.version() >= 11,
                 .keeps_alive = parser.keep_alive(),
                 .expects_continue = beast::iequals(request[beast::http::field::expect], "100-continue"),
                 .is_from_web_page = request.count(beast::http::field::origin) > 0};
-  if (beast::iequals(head.content_encoding, "identity")) head.content_encoding.clear();
+  for (char& letter : head.content_encoding)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  if (head.content_encoding == "identity") head.content_encoding.clear();
   // Any other would leave it open where the body ends.
   if (const size_t count = request.count(beast::http::field::transfer_encoding);
       count > 1 || (count == 1 && !beast::iequals(request[beast::http::field::transfer_encoding], "chunked"))) {
@@ -92,6 +96,21 @@ std::optional<Call> find_model_call(std::span<const std::string> parts) {
   return std::nullopt;
 }
 
+// `parts` follow /v2/systemsharedmemory or /v2/cudasharedmemory.
+std::optional<Call> find_region_call(std::span<const std::string> parts, bool is_cuda) {
+  Call call{.region = {.is_cuda = is_cuda}};
+  if (parts.size() == 3 && parts[0] == "region" && !parts[1].empty()) {
+    call.region.name = parts[1];
+    parts = parts.subspan(2);
+  }
+  for (const auto& [name, verb] : {std::pair("status", Verb::RegionStatus), std::pair("register", Verb::RegisterRegion),
+                                   std::pair("unregister", Verb::UnregisterRegion)}) {
+    call.verb = verb;
+    if (parts.size() == 1 && parts[0] == name) return call;
+  }
+  return std::nullopt;
+}
+
 std::optional<Call> find_call(std::string_view path) {
   const std::vector<std::string> parts = split_path(path);
   // "*" stands for any part.
@@ -99,6 +118,8 @@ std::optional<Call> find_call(std::string_view path) {
     return std::ranges::equal(parts, pattern, [](auto& part, auto wanted) { return wanted == "*" || part == wanted; });
   };
   if (parts.size() > 2 && parts[0] == "v2" && parts[1] == "models") return find_model_call(std::span(parts).subspan(2));
+  if (parts.size() > 2 && parts[0] == "v2" && (parts[1] == "systemsharedmemory" || parts[1] == "cudasharedmemory"))
+    return find_region_call(std::span(parts).subspan(2), parts[1] == "cudasharedmemory");
   if (is({"v2"})) return Call{Verb::ServerMetadata};
   if (is({"v2", "health", "live"})) return Call{Verb::Live};
   if (is({"v2", "health", "ready"})) return Call{Verb::Ready};
@@ -106,6 +127,12 @@ std::optional<Call> find_call(std::string_view path) {
   if (is({"v2", "repository", "models", "*", "load"})) return Call{Verb::Load, parts[3]};
   if (is({"v2", "repository", "models", "*", "unload"})) return Call{Verb::Unload, parts[3]};
   if (is({"metrics"})) return Call{Verb::Metrics};
+  if (is({"v1", "models"})) return Call{Verb::ListTextModels};
+  if (is({"v1", "models", "*"})) return Call{Verb::ListTextModels, parts[2]};
+  if (is({"v1", "embeddings"})) return Call{Verb::Embed};
+  if (is({"v1", "completions"})) return Call{Verb::Complete};
+  if (is({"v1", "chat", "completions"})) return Call{Verb::Chat};
+  if (is({"rerank"})) return Call{Verb::Rerank};
   return std::nullopt;
 }
 
@@ -154,7 +181,8 @@ Call route(std::string_view method, std::string_view target) {
   const std::string_view path = target.substr(0, target.find('?'));
   std::optional<Call> call = find_call(path);
   if (!call) refuse(Status::NotFound, "nothing is served at {}", quote(path));
-  const bool is_post = call->verb == Verb::Infer || touches_files(call->verb);
+  const bool is_post =
+      call->verb == Verb::Infer || call->verb == Verb::Index || changes_server(call->verb) || takes_text(call->verb);
   if (is_post ? method != "POST" : method != "GET" && method != "HEAD") {
     refuse(Status::WrongMethod, "{} takes {}, not {}", quote(path), is_post ? "POST" : "GET", printable(method));
   }

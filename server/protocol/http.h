@@ -12,9 +12,11 @@ struct HttpHead {
   std::string target;
   std::string authorization;
   std::string content_encoding;  // empty for none
+  std::string accepted_encoding;
   uint64_t content_length = 0;
   std::optional<uint64_t> json_bytes;  // Inference-Header-Content-Length
   bool is_chunked = false;
+  bool takes_chunks = false;
   bool keeps_alive = false;
   bool expects_continue = false;
   bool is_from_web_page = false;

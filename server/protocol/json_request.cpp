@@ -5,6 +5,7 @@
 
 #include "base/decimal.h"
 #include "server/protocol/json.h"
+#include "server/protocol/parameters.h"
 
 namespace lw::server {
 namespace {
@@ -76,12 +77,21 @@ void pass_over(JsonValue value, int depth) {  // NOLINT(misc-no-recursion)
   }
 }
 
+struct JsonParameter {
+  std::string_view name;
+  JsonValue value;
+
+  bool is_text() const { return token_of(value).starts_with('"'); }
+  std::string_view text() const { return expect<std::string_view>(value, name, "a string"); }
+  bool flag() const { return expect<bool>(value, name, "true or false"); }
+  uint64_t number(const char* expected) const { return expect_integer<uint64_t>(value, name, expected); }
+};
+
 // `visit` says whether it has read the parameter.
 template <typename Visit>
 void read_parameters(JsonValue value, int depth, const Visit& visit) {
   auto parameters = expect<JsonObject>(value, "parameters", "an object");
   for_each_member(parameters, [&](std::string_view key, JsonValue item) {
-    check_parameter(key);
     if (!visit(key, item)) pass_over(item, depth + 1);
   });
 }
@@ -208,6 +218,7 @@ WireTensor read_input(JsonObject object, Bytes& binary) {
   std::optional<std::string_view> datatype;
   std::optional<Shape> shape;
   std::optional<uint64_t> binary_size;
+  SharedSpan shared;
   bool has_data = false;
   for_each_member(object, [&](std::string_view key, JsonValue value) {
     if (key == "name") {
@@ -222,7 +233,7 @@ WireTensor read_input(JsonObject object, Bytes& binary) {
       read_parameters(value, 4, [&](std::string_view parameter, JsonValue item) {
         if (parameter == "binary_data_size")
           binary_size = expect_integer<uint64_t>(item, parameter, "a number of bytes");
-        return parameter == "binary_data_size";
+        return parameter == "binary_data_size" || read_span_parameter(JsonParameter{parameter, item}, shared);
       });
     } else {
       pass_over(value, 4);
@@ -231,11 +242,16 @@ WireTensor read_input(JsonObject object, Bytes& binary) {
   if (!name) refuse(Status::Invalid, "an input has no \"name\"");
   if (!datatype || !shape)
     refuse(Status::Invalid, "input {} has no \"{}\"", quote(*name), shape ? "datatype" : "shape");
-  if (binary_size.has_value() == has_data) {
+  const bool is_shared = shared.is_given(*name);
+  if (is_shared && (binary_size || has_data))
+    refuse(Status::Invalid, "input {} has both data and shared memory", quote(*name));
+  if (!is_shared && binary_size.has_value() == has_data) {
     refuse(Status::Invalid, R"(input {} needs either "data" or the parameter "binary_data_size")", quote(*name));
   }
 
   WireTensor input{std::string(*name), parse_datatype(*datatype, *name), std::move(*shape)};
+  input.shared = std::move(shared);
+  if (is_shared) return input;
   if (binary_size) {
     if (*binary_size > binary.view.size()) {
       refuse(Status::Invalid, "input {} claims {} bytes, and {} are left after Inference-Header-Content-Length",
@@ -256,23 +272,41 @@ WireTensor read_input(JsonObject object, Bytes& binary) {
 
 WantedOutput read_wanted_output(JsonObject object) {
   std::optional<std::string_view> name;
-  std::optional<bool> is_binary;
-  uint64_t classes = 0;
+  WantedOutput output;
   for_each_member(object, [&](std::string_view key, JsonValue value) {
     if (key == "name") {
       name = expect<std::string_view>(value, key, "a string");
     } else if (key == "parameters") {
       read_parameters(value, 4, [&](std::string_view parameter, JsonValue item) {
-        if (parameter == "binary_data") is_binary = expect<bool>(item, parameter, "true or false");
-        if (parameter == "classification") classes = expect_integer<uint64_t>(item, parameter, "a number of classes");
-        return parameter == "binary_data" || parameter == "classification";
+        if (parameter == "binary_data") output.is_binary = expect<bool>(item, parameter, "true or false");
+        return parameter == "binary_data" || read_output_parameter(JsonParameter{parameter, item}, output);
       });
     } else {
       pass_over(value, 4);
     }
   });
   if (!name) refuse(Status::Invalid, "an output has no \"name\"");
-  return {std::string(*name), is_binary, classes};
+  output.name = *name;
+  return output;
+}
+
+bool read_region_member(std::string_view key, JsonValue value, RegionFacts& region) {
+  if (key == "key" && !region.is_cuda) {
+    region.key = expect<std::string_view>(value, key, "a string");
+  } else if (key == "raw_handle" && region.is_cuda) {
+    auto handle = expect<JsonObject>(value, key, "an object");
+    for_each_member(handle, [&](std::string_view form, JsonValue item) {
+      if (form != "b64") return pass_over(item, 3);
+      region.key = from_base64(expect<std::string_view>(item, form, "a string"));
+    });
+  } else if (key == "offset" || key == "byte_size") {
+    (key == "offset" ? region.offset : region.bytes) = expect_integer<uint64_t>(value, key, "a number of bytes");
+  } else if (key == "device_id") {
+    region.gpu = expect_integer<uint64_t>(value, key, "the number of a GPU");
+  } else {
+    return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -300,9 +334,7 @@ InferRequest decode_json_request(const Bytes& body, size_t json_bytes) {
     } else if (key == "parameters") {
       read_parameters(value, 2, [&](std::string_view name, JsonValue item) {
         if (name == "binary_data_output") request.wants_binary = expect<bool>(item, name, "true or false");
-        if (name == "timeout")
-          request.timeout_microseconds = expect_integer<uint64_t>(item, name, "a number of microseconds");
-        return name == "binary_data_output" || name == "timeout";
+        return name == "binary_data_output" || read_request_parameter(JsonParameter{name, item}, request);
       });
     } else {
       pass_over(value, 2);
@@ -319,10 +351,14 @@ void decode_json_arguments(std::string_view body, Call& call) {
       call.only_ready = expect<bool>(value, key, "true or false");
     } else if (key == "parameters" && call.verb == Verb::Load) {
       read_parameters(value, 2, [](std::string_view name, JsonValue /*item*/) -> bool { refuse_load_parameter(name); });
-    } else {
+    } else if (call.verb != Verb::RegisterRegion || !read_region_member(key, value, call.region)) {
       pass_over(value, 2);
     }
   });
+}
+
+void check_json_object(std::string_view body) {
+  read_document(body, [](std::string_view /*key*/, JsonValue value) { pass_over(value, 2); });
 }
 
 bool is_utf8(std::string_view text) { return simdjson::validate_utf8(text.data(), text.size()); }

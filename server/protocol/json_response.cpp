@@ -65,7 +65,11 @@ std::optional<size_t> encode_json_response(const InferResponse& response, Pieces
   for (const WireTensor& output : response.outputs) {
     json += text(R"({{"name":{},"datatype":"{}","shape":[{}],)", json_string(output.name),
                  datatype_of(output.dtype)->name, join(output.shape, ","));
-    if (output.is_binary) {
+    if (const auto& [region, offset, bytes] = output.shared; region) {
+      json +=
+          text(R"("parameters":{{"shared_memory_region":{},"shared_memory_offset":{},"shared_memory_byte_size":{}}})",
+               json_string(*region), offset, bytes.value_or(0));
+    } else if (output.is_binary) {
       json += text(R"("parameters":{{"binary_data_size":{}}})", output.data.view.size());
     } else {
       json += R"("data":[)";

@@ -1,5 +1,7 @@
 #include "server/protocol/messages.h"
 
+#include <openssl/evp.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -48,6 +50,10 @@ constexpr std::array<Datatype, 14> kDatatypes{{
     {DType::String, "BYTES", "TYPE_STRING", 13},
     {DType::BFloat16, "BF16", "TYPE_BF16", 14},
 }};
+
+std::string describe_input(const WireTensor& input) {
+  return text("input {}: {} {}", quote(input.name), datatype_of(input.dtype)->name, format_shape(input.shape));
+}
 
 }  // namespace
 
@@ -103,32 +109,33 @@ size_t count_elements(const WireTensor& input) {
   }
 }
 
-void settle(WireTensor& input) {
+void check_size(const WireTensor& input, size_t bytes) {
   const size_t count = count_elements(input);
-  const std::string_view data = input.data.view;
-  const auto describe = [&] {
-    return text("input {}: {} {}", quote(input.name), datatype_of(input.dtype)->name, format_shape(input.shape));
-  };
-  if (input.dtype == DType::String) {
-    const size_t found = split_strings(input).size();
-    if (found != count) refuse(Status::Invalid, "{} has {} elements, and the data has {}", describe(), count, found);
-    return;
-  }
   const size_t size = size_of(input.dtype);
-  if (data.size() % size != 0 || data.size() / size != count) {
-    refuse(Status::Invalid, "{} has {} elements of {} bytes, and the data has {} bytes", describe(), count, size,
-           data.size());
-  }
-  if (input.dtype == DType::Bool && std::ranges::any_of(data, [](unsigned char byte) { return byte > 1; })) {
-    refuse(Status::Invalid, "{} holds a byte that is neither 0 nor 1", describe());
-  }
-  if (reinterpret_cast<uintptr_t>(data.data()) % size != 0) input.data = Bytes::own(std::string(data));
+  if (bytes % size == 0 && bytes / size == count) return;
+  refuse(Status::Invalid, "{} has {} elements of {} bytes, and the data has {} bytes", describe_input(input), count,
+         size, bytes);
 }
 
-void check_parameter(std::string_view name) {
-  if (name == "shared_memory_region") {
-    refuse(Status::Invalid, "the parameter {} belongs to an extension that Laneway does not serve", quote(name));
+void settle(WireTensor& input) {
+  const std::string_view data = input.data.view;
+  if (input.dtype == DType::String) {
+    const size_t count = count_elements(input);
+    const size_t found = split_strings(input).size();
+    if (found == count) return;
+    refuse(Status::Invalid, "{} has {} elements, and the data has {}", describe_input(input), count, found);
   }
+  check_size(input, data.size());
+  if (input.dtype == DType::Bool && std::ranges::any_of(data, [](unsigned char byte) { return byte > 1; })) {
+    refuse(Status::Invalid, "{} holds a byte that is neither 0 nor 1", describe_input(input));
+  }
+  if (reinterpret_cast<uintptr_t>(data.data()) % size_of(input.dtype) != 0) input.data = Bytes::own(std::string(data));
+}
+
+bool SharedSpan::is_given(std::string_view tensor) const {
+  if (region.has_value() != bytes.has_value() || (!region && offset > 0))
+    refuse(Status::Invalid, "{} needs both shared_memory_region and shared_memory_byte_size", quote(tensor));
+  return region.has_value();
 }
 
 void refuse_load_parameter(std::string_view name) {
@@ -137,6 +144,25 @@ void refuse_load_parameter(std::string_view name) {
 
 void check_count(size_t count, size_t limit, const char* items) {
   if (count >= limit) refuse(Status::Invalid, "the request has more than {} {}", limit, items);
+}
+
+std::string to_base64(std::string_view bytes) {
+  std::string digits((bytes.size() + 2) / 3 * 4, '\0');
+  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(digits.data()), reinterpret_cast<const unsigned char*>(bytes.data()),
+                  static_cast<int>(bytes.size()));
+  return digits;
+}
+
+std::string from_base64(std::string_view digits) {
+  constexpr size_t kLongest = 1024;
+  std::array<char, kLongest> bytes{};
+  const int count = digits.size() > kLongest ? -1
+                                             : EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                                                               reinterpret_cast<const unsigned char*>(digits.data()),
+                                                               static_cast<int>(digits.size()));
+  const auto padding = std::ranges::count(digits, '=');
+  if (count < padding) refuse(Status::Invalid, "expected up to {} letters of base64, got {}", kLongest, quote(digits));
+  return {bytes.data(), static_cast<size_t>(count - padding)};
 }
 
 void append_string(std::string& data, std::string_view element) {

@@ -6,6 +6,8 @@
 #include <protozero/pbf_writer.hpp>
 #include <utility>
 
+#include "server/protocol/parameters.h"
+
 namespace lw::server {
 namespace {
 
@@ -19,11 +21,14 @@ enum TensorField : uint8_t { kTensorName = 1, kDatatype, kShape, kTensorParamete
 enum WantedOutputField : uint8_t { kWantedName = 1, kWantedParameters };
 enum ContentsField : uint8_t { kBools = 1, kInts, kInt64s, kUints, kUint64s, kFloats, kDoubles, kStrings };
 enum MapField : uint8_t { kKey = 1, kValue };
-enum ParameterField : uint8_t { kInt64Parameter = 2, kUint64Parameter = 5 };
+enum ParameterField : uint8_t { kBoolParameter = 1, kInt64Parameter, kStringParameter, kUint64Parameter = 5 };
+enum StreamField : uint8_t { kErrorMessage = 1, kResponse };
+enum RegionField : uint8_t { kRegionName = 1, kRegionKey, kOffsetOrGpu, kRegionBytes };
 enum RepositoryField : uint8_t { kRepositoryModel = 2, kOnlyReady = 2, kRepositoryParameters };
 
 constexpr std::string_view kServicePath = "/inference.GRPCInferenceService/";
-constexpr std::array<std::pair<std::string_view, Verb>, 11> kMethods{{
+constexpr std::array<std::pair<std::string_view, Verb>, 18> kMethods{{
+    {"ModelStreamInfer", Verb::InferStream},
     {"ModelInfer", Verb::Infer},
     {"ServerLive", Verb::Live},
     {"ServerReady", Verb::Ready},
@@ -35,6 +40,12 @@ constexpr std::array<std::pair<std::string_view, Verb>, 11> kMethods{{
     {"RepositoryIndex", Verb::Index},
     {"RepositoryModelLoad", Verb::Load},
     {"RepositoryModelUnload", Verb::Unload},
+    {"SystemSharedMemoryStatus", Verb::RegionStatus},
+    {"SystemSharedMemoryRegister", Verb::RegisterRegion},
+    {"SystemSharedMemoryUnregister", Verb::UnregisterRegion},
+    {"CudaSharedMemoryStatus", Verb::RegionStatus},
+    {"CudaSharedMemoryRegister", Verb::RegisterRegion},
+    {"CudaSharedMemoryUnregister", Verb::UnregisterRegion},
 }};
 
 // The reader itself only asserts this.
@@ -70,27 +81,67 @@ void for_each_varint(Reader& field, const Add& add) {
 
 struct Parameter {
   std::string_view name;
-  std::string_view value;
+  std::optional<std::string_view> string;
+  std::optional<bool> boolean;
+  std::optional<uint64_t> count;
+
+  template <typename T>
+  T expect(const std::optional<T>& value, const char* expected) const {
+    if (!value) refuse(Status::Invalid, "expected {} for {}", expected, quote(name));
+    return *value;
+  }
+
+  bool is_text() const { return string.has_value(); }
+  std::string_view text() const { return expect(string, "a string"); }
+  bool flag() const { return expect(boolean, "true or false"); }
+  uint64_t number(const char* expected) const { return expect(count, expected); }
 };
 
 Parameter read_parameter(Reader& entry) {
   Parameter parameter;
+  std::string_view value;
   for_each_field(bytes_of(entry), [&](uint32_t tag, Reader& field) {
     if (tag == kKey) parameter.name = bytes_of(field);
-    if (tag == kValue) parameter.value = bytes_of(field);
+    if (tag == kValue) value = bytes_of(field);
   });
-  check_parameter(parameter.name);
+  for_each_field(value, [&](uint32_t tag, Reader& field) {
+    if (tag == kBoolParameter) parameter.boolean = as(field, WireType::varint).get_uint64() != 0;
+    if (tag == kStringParameter) parameter.string = bytes_of(field);
+    if (tag != kInt64Parameter && tag != kUint64Parameter) return;
+    const uint64_t number = as(field, WireType::varint).get_uint64();
+    if (tag == kUint64Parameter || number <= INT64_MAX) parameter.count = number;
+  });
   return parameter;
 }
 
-uint64_t read_count(const Parameter& parameter, const char* items) {
-  std::optional<uint64_t> count;
-  for_each_field(parameter.value, [&](uint32_t tag, Reader& field) {
-    if (tag == kInt64Parameter || tag == kUint64Parameter) count = as(field, WireType::varint).get_uint64();
-  });
-  if (!count || *count > INT64_MAX)
-    refuse(Status::Invalid, "expected a number of {} for {}", items, quote(parameter.name));
-  return *count;
+template <typename Write>
+void write_parameter(protozero::pbf_writer& message, uint32_t field, const char* name, const Write& write) {
+  protozero::pbf_writer entry(message, field);
+  entry.add_string(kKey, name);
+  protozero::pbf_writer value(entry, kValue);
+  write(value);
+}
+
+void write_span(protozero::pbf_writer& tensor, const SharedSpan& span) {
+  if (!span.region) return;
+  write_parameter(tensor, kTensorParameters, "shared_memory_region",
+                  [&](auto& value) { value.add_string(kStringParameter, *span.region); });
+  write_parameter(tensor, kTensorParameters, "shared_memory_offset",
+                  [&](auto& value) { value.add_uint64(kInt64Parameter, span.offset); });
+  write_parameter(tensor, kTensorParameters, "shared_memory_byte_size",
+                  [&](auto& value) { value.add_uint64(kInt64Parameter, span.bytes.value_or(0)); });
+}
+
+void add_field_head(Pieces& message, uint32_t field, size_t bytes) {
+  protozero::add_varint_to_buffer(&message.tail(), protozero::tag_and_type(field, WireType::length_delimited));
+  protozero::add_varint_to_buffer(&message.tail(), bytes);
+}
+
+void read_region_field(uint32_t tag, Reader& field, RegionFacts& region) {
+  if (tag == kRegionName) region.name = bytes_of(field);
+  if (tag == kRegionKey) region.key = bytes_of(field);
+  if (tag == kOffsetOrGpu) (region.is_cuda ? region.gpu : region.offset) = as(field, WireType::varint).get_uint64();
+  if (tag == kRegionBytes) region.bytes = as(field, WireType::varint).get_uint64();
 }
 
 // 0 for the 16-bit floats, which travel only raw.
@@ -142,7 +193,7 @@ WireTensor read_tensor(std::string_view message) {
   for_each_field(message, [&](uint32_t tag, Reader& field) {
     if (tag == kTensorName) input.name = bytes_of(field);
     if (tag == kDatatype) datatype = bytes_of(field);
-    if (tag == kTensorParameters) read_parameter(field);
+    if (tag == kTensorParameters) read_span_parameter(read_parameter(field), input.shared);
     if (tag == kContents) contents = bytes_of(field);
     if (tag != kShape) return;
     for_each_varint(field, [&](uint64_t size) {
@@ -159,36 +210,44 @@ WantedOutput read_wanted(std::string_view message) {
   WantedOutput output;
   for_each_field(message, [&](uint32_t tag, Reader& field) {
     if (tag == kWantedName) output.name = bytes_of(field);
-    if (tag != kWantedParameters) return;
-    const Parameter parameter = read_parameter(field);
-    if (parameter.name == "classification") output.classes = read_count(parameter, "classes");
+    if (tag == kWantedParameters) read_output_parameter(read_parameter(field), output);
   });
   return output;
 }
 
 }  // namespace
 
-std::optional<Verb> verb_of_method(std::string_view method) {
+std::optional<Call> call_of_method(std::string_view method) {
   if (!method.starts_with(kServicePath)) return std::nullopt;
   for (const auto& [name, verb] : kMethods) {
-    if (name == method.substr(kServicePath.size())) return verb;
+    if (name == method.substr(kServicePath.size()))
+      return Call{.verb = verb, .region = {.is_cuda = name.starts_with("Cuda")}};
   }
   return std::nullopt;
 }
 
-Call decode_protobuf_call(Verb verb, std::string_view message) {
-  Call call{verb};
+void decode_protobuf_arguments(std::string_view message, Call& call) {
+  const Verb verb = call.verb;
   for_each_field(message, [&](uint32_t tag, Reader& field) {
     if (verb == Verb::Index) {
       if (tag == kOnlyReady) call.only_ready = as(field, WireType::varint).get_uint64() != 0;
     } else if (verb == Verb::Load || verb == Verb::Unload) {
       if (tag == kRepositoryModel) call.model = bytes_of(field);
       if (tag == kRepositoryParameters && verb == Verb::Load) refuse_load_parameter(read_parameter(field).name);
+    } else if (is_about_regions(verb)) {
+      read_region_field(tag, field, call.region);
     } else if (tag == kModelName || tag == kModelVersion) {
       (tag == kModelName ? call.model : call.version) = bytes_of(field);
     }
   });
-  return call;
+}
+
+std::string_view decode_protobuf_id(std::string_view message) {
+  std::string_view id;
+  for_each_field(message, [&](uint32_t tag, Reader& field) {
+    if (tag == kId) id = bytes_of(field);
+  });
+  return id;
 }
 
 InferRequest decode_protobuf_request(const Bytes& message) {
@@ -198,8 +257,7 @@ InferRequest decode_protobuf_request(const Bytes& message) {
     if (tag == kId) {
       request.id = bytes_of(field);
     } else if (tag == kParameters) {
-      const Parameter parameter = read_parameter(field);
-      if (parameter.name == "timeout") request.timeout_microseconds = read_count(parameter, "microseconds");
+      read_request_parameter(read_parameter(field), request);
     } else if (tag == kInputs) {
       check_count(request.inputs.size(), kMostTensors, "inputs");
       request.inputs.push_back(read_tensor(bytes_of(field)));
@@ -211,15 +269,23 @@ InferRequest decode_protobuf_request(const Bytes& message) {
       raw.push_back(bytes_of(field));
     }
   });
-  if (!raw.empty() && raw.size() != request.inputs.size()) {
-    refuse(Status::Invalid, "the request has {} inputs and {} raw_input_contents", request.inputs.size(), raw.size());
+  std::vector<WireTensor*> sent;
+  for (WireTensor& input : request.inputs) {
+    if (!input.shared.is_given(input.name)) {
+      sent.push_back(&input);
+    } else if (input.data.owner) {
+      refuse(Status::Invalid, "input {} has both data and shared memory", quote(input.name));
+    }
+  }
+  if (!raw.empty() && raw.size() != sent.size()) {
+    refuse(Status::Invalid, "the request has {} inputs and {} raw_input_contents", sent.size(), raw.size());
   }
   for (size_t i = 0; i < raw.size(); ++i) {
-    WireTensor& input = request.inputs[i];
-    if (input.data.owner) refuse(Status::Invalid, "input {} has both contents and raw contents", quote(input.name));
-    input.data = {raw[i], message.owner};
+    if (sent[i]->data.owner)
+      refuse(Status::Invalid, "input {} has both contents and raw contents", quote(sent[i]->name));
+    sent[i]->data = {raw[i], message.owner};
   }
-  std::ranges::for_each(request.inputs, settle);
+  for (WireTensor* input : sent) settle(*input);
   return request;
 }
 
@@ -234,13 +300,28 @@ void encode_protobuf_response(const InferResponse& response, Pieces& message) {
       tensor.add_string(kTensorName, output.name);
       tensor.add_string(kDatatype, std::string(datatype_of(output.dtype)->name));
       tensor.add_packed_int64(kShape, output.shape.begin(), output.shape.end());
+      write_span(tensor, output.shared);
     }
   }
   for (const WireTensor& output : response.outputs) {
-    protozero::add_varint_to_buffer(&message.tail(), protozero::tag_and_type(kRawResults, WireType::length_delimited));
-    protozero::add_varint_to_buffer(&message.tail(), output.data.view.size());
+    add_field_head(message, kRawResults, output.data.view.size());
     message.add(output.data);
   }
+}
+
+Pieces encode_stream_response(const InferResponse& response, std::string_view error) {
+  Pieces inner;
+  {
+    protozero::pbf_writer writer(inner.tail());
+    write_parameter(writer, kParameters, "triton_final_response",
+                    [](auto& value) { value.add_bool(kBoolParameter, true); });
+  }
+  encode_protobuf_response(response, inner);
+  Pieces message;
+  if (!error.empty()) protozero::pbf_writer(message.tail()).add_string(kErrorMessage, error.data(), error.size());
+  add_field_head(message, kResponse, inner.size());
+  for (const Bytes& piece : std::move(inner).finish()) message.add(piece);
+  return message;
 }
 
 }  // namespace lw::server

@@ -19,6 +19,8 @@ std::optional<std::string> environment(const char* name);
 // Writes and flushes. False if it cannot.
 bool print(std::FILE* stream, std::string_view utf8);
 
+bool is_terminal(std::FILE* stream);
+
 // Lives as long as the calling thread. It stands for a thread_local string, since MinGW frees a thread's variables
 // before it destroys them.
 std::string& text_of_this_thread();

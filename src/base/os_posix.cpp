@@ -51,6 +51,8 @@ bool print(std::FILE* stream, std::string_view utf8) {
   return std::fwrite(utf8.data(), 1, utf8.size(), stream) == utf8.size() && std::fflush(stream) == 0;
 }
 
+bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) != 0; }
+
 std::string& text_of_this_thread() {
   thread_local std::string text;
   return text;

@@ -74,6 +74,8 @@ bool print(std::FILE* stream, std::string_view utf8) {
   return std::fflush(stream) == 0 && WriteConsoleW(handle, wide.data(), wide.size(), &written, nullptr);
 }
 
+bool is_terminal(std::FILE* stream) { return _isatty(_fileno(stream)) != 0; }
+
 std::string& text_of_this_thread() {
   static const DWORD slot = FlsAlloc([](void* text) { delete static_cast<std::string*>(text); });
   if (void* text = FlsGetValue(slot)) return *static_cast<std::string*>(text);

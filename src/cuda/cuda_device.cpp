@@ -25,12 +25,8 @@ class ReleasedGraphs final : public Reclaimer {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(Gpu& gpu, const DeviceOptions& options)
-      : Device(std::make_shared<Budget>(options.memory_budget, [&gpu] { return gpu.free_bytes(); }),
-               make_weight_memory(gpu)),
-        gpu_(gpu) {
-    const Gpu::Scope scope(gpu_);
-    shared_ = std::make_shared<SharedResources>(gpu_, budget(), options);
+  CudaDevice(Gpu& gpu, const std::shared_ptr<SharedResources>& shared)
+      : Device(shared->budget, make_weight_memory(gpu, shared->pinned)), gpu_(gpu), shared_(shared) {
     budget()->add_reclaimer(released_graphs_);
     streams_ = std::make_shared<StreamPool>(gpu_, shared_->pinned);
     budget()->add_reclaimer(streams_);
@@ -63,11 +59,12 @@ class CudaDevice final : public Device {
     return lane;
   }
 
-  std::shared_ptr<const PlannedExecutable> load_plan(plan::Plan&& plan, const std::string& name) override {
+  std::shared_ptr<const PlannedExecutable> load_plan(plan::Plan&& plan, std::shared_ptr<const Weights>&& weights,
+                                                     const std::string& name) override {
     free_what_graphs_released();
     const Gpu::Scope scope(gpu_);
     const DriverMemory::Watch watch(*shared_->driver_memory);
-    auto program = std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), weights(), name,
+    auto program = std::make_shared<const Program>(gpu_, chosen_target(gpu_), std::move(plan), std::move(weights), name,
                                                    memory_checking_requested());
     shared_->pinned->prime();
     return make_executable(std::move(program), shared_);
@@ -133,7 +130,10 @@ class CudaDevice final : public Device {
 }  // namespace
 
 std::shared_ptr<Device> open_device(int ordinal, const DeviceOptions& options) {
-  return std::make_shared<CudaDevice>(Gpu::get(ordinal), options);
+  Gpu& gpu = Gpu::get(ordinal);
+  const Gpu::Scope scope(gpu);
+  const auto budget = std::make_shared<Budget>(options.memory_budget, [&gpu] { return gpu.free_bytes(); });
+  return std::make_shared<CudaDevice>(gpu, std::make_shared<SharedResources>(gpu, budget, options));
 }
 
 }  // namespace lw::cuda

@@ -90,6 +90,10 @@ class CudaExecutable final : public PlannedExecutable {
     schedules_.warm(*binding, !like.deterministic, arenas);
   }
 
+  WeightHold hold_weights(const Batch& /*batch*/, size_t lane_bytes) const override {
+    return program_->weights().hold(lane_bytes);
+  }
+
   void run(Lane& any_lane, const Batch& batch) const override {
     const Gpu::Scope scope(gpu_);
     auto& lane = dynamic_cast<RunLane&>(any_lane);
@@ -122,16 +126,18 @@ class CudaExecutable final : public PlannedExecutable {
     const auto describe = [&] { return describe_run(program_->name(), request); };
 
     bool calls_library = false;
+    WeightHold hold = program_->weights().hold(binding->arena_bytes);
     if (CUgraph graph = graph_under_capture(stream)) {
       if (plan_.random_key) {
         fail(ErrorKind::Unsupported,
              "{} draws random numbers, which a captured graph would repeat; enqueue it outside the capture",
              program_->name());
       }
+      hold.keep_for_good();
       free_what_graphs_released();
       const std::shared_ptr<const Schedule> schedule = schedules_.use(*binding, !request.deterministic).schedule;
       const auto kept = std::make_shared<Captured>(
-          Captured{program_, schedule, completion,
+          Captured{program_, std::move(hold), schedule, completion,
                    allocate_charged(gpu_, *shared_->budget, Use::Tensors, schedule->arena_bytes(), describe)});
       kept->placement = schedule->place(kept->arena.get());
       keep_alive_with(graph, kept);
@@ -146,6 +152,7 @@ class CudaExecutable final : public PlannedExecutable {
             put_on(stream, *use.schedule, schedules_.place(use, *arena), request, *completion, &Schedule::run);
             check(driver().cuEventRecord(completion->done.get(), stream), "record an event");
           });
+      extend_to(completion, std::move(hold));
     }
     return std::make_shared<StreamTicket>(gpu_, completion, checks_, binding->sizes, calls_library);
   }
@@ -179,9 +186,11 @@ class CudaExecutable final : public PlannedExecutable {
       is_launched = true;
     };
     has_enqueued_ = true;
+    WeightHold hold = program_->weights().hold(loop_arena_bytes(*schedule));
     shared_->stream_lanes->with_arena(
         stream, loop_arena_bytes(*schedule), [&] { return describe_run(program_->name(), request); }, launch);
     if (!is_launched) return std::nullopt;
+    extend_to(completion, std::move(hold));
 
     const auto ticket = std::make_shared<StreamTicket>(gpu_, completion, checks_, binding->sizes, false);
     if (progress == nullptr) return RoundsRun{ticket};
@@ -195,11 +204,20 @@ class CudaExecutable final : public PlannedExecutable {
   // All that the nodes added to a caller's graph point to.
   struct Captured {
     std::shared_ptr<const Program> program;
+    WeightHold hold;
     std::shared_ptr<const Schedule> schedule;
     std::shared_ptr<Completion> completion;
     std::shared_ptr<std::byte> arena;
     std::unique_ptr<Placement> placement;
   };
+
+  void extend_to(const std::shared_ptr<Completion>& completion, WeightHold hold) const {
+    if (!hold) return;
+    std::move(hold).extend([&gpu = gpu_, completion] {
+      const Gpu::Scope scope(gpu);
+      return is_complete(completion->done);
+    });
+  }
 
   trace::Span span_of(trace::Kind kind) const {
     return {kind, [&] { return trace::Subject{text("cuda:{}", gpu_.ordinal), program_->name()}; }};

@@ -7,14 +7,14 @@
 
 namespace lw::cuda {
 
-Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, WeightStore& store, std::string name,
-                 bool check_memory)
+Program::Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, std::shared_ptr<const Weights> weights,
+                 std::string name, bool check_memory)
     : gpu_(gpu),
       target_(target),
       name_(std::move(name)),
       plan_(std::move(plan)),
       checks_memory_(check_memory),
-      weights_(store.load(plan_, name_)) {
+      weights_(std::move(weights)) {
   plan_.forget_constants();
   make_steps();
   load_first_tier();

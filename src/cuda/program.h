@@ -9,8 +9,8 @@ namespace lw::cuda {
 // A plan with its weights on the device and its first tier of kernels loaded. It never changes.
 class Program {
  public:
-  Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, WeightStore& store, std::string name,
-          bool check_memory);
+  Program(Gpu& gpu, const codegen::Target& target, plan::Plan plan, std::shared_ptr<const Weights> weights,
+          std::string name, bool check_memory);
   // Another plan over the same weights.
   Program(const Program& original, plan::Plan plan);
   Program(const Program&) = delete;

@@ -25,6 +25,7 @@ StepTimer step_timer(std::shared_ptr<const Program> program, std::shared_ptr<con
     const auto& [program, schedule] = kept;
     const std::lock_guard one_at_a_time(program->gpu().tuning);
     const Gpu::Scope scope(program->gpu());
+    const WeightHold hold = program->weights().hold();
     Bench bench(*program, schedule->binding(), budget);
     const std::vector<Launcher>& launchers = schedule->launchers();
     std::vector<StepTime> times(launchers.size());

@@ -219,12 +219,13 @@ std::optional<std::vector<Launcher>> tune(const Program& program, const plan::Bi
   // Once pressed, it stays stopped: a family that was cut short has no winner to keep.
   std::atomic<bool> is_stopped = false;
   const auto should_stop = [&] {
-    if (options.should_stop() || shared.budget->is_pressed()) is_stopped = true;
+    if (options.should_stop() || shared.budget->is_pressed() || program.weights().is_pressed()) is_stopped = true;
     return is_stopped.load();
   };
   const TuningOptions yielding{options.in_background, should_stop};
   std::optional<std::vector<Launcher>> launchers;
   try {
+    const WeightHold hold = program.weights().hold();
     launchers = Tuner(program, binding, shared.budget, yielding).run();
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::OutOfMemory) throw;

@@ -1,5 +1,6 @@
 #include "cuda/weight_memory.h"
 
+#include "base/parallel.h"
 #include "cuda/device_memory.h"
 #include "device/device.h"
 
@@ -9,7 +10,8 @@ namespace {
 class GpuWeightMemory final : public WeightMemory {
  public:
   // Unloading leaves gaps, so there are more addresses than memory.
-  explicit GpuWeightMemory(const Gpu& gpu) : gpu_(gpu), stream_(create_stream(gpu)) {
+  GpuWeightMemory(const Gpu& gpu, std::shared_ptr<PinnedPool> pinned)
+      : gpu_(gpu), pinned_(std::move(pinned)), stream_(create_stream(gpu)) {
     if (gpu.maps_memory) range_.emplace(gpu, 2 * gpu.total_bytes);
   }
 
@@ -37,17 +39,41 @@ class GpuWeightMemory final : public WeightMemory {
     synchronise(stream_.get());
   }
 
+  bool can_vacate() const override { return range_.has_value(); }
+  void vacate(void* /*data*/, size_t /*bytes*/) noexcept override {}
+
+  // One core reads the page cache at a fraction of the link's rate.
+  void read_back(std::span<const std::pair<void*, SavedWeight>> weights) override {
+    constexpr size_t kPieceBytes = size_t{1} << 20U;
+    std::vector<std::pair<std::byte*, SavedWeight>> pieces;
+    for (const auto& [data, saved] : weights) {
+      for (size_t at = 0; at < saved.bytes; at += kPieceBytes) {
+        pieces.emplace_back(static_cast<std::byte*>(data) + at,
+                            SavedWeight{saved.file, saved.offset + at, std::min(kPieceBytes, saved.bytes - at)});
+      }
+    }
+    parallel_for(pieces.size(), [&](size_t i) {
+      const auto& [to, piece] = pieces[i];
+      const PinnedPool::Block block = pinned_->try_take_for_staging(piece.bytes);
+      std::vector<std::byte> pageable(block ? 0 : piece.bytes);
+      std::byte* const staged = block ? block.get() : pageable.data();
+      piece.file->read(piece.offset, {staged, piece.bytes});
+      copy(to, staged, piece.bytes);
+    });
+  }
+
  private:
   const Gpu& gpu_;
+  const std::shared_ptr<PinnedPool> pinned_;
   std::optional<AddressRange> range_;  // without it, each weight is an allocation
   Stream stream_;
 };
 
 }  // namespace
 
-std::unique_ptr<WeightMemory> make_weight_memory(const Gpu& gpu) {
+std::unique_ptr<WeightMemory> make_weight_memory(const Gpu& gpu, std::shared_ptr<PinnedPool> pinned) {
   const Gpu::Scope scope(gpu);
-  return std::make_unique<GpuWeightMemory>(gpu);
+  return std::make_unique<GpuWeightMemory>(gpu, std::move(pinned));
 }
 
 }  // namespace lw::cuda

@@ -25,8 +25,10 @@ std::string exactly(size_t bytes) {
 }
 
 size_t held_for_good(const Budget::Figures& figures) {
-  const size_t tensors = figures.of(Use::Tensors);
-  return figures.of(Use::Weights) + figures.of(Use::Reserve) + tensors - std::min(figures.movable, tensors);
+  size_t bytes = 0;
+  for (const Use use : {Use::Weights, Use::Reserve, Use::Tensors})
+    bytes += figures.of(use) - std::min(figures.movable.at(static_cast<size_t>(use)), figures.of(use));
+  return bytes;
 }
 
 size_t room_in(const Budget::Figures& figures) {
@@ -95,15 +97,20 @@ void Budget::release(Use use, size_t bytes) noexcept {
   if (use == Use::Tuning) tuning_released_.notify_all();
 }
 
+std::vector<std::weak_ptr<Reclaimer>> Budget::reclaimers() const {
+  const std::lock_guard lock(mutex_);
+  return reclaimers_;
+}
+
 bool Budget::make_room(const Attempt& attempt, const Reclaimer* except) {
+  const std::vector<std::weak_ptr<Reclaimer>> known = reclaimers();
   std::unique_lock lock(mutex_);
-  const std::vector<std::weak_ptr<Reclaimer>> reclaimers = reclaimers_;
   const auto start = std::chrono::steady_clock::now();
   for (int round = 1;; ++round) {
     const bool was_tuning = figures_.of(Use::Tuning) > 0;
     lock.unlock();
     if (attempt()) return true;
-    for (const std::weak_ptr<Reclaimer>& weak : reclaimers) {
+    for (const std::weak_ptr<Reclaimer>& weak : known) {
       const std::shared_ptr<Reclaimer> reclaimer = weak.lock();
       if (reclaimer && reclaimer.get() != except && reclaimer->reclaim(attempt)) return true;
     }
@@ -120,22 +127,33 @@ bool Budget::make_room(const Attempt& attempt, const Reclaimer* except) {
   }
 }
 
+bool Budget::try_obtain(Use use, size_t bytes, const Attempt& attempt, const Reclaimer* except) {
+  const Figures now = figures();
+  return with_charge(now, use, bytes).total - now.total <= room_in(now) && make_room(attempt, except);
+}
+
 void Budget::obtain(Use use, size_t bytes, const Attempt& attempt, const std::function<std::string()>& what,
                     const Reclaimer* except) {
-  const auto needed_beside = [&](const Figures& now) { return with_charge(now, use, bytes).total - now.total; };
-  Figures now = figures();
-  if (needed_beside(now) <= room_in(now) && make_room(attempt, except)) return;
+  const auto try_now = [&] { return try_obtain(use, bytes, attempt, except); };
+  if (try_now()) return;
+  for (const std::weak_ptr<Reclaimer>& weak : reclaimers()) {
+    const std::shared_ptr<Reclaimer> reclaimer = weak.lock();
+    if (reclaimer && use != Use::Arenas && use != Use::Tuning && reclaimer->outwait(try_now)) return;
+  }
+  refuse(use, bytes, what());
+}
 
-  now = figures();
-  const size_t needed = needed_beside(now);
+void Budget::refuse(Use use, size_t bytes, const std::string& what) const {
+  const Figures now = figures();
+  const size_t needed = with_charge(now, use, bytes).total - now.total;
   // Arenas that are left by now are held by work that does not end, on a caller's stream.
   const size_t free = needed > room_in(now) ? room_in(now) : now.limit - std::min(now.limit, now.total);
   if (now.limit != 0 && (free < needed || !device_free_)) {
     fail(ErrorKind::OutOfMemory,
          "{} needs {}, and {} of the {} budget are free; raise memory_budget, unload a model, or set precision=fp16",
-         what(), exactly(needed), exactly(free), format_bytes(now.limit));
+         what, exactly(needed), exactly(free), format_bytes(now.limit));
   }
-  fail(ErrorKind::OutOfMemory, "{} needs {}, and the device has {} free; unload a model, or set precision=fp16", what(),
+  fail(ErrorKind::OutOfMemory, "{} needs {}, and the device has {} free; unload a model, or set precision=fp16", what,
        exactly(bytes), exactly(device_free_ ? device_free_() : 0));
 }
 
@@ -162,9 +180,9 @@ void Budget::keep_in_reserve(size_t bytes) {
   figures_.least_reserve = std::max(figures_.least_reserve, bytes);
 }
 
-void Budget::set_movable(size_t bytes) noexcept {
+void Budget::set_movable(Use use, size_t bytes) noexcept {
   const std::lock_guard lock(mutex_);
-  figures_.movable = bytes;
+  figures_.movable.at(static_cast<size_t>(use)) = bytes;
   adopt(figures_);
 }
 

@@ -28,6 +28,8 @@ class Charge {
   Charge& operator=(Charge&& other) noexcept;
   ~Charge();
 
+  explicit operator bool() const { return budget_ != nullptr; }
+
   // Between Tensors and Arenas. The total stays as it is.
   void relabel(Use use) noexcept;
 
@@ -44,13 +46,16 @@ class Charge {
 // Tries to get memory, and says whether it did.
 using Attempt = std::function<bool()>;
 
-// Holds arenas that it can give back.
+// Holds memory that it can give back.
 class Reclaimer {
  public:
   virtual ~Reclaimer() = default;
 
   // Frees memory, and may wait for work in flight to do so, until `attempt` succeeds. False if it never does.
   virtual bool reclaim(const Attempt& attempt) = 0;
+
+  // Tries again as requests let go of what counts as held for good. Those requests may be waiting for an arena.
+  virtual bool outwait(const Attempt& /*attempt*/) { return false; }
 };
 
 // Safe from any thread.
@@ -62,8 +67,8 @@ class Budget : public std::enable_shared_from_this<Budget> {
     size_t peak = 0;
     size_t models = 0;
     size_t least_reserve = 0;
-    size_t movable = 0;  // of the tensors: a reclaimer can move them to the host
     std::array<size_t, 5> by_use{};
+    std::array<size_t, 5> movable{};  // of those: a reclaimer can move them off the device
 
     size_t of(Use use) const { return by_use.at(static_cast<size_t>(use)); }
     size_t& of(Use use) { return by_use.at(static_cast<size_t>(use)); }
@@ -79,6 +84,8 @@ class Budget : public std::enable_shared_from_this<Budget> {
   // `except`, and stops the tuner. Throws OutOfMemory, saying that `what` needs the bytes, and how many are free.
   void obtain(Use use, size_t bytes, const Attempt& attempt, const std::function<std::string()>& what,
               const Reclaimer* except = nullptr);
+  bool try_obtain(Use use, size_t bytes, const Attempt& attempt, const Reclaimer* except = nullptr);
+  [[noreturn]] void refuse(Use use, size_t bytes, const std::string& what) const;
   Charge charge(Use use, size_t bytes, const std::function<std::string()>& what);
 
   // What arenas could have between them: all that is not held for good.
@@ -90,7 +97,7 @@ class Budget : public std::enable_shared_from_this<Budget> {
   // The driver keeps the memory of graphs that are gone, so the reserve must not shrink below this as models unload.
   void keep_in_reserve(size_t bytes);
 
-  void set_movable(size_t bytes) noexcept;
+  void set_movable(Use use, size_t bytes) noexcept;
 
   // Whether someone waits for the tuner to give its memory up.
   bool is_pressed() const;
@@ -106,6 +113,7 @@ class Budget : public std::enable_shared_from_this<Budget> {
 
   void release(Use use, size_t bytes) noexcept;
   bool make_room(const Attempt& attempt, const Reclaimer* except);
+  std::vector<std::weak_ptr<Reclaimer>> reclaimers() const;
   void adopt(const Figures& figures);  // needs `mutex_`
 
   const std::function<size_t()> device_free_;

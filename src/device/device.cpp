@@ -12,7 +12,9 @@ Device::Device(std::shared_ptr<Budget> budget) : Device(std::move(budget), std::
 Device::Device(std::shared_ptr<Budget> budget, std::unique_ptr<WeightMemory> memory)
     : budget_(std::move(budget)), weights_(std::make_shared<WeightStore>(budget_, std::move(memory))) {}
 
-std::shared_ptr<const PlannedExecutable> Device::load_plan(plan::Plan&& /*plan*/, const std::string& name) {
+std::shared_ptr<const PlannedExecutable> Device::load_plan(plan::Plan&& /*plan*/,
+                                                           std::shared_ptr<const Weights>&& /*weights*/,
+                                                           const std::string& name) {
   fail(ErrorKind::Unsupported, "{} cannot run a plan of {}", this->name(), name);
 }
 

@@ -10,7 +10,7 @@
 #include "base/cancellation.h"
 #include "base/random_key.h"
 #include "base/tensor.h"
-#include "device/budget.h"
+#include "device/residency.h"
 #include "device/rounds.h"
 
 namespace lw {
@@ -22,7 +22,6 @@ struct Plan;
 class DeviceStream;
 class PlannedExecutable;
 class WeightMemory;
-class WeightStore;
 
 // Tensors in the order of the model's signature. If any initializer is fed, all of them follow the inputs, and those
 // that are not fed are absent. Input types, ranks and fixed sizes agree with it already.
@@ -101,6 +100,9 @@ class Executable {
   // What a lane needs for the batch.
   virtual size_t lane_bytes(const Batch& /*batch*/) const { return 0; }
 
+  // To be taken before the lane, and kept until the batch has run.
+  virtual WeightHold hold_weights(const Batch& /*batch*/, size_t /*lane_bytes*/) const { return {}; }
+
   // Waits for the results, on a lane of at least lane_bytes. Outputs that a request leaves empty are filled in, in
   // host memory. After a failure the requests are run again, in smaller batches, to find the one at fault.
   virtual void run(Lane& lane, const Batch& batch) const = 0;
@@ -153,7 +155,9 @@ class Device {
   virtual std::unique_ptr<Lane> create_lane() = 0;
 
   // Only for a device that runs plans.
-  virtual std::shared_ptr<const PlannedExecutable> load_plan(plan::Plan&& plan, const std::string& name);
+  virtual std::shared_ptr<const PlannedExecutable> load_plan(plan::Plan&& plan,
+                                                             std::shared_ptr<const Weights>&& weights,
+                                                             const std::string& name);
 
   virtual Tensor allocate(Memory /*memory*/, DType dtype, const Shape& shape) { return Tensor::allocate(dtype, shape); }
 

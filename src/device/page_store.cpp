@@ -80,13 +80,13 @@ void PageStore::with_lease(const std::function<void(Lease&)>& action) {
 void PageStore::mark_movable(Page& page) noexcept {
   if (page.tensor_.memory != Memory::Device) return;
   movable_.splice(movable_.end(), page.own_node_);
-  device_->budget()->set_movable(movable_bytes_ += charged_for_tensor(page.tensor_.bytes()));
+  device_->budget()->set_movable(Use::Tensors, movable_bytes_ += charged_for_tensor(page.tensor_.bytes()));
 }
 
 void PageStore::unmark_movable(Page& page) noexcept {
   if (!page.own_node_.empty()) return;
   page.own_node_.splice(page.own_node_.end(), movable_, page.node_);
-  device_->budget()->set_movable(movable_bytes_ -= charged_for_tensor(page.tensor_.bytes()));
+  device_->budget()->set_movable(Use::Tensors, movable_bytes_ -= charged_for_tensor(page.tensor_.bytes()));
 }
 
 bool PageStore::move_one_to_host() {

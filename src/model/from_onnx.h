@@ -16,6 +16,7 @@ struct CompileOptions {
   Precision precision = Precision::Default;
   FallbackMode fallback = FallbackMode::On;
   bool deterministic = false;
+  std::optional<OnDemand> on_demand;
 };
 
 // Compiles all that does not depend on a request. On a device of ONNX Runtime's, the model is one session.

@@ -28,7 +28,11 @@ class UnloadedPlan final : public Executable {
 }  // namespace
 
 OnnxCompiler::OnnxCompiler(const CompiledModel& compiled, onnx::Model file, const CompileOptions& options)
-    : compiled(compiled), file(std::move(file)), options(options), falls_back_(options.fallback == FallbackMode::On) {}
+    : compiled(compiled),
+      file(std::move(file)),
+      options(options),
+      falls_back_(options.fallback == FallbackMode::On),
+      loader_(PlanLoader::Constants::Evict, options.on_demand) {}
 
 OnnxCompiler::~OnnxCompiler() = default;
 
@@ -83,7 +87,8 @@ std::shared_ptr<const LoadedStage> OnnxCompiler::load(plan::Plan&& plan, Signatu
   if (!engine.device) {
     loaded.executable = std::make_shared<const UnloadedPlan>(std::move(plan));
   } else if (is_last) {
-    loaded.executable = PlanLoader(PlanLoader::Constants::Stay).load(*engine.device, std::move(plan), file.name);
+    loaded.executable =
+        PlanLoader(PlanLoader::Constants::Stay, options.on_demand).load(*engine.device, std::move(plan), file.name);
   } else {
     loaded.executable = loader_.load(*engine.device, std::move(plan), file.name);
   }

@@ -42,6 +42,10 @@ class PackingExecutable final : public Executable {
     return packed_->lane_bytes({.requests = batch.requests, .sizes = plan::packed_sizes(terms(), lengths)});
   }
 
+  WeightHold hold_weights(const Batch& batch, size_t lane_bytes) const override {
+    return (unequal_lengths(batch).empty() ? own_ : packed_)->hold_weights(batch, lane_bytes);
+  }
+
   void run(Lane& lane, const Batch& batch) const override {
     const std::vector<int64_t> lengths = unequal_lengths(batch);
     if (lengths.empty()) return own_->run(lane, batch);

@@ -17,7 +17,7 @@ std::shared_ptr<const Executable> PlanLoader::load(Device& device, plan::Plan&& 
   loaded->reserve = reserve_.lock();
   const auto reserve = loaded->reserve ? nullptr : std::make_shared<Charge>();
   if (!reserve) lock.unlock();
-  const std::shared_ptr<const Weights> weights = device.weights().load(plan, name, reserve.get());
+  const std::shared_ptr<const Weights> weights = device.weights().load(plan, name, reserve.get(), on_demand_);
   if (reserve) {
     reserve_ = loaded->reserve = reserve;
     lock.unlock();
@@ -25,8 +25,10 @@ std::shared_ptr<const Executable> PlanLoader::load(Device& device, plan::Plan&& 
 
   std::vector<Restorable> restorable;
   if (constants_ == Constants::Evict) restorable = find_restorable(plan, *weights);
-  loaded->executable =
-      load_with_packing(std::move(plan), [&](plan::Plan&& one) { return device.load_plan(std::move(one), name); });
+  loaded->executable = load_with_packing(std::move(plan), [&](plan::Plan&& one) {
+    std::shared_ptr<const Weights> own = device.weights().load(one, name, nullptr, on_demand_);
+    return device.load_plan(std::move(one), std::move(own), name);
+  });
 
   lock.lock();
   for (auto& [constant, restore] : restorable) {

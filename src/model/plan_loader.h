@@ -12,12 +12,14 @@ class PlanLoader {
   // bit, from the stored weights, which therefore live as long as the constant does.
   enum class Constants : uint8_t { Evict, Stay };
 
-  explicit PlanLoader(Constants constants = Constants::Evict) : constants_(constants) {}
+  explicit PlanLoader(Constants constants = Constants::Evict, std::optional<OnDemand> on_demand = std::nullopt)
+      : constants_(constants), on_demand_(on_demand) {}
 
   std::shared_ptr<const Executable> load(Device& device, plan::Plan&& plan, const std::string& name);
 
  private:
   const Constants constants_;
+  const std::optional<OnDemand> on_demand_;
   std::mutex mutex_;  // guards what follows
   std::weak_ptr<const Charge> reserve_;
   std::vector<std::weak_ptr<Evictable>> restorable_;

@@ -37,6 +37,10 @@ class WideningExecutable final : public Executable, public std::enable_shared_fr
     return first_->output_shapes(inputs);
   }
 
+  WeightHold hold_weights(const Batch& batch, size_t lane_bytes) const override {
+    return first_->hold_weights(batch, lane_bytes);
+  }
+
   Demand admit(Request& request) const override {
     const Version widest = request.deterministic ? read(widest_) : nullptr;
     return (widest ? widest : version_for(request))->admit(request);

@@ -68,16 +68,14 @@ class ReferenceExecutable final : public PlannedExecutable {
     plan_.forget_constants();
   }
 
-  static std::shared_ptr<const PlannedExecutable> load(plan::Plan plan, WeightStore& store, const std::string& name,
-                                                       Options options) {
-    std::shared_ptr<const Weights> weights = store.load(plan, name);
-    return std::make_shared<ReferenceExecutable>(std::move(plan), std::move(weights), std::move(options));
-  }
-
   const plan::Plan& plan() const override { return plan_; }
 
   std::shared_ptr<const PlannedExecutable> with_plan(plan::Plan plan) const override {
     return std::make_shared<ReferenceExecutable>(std::move(plan), weights_, options_);
+  }
+
+  WeightHold hold_weights(const Batch& /*batch*/, size_t lane_bytes) const override {
+    return weights_->hold(lane_bytes);
   }
 
   void run(Lane& lane, const Batch& batch) const override { run_once(lane, batch, true); }
@@ -87,6 +85,7 @@ class ReferenceExecutable final : public PlannedExecutable {
     const std::shared_ptr<const plan::Binding> binding = bind(request);
     if (!suits_device(rounds, *binding)) return std::nullopt;
     const trace::Span span(trace::Kind::Wait, [] { return trace::Subject{"reference", "a loop"}; });
+    const WeightHold hold = weights_->hold();
     ReferenceLane lane(std::make_shared<Budget>());
     lane.try_grow(binding->arena_bytes);
     return run_rounds(request, rounds, [&](Request& round) {
@@ -189,8 +188,10 @@ class ReferenceDevice final : public Device {
 
   std::unique_ptr<Lane> create_lane() override { return std::make_unique<ReferenceLane>(budget()); }
 
-  std::shared_ptr<const PlannedExecutable> load_plan(plan::Plan&& plan, const std::string& name) override {
-    return ReferenceExecutable::load(std::move(plan), weights(), name, {memory_checking_requested(), emulates_tf32_});
+  std::shared_ptr<const PlannedExecutable> load_plan(plan::Plan&& plan, std::shared_ptr<const Weights>&& weights,
+                                                     const std::string& /*name*/) override {
+    return std::make_shared<ReferenceExecutable>(
+        std::move(plan), std::move(weights), ReferenceExecutable::Options{memory_checking_requested(), emulates_tf32_});
   }
 
   // All of it is the host's, but what this device has allocated is treated as on a GPU.
@@ -220,8 +221,10 @@ std::shared_ptr<Device> open_device(size_t memory_budget, bool emulates_tf32) {
 }
 
 std::shared_ptr<const PlannedExecutable> prepare(plan::Plan plan, bool check_memory, KernelRunner kernels) {
-  return ReferenceExecutable::load(std::move(plan), open_device()->weights(), "the plan",
-                                   {.check_memory = check_memory, .kernels = std::move(kernels)});
+  std::shared_ptr<const Weights> weights = open_device()->weights().load(plan, "the plan");
+  return std::make_shared<ReferenceExecutable>(
+      std::move(plan), std::move(weights),
+      ReferenceExecutable::Options{.check_memory = check_memory, .kernels = std::move(kernels)});
 }
 
 }  // namespace lw::reference

@@ -6,6 +6,7 @@
 
 #include "base/paths.h"
 #include "base/values.h"
+#include "cuda/ipc_memory.h"
 #include "cuda/whereabouts.h"
 #include "onnx/node_support.h"
 #include "runtime/c_boundary.h"
@@ -98,6 +99,14 @@ laneway_status laneway_tensor_wrap(void* data, laneway_dtype dtype, const int64_
                                    laneway_tensor** tensor) {
   return create(tensor, "tensor", [&] {
     return new laneway_tensor{{read_dtype(dtype), read_shape(shape, rank), data, nullptr}};
+  });
+}
+
+laneway_status laneway_tensor_open_ipc(int gpu, const void* handle, size_t handle_bytes, size_t bytes,
+                                       laneway_tensor** tensor) {
+  return create(tensor, "tensor", [&] {
+    const auto given = read_array(static_cast<const std::byte*>(handle), handle_bytes, "handle");
+    return new laneway_tensor{lw::cuda::open_ipc_memory(gpu, given, bytes)};
   });
 }
 

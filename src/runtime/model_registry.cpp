@@ -15,8 +15,8 @@ std::shared_ptr<const model::CompiledModel> ModelRegistry::compile(onnx::Model f
     if (const std::shared_ptr<LanePool> pool = lanes.lock()) pool->trim();
     --*size;
   };
-  std::unique_ptr<const model::CompiledModel> compiled =
-      from_onnx(engine_, std::move(file), {options.precision, options.fallback, options.queue.deterministic});
+  std::unique_ptr<const model::CompiledModel> compiled = from_onnx(
+      engine_, std::move(file), {options.precision, options.fallback, options.queue.deterministic, options.on_demand});
   ++*size_;
   return {compiled.release(), unload};
 }
@@ -25,7 +25,8 @@ std::shared_ptr<ModelRegistry::Entry> ModelRegistry::entry_for(const onnx::Model
   // Only a scatter is compiled in another way for a deterministic model.
   const auto is_scatter = [](const onnx::Node& node) { return node.op_type.starts_with("Scatter"); };
   const std::tuple key(onnx::fingerprint(file), options.precision,
-                       options.queue.deterministic && file.document->runs(file.document->graph, is_scatter));
+                       options.queue.deterministic && file.document->runs(file.document->graph, is_scatter),
+                       options.on_demand);
   const std::lock_guard lock(mutex_);
   std::erase_if(entries_, [](const auto& other) {
     if (other.second.use_count() > 1) return false;

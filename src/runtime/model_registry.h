@@ -32,7 +32,7 @@ class ModelRegistry {
   const std::shared_ptr<std::atomic<size_t>> size_ = std::make_shared<std::atomic<size_t>>(0);
 
   std::mutex mutex_;  // guards entries_
-  std::map<std::tuple<std::string, Precision, bool>, std::shared_ptr<Entry>> entries_;
+  std::map<std::tuple<std::string, Precision, bool, std::optional<OnDemand>>, std::shared_ptr<Entry>> entries_;
 };
 
 }  // namespace lw

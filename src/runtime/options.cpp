@@ -1,6 +1,7 @@
 #include "runtime/options.h"
 
 #include <algorithm>
+#include <charconv>
 #include <string>
 #include <vector>
 
@@ -91,6 +92,15 @@ uint64_t parse_seed(const Option& option) {
        UINT64_MAX, quote(option.value));
 }
 
+std::chrono::duration<double> parse_seconds(const Option& option) {
+  const std::string_view digits = trim_spaces(option.value);
+  double seconds = 0;
+  const char* const end = std::from_chars(digits.data(), digits.data() + digits.size(), seconds).ptr;
+  if (end == digits.data() + digits.size() && seconds > 0) return std::chrono::duration<double>(seconds);
+  fail(ErrorKind::InvalidArgument, "option {}: expected seconds above 0, got {}", quote(option.name),
+       quote(option.value));
+}
+
 size_t parse_size(const Option& option) { return parse_byte_size(option.value, text("option {}", quote(option.name))); }
 
 // `known` is in the order of the enumerators.
@@ -140,12 +150,16 @@ RuntimeOptions parse_runtime_options(std::span<const Option> given) {
 
 ModelOptions parse_model_options(std::span<const Option> given) {
   check_names(given, "model",
-              {"precision", "priority", "max_batch", "deterministic", "fallback", "seed", "external_data_folder"});
+              {"precision", "priority", "max_batch", "deterministic", "fallback", "seed", "external_data_folder",
+               "on_demand", "idle_timeout"});
   using model::FallbackMode;
   ModelOptions options;
   if (const std::optional<std::string> value = environment("LANEWAY_FALLBACK"))
     options.fallback = parse_choice<FallbackMode>({"LANEWAY_FALLBACK", *value}, {"off", "on"});
+  OnDemand terms;
   for (const Option& option : given) {
+    if (option.name == "on_demand" && parse_choice<bool>(option, {"false", "true"})) options.on_demand.emplace();
+    if (option.name == "idle_timeout") terms.idle_time = parse_seconds(option);
     if (option.name == "precision")
       options.precision = parse_choice<Precision>(option, {"default", "fp32", "fp16", "bf16"});
     if (option.name == "priority") options.queue.priority = parse_choice<Priority>(option, {"low", "normal", "high"});
@@ -159,6 +173,9 @@ ModelOptions parse_model_options(std::span<const Option> given) {
     if (option.name == "max_batch") options.queue.max_batch = parse_count(option, kMostRows);
     if (option.name == "deterministic") options.queue.deterministic = parse_choice<bool>(option, {"false", "true"});
   }
+  if (terms.idle_time && !options.on_demand)
+    fail(ErrorKind::InvalidArgument, R"(option "idle_timeout" needs the option "on_demand")");
+  if (options.on_demand) options.on_demand = terms;
   return options;
 }
 

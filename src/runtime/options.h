@@ -44,6 +44,7 @@ struct ModelOptions {
   Precision precision = Precision::Default;
   model::FallbackMode fallback = model::FallbackMode::On;
   QueueOptions queue;
+  std::optional<OnDemand> on_demand;
   std::optional<uint64_t> seed;      // of the random nodes that have none of their own
   std::string external_data_folder;  // empty for the model's own
 };

@@ -36,7 +36,9 @@ void BatchRunner::run_together(std::span<Work* const> batch) const {
   }
   if (pads) rows = padded_rows(rows, batch[0]->most_rows);
   const Batch together{requests, rows, is_urgent};
-  const LaneLease lease(lanes, model.executable->lane_bytes(together), is_urgent, [&] { return model.name; });
+  const size_t lane_bytes = model.executable->lane_bytes(together);
+  const WeightHold hold = model.executable->hold_weights(together, lane_bytes);
+  const LaneLease lease(lanes, lane_bytes, is_urgent, [&] { return model.name; });
   const trace::Span span = span_of(lease.lane(), together, *batch[0]);
   model.executable->run(lease.lane(), together);
 }
@@ -45,8 +47,9 @@ void BatchRunner::run_alone(Work& work) const {  // NOLINT(misc-no-recursion)
   Request* const request = &work.request;
   const auto describe = [&] { return describe_run(model.name, *request); };
   try {
-    const LaneLease lease(lanes, work.demand.lane_bytes, is_urgent, describe);
     const Batch alone{{&request, 1}, work.demand.rows, is_urgent};
+    const WeightHold hold = model.executable->hold_weights(alone, work.demand.lane_bytes);
+    const LaneLease lease(lanes, work.demand.lane_bytes, is_urgent, describe);
     const trace::Span span = span_of(lease.lane(), alone, work);
     model.executable->run(lease.lane(), alone);
   } catch (const LaneTooSmall&) {

@@ -258,6 +258,7 @@ void Scheduler::warm(const ModelQueue& queue, Request like, size_t callers) cons
     if (!parts.empty()) return;
   }
   {
+    const WeightHold hold = executable.hold_weights({std::array{&like}}, demand.lane_bytes);
     const LaneLease grown(*lanes_, demand.lane_bytes, false, [&] { return describe_run(queue.model->name, like); });
   }
   executable.warm(like, demand.rows);

@@ -13,7 +13,7 @@ class GpuRig {
   GpuRig() {
     const cuda::Gpu::Scope scope(gpu());
     shared_ = std::make_unique<cuda::SharedResources>(gpu(), std::make_shared<Budget>(), cuda::DeviceOptions());
-    weights_ = std::make_shared<WeightStore>(shared_->budget, cuda::make_weight_memory(gpu()));
+    weights_ = std::make_shared<WeightStore>(shared_->budget, cuda::make_weight_memory(gpu(), shared_->pinned));
     shared_->pinned->prime();
   }
 
@@ -22,8 +22,9 @@ class GpuRig {
 
   std::unique_ptr<cuda::Program> load(plan::Plan plan) const {
     const cuda::Gpu::Scope scope(gpu());
-    return std::make_unique<cuda::Program>(gpu(), chosen_target(gpu()), std::move(plan), *weights_, "the model",
-                                           memory_checking_requested());
+    std::shared_ptr<const Weights> weights = weights_->load(plan, "the model");
+    return std::make_unique<cuda::Program>(gpu(), chosen_target(gpu()), std::move(plan), std::move(weights),
+                                           "the model", memory_checking_requested());
   }
 
   std::unique_ptr<cuda::RunLane> new_lane() const {

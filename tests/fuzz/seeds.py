@@ -1,8 +1,10 @@
 """What each fuzzer starts from. NAME_seeds gives the inputs for laneway_fuzz_NAME, and fewer if `brief`."""
 
+import gzip
 import io
 import itertools
 import json
+import zlib
 
 import numpy as np
 import onnx
@@ -96,7 +98,13 @@ def request_seeds(brief):
     ]
     rest = {
         "id": "7",
-        "parameters": {"timeout": 5, "binary_data_output": True, "other": [None, {"a": 1.5}]},
+        "parameters": {
+            "timeout": 5,
+            "priority": 2,
+            "sequence_id": "a",
+            "sequence_end": True,
+            "other": [None, {"a": 1.5}],
+        },
         "outputs": [{"name": "y", "parameters": {"binary_data": False}}],
     }
     infer = b"hPOST /v2/models/m%20/versions/1/infer?a HTTP/1.1\r\n"
@@ -116,5 +124,47 @@ def request_seeds(brief):
     for path in (b"index", b"models/m/load", b"models/m/unload"):
         body = b'{"ready": true, "parameters": {"config": "{}"}}'
         yield b"hPOST /v2/repository/%s HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (path, len(body), body)
-    for verb in range(11):
+    for verb in range(16):
         yield bytes([verb]) + field(1, b"m") + field(2, b"1") + field(3, field(1, b"config"))
+    yield from shared_memory_requests()
+    yield b"g" + gzip.compress(message + field(5, described) + field(7, raw))
+    packed = zlib.compress(text)
+    yield infer + b"Content-Encoding: deflate\r\nContent-Length: %d\r\n\r\n%s" % (len(packed), packed)
+    for verb, (path, body) in enumerate(TEXT_REQUESTS.items(), start=17):
+        yield from (bytes([verb]) + json.dumps(body).encode(), post(path, body))
+
+
+def post(path, body):
+    text = json.dumps(body).encode()
+    return b"hPOST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (path.encode(), len(text), text)
+
+
+def shared_memory_requests():
+    span = {"shared_memory_region": "r", "shared_memory_offset": 8, "shared_memory_byte_size": 8}
+    tensor = {"name": "x", "datatype": "FP32", "shape": [2], "parameters": span}
+    body = {
+        "inputs": [tensor],
+        "outputs": [{"name": "y", "parameters": span}],
+        "parameters": {"binary_data_output": True},
+    }
+    yield b"j" + json.dumps(body).encode()
+    yield post("/v2/systemsharedmemory/region/r/register", {"key": "/k", "offset": 0, "byte_size": 8})
+    yield post("/v2/cudasharedmemory/region/r/register", {"raw_handle": {"b64": "YQ=="}, "device_id": 0})
+    region = field(4, field(1, b"shared_memory_region") + field(2, field(3, b"r")))
+    size = field(4, field(1, b"shared_memory_byte_size") + field(2, b"\x10\x08"))
+    starts = field(4, field(1, b"sequence_start") + field(2, b"\x08\1"))
+    yield b"g" + starts + field(5, field(1, b"x") + field(2, b"FP32") + field(3, b"\2") + region + size)
+
+
+# In the order of their verbs.
+TEXT_REQUESTS = {
+    "/v1/embeddings": {"model": "m", "input": ["é", [1, 2]], "encoding_format": "base64", "dimensions": 2},
+    "/v1/completions": {"prompt": "one two", "stop": ["tw", "e t"], "n": 2, "seed": -1, "top_p": 0.5, "echo": False},
+    "/v1/chat/completions": {
+        "messages": [{"role": "user", "content": [{"type": "text", "text": "hi"}], "name": "a"}],
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "max_completion_tokens": 5.0,
+    },
+    "/rerank": {"query": "q", "texts": ["a", "b"], "return_text": True, "truncation_direction": "Left"},
+}

@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -18,6 +19,7 @@ BUILD_DIR = Path(os.environ.get("LANEWAY_BUILD_DIR", Path(__file__).parents[2] /
 HAS_GRPC = b"libgrpc++.so" in (BUILD_DIR / "liblaneway_server.so").read_bytes()
 HOST = "127.0.0.1"
 PATIENCE = 60
+CORES = len(os.sched_getaffinity(0))
 
 TYPES = {
     "BOOL": np.bool_,
@@ -66,6 +68,18 @@ def save_echo(path, types):
     return path
 
 
+def configure(folder, config, graph=None):
+    model = folder / "1/model.onnx"
+    save(model, graph) if graph else save_scale(model)
+    (folder / "config.pbtxt").write_bytes(config if isinstance(config, bytes) else config.encode())
+
+
+def outputs_of(answer):
+    status, body = answer
+    assert status == 200, body
+    return {output["name"]: (output["shape"], output["data"]) for output in body["outputs"]}
+
+
 def tensor(name, datatype, shape, data):
     return {"name": name, "datatype": datatype, "shape": shape, "data": data}
 
@@ -112,7 +126,7 @@ class Server:
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 text=True,
-                env=os.environ | environment,
+                env=os.environ | {"LANEWAY_PYTHON": sys.executable} | environment,
             )
         ports = dict(re.findall(r"(\w+) on 127\.0\.0\.1:(\d+)", self.process.stdout.readline()))
         assert ports, log.read_text()

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import served
-from served import ONE_ROW, tensor
+from served import ONE_ROW, configure, outputs_of, tensor
 from triton_client import INVALID, Client
 from tritonclient.grpc import model_config_pb2
 
@@ -31,8 +31,14 @@ REFUSED = {
     'platform is "tensorrt_plan"': 'platform: "tensorrt_plan"',
     'backend is "python"': 'backend: "python"',
     'runtime is "model.py"': 'runtime: "model.py"',
-    "sequence_batching": "sequence_batching { oldest {} control_input { control { kind: CONTROL_SEQUENCE_END } } }",
-    "ensemble_scheduling": 'platform: "ensemble" ensemble_scheduling { step { input_map { key: "a" value: "b" } } }',
+    "two values": "sequence_batching { oldest {} control_input { control { kind: CONTROL_SEQUENCE_END } } }",
+    'names the input "s"': 'sequence_batching { state { input_name: "s" output_name: "y" data_type: TYPE_FP32 } }',
+    "iterative_sequence": "sequence_batching { iterative_sequence: true }",
+    "an ensemble needs": 'platform: "ensemble"',
+    'the step "tokenizer" is no ONNX model': 'ensemble_scheduling { step { model_name: "tokenizer" } }',
+    "default_priority_level has the level 0": "dynamic_batching { priority_levels: 2 }",
+    'model_warmup "a" fails': 'model_warmup { name: "a" }',
+    "input_data_file: ": 'model_warmup { inputs { key: "x" value { data_type: TYPE_FP32 input_data_file: "no" } } }',
     "batch_input": 'batch_input { kind: BATCH_ELEMENT_COUNT target_name: "n" }',
     "batch_output": 'batch_output { target_name: "y" }',
     "decoupled": "model_transaction_policy { decoupled: True }",
@@ -60,22 +66,10 @@ REFUSED = {
 }
 
 
-def configure(folder, config, graph=None):
-    model = folder / "1/model.onnx"
-    served.save(model, graph) if graph else served.save_scale(model)
-    (folder / "config.pbtxt").write_bytes(config if isinstance(config, bytes) else config.encode())
-
-
-def outputs_of(answer):
-    status, body = answer
-    assert status == 200, body
-    return {output["name"]: (output["shape"], output["data"]) for output in body["outputs"]}
-
-
 def test_a_refused_model_names_its_setting_and_leaves_the_others(start, tmp_path):
     for number, config in enumerate(REFUSED.values()):
         configure(tmp_path / f"m{number}", config)
-    configure(tmp_path / "sound", 'model_transaction_policy { decoupled: false } model_warmup { name: "a" }')
+    configure(tmp_path / "sound", "model_transaction_policy { decoupled: false } response_cache { enable: true }")
     server = start(tmp_path)
     index = {entry["name"]: entry for entry in server.ask("/v2/repository/index", b"")[1]}
     for number, cause in enumerate(REFUSED):

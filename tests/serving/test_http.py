@@ -106,7 +106,7 @@ def test_a_body_that_is_one_raw_tensor(server):
         (one(datatype="BOOL", data=[1, 2.0]), "2.0, which is no BOOL"),
         (one(data=[1, None]), "null, which is no FP32"),
         (one(data={"a": 1}), "which is no FP32"),
-        (one(parameters={"shared_memory_region": "a"}), "extension"),
+        (one(parameters={"shared_memory_region": "a"}), "shared_memory_byte_size"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -145,7 +145,7 @@ def test_malformed_binary_data(server, datatype, claimed, data, cause):
         (raw_post(INFER, b"{}", "Transfer-Encoding: gzip"), 400, "Transfer-Encoding"),
         (raw_post(INFER, b"{}", "Inference-Header-Content-Length: 3"), 400, "the body has only 2 bytes"),
         (raw_post(INFER, b"{}", "Inference-Header-Content-Length: -1"), 400, "expected a number of bytes"),
-        (raw_post(INFER, b"{}", "Content-Encoding: gzip"), 415, "gzip"),
+        (raw_post(INFER, b"{}", "Content-Encoding: br"), 415, "gzip"),
         (raw_post(INFER, b"{}", *["Padding: " + "a" * 1000] * 20), 431, "16 KiB"),
         (f"POST {INFER} HTTP/1.1\r\nContent-Length: {2**63}\r\n\r\n".encode(), 413, "64 MiB"),
         (f"POST {INFER} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nxyz\r\n".encode(), 400, "chunk"),

@@ -55,6 +55,7 @@ CUcontext primary_context();
 
 // New pages at `at`, or anywhere for 0. Those that are not usable only hold their addresses.
 CUdeviceptr map_pages(CUdeviceptr at, size_t bytes, bool is_usable);
+bool map_file(CUdeviceptr at, size_t bytes, const char* path);
 bool free_pages(CUdeviceptr address, size_t bytes);
 
 }  // namespace mock

@@ -1,4 +1,7 @@
 // The mock's device memory and pinned memory.
+#include <algorithm>
+#include <filesystem>
+
 #include "faults/mock/gpu.h"
 
 namespace mock {
@@ -70,6 +73,27 @@ CUresult cuMemFreeHost(void* pointer) { return cuMemFree(reinterpret_cast<CUdevi
 CUresult cuMemUnmap(CUdeviceptr address, size_t /*bytes*/) {
   const std::lock_guard lock(mock::gpu().mutex);
   mock::map_pages(address, mock::forget(address), false);
+  return CUDA_SUCCESS;
+}
+
+// The handle is the path of a file, which stands for the other process's memory.
+CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigned /*flags*/) {
+  const std::string path(std::begin(handle.reserved), std::ranges::find(handle.reserved, '\0'));
+  std::error_code missing;
+  const size_t bytes = std::filesystem::file_size(path, missing);
+  if (missing) return CUDA_ERROR_INVALID_VALUE;
+  if (const CUresult refusal = mock::allocate(address, 0, {bytes})) return refusal;
+  return mock::map_file(*address, bytes, path.c_str()) ? CUDA_SUCCESS : CUDA_ERROR_MAP_FAILED;
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return cuMemFree(address); }
+
+CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* bytes, CUdeviceptr address) {
+  const std::lock_guard lock(mock::gpu().mutex);
+  if (mock::gpu().region_of(address) == nullptr) return CUDA_ERROR_NOT_FOUND;
+  const auto& [start, region] = *std::prev(mock::gpu().regions.upper_bound(address));
+  *base = start;
+  *bytes = region.bytes;
   return CUDA_SUCCESS;
 }
 

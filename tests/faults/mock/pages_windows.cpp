@@ -11,6 +11,9 @@ CUdeviceptr map_pages(CUdeviceptr at, size_t bytes, bool is_usable) {
   return reinterpret_cast<CUdeviceptr>(VirtualAlloc(address, bytes, kind, PAGE_READWRITE));
 }
 
+// Only the server opens another process's memory.
+bool map_file(CUdeviceptr /*at*/, size_t /*bytes*/, const char* /*path*/) { return false; }
+
 bool free_pages(CUdeviceptr address, size_t /*bytes*/) {
   return VirtualFree(reinterpret_cast<void*>(address), 0, MEM_RELEASE);
 }
