@@ -22,9 +22,14 @@ else()
 endif()
 
 include(../cmake/SystemPackages.cmake)
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
   laneway_fail_without("Python 3.11 or later, with its headers,")
+endif()
+
+# CMake has this target from 3.26 on. On Linux it is the same headers.
+if(NOT TARGET Python::SABIModule)
+  add_library(Python::SABIModule ALIAS Python::Module)
 endif()
 
 # Both are the same for every Python, so they may come from another environment.

@@ -8,7 +8,9 @@ import rattler
 
 
 async def fetch(version: str, folder: Path) -> None:
-    records = await rattler.solve(["conda-forge"], [f"python {version}.*"], virtual_packages=rattler.VirtualPackage.detect())
+    records = await rattler.solve(
+        ["conda-forge"], [f"python {version}.*"], virtual_packages=rattler.VirtualPackage.detect()
+    )
     await rattler.install(records, target_prefix=folder.resolve(), show_progress=False)
 
 

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from laneway import _hub
 from laneway._errors import Error
+from laneway._runtime import _importable_ort
 
 _SERVING = ("serve", "prepare")
 
@@ -38,6 +39,9 @@ def main() -> NoReturn:
         from laneway import _generate_command
 
         sys.exit(_generate_command.main(words[1:]))
+    # The program would look for these in whichever environment is active, which need not be this one.
+    if command != "exec" and (library := _importable_ort()):
+        os.environ["LANEWAY_ORT_LIBRARY"] = str(library)
     if command in _SERVING:
         os.environ.setdefault("LANEWAY_PYTHON", sys.executable)
     os.execv(program, ["laneway", *words])

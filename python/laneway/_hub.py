@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from laneway._errors import FileError, InvalidArgumentError
 
@@ -35,14 +35,29 @@ def name_of(address: str) -> str:
     return _parse(address)["name"]
 
 
-def _download(address: str, patterns: Sequence[str]) -> Path:
-    """Gives the address's place in the cache. The patterns follow its path."""
-    parts = _parse(address)
-    path = (parts["path"] or "").strip("/")
+def _client(address: str) -> Any:
     try:
-        from huggingface_hub import snapshot_download
+        import huggingface_hub
     except ImportError:
         raise FileError(f"{address} needs huggingface_hub: pip install 'laneway[text]'") from None
+    return huggingface_hub
+
+
+def _listing(address: str) -> set[Path] | None:
+    """The files below the address's path. None where the hub does not say, and the cache must do."""
+    parts, client = _parse(address), _client(address)
+    try:
+        files = map(Path, client.list_repo_files(parts["repository"], revision=parts["revision"]))
+    except Exception:
+        return None
+    path = (parts["path"] or "").strip("/")
+    return {file.relative_to(path) for file in files if file.is_relative_to(path)}
+
+
+def _download(address: str, patterns: Sequence[str]) -> Path:
+    """Gives the address's place in the cache. The patterns follow its path."""
+    parts, snapshot_download = _parse(address), _client(address).snapshot_download
+    path = (parts["path"] or "").strip("/")
     allowed = [(glob.escape(path) + pattern).lstrip("/") for pattern in patterns]
     try:
         return Path(snapshot_download(parts["repository"], revision=parts["revision"], allow_patterns=allowed), path)
@@ -51,8 +66,11 @@ def _download(address: str, patterns: Sequence[str]) -> Path:
 
 
 def _download_first(address: str, sets: Sequence[Sequence[str]]) -> Path:
+    listing = _listing(address)
     for names in sets:
         for folder in ("", "onnx/"):
+            if listing is not None and Path(folder, names[0]) not in listing:
+                continue
             # External data lies beside its file, under a longer name.
             file = _download(address, [f"/{folder}{name}*" for name in names]) / folder / names[0]
             if file.is_file():

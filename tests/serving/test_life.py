@@ -49,7 +49,7 @@ def test_a_repository_of_tritons(start, tmp_path):
     assert server.infer("scale/versions/10", ONE_ROW)[1]["outputs"][0]["data"] == [10, 30]
     assert server.ask("/v2/models/scale/config")[1]["max_batch_size"] == 8
     log = server.log.read_text()
-    assert "config.pbtxt are ignored: preferred_batch_size, instance_group, parameters\n" in log
+    assert "config.pbtxt are ignored: instance_group, parameters\n" in log
     assert 'engine" is left out' in log
     assert "not warmed" not in log
 
