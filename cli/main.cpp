@@ -268,6 +268,8 @@ int dispatch(int argc, char** argv) {
   const CLI::App* exec_command = add_exec(app, exec_options);
   const CLI::App* generate_command =
       app.add_subcommand("generate", "Continue a prompt; only in the Python package's command")->allow_extras();
+  const CLI::App* quantize_command =
+      app.add_subcommand("quantize", "Lower a model's precision inside a tolerance; likewise")->allow_extras();
   CLI::App* doctor_command = app.add_subcommand("doctor", "Show the driver and the libraries, and what is missing");
   add_ort_library(*doctor_command, ort_library);
   const CLI::App* side_command = app.add_subcommand(kBenchSideCommand)->group("");
@@ -301,9 +303,15 @@ int dispatch(int argc, char** argv) {
     print_error("generate needs a tokenizer, which the Python package's command has: pip install 'laneway[text]'");
     return 1;
   }
+  if (quantize_command->parsed()) {
+    print_error("quantize is in the Python package's command: pip install 'laneway[quantize]'");
+    return 1;
+  }
   if (doctor_command->parsed()) return doctor(ort_library);
   if (side_command->parsed()) bench_side();
-  print_error("expected a subcommand: run, inspect, plan, bench, serve, prepare, exec, generate or doctor; see --help");
+  print_error(
+      "expected a subcommand: run, inspect, plan, bench, serve, prepare, exec, generate, quantize or doctor; see "
+      "--help");
   return kWrongUsage;
 }
 

@@ -11,7 +11,7 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
 "$python" -m venv env
-env/bin/pip install --quiet --disable-pip-version-check --no-compile "laneway[ort,text] @ $source" onnx pytest
+env/bin/pip install --quiet --disable-pip-version-check --no-compile "laneway[ort,quantize,text] @ $source" onnx pytest
 cp -r "$tests" tests
 cp "$tests/../conftest.py" .
 printf '[pytest]\nmarkers =\n  full\n  gpu\n' >pytest.ini

@@ -24,6 +24,7 @@ from laneway._futures import Future
 from laneway._generator import Generator
 from laneway._model import Metadata, Model
 from laneway._pipeline import Pipeline
+from laneway._quantize import QuantizeReport, quantize
 from laneway._runtime import Runtime, default_runtime, load, pinned_empty
 from laneway._session import Session
 from laneway._streams import StreamOutputs
@@ -46,6 +47,7 @@ __all__ = [
     "Model",
     "OutOfMemoryError",
     "Pipeline",
+    "QuantizeReport",
     "Runtime",
     "Session",
     "StreamOutputs",
@@ -58,5 +60,6 @@ __all__ = [
     "load",
     "pinned_empty",
     "pipelines",
+    "quantize",
     "steps",
 ]

@@ -1,5 +1,6 @@
 """The `laneway` command, which is a program inside the package."""
 
+import importlib
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from laneway import _hub
 from laneway._errors import Error
 from laneway._runtime import _importable_ort
 
+_IN_PYTHON = ("generate", "quantize")
 _SERVING = ("serve", "prepare")
 
 
@@ -26,7 +28,7 @@ def main() -> NoReturn:
     program = Path(__file__).parent / "bin" / "laneway"
     command, words = "".join(sys.argv[1:2]), sys.argv[1:]
     try:
-        if command not in ("exec", "generate"):
+        if command not in ("exec", *_IN_PYTHON):
             words = [_fetched(command, word) for word in words]
     except Error as error:
         sys.exit(f"laneway: {error}")
@@ -35,10 +37,8 @@ def main() -> NoReturn:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    if command == "generate":
-        from laneway import _generate_command
-
-        sys.exit(_generate_command.main(words[1:]))
+    if command in _IN_PYTHON:
+        sys.exit(importlib.import_module(f"laneway._{command}_command").main(words[1:]))
     # The program would look for these in whichever environment is active, which need not be this one.
     if command != "exec" and (library := _importable_ort()):
         os.environ["LANEWAY_ORT_LIBRARY"] = str(library)

@@ -68,6 +68,15 @@ void Block::take_constants(const Graph& graph, const Block& outer) {
   }
 }
 
+bool Block::gives_narrow_value(const Node& node) const {
+  if (node.op_type != "QuantizeLinear" || find_lowering(node.domain, node.op_type) == nullptr) return false;
+  const StoredTensor* zero = node.inputs.size() > 2 ? initializer(node.inputs[2]) : nullptr;
+  const Attribute* type = node.attribute("output_dtype");
+  const bool has_type = type != nullptr && !type->ints.empty();
+  return (zero != nullptr && zero->packed) ||
+         (has_type && is_narrow(any_dtype_from_code(type->ints[0]).value_or(DType::UInt8)));
+}
+
 void Block::find_constants() {
   // The host needs these as tensors.
   NameSet materialised(outputs_.begin(), outputs_.end());
@@ -89,8 +98,11 @@ void Block::find_constants() {
     const Node& node = *nodes_[i];
     is_constant_.push_back(find_lowering(node.domain, node.op_type) != nullptr && !is_random(node) &&
                            std::ranges::all_of(reads_[i], is_fixed) && std::ranges::none_of(node.outputs, must_be_run));
-    if (!is_constant_.back()) continue;
-    for (const std::string_view name : node.outputs) constant_producers_[name] = i;
+    if (is_constant_.back()) {
+      for (const std::string_view name : node.outputs) constant_producers_[name] = i;
+    } else if (gives_narrow_value(node)) {
+      is_constant_.back() = std::ranges::none_of(node.outputs, must_be_run);
+    }
   }
 }
 

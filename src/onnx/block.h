@@ -20,7 +20,8 @@ bool is_control(const Node& node);
 // A graph that runs in stages: the model's own, or the body of a control node.
 //
 // A constant node depends on initializers alone. It is never run for its own sake: each part that needs its result
-// takes a copy of it, so that weights stay weights and do not travel from part to part.
+// takes a copy of it, so that weights stay weights and do not travel from part to part. A QuantizeLinear that gives a
+// NarrowValue counts as one too, since that cannot travel.
 class Block {
  public:
   // A body takes over the constants that it reads from `outer`. Its other captures follow its own inputs.
@@ -58,6 +59,7 @@ class Block {
 
  private:
   void take_constants(const Graph& graph, const Block& outer);
+  bool gives_narrow_value(const Node& node) const;
   void find_constants();
   void add_missing_operators(const Node& node, Refusals& refusals, std::unordered_set<const Graph*>& seen,
                              int depth) const;

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "ir/builder.h"
 #include "onnx/document.h"
+#include "onnx/narrow_value.h"
 
 namespace lw::onnx {
 
@@ -24,6 +24,8 @@ struct Count {
   int axis = 0;
   ir::Value count = 0;  // one int64
 };
+
+using NarrowInputs = std::map<size_t, NarrowValue>;
 
 // One node, as its operator's lowering sees it. It notes what the lowering reads, so that an input or attribute that
 // the lowering does not know is refused rather than ignored.
@@ -85,6 +87,10 @@ class Call {
 
   // Throws Unsupported if an input or attribute was not read.
   void check_all_read() const;
+
+  // For QuantizeLinear and DequantizeLinear. To the other members, such an input is left out.
+  NarrowInputs narrow_inputs;
+  std::optional<NarrowValue> narrow_output;
 
  private:
   const Attribute& attribute(std::string_view name, AttributeKind kind);

@@ -21,6 +21,14 @@ struct StoredTensor {
   std::optional<Tensor> tensor;  // empty where Laneway has no such kind of tensor; read through `resident`
   std::string kind;              // then: "string", "sparse" and so on
   std::string_view bytes;        // as the file encodes it
+
+  // In place of `tensor`, for a type that QuantizeLinear gives.
+  struct Packed {
+    DType dtype = DType::Int4;
+    Shape shape;
+    Tensor codes;  // a uint8 vector; read through `resident`
+  };
+  std::optional<Packed> packed;
 };
 
 struct Graph;

@@ -97,7 +97,15 @@ void Lowerer::add_fault(std::string fault) {
 }
 
 Binding Lowerer::bind_initializer(const StoredTensor& stored) {
-  if (!stored.tensor) return {{}, text("{} tensors are not supported", stored.kind)};
+  if (!stored.tensor) {
+    Binding foreign{{}, text("{} tensors are not supported", stored.kind)};
+    const auto& packed = stored.packed;
+    if (!packed || element_count(packed->shape) > ir::kLargestCount || packed->shape.size() > kMaxRank) return foreign;
+    builder_.set_origin(text("initializer {}", quote(stored.name)));
+    foreign.narrow = {
+        packed->dtype, {packed->shape.begin(), packed->shape.end()}, builder_.constant(packed->codes), true};
+    return foreign;
+  }
   if (stored.tensor->count() > ir::kLargestCount) {
     return {
         {},
@@ -144,18 +152,25 @@ Bindings Lowerer::lower_node(const Node& node, const Scope& scope) {
     return inline_function(node, scope);
   opset_of(node, scope);
   Inputs inputs;
+  NarrowInputs narrow;
   for (const std::string_view name : node.inputs) {
     const Binding input = scope.find(name);
+    if (input.narrow && (node.op_type == "QuantizeLinear" || node.op_type == "DequantizeLinear")) {
+      narrow[inputs.size()] = *input.narrow;
+      inputs.emplace_back();
+      continue;
+    }
     if (!input.refusal.empty()) throw Error(ErrorKind::Unsupported, input.refusal);
     if (!input.value && !input.is_left_out) return {};
     inputs.push_back(input.value);
   }
-  return apply(node, inputs, [&](const Inputs& given) { return lower_call(node, given, scope); });
+  return apply(node, inputs, [&](const Inputs& given) { return lower_call(node, given, narrow, scope); });
 }
 
-Bindings Lowerer::lower_call(const Node& node, const Inputs& inputs, const Scope& scope) {
+Bindings Lowerer::lower_call(const Node& node, const Inputs& inputs, const NarrowInputs& narrow, const Scope& scope) {
   Call call(node, opset_of(node, scope), inputs, resolve_attributes(node, scope), builder_,
             [this](const ir::Expr& condition) { return decide(condition); });
+  call.narrow_inputs = narrow;
   if (is_standard(node, "If")) return inline_branch(call, scope);
 
   if (builder_.size() > kMostPrimitives)
@@ -164,6 +179,9 @@ Bindings Lowerer::lower_call(const Node& node, const Inputs& inputs, const Scope
   call.set_output(0, find_lowering(node.domain, node.op_type)(builder_, call));
   call.ignore("consumed_inputs");  // a hint for memory, before opset 6
   call.check_all_read();
+  if (const std::optional<NarrowValue>& codes = call.narrow_output)
+    return {{.refusal = text("{} tensors are not supported", name_of_foreign_type(static_cast<int64_t>(codes->dtype))),
+             .narrow = codes}};
   Bindings results;
   for (const std::optional<ir::Value>& value : call.outputs()) {
     if (value) check_shape(builder_[*value].shape);

@@ -16,8 +16,9 @@ struct Binding {
   std::optional<ir::Value> value;
   std::string refusal;  // applies only if the name is read
   bool is_left_out = false;
-  std::optional<Count> count;    // then the value is a buffer that only the end of a stage can use
-  bool has_fixed_sizes = false;  // they are one request's
+  std::optional<Count> count;         // then the value is a buffer that only the end of a stage can use
+  bool has_fixed_sizes = false;       // they are one request's
+  std::optional<NarrowValue> narrow;  // for the operators that its refusal does not apply to
 };
 using Bindings = std::vector<Binding>;
 
@@ -63,7 +64,7 @@ class Lowerer {
  private:
   Bindings lower_graph(const Graph& graph, Scope& scope);
   Bindings lower_node(const Node& node, const Scope& scope);
-  Bindings lower_call(const Node& node, const Inputs& inputs, const Scope& scope);
+  Bindings lower_call(const Node& node, const Inputs& inputs, const NarrowInputs& narrow, const Scope& scope);
   Bindings inline_branch(Call& call, const Scope& scope);
   Bindings inline_function(const Node& node, const Scope& scope);
 

@@ -74,7 +74,8 @@ class Surveyor final : public PartLowerer {
       const auto is_counted = [&](std::string_view name) { return find(name).count.has_value(); };
       if (!block_.is_constant(node) || std::ranges::any_of(source.outputs, is_counted))
         return survey_.lowered.push_back(node);
-      return at_hand_.insert(source.outputs.begin(), source.outputs.end());
+      if (is_at_hand) at_hand_.insert(source.outputs.begin(), source.outputs.end());
+      return;
     }
     survey_.obstacles.add(refusals());
     if (outcome == Outcome::Waits) block_.add_missing_operators(source, survey_.obstacles);

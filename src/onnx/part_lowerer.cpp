@@ -130,7 +130,8 @@ PartLowerer::Outcome PartLowerer::lower(size_t node) {
   }
   results.resize(source.outputs.size());
   for (size_t i = 0; i < results.size(); ++i) {
-    const bool is_lacking = !results[i].value && !results[i].refusal.empty();
+    const bool is_lacking =
+        !results[i].value && !results[i].refusal.empty() && !(results[i].narrow && block_.is_constant(node));
     if (is_lacking && block_.is_read(source.outputs[i])) refusals().add(source, results[i].refusal);
   }
   if (wants_request_) return Outcome::WantsRequest;

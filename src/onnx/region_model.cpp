@@ -47,19 +47,22 @@ std::string encode_node(const Node& node) {
   return Message().add(kNodeOutput, node.outputs[0]).add(kOpType, "Constant").add(kAttribute, value.bytes()).take();
 }
 
+void hold_constant(const StoredTensor& stored, std::vector<Tensor>& held) {
+  if (stored.tensor) held.push_back(resident(*stored.tensor));
+  if (stored.packed) held.push_back(resident(stored.packed->codes));
+}
+
 void hold_constants(const Graph& graph, std::vector<Tensor>& held);
 
 void hold_constants(const std::vector<Attribute>& attributes, std::vector<Tensor>& held) {
   for (const Attribute& attribute : attributes) {
-    if (attribute.tensor && attribute.tensor->tensor) held.push_back(resident(*attribute.tensor->tensor));
+    if (attribute.tensor) hold_constant(*attribute.tensor, held);
     for (const Graph& graph : attribute.graphs) hold_constants(graph, held);
   }
 }
 
 void hold_constants(const Graph& graph, std::vector<Tensor>& held) {
-  for (const StoredTensor& stored : graph.initializers) {
-    if (stored.tensor) held.push_back(resident(*stored.tensor));
-  }
+  for (const StoredTensor& stored : graph.initializers) hold_constant(stored, held);
   for (const Node& node : graph.nodes) hold_constants(node.attributes, held);
 }
 
@@ -149,6 +152,7 @@ RegionModel encode_region(const Model& model, const Block& block, const NodeSet&
       const StoredTensor* stored = block.initializer(name);
       if (stored == nullptr || !added.insert(name).second) continue;
       if (!stored->tensor) {
+        hold_constant(*stored, region.resident);
         graph.add(stored->kind == "sparse" ? kSparseInitializer : kInitializer, stored->bytes);
       } else if (Evictable::of(*stored->tensor)) {
         // It is used as the file encodes it, and external data need not fit into the model's 2 GiB.

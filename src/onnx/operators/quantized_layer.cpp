@@ -1,5 +1,6 @@
 // Quantising and dequantising, and the operators that do both around a float operator.
 #include "onnx/operators/activation.h"
+#include "onnx/operators/narrow_quantization.h"
 #include "onnx/operators/quantization.h"
 #include "onnx/operators/table.h"
 #include "onnx/operators/window.h"
@@ -9,7 +10,7 @@ namespace {
 
 // The scale or zero point of QuantizeLinear or DequantizeLinear: for the tensor, along an axis, or in blocks along it.
 Value linear_parameter(Builder& b, Call& call, Value parameter) {
-  const Dims shape = b.shape(call.input(0));
+  const Dims shape = call.narrow_inputs.contains(0) ? call.narrow_inputs.at(0).shape : b.shape(call.input(0));
   const auto rank = static_cast<int>(shape.size());
   const int64_t given_axis = call.integer("axis", 1);
   const int64_t block = call.integer("block_size", 0);
@@ -33,16 +34,60 @@ Value linear_zero(Builder& b, Call& call, DType dtype) {
   return call.has_input(2) ? linear_parameter(b, call, call.input(2)) : ir::fill(b, {}, 0, dtype);
 }
 
+// The codes of a zero point of a narrow type, in their own shape.
+std::optional<Value> narrow_zero(Builder& b, Call& call, DType dtype) {
+  const auto zero = call.narrow_inputs.find(2);
+  if (call.has_input(2) || (zero != call.narrow_inputs.end() && zero->second.dtype != dtype))
+    fail(ErrorKind::InvalidModel, "the zero point must be {}", name_of(dtype));
+  return zero == call.narrow_inputs.end() ? std::nullopt : std::optional(unpacked_codes(b, zero->second));
+}
+
+// The scale and the zero point's codes, for each element.
+std::pair<Value, Value> narrow_grid(Builder& b, Call& call, const Dims& shape, DType dtype) {
+  const std::optional<Value> zero = narrow_zero(b, call, dtype);
+  const Value scales = stretch(b, linear_parameter(b, call, call.input(1)), shape, "the scale");
+  return {scales, stretch(b, zero ? linear_parameter(b, call, *zero) : ir::fill(b, {}, 0, DType::UInt8), shape,
+                          "the zero point")};
+}
+
+std::optional<DType> narrow_result_type(Call& call) {
+  const std::optional<DType> named = any_dtype_from_code(call.integer("output_dtype", 0));
+  if (named) return is_narrow(*named) ? named : std::nullopt;
+  return call.narrow_inputs.contains(2) ? std::optional(call.narrow_inputs.at(2).dtype) : std::nullopt;
+}
+
+Value dequantize_narrow_input(Builder& b, Call& call, const NarrowValue& x) {
+  const Value scale = call.input(1);
+  const DType dtype = type_attribute(call, "output_dtype", b.dtype(scale));
+  const auto [scales, zeros] = narrow_grid(b, call, x.shape, x.dtype);
+  const int64_t block = call.integer("block_size", 0);
+  if (block > 0 && dtype == b.dtype(scale) && x.shape.size() == 2) {
+    const std::optional<Value> zero = narrow_zero(b, call, x.dtype);
+    const bool is_alike = !zero || b.shape(*zero) == b.shape(scale);
+    if (const auto weights =
+            is_alike ? as_block_weights(b, x, scale, zero, to_axis(call.integer("axis", 1), 2), block) : std::nullopt)
+      return *weights;
+  }
+  return dequantize_narrow(b, x, scales, zeros, dtype);
+}
+
 Value lower_quantize_linear(Builder& b, Call& call) {
-  call.ignore("saturate");  // concerns only 8-bit floats
+  const bool saturates = call.flag("saturate", true);
   if (type_attribute(call, "precision", DType::Float32) != DType::Float32) {
     fail(ErrorKind::Unsupported, "a precision other than float32 is not supported");
   }
+  if (const std::optional<DType> narrow = narrow_result_type(call)) {
+    const auto [scale, zero] = narrow_grid(b, call, b.shape(call.input(0)), *narrow);
+    return call.narrow_output.emplace(quantize_narrow(b, call.input(0), scale, zero, *narrow, saturates)).value;
+  }
+  if (!call.narrow_inputs.empty()) fail(ErrorKind::InvalidModel, "its inputs' types do not suit output_dtype");
   const Value zero = linear_zero(b, call, type_attribute(call, "output_dtype", DType::UInt8));
   return quantize(b, call.input(0), linear_parameter(b, call, call.input(1)), zero);
 }
 
 Value lower_dequantize_linear(Builder& b, Call& call) {
+  if (call.narrow_inputs.contains(0)) return dequantize_narrow_input(b, call, call.narrow_inputs.at(0));
+  if (!call.narrow_inputs.empty()) fail(ErrorKind::InvalidModel, "the zero point must have the input's type");
   const Value x = call.input(0);
   const Value scale = linear_parameter(b, call, call.input(1));
   const Value y = dequantize(b, {{x, linear_zero(b, call, b.dtype(x))}, scale});

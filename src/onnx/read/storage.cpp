@@ -7,6 +7,7 @@
 #include "base/digest.h"
 #include "base/evictable.h"
 #include "base/paths.h"
+#include "onnx/narrow_value.h"
 #include "onnx/read/foreign.h"
 #include "onnx/read/wire.h"
 
@@ -131,6 +132,15 @@ StoredTensor Storage::decode_tensor(std::string_view message) {
   try {
     if (encoded.is_external) copy_data_file(encoded.entry("location"));
     const std::optional<DType> dtype = dtype_from_code(encoded.type);
+    if (const std::optional<DType> narrow = any_dtype_from_code(encoded.type); narrow && is_narrow(*narrow)) {
+      Encoded as_bytes = encoded;
+      as_bytes.shape = {static_cast<int64_t>(stored_size(encoded.type, encoded.shape))};
+      as_bytes.type = static_cast<int64_t>(DType::UInt8);
+      const Tensor codes = make_tensor(as_bytes, DType::UInt8);
+      if (encoded.is_external) external_.push_back({external_bytes(encoded), codes});
+      return {encoded.name, std::nullopt, name_of_foreign_type(encoded.type), message,
+              StoredTensor::Packed{*narrow, encoded.shape, codes}};
+    }
     if (!dtype) {
       // ONNX Runtime may go on to read them.
       if (encoded.is_external) external_.push_back({external_bytes(encoded)});

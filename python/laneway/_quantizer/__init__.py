@@ -1,0 +1,1 @@
+"""`laneway.quantize`, which needs onnx and so is imported at its first call."""

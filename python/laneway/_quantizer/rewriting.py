@@ -1,0 +1,167 @@
+"""A model in a mix of widths: as the file to write, and as one float32 model that imitates any mix."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from laneway._quantizer.calibration import Calibration
+from laneway._quantizer.graph import Graph, Layer, Width, Writer, attribute, is_standard
+from laneway._quantizer.grids import Grid, quantized_weights
+from laneway._quantizer.samples import Tensors
+
+Mix = Mapping[Layer, Width]
+
+# Beside convolutions, these are bound by memory. So they read the bytes that the convolutions read.
+_SHARING_BYTES = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool", "Resize")
+
+
+def _round_trip(writer: Writer, x: str, grid: Grid) -> str:
+    if grid.factors is not None:
+        x = writer.node("Mul", x, writer.constant(f"{x}/smoothing", grid.factors))
+    parameters = writer.constant(f"{x}/scale", grid.scale), writer.constant(f"{x}/zero", grid.zero)
+    return writer.node("DequantizeLinear", writer.node("QuantizeLinear", x, *parameters), *parameters)
+
+
+def _layers_by_output(calibration: Calibration) -> dict[str, Layer]:
+    return {node.output[0]: layer for layer in calibration.profiles for node in layer.nodes}
+
+
+def _shared_tensors(graph: Graph, calibration: Calibration) -> dict[str, list[Layer]]:
+    """Those that are kept only in 8 bits, once all of their layers are."""
+    layers = _layers_by_output(calibration)
+    shared = {}
+    for name in calibration.grids:
+        readers = [layers[node.output[0]] for node in graph.readers[name] if node.output[0] in layers]
+        if all(layer.is_convolution and layer.source == name for layer in readers):
+            shared[name] = readers
+    return shared
+
+
+def _only_moves(node: onnx.NodeProto) -> bool:
+    return is_standard(node, "Concat", "MaxPool") or (
+        is_standard(node, "Resize") and attribute(node, "mode", b"nearest") == b"nearest"
+    )
+
+
+def _moved_into(graph: Graph, name: str) -> Iterator[str]:
+    """The tensors whose elements only become this one's. Rounding them to its grid changes nothing."""
+    node = graph.producers.get(name)
+    if node is None or not _only_moves(node) or len(node.output) > 1:
+        return
+    for source in node.input[: None if node.op_type == "Concat" else 1]:
+        if len(graph.readers[source]) == 1 and source in graph.producers and source not in graph.outputs:
+            yield source
+            yield from _moved_into(graph, source)
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, calibration: Calibration, mix: Mix) -> None:
+        self._graph, self._mix, self._writer = graph, mix, Writer(graph)
+        self._layers = _layers_by_output(calibration)
+        self._grids = dict(calibration.grids)
+        shared = _shared_tensors(graph, calibration)
+        self._in_bytes = {name for name, layers in shared.items() if all(mix[layer] == Width.INT8 for layer in layers)}
+        for name in sorted(self._in_bytes):
+            if (
+                all(
+                    node.output[0] in self._layers or is_standard(node, *_SHARING_BYTES) for node in graph.readers[name]
+                )
+                and name not in graph.outputs
+            ):
+                sources = list(_moved_into(graph, name))
+                self._grids |= dict.fromkeys(sources, self._grids[name])
+                self._in_bytes.update(sources)
+        self._made: dict[tuple[str, Width], str] = {}
+
+    def _operand(self, name: str, width: Width) -> str:
+        if name and (name, width) not in self._made:
+            if width == Width.INT8:
+                self._made[name, width] = _round_trip(self._writer, name, self._grids[name])
+            elif (constant := self._graph.constant(name)) is not None:
+                self._made[name, width] = self._writer.constant(f"{name}/fp16", constant.astype(np.float16))
+            else:
+                self._made[name, width] = self._writer.node("Cast", name, to=TensorProto.FLOAT16)
+        return self._made.get((name, width), "")
+
+    def _add_int8(self, layer: Layer) -> None:
+        writer, node = self._writer, layer.node
+        steps, scales = quantized_weights(layer, self._grids[layer.source].factors)
+        parts = {"int8": steps, "scale": scales.ravel(), "zero": np.zeros(scales.size, np.int8)}
+        stored = [writer.constant(f"{node.input[1]}/{part}", value) for part, value in parts.items()]
+        weights = writer.node("DequantizeLinear", *stored, axis=layer.output_axis)
+        writer.copy(node, [self._operand(layer.source, Width.INT8), weights, *node.input[2:]])
+
+    def run(self) -> onnx.ModelProto:
+        writer = self._writer
+        for node in self._graph.nodes:
+            layer = self._layers.get(node.output[0])
+            if layer is None or self._mix[layer] == Width.FLOAT32:
+                shares = is_standard(node, *_SHARING_BYTES)
+                writer.copy(
+                    node, [self._operand(x, Width.INT8) if shares and x in self._in_bytes else x for x in node.input]
+                )
+            elif self._mix[layer] == Width.INT8:
+                self._add_int8(layer)
+            else:
+                inputs = [self._operand(x, Width.FP16) for x in node.input]
+                half = writer.copy(node, inputs, writer.fresh(f"{node.output[0]}/fp16"))
+                writer.node("Cast", half, output=node.output[0], to=TensorProto.FLOAT)
+        return writer.finish()
+
+
+def lowered(graph: Graph, calibration: Calibration, mix: Mix) -> onnx.ModelProto:
+    return _Lowering(graph, calibration, mix).run()
+
+
+class Imitation:
+    """An input of its own switches each rounding on, so the search compiles nothing again."""
+
+    def __init__(self, graph: Graph, calibration: Calibration) -> None:
+        self._writer = writer = Writer(graph)
+        self._grids = calibration.grids
+        self._switches: dict[tuple[tuple[Layer, ...], Width], int] = {}
+        self._input = writer.fresh("switches")
+        layers, shared = _layers_by_output(calibration), _shared_tensors(graph, calibration)
+        for node in graph.nodes:
+            if layer := layers.get(node.output[0]):
+                self._add_product(layer, node, Width.INT8 not in calibration.profiles[layer].obstacles)
+            elif is_standard(node, *_SHARING_BYTES):
+                writer.copy(node, [self._in_bytes(x, x, *shared[x]) if x in shared else x for x in node.input])
+            else:
+                writer.copy(node, node.input)
+        # Where no output is real, these show how much a layer matters.
+        self.last_products = [layer.nodes[-1].output[0] for layer in list(calibration.profiles)[-1:]]
+        writer.outputs += self.last_products
+        writer.inputs.append(helper.make_tensor_value_info(self._input, TensorProto.BOOL, [len(self._switches)]))
+        self.model = writer.finish()
+
+    def _chosen(self, layers: tuple[Layer, ...], width: Width, narrow: str, otherwise: str) -> str:
+        index = self._writer.constant(
+            f"{otherwise}/switch", np.int64(self._switches.setdefault((layers, width), len(self._switches)))
+        )
+        is_on = self._writer.node("Gather", self._input, index, output=self._writer.fresh(f"{otherwise}/on"))
+        return self._writer.node("Where", is_on, narrow, otherwise, output=self._writer.fresh(f"{otherwise}/chosen"))
+
+    def _in_bytes(self, x: str, otherwise: str, *layers: Layer) -> str:
+        return self._chosen(layers, Width.INT8, _round_trip(self._writer, x, self._grids[x]), otherwise)
+
+    def _in_halves(self, x: str, layer: Layer) -> str:
+        half = self._writer.node("Cast", x, to=TensorProto.FLOAT16)
+        return self._chosen((layer,), Width.FP16, self._writer.node("Cast", half, to=TensorProto.FLOAT), x)
+
+    def _add_product(self, layer: Layer, node: onnx.NodeProto, suits_int8: bool) -> None:
+        writer = self._writer
+        inputs = [x and self._in_halves(x, layer) for x in node.input]
+        if suits_int8:
+            rounded = np.multiply(*quantized_weights(layer, self._grids[layer.source].factors))
+            inputs[0] = self._in_bytes(layer.source, inputs[0], layer)
+            inputs[1] = self._chosen((layer,), Width.INT8, writer.constant(f"{node.input[1]}/int8", rounded), inputs[1])
+        exact = writer.copy(node, inputs, writer.fresh(f"{node.output[0]}/exact"))
+        writer.node("Identity", self._in_halves(exact, layer), output=node.output[0])
+
+    def switches_for(self, mix: Mix) -> Tensors:
+        return {
+            self._input: np.array([all(mix[layer] == width for layer in layers) for layers, width in self._switches])
+        }

@@ -1,0 +1,116 @@
+"""QuantizeLinear and DequantizeLinear with 8-bit floats and integers of 4 and 2 bits, against ONNX's reference."""
+
+import re
+import subprocess
+
+import numpy as np
+import onnx
+import onnx.reference
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from operator_cases import normal, parse_model, run_oracle
+
+FLOATS = [TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2, TensorProto.FLOAT8E5M2FNUZ]
+RANGES = {TensorProto.INT4: (-8, 8), TensorProto.UINT4: (0, 16), TensorProto.INT2: (-2, 2), TensorProto.UINT2: (0, 4)}
+
+
+def narrow(values, kind):
+    return np.asarray(values).astype(helper.tensor_dtype_to_np_dtype(kind))
+
+
+def every_code(kind):
+    return np.arange(256, dtype=np.uint8).view(helper.tensor_dtype_to_np_dtype(kind))
+
+
+def model_of(graph, opset=25, **constants):
+    model = parse_model(graph, opset)
+    model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
+    return model
+
+
+def check(runtime, model, exactly=True, **feeds):
+    (expected,) = onnx.reference.ReferenceEvaluator(model).run(None, feeds)
+    actual = runtime.load(model.SerializeToString(), fallback="off", precision="fp32").run(feeds)["y"]
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=0 if exactly else 1e-5 * np.abs(expected).max())
+
+
+def plan_of(cli, model, tmp_path):
+    onnx.save(model, tmp_path / "model.onnx")
+    return subprocess.run([cli, "inspect", tmp_path / "model.onnx"], capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("kind", FLOATS)
+def test_every_code_of_a_float_is_read(runtime, kind):
+    graph = "(float[n] x) => (float[n] y) { y = DequantizeLinear<axis = 0>(w, x) }"
+    check(runtime, model_of(graph, w=every_code(kind)), x=np.full(256, 0.5, np.float32))
+
+
+@pytest.mark.parametrize("saturate", [0, 1])
+@pytest.mark.parametrize("kind", FLOATS)
+def test_floats_round_to_even_and_saturate(runtime, kind, saturate):
+    grid = np.float32(every_code(kind))
+    grid = np.sort(grid[np.isfinite(grid)])
+    ties = (grid[1:] + grid[:-1]) / 2
+    beyond = grid[-1] * np.float32([1.01, 1.2, -1.2, 1e30, np.inf, -np.inf, np.nan])
+    x = 2 * np.concatenate([grid, ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf), beyond])
+    graph = f"""(float[n] x) => (float[n] y) <float s = {{2}}> {{
+        q = QuantizeLinear<saturate = {saturate}>(x, s, z) y = DequantizeLinear(q, s, z) }}"""
+    check(runtime, model_of(graph, z=narrow(0, kind)), x=x)
+
+
+@pytest.mark.parametrize("kind", RANGES)
+@pytest.mark.parametrize(("shape", "attributes"), [((), ""), ((7,), "<axis = 1>"), ((5, 3), "<block_size = 3>")])
+def test_integers_round_and_saturate(runtime, kind, shape, attributes):
+    draws = np.random.default_rng(0)
+    graph = f"""(float[5, 7] x) => (float[5, 7] y) {{
+        q = QuantizeLinear{attributes}(x, s, z) y = DequantizeLinear{attributes}(q, s, z) }}"""
+    grid = {
+        "s": np.float32(2.0 ** draws.integers(-2, 1, shape)),
+        "z": narrow(draws.integers(*RANGES[kind], shape), kind),
+    }
+    check(runtime, model_of(graph, **grid), x=np.round(normal(5, 7) * 16) / 8)
+
+
+@pytest.mark.parametrize("has_zero", [False, True])
+@pytest.mark.parametrize("kind", RANGES)
+@pytest.mark.parametrize(("axis", "depth"), [(0, 256), (1, 200)])
+def test_weights_in_blocks_stay_packed_and_take_one_kernel(runtime, cli, tmp_path, kind, has_zero, axis, depth):
+    draws, blocks = np.random.default_rng(0), -(-depth // 32)
+    constants = {
+        "w": narrow(draws.integers(*RANGES[kind], (depth, 257)), kind),
+        "s": np.float32(draws.uniform(0.1, 1, (blocks, 257))),
+        **({"z": narrow(draws.integers(*RANGES[kind], (blocks, 257)), kind)} if has_zero else {}),
+    }
+    graph = f"""(float[n, {depth}] x) => (float[n, 257] y) {{
+        real = DequantizeLinear<axis = {axis}, block_size = 32>({", ".join(constants)})
+        y = Gemm<transB = {axis}>(x, real) }}"""
+    model = model_of(graph, **{name: x.T if axis else x for name, x in constants.items()})
+    check(runtime, model, exactly=False, x=normal(3, depth))
+    plan = plan_of(cli, model, tmp_path)
+    assert re.search(r"\b1 kernel", plan)
+    assert 1024 * int(re.search(r"(\d+) KiB of weights", plan)[1]) < depth * 257
+
+
+@pytest.mark.parametrize("kind", [TensorProto.FLOAT8E4M3FN, TensorProto.INT4])
+def test_a_gather_widens_only_its_rows(runtime, cli, tmp_path, kind):
+    graph = "(int64[n] x) => (float[n, 33] y) { t = DequantizeLinear<axis = 0>(w, s) y = Gather(t, x) }"
+    model = model_of(graph, w=narrow(np.round(normal(999, 33)), kind), s=normal(999))
+    check(runtime, model, x=np.int64([998, 0, 5]))
+    assert re.search(r"\b1 kernel", plan_of(cli, model, tmp_path))
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "m = Transpose(q) y = DequantizeLinear(m, s, z)",
+        "a = DequantizeLinear(q, s, z) b = Cast<to = 1>(q) y = Add(a, b)",
+        "u = Det(r) v = Abs(u) y = DequantizeLinear(q, v, z)",
+    ],
+)
+def test_codes_reach_other_operators_and_later_stages(runtime, rest):
+    graph = (
+        f"(float[3, 3] x) => (float[3, 3] y) <float s = {{0.25}}> {{ r = Neg(x) q = QuantizeLinear(r, s, z) {rest} }}"
+    )
+    model, feeds = model_of(graph, 21, z=narrow(0, TensorProto.FLOAT8E4M3FN)), {"x": normal(3, 3)}
+    actual = runtime.load(model.SerializeToString(), fallback="on").run(feeds)
+    np.testing.assert_allclose(actual["y"], run_oracle(model, feeds)[0], rtol=1e-5)
