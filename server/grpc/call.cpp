@@ -32,7 +32,7 @@ GrpcCall::Event* GrpcCall::expect(Event& event) {
 }
 
 // From any thread.
-void GrpcCall::wake(Exchange& exchange) {
+void GrpcCall::wake(Exchange& exchange) const {
   exchange.alarm.Set(loop_.queue.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &exchange.woken);
 }
 

@@ -71,7 +71,7 @@ class GrpcCall {
 
   bool is_stream() const { return call_.verb == Verb::InferStream; }
   Event* expect(Event& event);
-  void wake(Exchange& exchange);
+  void wake(Exchange& exchange) const;
 
   void on_arrived();
   void on_read(bool is_ok);

@@ -67,7 +67,7 @@ std::string encode_ranking(const RerankRequest& request, std::span<const float> 
   check_finite(scores);
   std::vector<size_t> order(scores.size());
   std::iota(order.begin(), order.end(), size_t{0});
-  std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return scores[index]; });
+  std::ranges::sort(order, {}, [&](size_t index) { return std::pair(-scores[index], index); });
   const auto encode = [&](size_t index) {
     const float score = request.wants_raw_scores ? scores[index] : 1 / (1 + std::exp(-scores[index]));
     return text(R"({{"index":{},"score":{}{}}})", index, score,

@@ -64,6 +64,7 @@ class Completion {
 
   std::string run() && {
     std::vector<Tokens> prompts;
+    prompts.reserve(request_.prompts.size());
     for (const TextOrTokens& prompt : request_.prompts) prompts.push_back(encode(prompt));
     for (const Tokens& prompt : prompts) {
       counts_.prompt += prompt.size();

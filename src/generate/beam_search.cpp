@@ -42,7 +42,7 @@ std::vector<Continuation> continue_all(Sampler& sampler, std::vector<Beam>& beam
       if (std::isfinite(score)) all.push_back({beam, token, beams[beam].score + score});
     }
   }
-  std::ranges::stable_sort(all, std::greater(), &Continuation::score);
+  std::ranges::sort(all, {}, [](const Continuation& next) { return std::tuple(-next.score, next.beam, next.token); });
   return all;
 }
 

@@ -78,8 +78,8 @@ Folder::Folder(const fs::path& path) {
 
   encoder = find_model(path, "encoder_model.onnx");
   std::optional<fs::path> found = find_model(path, "decoder_model_merged.onnx");
-  if (!found && (first_decoder = find_model(path, "decoder_model.onnx")))
-    found = find_model(path, "decoder_with_past_model.onnx");
+  if (!found) first_decoder = find_model(path, "decoder_model.onnx");
+  if (first_decoder) found = find_model(path, "decoder_with_past_model.onnx");
   if (!found && !first_decoder) found = find_model(path, "model.onnx");
   if (!found) {
     fail(ErrorKind::File,

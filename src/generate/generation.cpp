@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kMostBeams = 64;
 
-const Options& checked(const Options& options) {
+void check(const Options& options) {
   const auto expect = [](bool holds, const char* name, const std::string& range, auto value) {
     if (!holds) fail(ErrorKind::InvalidArgument, "{}: expected {}, got {}", name, range, value);
   };
@@ -22,12 +22,12 @@ const Options& checked(const Options& options) {
   expect(options.beams == 1 || temperature == 0, "temperature", "0, since beams draw nothing", temperature);
   for (const int64_t token : options.suppressed) expect(token >= 0, "suppress_tokens", "0 or more", token);
   for (const int64_t token : options.stop_tokens) expect(token >= 0, "stop_tokens", "0 or more", token);
-  return options;
 }
 
 }  // namespace
 
-Rules::Rules(const Folder& folder, const Options& options) : options(checked(options)) {
+Rules::Rules(const Folder& folder, const Options& options) : options(options) {
+  check(options);
   suppressed.add(folder.suppressed);
   suppressed.add(options.suppressed);
   suppressed_at_first = suppressed;

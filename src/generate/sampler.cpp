@@ -15,7 +15,6 @@ namespace lw::generate {
 namespace {
 
 using ir::Dims;
-using ir::Expr;
 using ir::MapBuilder;
 using ir::Op;
 using ir::Scalar;

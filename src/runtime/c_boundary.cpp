@@ -178,8 +178,8 @@ Results::Results(size_t count) : handles_(count) {
 void Results::hand_out(std::vector<std::optional<Tensor>> tensors, laneway_tensor** results) && noexcept {
   for (size_t i = 0; results != nullptr && i < tensors.size(); ++i) {
     std::optional<Tensor>& tensor = tensors[i];
-    if (tensor) handles_[i]->tensor = *std::move(tensor);
     results[i] = tensor ? handles_[i].release() : nullptr;
+    if (tensor) results[i]->tensor = *std::move(tensor);
   }
 }
 

@@ -262,8 +262,8 @@ std::optional<StepShape> PagedPlans::shape_of(std::span<const Tensor> inputs,
     if (layout_.is_cached[input] || (inputs[input].dtype == DType::Optional && layout_.supplies[input] != Supply::None))
       continue;
     if (!is_plain(inputs[input].dtype)) return std::nullopt;
-    std::vector<Dim> dims;
-    for (size_t axis = 0; axis < inputs[input].shape.size(); ++axis) dims.push_back(dim_of(input, axis));
+    std::vector<Dim> dims(inputs[input].shape.size());
+    for (size_t axis = 0; axis < dims.size(); ++axis) dims[axis] = dim_of(input, axis);
     shape.kind.inputs[input] = {inputs[input].dtype, std::move(dims)};
   }
   return shape;
