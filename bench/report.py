@@ -44,58 +44,9 @@ def side_name(result: Result) -> str:
     return f"ORT {result['side']}" + (f" (as {result['fallback']['side']})" if result["fallback"] else "")
 
 
-def figures_table(runs: Sequence[Run]) -> str:
-    headings = (
-        "model",
-        "threads",
-        "side",
-        "items/s",
-        "p50 ms",
-        "p99 ms",
-        "mean batch",
-        "device MiB",
-        "Laneway's throughput",
-    )
-    rows = [
-        (
-            model_name(run),
-            str(result["threads"]),
-            side_name(result) + (" **failed**" if result["error"] else ""),
-            figure(result["items_per_second"], ",.0f"),
-            figure(result["p50_ms"], ".3f"),
-            figure(result["p99_ms"], ".3f"),
-            runtime_figure(result, "mean_batch_size", ".1f"),
-            figure(result["device_mib"], ",.0f"),
-            f"{result['ratios']['throughput']:.2f}x" if result["ratios"] else "",
-        )
-        for run in runs
-        for result in sorted(run["results"], key=lambda result: result["threads"])
-    ]
-    return table(headings, rows)
-
-
-def hardware(run: Run) -> str:
-    where = f"{run['gpu']['name']}, driver {run['gpu']['driver']}" if run["gpu"] else f"Device {run['device']}"
-    peer = f"ONNX Runtime (ORT) {run['ort_version']}" if run["ort_version"] else "without ONNX Runtime"
-    return f"{where}; Laneway {run['laneway_version']}, {peer}; {run['seconds']} s a measurement."
-
-
 def failures(run: Run, results: Sequence[Result]) -> Iterator[str]:
     for result in (result for result in results if result["error"]):
         yield f"{side_name(result)} on {model_name(run)} with {result['threads']} threads failed: {result['error']}"
-
-
-def paragraphs(runs: Sequence[Run]) -> Iterator[str]:
-    yield from dict.fromkeys(map(hardware, runs))
-    for precision in dict.fromkeys(run["precision"] for run in runs):
-        yield f"Precision `{precision}`:"
-        yield figures_table([run for run in runs if run["precision"] == precision])
-    for run in runs:
-        yield from failures(run, run["results"])
-
-
-def markdown(runs: Sequence[Run]) -> str:
-    return "\n\n".join(paragraphs(runs))
 
 
 def summary(run: Run) -> str:

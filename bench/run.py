@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench import page, report, results, scenarios, subjects, topics
 from bench.command import Laneway, NoResultsError
+from bench.findings import Finding
 from bench.measurements import Session, Task
 from bench.models.files import ROOT
 from bench.results import Results
@@ -48,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--requests", type=int, help="of the memory scenario")
     parser.add_argument("--results", type=Path, default=RESULTS, metavar="FOLDER", help="where GPU.json is updated")
     parser.add_argument(
-        "--docs", type=Path, nargs="+", metavar="JSON", help=f"run nothing: record these, and rewrite {PAGE.name}"
+        "--docs", type=Path, nargs="+", metavar="JSON", help=f"run nothing: record and print these; update {PAGE.name}"
     )
     table = parser.add_argument_group("for throughput")
     table.add_argument("--setups", help="some of shared,sessions,expert; shared,expert by default")
@@ -79,13 +80,21 @@ def run_task(session: Session, task: Task, folder: Path, measured: Results) -> b
     return True
 
 
+def print_findings(names: list[str], measured: Results, scale: scenarios.Scale) -> list[Finding]:
+    findings = {name: finding for name in names if (finding := TOPICS[name].judge(measured, scale))}
+    for name, finding in findings.items():
+        print(f"\n## {name}\n\n{finding.markdown()}")
+    return list(findings.values())
+
+
 def main() -> int:
     arguments = parse_arguments()
     scale = scenarios.SMALL if arguments.small else scenarios.FULL
     if arguments.docs:
         if not (runs := [run for file in arguments.docs for run in Results.read(file).runs()]):
             sys.exit("these files are missing, or hold no results")
-        page.write(results.save(runs, arguments.results), scale, PAGE)
+        page.write(recorded := results.save(runs, arguments.results), scale, PAGE)
+        print_findings(arguments.only, recorded, scale)
         return 0
 
     scale = dataclasses.replace(
@@ -101,12 +110,10 @@ def main() -> int:
 
     measured = Results()
     passed = [run_task(session, task, arguments.results, measured) for task in tasks]
-    for name in arguments.only:
-        if finding := TOPICS[name].judge(measured, scale):
-            print(f"\n## {name}\n\n{finding.markdown()}")
-            # With a choice of models or sides, a goal lacks figures by design. The first claim is that all is right.
-            is_partial = arguments.models or not session.laneway.ort or arguments.small
-            passed.append(finding.claims[0].holds if is_partial else finding.holds())
+    # With a choice of models or sides, a goal lacks figures by design. The first claim is that all is right.
+    is_partial = arguments.models or not session.laneway.ort or arguments.small
+    for finding in print_findings(arguments.only, measured, scale):
+        passed.append(finding.claims[0].holds if is_partial else finding.holds())
     print(f"\nIt took {time.monotonic() - start:.0f} s. The results are in {arguments.results}.")
     return 0 if all(passed) else 1
 

@@ -1,4 +1,4 @@
-# The fuzzers are part of the address sanitizer's build, whose objects they share. docs/limits.md describes them.
+# The fuzzers are part of the address sanitizer's build, whose objects they share. docs/development.md describes them.
 option(LANEWAY_FUZZ_DEEPLY "Let the fuzzers follow the passes, the planner and the stages, not only the readers" OFF)
 
 # Other builds compile none of this, and only list it for clang-tidy.

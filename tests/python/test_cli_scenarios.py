@@ -50,20 +50,20 @@ def test_every_topic_gives_right_outputs(session, tmp_path, name):
     results = measure(session, tasks, tmp_path)
     finding = TOPICS[name].judge(results, SMALL)
     assert finding.claims[0].holds, finding.markdown()
-    assert finding.markdown() in page_of(results, SMALL, tmp_path)
 
 
 def test_the_page_shows_the_recorded_results(tmp_path):
     assert page_of(Results.read(run.RESULTS / "h100.json"), FULL, tmp_path) == run.PAGE.read_text()
 
 
-def test_a_peak_over_the_budget_shows_on_the_page_and_in_the_plot(session, tmp_path):
+def test_a_peak_over_the_budget_shows_in_the_verdict_and_in_the_plot(session, tmp_path):
     results = measure(session, [Task("memory")], tmp_path)
     assert TOPICS["memory"].judge(results, SMALL).holds()
 
     peak = {"device_mib": 1024, "memory": {"readings": 3, "points": [[0, 0], [1, 1024], [2, 8]]}}
     results.find("memory", "", "all")["results"][0] |= peak
-    assert "**Missed**: memory peaks at 1,024 MiB of 66" in page_of(results, SMALL, tmp_path)
+    assert "**Missed**: memory peaks at 1,024 MiB of 66" in TOPICS["memory"].judge(results, SMALL).markdown()
+    page_of(results, SMALL, tmp_path)
     assert "Laneway: at most 1.00 GiB" in ElementTree.parse(tmp_path / "memory.svg").getroot().itertext()
 
 

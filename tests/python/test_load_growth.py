@@ -1,4 +1,4 @@
-"""How loading grows with the number of nodes. With -s it prints the table in docs/limits.md."""
+"""How loading grows with the number of nodes. With -s it prints the times."""
 
 import subprocess
 
