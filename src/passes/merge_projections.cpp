@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <map>
 
-#include "ir/ops.h"
 #include "passes/passes.h"
+#include "passes/projection.h"
 #include "passes/rewriter.h"
 
 namespace lw::passes {
@@ -11,14 +11,6 @@ namespace {
 using ir::Dims;
 using ir::Expr;
 using ir::Value;
-
-// A matmul by constant weights, with the bias that is added to it, if there is one.
-struct Projection {
-  Value matmul = 0;
-  Value result = 0;  // the matmul, or the map that adds the bias
-  std::optional<Value> bias;
-  Dims index;  // into the matmul, in the variables of `result`
-};
 
 constexpr int kMostMaps = 10;
 
@@ -38,7 +30,7 @@ class Merger {
  public:
   explicit Merger(const ir::Graph& graph) : graph_(graph), users_(ir::users_of(graph)), rewriter_(graph) {
     for (Value value = 0; value < graph.size(); ++value) {
-      const std::optional<Projection> projection = match(value);
+      const std::optional<Projection> projection = match_projection(graph, users_, rewriter_, value);
       // Other users each want their own activation in the epilogue, which a merged matmul cannot give them.
       if (projection && feeds_only_attention(projection->result)) {
         by_input_[graph[value].operands[0]].push_back(*projection);
@@ -58,28 +50,6 @@ class Merger {
   }
 
  private:
-  std::optional<Projection> match(Value value) const {
-    const ir::Node& node = graph_[value];
-    if (node.as<ir::MatMul>() == nullptr || !rewriter_.is_constant(node.operands[1])) return std::nullopt;
-    if (node.shape[0] != 1 || node.shape[1] != 1) return std::nullopt;
-    Projection plain{value, value, std::nullopt, ir::loop_index(node.shape)};
-    if (users_[value].size() != 1) return plain;
-
-    const ir::Node& user = graph_[users_[value][0]];
-    const auto* map = user.as<ir::Map>();
-    if (map == nullptr || map->body.size() != 3 || map->body.result().op != ir::Op::Add || user.operands.size() != 2) {
-      return plain;
-    }
-    const int side = user.operands[map->body[0].target] == value ? 0 : 1;
-    const Dims& index = map->body[side].index;
-    const ir::Instruction& bias_load = map->body[1 - side];
-    const Value bias = user.operands[bias_load.target];
-    const Dims& bias_shape = graph_[bias].shape;
-    const bool adds_by_column = rewriter_.is_constant(bias) && product(bias_shape) == node.shape[3] &&
-                                flatten_index(bias_load.index, bias_shape) == index[3];
-    return adds_by_column ? Projection{value, users_[value][0], bias, index} : plain;
-  }
-
   // Also after being joined to past keys or values, so that a decoder's plans with and without a past share weights,
   // and after a norm of each head and a rotary embedding.
   bool feeds_only_attention(Value value, int maps_left = kMostMaps) const {
@@ -108,27 +78,13 @@ class Merger {
   }
 
   void merge(const std::vector<Projection>& group) {
+    const std::optional<Value> merged = join_projections(graph_, rewriter_, group);
+    if (!merged) return;
     ir::Builder& b = rewriter_.builder();
-    const ir::Node& first = graph_[group[0].matmul];
-    std::vector<Value> weights;
-    std::vector<Value> biases;
-    for (const Projection& part : group) {
-      const Dims columns{graph_[part.matmul].shape[3]};
-      weights.push_back(rewriter_[graph_[part.matmul].operands[1]]);
-      biases.push_back(part.bias ? ir::reshape(b, rewriter_[*part.bias], columns)
-                                 : ir::fill(b, columns, 0, first.dtype));
-    }
-    const Value all_weights = ir::concat(b, weights, 2);
-    Value merged = b.add(ir::MatMul{}, {rewriter_[first.operands[0]], all_weights}, first.dtype,
-                         {1, 1, first.shape[2], b.shape(all_weights)[2]});
-    if (std::ranges::any_of(group, [](const Projection& part) { return part.bias.has_value(); })) {
-      merged = ir::binary(b, ir::Op::Add, merged, ir::concat(b, biases, 0));
-    }
-
     Expr first_column;
     for (const Projection& part : group) {
       replacements_[part.result] = b.map(graph_[part.result].shape, [&](ir::MapBuilder& m, const Dims&) {
-        return m.load(merged, {0, 0, part.index[2], part.index[3] + first_column});
+        return m.load(*merged, {0, 0, part.index[2], part.index[3] + first_column});
       });
       first_column = first_column + graph_[part.matmul].shape[3];
     }

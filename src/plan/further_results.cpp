@@ -18,22 +18,32 @@ bool can_move(const Plan& plan, const Kernel& map) {
          output.kind == BufferKind::Intermediate && map.reads.size() <= kMostReadsOfAMap;
 }
 
+// Each of its passes over a row is then in one launch, and sees each element once.
+bool keeps_rows(const Kernel& rows) {
+  return rows.has(ir::Op::Reduce) && !rows.has(ir::Op::Scan) && !rows.scratch && !rows.is_ragged &&
+         rows.columns.constant() > 1 && rows.columns.constant() <= kLongestRow;
+}
+
 bool reads_each_once(const Plan& plan, const Kernel& rows, BufferId buffer) {
   const ir::Dims shape{rows.rows, rows.columns};
   const auto is_in_order = [&](const ir::Instruction& in) {
     return in.op != ir::Op::Load || rows.reads[in.target] != buffer ||
            (in.args.empty() && in.index[0] == flatten_index(rows.index(), shape));
   };
-  return rows.has(ir::Op::Reduce) && !rows.has(ir::Op::Scan) && !rows.has(ir::Op::Store) && !rows.scratch &&
-         !rows.is_ragged && rows.columns.constant() > 1 && rows.columns.constant() <= kLongestRow &&
-         plan.buffers[buffer].count == product(shape) && std::ranges::all_of(rows.body.instructions, is_in_order);
+  return keeps_rows(rows) && !rows.has(ir::Op::Store) && plan.buffers[buffer].count == product(shape) &&
+         std::ranges::all_of(rows.body.instructions, is_in_order);
+}
+
+std::vector<DType> types_read_by(const Kernel& kernel) {
+  std::vector<DType> types(kernel.reads.size());
+  for (const ir::Instruction& in : kernel.body.instructions) {
+    if (in.op == ir::Op::Load) types[in.target] = in.type;
+  }
+  return types;
 }
 
 Kernel joined(const Kernel& map, Kernel rows) {
-  std::vector<DType> types(rows.reads.size());
-  for (const ir::Instruction& in : rows.body.instructions) {
-    if (in.op == ir::Op::Load) types[in.target] = in.type;
-  }
+  const std::vector<DType> types = types_read_by(rows);
   ir::BodyBuilder body;
   const auto load = [&](int operand, const ir::Dims& at, std::optional<ir::Scalar> mask) {
     if (rows.reads[operand] != map.output) return body.load_operand(rows.reads[operand], types[operand], at, mask);
@@ -45,7 +55,59 @@ Kernel joined(const Kernel& map, Kernel rows) {
   return rows;
 }
 
+bool only_narrows(const Plan& plan, const Kernel& map, const Kernel& rows) {
+  const Buffer& wide = plan.buffers[rows.output];
+  const Buffer& narrow = plan.buffers[map.output];
+  const auto is_in_order = [&](const ir::Instruction& in) {
+    if (in.op != ir::Op::Load) return true;
+    if (map.reads[in.target] != rows.output) return plan.buffers[map.reads[in.target]].kind == BufferKind::Constant;
+    return in.args.empty() && in.index[0] == map.position;
+  };
+  return keeps_rows(rows) && fills_output(plan, rows) && wide.kind == BufferKind::Intermediate && !wide.narrowed &&
+         !map.works_on_rows() && map.rows == 1 && fills_output(plan, map) && map.reads.size() <= kMostReadsOfAMap &&
+         narrow.count == wide.count && size_of(narrow.dtype) < size_of(wide.dtype) &&
+         std::ranges::all_of(map.body.instructions, is_in_order);
+}
+
+Kernel followed_by(Kernel rows, const Kernel& map) {
+  ir::BodyBuilder body;
+  const ir::Scalar wide = body.inline_body(rows.body, rows.index(), rows.reads);
+  const auto load = [&](int operand, const ir::Dims& at, std::optional<ir::Scalar> mask) {
+    if (map.reads[operand] == rows.output) return wide;
+    return body.load_operand(map.reads[operand], types_read_by(map)[operand], at, mask);
+  };
+  const ir::Scalar narrow = body.inline_body(map.body, ir::Dims{0, rows.position}, load);
+  rows.body = body.finish(body.store_operand(rows.output, rows.position, wide, narrow), rows.reads);
+  rows.output = map.output;
+  return rows;
+}
+
+void remove_steps(Plan& plan, const std::vector<bool>& has_moved) {
+  size_t position = 0;
+  for (Step& step : std::exchange(plan.steps, {})) {
+    if (!has_moved[position++]) plan.steps.push_back(std::move(step));
+  }
+}
+
 }  // namespace
+
+void narrow_beside_rows(Plan& plan) {
+  std::vector<Kernel*> writers(plan.buffers.size());
+  std::vector<bool> has_moved(plan.steps.size());
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    for (const BufferId written : plan.steps[i].writes()) writers[written] = nullptr;
+    auto* const kernel = std::get_if<Kernel>(&plan.steps[i].work);
+    if (kernel == nullptr) continue;
+    for (const BufferId read : kernel->reads) {
+      if (writers[read] == nullptr || !only_narrows(plan, *kernel, *writers[read])) continue;
+      Kernel& rows = *std::exchange(writers[read], nullptr);
+      rows = followed_by(rows, *kernel);
+      has_moved[i] = true;
+    }
+    if (!has_moved[i]) writers[kernel->output] = kernel;
+  }
+  remove_steps(plan, has_moved);
+}
 
 void store_maps_beside_rows(Plan& plan) {
   std::vector<std::optional<size_t>> unread_maps(plan.buffers.size());
@@ -60,10 +122,7 @@ void store_maps_beside_rows(Plan& plan) {
     }
     if (kernel != nullptr && can_move(plan, *kernel)) unread_maps[kernel->output] = i;
   }
-  size_t position = 0;
-  for (Step& step : std::exchange(plan.steps, {})) {
-    if (!has_moved[position++]) plan.steps.push_back(std::move(step));
-  }
+  remove_steps(plan, has_moved);
 }
 
 }  // namespace lw::plan

@@ -8,4 +8,7 @@ namespace lw::plan {
 // is stored beside its norm.
 void store_maps_beside_rows(Plan& plan);
 
+// Moves a map that only narrows such a kernel's result into that kernel. So a norm is stored beside its quantised form.
+void narrow_beside_rows(Plan& plan);
+
 }  // namespace lw::plan

@@ -93,6 +93,7 @@ class Planner {
       }
     }
     store_maps_beside_rows(plan_);
+    narrow_beside_rows(plan_);
     for (const Concatenation& concatenation : concatenations_) store_parts_in_place(plan_, concatenation);
     make_room_for_libraries();
     mark_only_multiplied();

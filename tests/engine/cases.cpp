@@ -212,6 +212,14 @@ const std::vector<Case>& loop_cases() {
        },
        {{1}, {37}, {0}}},
       {"MaximumBesideItsTerms", maximum_beside_its_terms, {{1}, {37}}},
+      {"RowsBesideTheirBytes",
+       [](Builder& b) {
+         const Value x = b.input(kFloat, {b.add_size("n"), 384});
+         const Value y = unary(b, Op::Abs, binary(b, Op::Sub, x, reduce(b, Op::Max, x, {1})));
+         return Values{cast(b, binary(b, Op::Mul, y, fill(b, {}, 20, kFloat)), DType::Int8),
+                       reduce(b, Op::Min, y, {0})};
+       },
+       {{1}, {37}}},
       {"OddLayerNorm",
        [](Builder& b) {
          return Values{layer_norm(b, b.input(kFloat, {b.add_size("n"), 51}))};

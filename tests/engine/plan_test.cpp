@@ -16,6 +16,10 @@ std::string steps_of(const Case& example) {
 
 TEST(Fusion, LayerNormIsOneKernel) { EXPECT_EQ(steps_of(find_case("LayerNorm")), "R"); }
 
+TEST(Fusion, RowsAreQuantisedByTheKernelThatStoresThem) {
+  EXPECT_EQ(steps_of(find_case("RowsBesideTheirBytes")), "RR");
+}
+
 TEST(Fusion, BiasResidualAndActivationAreEpilogues) {
   EXPECT_EQ(steps_of(find_case("LinearGelu")), "P");
   EXPECT_EQ(steps_of(find_case("DeepResidual")), "PP");

@@ -69,7 +69,8 @@ void run_if_small(const plan::Plan& plan, std::span<const std::byte> bytes) {
   const Demand demand = executable->admit(first);
   executable->run(*lane, {std::array{&first}, demand.rows});
 
-  const bool packs_cheaply = !plan.packed || work_of(*plan.packed, {128, 16, 256}) <= kMostWork;
+  const bool packs_cheaply =
+      !plan.packed || work_of(*plan.packed, plan::Sizes(plan.packed->size_names.size(), 128)) <= kMostWork;
   if (!demand.key || !packs_cheaply || work_of(plan, halves) > kMostWork) return;
   Request second = request_for(plan, halves, bytes);
   const Demand other = executable->admit(second);

@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+from functools import partial
+from types import SimpleNamespace
 
 import binding
 import numpy as np
@@ -9,8 +11,10 @@ import onnx
 import pytest
 from model_checks import assert_agrees
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime import quantization
 from operator_cases import (
     Case,
+    check_model,
     declare,
     each_case,
     fixed,
@@ -195,3 +199,58 @@ def test_dequantised_weights_stay_in_8_bits(runtime, cli, tmp_path, operator, x,
     plan = subprocess.run([cli, "inspect", tmp_path / "model.onnx"], capture_output=True, text=True, check=True).stdout
     assert kernel in plan
     assert weights.nbytes <= 1024 * int(re.search(r"(\d+) KiB of weights", plan)[1]) < 2 * weights.nbytes
+
+
+def attention_block(biases):
+    """A norm, attention whose values are wider than its keys, and a residual."""
+    widths = {"q": 32, "k": 32, "v": 48}
+    lines = [
+        f"p{name} = MatMul(n, w{name})\n"
+        + (f"r{name} = Add(b{name}, p{name})\n" if name in biases else f"r{name} = Identity(p{name})\n")
+        + f"s{name} = Reshape(r{name}, heads)\n"
+        + f"{name} = Transpose<perm = {[0, 2, 3, 1] if name == 'k' else [0, 2, 1, 3]}>(s{name})\n"
+        for name in widths
+    ]
+    model = parse_model(
+        f"""(float[batch, tokens, 48] x) => (float[batch, tokens, 48] y)
+        <int64[4] heads = {{0, 0, 2, -1}}, int64[3] joined = {{0, 0, -1}}> {{
+            n = LayerNormalization(x, gain)
+            {"".join(lines)}
+            scores = MatMul(q, k)
+            chances = Softmax(scores)
+            mixed = MatMul(chances, v)
+            apart = Transpose<perm = [0, 2, 1, 3]>(mixed)
+            together = Reshape(apart, joined)
+            y = Add(together, n)
+        }}"""
+    )
+    draws = np.random.default_rng(0)
+    weights = {f"w{name}": draws.normal(0, 0.05 * (i + 1), (48, widths[name])) for i, name in enumerate(widths)}
+    weights |= {f"b{name}": draws.normal(0, 1, widths[name]) for name in biases} | {"gain": draws.uniform(1, 2, 48)}
+    model.graph.initializer.extend(numpy_helper.from_array(w.astype(np.float32), name) for name, w in weights.items())
+    del model.opset_import[1]
+    for node in model.graph.node:
+        node.name = node.output[0]
+    return model
+
+
+@pytest.mark.parametrize("biases", ["qkv", "qv", "k", ""])
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("form", ["dynamic", "static", "requantised"])
+def test_quantised_projections_of_attention_are_one_product(runtime, cli, tmp_path, form, per_channel, biases):
+    requests = [{"x": normal(2, 7, 48)}, {"x": 3 * normal(1, 20, 48) ** 2}]
+    path = tmp_path / "model.onnx"
+    onnx.save(attention_block(biases), path)
+    options = {"per_channel": per_channel, "reduce_range": True, "nodes_to_quantize": ["pq", "pk", "pv"]}
+    if form == "dynamic":
+        quantization.quantize_dynamic(path, path, **options)
+    else:
+        reader = SimpleNamespace(get_next=partial(next, iter(requests), None))
+        extra = {"OpTypesToExcludeOutputQuantization": ["MatMul"] if form == "static" else []}
+        quantization.quantize_static(
+            path, path, reader, op_types_to_quantize=["MatMul"], extra_options=extra, **options
+        )
+    check_model(runtime, onnx.load(path), *requests)
+    plan = subprocess.run([cli, "inspect", path], capture_output=True, text=True, check=True).stdout
+    assert re.findall(r"matmul +u?int8 \S+ n=(\d+)", plan) == ["112"]
+    assert len(re.findall(r"^ +\d+  ", plan, re.M)) == (7 if form == "dynamic" else 4), plan
