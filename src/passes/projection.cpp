@@ -17,25 +17,17 @@ std::optional<double> neutral_operand(Op op) {
   return op == Op::Mul || op == Op::Div ? std::optional<double>(1) : std::nullopt;
 }
 
-// Whether it can be computed as soon as the matmul's input is there, as the scale of a dynamic quantisation can.
-bool is_known_ahead(const ir::Graph& graph, const Rewriter& rewriter, Value value, Value input, int maps_left = 4) {
-  const auto is_known = [&](Value operand) { return is_known_ahead(graph, rewriter, operand, input, maps_left - 1); };
-  return rewriter.is_constant(value) || value <= input ||
-         (maps_left > 0 && graph[value].as<ir::Map>() != nullptr &&
-          std::ranges::all_of(graph[value].operands, is_known));
+// Such as the scale with which a request has quantised the matmul's input, but not its product with a part's own.
+bool is_earlier_scalar(const ir::Graph& graph, Value value, Value input) {
+  const auto* map = graph[value].as<ir::Map>();
+  return value <= input && product(graph[value].shape) == 1 && (map == nullptr || map->body.result().op != Op::Mul);
 }
 
-// Of a value that is known ahead. The rewriter has not reached the maps after `input`.
-ir::Scalar load_ahead(const ir::Graph& graph, const Rewriter& rewriter, ir::MapBuilder& m, Value value, Value input,
-                      const Dims& at, std::optional<ir::Scalar> mask) {
-  // All parts then share it.
-  if (mask && product(graph[value].shape) == 1)
-    return load_ahead(graph, rewriter, m, value, input, Dims(at.size()), {});
-  if (rewriter.is_constant(value) || value <= input) return m.load(rewriter[value], at, mask);
-  const auto load = [&](int operand, const Dims& index, std::optional<ir::Scalar> inner) {
-    return load_ahead(graph, rewriter, m, graph[value].operands[operand], input, index, inner);
-  };
-  return m.inline_body(graph[value].as<ir::Map>()->body, at, load, mask);
+bool is_known_ahead(const ir::Graph& graph, const Rewriter& rewriter, Value value, Value input, int maps_left = 4) {
+  const auto is_known = [&](Value operand) { return is_known_ahead(graph, rewriter, operand, input, maps_left - 1); };
+  return rewriter.is_constant(value) || is_earlier_scalar(graph, value, input) ||
+         (maps_left > 0 && graph[value].as<ir::Map>() != nullptr &&
+          std::ranges::all_of(graph[value].operands, is_known));
 }
 
 // With the steps of `map`, if it has nothing else.
@@ -79,23 +71,79 @@ std::optional<Projection> followed_by(const ir::Graph& graph, const Rewriter& re
   return running == body.size() - 1 ? std::optional(std::move(projection)) : std::nullopt;
 }
 
-// The right operand of a step in one of its own part's columns.
-ir::Scalar operand_of(const ir::Graph& graph, const Rewriter& rewriter, ir::MapBuilder& m, const ColumnStep& step,
-                      Value input, const ir::Expr& column, ir::Scalar is_in_part) {
-  const ir::Node& node = graph[step.map];
-  const std::vector<ir::Instruction>& all = node.as<ir::Map>()->body.instructions;
-  const ir::Body formula{{all.begin(), all.begin() + step.operand.value_or(0) + 1}};
-  const auto load = [&](int operand, const Dims&, std::optional<ir::Scalar>) {
-    const Value read = node.operands[operand];
-    // The formula starts with instructions that it does not need.
-    if (!is_known_ahead(graph, rewriter, read, input)) return m.constant(0.0, graph[read].dtype);
-    // A vector that each request computes would be a kernel of its own.
-    const bool is_computed = graph[read].as<ir::Map>() != nullptr && product(graph[read].shape) != 1;
-    const Value reached = is_computed ? std::min(input, read - 1) : input;
-    return load_ahead(graph, rewriter, m, read, reached, unflatten_index(column, graph[read].shape), is_in_part);
-  };
-  return m.inline_body(formula, Dims(node.shape.size()), load);
-}
+// A step's right operand: a constant for each column, times a scalar that a request may compute.
+struct Operand {
+  Value constants = 0;
+  std::optional<Value> factor;
+};
+
+class OperandFormula {
+ public:
+  OperandFormula(const ir::Graph& graph, Rewriter& rewriter, const ColumnStep& step, const ir::Node& matmul)
+      : graph_(graph), rewriter_(rewriter), input_(matmul.operands[0]), columns_{matmul.shape[3]} {
+    const ir::Node& node = graph[step.map];
+    ir::MapBuilder m(rewriter.builder());
+    const auto load = [&](int operand, const Dims&, std::optional<ir::Scalar>) {
+      const Value read = node.operands[operand];
+      // The formula starts with instructions that it does not need.
+      if (!is_known_ahead(graph, rewriter, read, input_)) return m.constant(0.0, graph[read].dtype);
+      const Dims& shape = graph[read].shape;
+      const Dims at = product(shape) == 1 ? Dims(shape.size()) : unflatten_index(ir::loop_index(columns_)[0], shape);
+      return load_ahead(m, read, at, {});
+    };
+    const ir::Body formula = up_to(node.as<ir::Map>()->body, step.operand.value_or(0));
+    body_ = m.finish(m.inline_body(formula, Dims(node.shape.size()), load), operands_);
+  }
+
+  std::optional<Operand> factored() {
+    const std::vector<bool> is_computed = ir::depends_on(body_, [&](const ir::Instruction& in) {
+      return in.op == Op::Load && std::ranges::count(scalars_, operands_[in.target]) > 0;
+    });
+    if (!is_computed.back()) return Operand{extract(body_.size() - 1, columns_), {}};
+    if (body_.result().op != Op::Mul) return std::nullopt;
+    int factor = body_.result().args[0];
+    int constants = body_.result().args[1];
+    if (is_computed[constants]) std::swap(factor, constants);
+    const auto is_by_column = [](const ir::Instruction& in) { return in.uses_variable(0); };
+    if (is_computed[constants] || ir::depends_on(body_, is_by_column)[factor]) return std::nullopt;
+    return Operand{extract(constants, columns_), extract(factor, {})};
+  }
+
+ private:
+  static ir::Body up_to(const ir::Body& body, int last) {
+    return {{body.instructions.begin(), body.instructions.begin() + last + 1}};
+  }
+
+  // The rewriter may not have reached the maps.
+  ir::Scalar load_ahead(ir::MapBuilder& m, Value value, const Dims& at, std::optional<ir::Scalar> mask) {
+    if (rewriter_.is_constant(value)) return m.load(rewriter_[value], at, mask);
+    if (is_earlier_scalar(graph_, value, input_)) {
+      scalars_.push_back(rewriter_[value]);
+      return m.load_operand(rewriter_[value], graph_[value].dtype, at, mask);
+    }
+    const auto load = [&](int operand, const Dims& index, std::optional<ir::Scalar> inner) {
+      return load_ahead(m, graph_[value].operands[operand], index, inner);
+    };
+    return m.inline_body(graph_[value].as<ir::Map>()->body, at, load, mask);
+  }
+
+  Value extract(int id, const Dims& shape) {
+    return rewriter_.builder().map(shape, [&](ir::MapBuilder& m, Dims index) {
+      index.resize(1);
+      return m.inline_body(up_to(body_, id), index, [&](int operand, const Dims& at, std::optional<ir::Scalar> mask) {
+        return m.load(operands_[operand], at, mask);
+      });
+    });
+  }
+
+  const ir::Graph& graph_;
+  Rewriter& rewriter_;
+  const Value input_;
+  const Dims columns_;
+  ir::Body body_;
+  std::vector<Value> operands_;
+  std::vector<Value> scalars_;
+};
 
 // For each of `wanted`, the part's own step, or null for a neutral one.
 std::optional<std::vector<const ColumnStep*>> aligned(const Projection& part, std::span<const ColumnStep> wanted) {
@@ -151,20 +199,20 @@ std::optional<Value> join_projections(const ir::Graph& graph, Rewriter& rewriter
       joined = step.op == Op::Cast ? ir::cast(b, joined, step.type) : ir::unary(b, step.op, joined);
       continue;
     }
-    const Value operands = b.map({b.shape(all_weights)[2]}, [&](ir::MapBuilder& m, const Dims& index) {
-      ir::Scalar result = m.constant(*neutral, step.type);
-      ir::Expr column = index[0];
-      for (size_t part = 0; part < parts.size(); ++part) {
-        const ir::Expr& columns = graph[parts[part].matmul].shape[3];
-        const ir::Scalar is_in_part = m.condition(less(-1, column) * less(column, columns));
-        if (const ColumnStep* own = own_steps[part][i])
-          result =
-              select(is_in_part, operand_of(graph, rewriter, m, *own, first.operands[0], column, is_in_part), result);
-        column = column - columns;
-      }
-      return result;
-    });
-    joined = ir::binary(b, step.op, joined, operands);
+    std::vector<Value> constants;
+    std::optional<Value> factor;
+    for (size_t part = 0; part < parts.size(); ++part) {
+      const ir::Node& matmul = graph[parts[part].matmul];
+      const ColumnStep* own = own_steps[part][i];
+      const std::optional<Operand> operand = own != nullptr
+                                                 ? OperandFormula(graph, rewriter, *own, matmul).factored()
+                                                 : Operand{ir::fill(b, {matmul.shape[3]}, *neutral, step.type), {}};
+      if (!operand || (part > 0 && operand->factor != factor)) return std::nullopt;
+      constants.push_back(operand->constants);
+      factor = operand->factor;
+    }
+    const Value all = ir::concat(b, constants, 0);
+    joined = ir::binary(b, step.op, joined, factor ? ir::binary(b, Op::Mul, *factor, all) : all);
   }
   return joined;
 }
