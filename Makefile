@@ -45,7 +45,7 @@ GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-cards gpu-test-stress gpu-
   sanitize sanitize-address sanitize-thread fuzz check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
   bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving test-faults long-run \
   windows test-windows sanitizer-builds test-optimum bench-layers bench-kernels bench-torch test-plugin bench-plugin \
-  bench-generation bench-quantization
+  bench-generation bench-quantization bench-deployment
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -287,6 +287,9 @@ bench-quantization: setup-zoo compile
 
 bench-serving: compile
 	$(WITH_LIBRARIES) $(PYTHON) -m bench.serving --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
+
+bench-deployment: compile
+	$(WITH_PACKAGE) $(WITH_LIBRARIES) $(PYTHON) -m bench.deployment --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)
 
 offline-kit: all setup-test setup-zoo
 	scripts/pack-headers.sh

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import socket
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial, reduce
@@ -26,6 +27,8 @@ LEAD_SECONDS = 0.5
 class Sample:
     request: bytes
     expected: Tensors
+    # Given the whole answer. By default the outputs are its end.
+    read_outputs: Callable[[memoryview], memoryview] = memoryview
 
 
 @dataclass(frozen=True)
@@ -53,20 +56,24 @@ class Result:
         return self
 
 
-def encode(model: str, inputs: Tensors) -> bytes:
-    described = [
-        {
-            "name": name,
-            "datatype": DATATYPES[a.dtype.name],
-            "shape": a.shape,
-            "parameters": {"binary_data_size": a.nbytes},
-        }
-        for name, a in inputs.items()
-    ]
+def post(path: str, body: bytes, *headers: str) -> bytes:
+    lines = (f"POST {path} HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}", *headers, "", "")
+    return "\r\n".join(lines).encode() + body
+
+
+def encode(model: str, inputs: Tensors, shared: tuple[str, int] | None = None) -> bytes:
+    """`shared` is a region of shared memory, and the offset from which it holds the inputs."""
+    described, offset = [], shared[1] if shared else 0
+    for name, a in inputs.items():
+        place: dict[str, object] = {"binary_data_size": a.nbytes}
+        if shared:
+            place = {"region": shared[0], "offset": offset, "byte_size": a.nbytes}
+            place = {f"shared_memory_{key}": value for key, value in place.items()}
+        described.append({"name": name, "datatype": DATATYPES[a.dtype.name], "shape": a.shape, "parameters": place})
+        offset += a.nbytes
     text = json.dumps({"inputs": described, "parameters": {"binary_data_output": True}}).encode()
-    body = text + b"".join(array.tobytes() for array in inputs.values())
-    lengths = f"Content-Length: {len(body)}\r\nInference-Header-Content-Length: {len(text)}"
-    return f"POST /v2/models/{model}/infer HTTP/1.1\r\nHost: localhost\r\n{lengths}\r\n\r\n".encode() + body
+    data = b"" if shared else b"".join(array.tobytes() for array in inputs.values())
+    return post(f"/v2/models/{model}/infer", text + data, f"Inference-Header-Content-Length: {len(text)}")
 
 
 def _receive(connection: socket.socket, buffer: bytearray) -> tuple[int, int]:
@@ -115,7 +122,7 @@ def _one_connection(load: Load, start: float, index: int) -> Result:
                 continue
             if status != 200:
                 raise ConnectionError(buffer[:end].decode())
-            result.error = max(result.error, _error(memoryview(buffer)[:end], sample.expected))
+            result.error = max(result.error, _error(sample.read_outputs(memoryview(buffer)[:end]), sample.expected))
             if answered >= begin:
                 result.latencies.append(answered - sent)
     return result

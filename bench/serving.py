@@ -53,14 +53,14 @@ class Server:
 
 
 @contextmanager
-def serving(arguments: argparse.Namespace, model: Path) -> Iterator[Server]:
-    options = f"--http-port 0 --grpc-port 0 --max-queue {QUEUE} --warm --dim sequence={SEQUENCE}".split()
+def serving(arguments: argparse.Namespace, model: Path | str, *more: str) -> Iterator[Server]:
+    options = [*f"--http-port 0 --grpc-port 0 --max-queue {QUEUE}".split(), *more]
     libraries = filter(None, (os.environ.get("LD_LIBRARY_PATH"), str(OFFLINE_KIT / "serving/lib")))
     with subprocess.Popen(
         [arguments.laneway, "serve", model, "--device", arguments.device, *options],
         stdout=subprocess.PIPE,
         text=True,
-        env=os.environ | {"LD_LIBRARY_PATH": ":".join(libraries)},
+        env=os.environ | {"LD_LIBRARY_PATH": ":".join(libraries), "LANEWAY_PYTHON": sys.executable},
     ) as process:
         try:
             assert process.stdout is not None
@@ -137,7 +137,7 @@ def measure(arguments: argparse.Namespace, name: str) -> Verdicts:
     if not run["ok"]:
         raise ChildProcessError(f"laneway bench failed: {run['results'][0]['error']}")
     in_process = run["results"][0]["items_per_second"]
-    with serving(arguments, catalog.path(name)) as server:
+    with serving(arguments, catalog.path(name), "--warm", "--dim", f"sequence={SEQUENCE}") as server:
         result = generate(Load(server.ports["HTTP"], samples, CONNECTIONS, seconds / 2, seconds))
         rate, target = len(result.latencies) / seconds, TARGETS.get(name, 0)
         yield (

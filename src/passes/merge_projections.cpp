@@ -31,11 +31,17 @@ class Merger {
   explicit Merger(const ir::Graph& graph) : graph_(graph), users_(ir::users_of(graph)), rewriter_(graph) {
     for (Value value = 0; value < graph.size(); ++value) {
       const std::optional<Projection> projection = match_projection(graph, users_, rewriter_, value);
-      // Other users each want their own activation in the epilogue, which a merged matmul cannot give them.
-      if (projection && feeds_only_attention(projection->result)) {
+      if (!projection) continue;
+      // Other users each want their own activation in the epilogue, which a merged matmul cannot give them. A session's
+      // first tokens need the last layer's keys only for later, and that plan must share the others' weights.
+      const auto is_returned = [&](Value user) { return is_only_returned(user); };
+      if (feeds_only_attention(projection->result) || std::ranges::all_of(users_[projection->result], is_returned))
         by_input_[graph[value].operands[0]].push_back(*projection);
-      }
     }
+    std::erase_if(by_input_, [&](const auto& group) {
+      return std::ranges::none_of(group.second,
+                                  [&](const Projection& part) { return feeds_only_attention(part.result); });
+    });
   }
 
   ir::Graph run() && {

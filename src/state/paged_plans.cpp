@@ -247,7 +247,9 @@ std::optional<StepShape> PagedPlans::shape_of(std::span<const Tensor> inputs,
     const TensorInfo& declared = signature_.inputs[input];
     const int64_t size = inputs[input].shape[axis];
     if (input == layout_.encoder_state && axis == 1 && size > 0 && size == cached[kEncoded]) return {kEncoded, true};
-    const bool is_kept_free = keeps_tokens_free && input == layout_.tokens && axis == 1 && size > 0;
+    // Attention to a single key folds away, and that plan would need its own copy of the merged weights.
+    const bool is_kept_free =
+        (keeps_tokens_free || cached[kAppended] == 0) && input == layout_.tokens && axis == 1 && size > 0;
     if ((declared.has_shape && declared.shape[axis] >= 0) || (size <= 1 && !is_kept_free)) return {size};
     const std::string_view name = declared.has_shape ? declared.dim_names[axis] : std::string_view();
     size_t symbol = kCaches;
