@@ -104,6 +104,7 @@ def shared_memory(given: argparse.Namespace) -> Verdicts:
     ]
     region = SharedMemory(create=True, size=len(data))
     try:
+        assert region.buf is not None
         region.buf[: len(data)] = data
         with serving(given, catalog.path(given.model), "--allow-shared-memory") as server:
             facts = {"key": f"/{region.name}", "offset": 0, "byte_size": len(data)}
@@ -205,7 +206,12 @@ def on_demand(given: argparse.Namespace) -> Verdicts:
         returns.append(time.perf_counter() - start - seconds_of(lambda: model.run(feeds)))
         is_right &= all(np.array_equal(outputs[name], expected[name]) for name in expected)
     pinned, on_device = runtime.pinned_empty((size,), "uint8"), runtime.device_empty((size,), "uint8")
-    link = min(seconds_of(lambda: (on_device.copy_from(pinned), runtime.synchronize())) for _ in range(5))
+
+    def upload() -> None:
+        on_device.copy_from(pinned)
+        runtime.synchronize()
+
+    link = min(seconds_of(upload) for _ in range(5))
     share = link / float(np.median(returns))
     yield (
         f"{size >> 20} MiB of weights come back at {share:.0%} of the link's {size / link / 1e9:.1f} GB/s (target 70%)",
