@@ -98,7 +98,7 @@ test: package
 	$(PYTHON) -m bench.models small $(if $(ONLINE),minilm)
 	$(IN_SHARDS) $(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='-$(GPU_TESTS)'
 	$(BUILD_DIR)/laneway_tests --gtest_brief=1 --gtest_filter='$(GPU_TESTS)'
-	$(call faults,$(BUILD_DIR),60)
+	$(IN_SHARDS) $(call faults,$(BUILD_DIR),60)
 	for card in vgpu jetson; do MOCK_CARD=$$card $(call faults,$(BUILD_DIR),10) --gtest_filter='GpuDriver.*:GpuLifetimes.*' \
 	  || exit; done
 	$(call with_errors,errors.txt,$(PYTEST) -n $(JOBS) --maxprocesses 8)
@@ -165,8 +165,10 @@ sanitizer-builds: setup-sanitize
 	$(build_thread)
 
 sanitize-address: export LANEWAY_CHECK_MEMORY := 1
-# The host's copy of a kernel runs on one thread, and NVRTC is not instrumented.
-sanitize-thread: LEFT_OUT := :*GeneratedOnHost*:*Nvrtc*
+# NVRTC is not instrumented, and two cards reach most of the generator.
+sanitize-address: LEFT_OUT := :*Nvrtc*/sm_8?:*Nvrtc*/sm_1??
+# These are slow, and start no thread of Laneway's.
+sanitize-thread: LEFT_OUT := :*GeneratedOnHost*:*Nvrtc*:Batches.GiveEach*:Binding.*:Concurrency.*
 sanitize-thread: export TSAN_OPTIONS := halt_on_error=1 suppressions=$(CURDIR)/scripts/tsan.supp $(TSAN_OPTIONS)
 
 # The sanitizers of GCC 13 and earlier crash under the wide address randomisation of recent kernels.

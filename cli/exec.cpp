@@ -31,9 +31,9 @@ std::string prepended(const char* variable, const fs::path& first, std::string_v
 }
 
 // What the program's processes say of their models. ort_plugin/report.h writes it.
-class Report {
+class ModelLog {
  public:
-  Report()
+  ModelLog()
       : path_(fs::temp_directory_path() /
               text("laneway-exec-{:x}{:x}", std::random_device()(), std::random_device()())) {
     write_file_atomically(path_, "");
@@ -114,7 +114,7 @@ void exec(const ExecOptions& options) {
       {plugin::kExecCpu, options.cpu ? "1" : ""},
       {plugin::kExecHostMemory, options.host_memory ? "1" : ""}};
   std::erase_if(variables, [](const auto& variable) { return variable.second.empty(); });
-  Report report;
+  ModelLog report;
   variables[plugin::kExecReport] = report.path().string();
   run_in_place(
       options.command, variables, [&] { report.tick(); }, [&] { report.finish(); });

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from scripts.check_includes import find_faults
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -25,6 +27,7 @@ def test_an_include_against_the_layers_is_found(tmp_path):
     ]
 
 
+@pytest.mark.full
 def test_the_sweep_of_layers_times_and_checks_a_layer(tmp_path):
     options = ["--device", "reference", "--only", "^top 5 of 1000$", "--json", tmp_path / "layers.json"]
     done = run_bench("layers", options)
@@ -33,6 +36,7 @@ def test_the_sweep_of_layers_times_and_checks_a_layer(tmp_path):
     assert done.returncode == (layer["ours"] > 0.7 * layer["theirs"]), done.stdout
 
 
+@pytest.mark.full
 def test_every_case_of_the_kernel_benchmark_agrees_with_float32(tmp_path):
     options = ["--device", "reference", "--small", "--json", tmp_path / "kernels.json"]
     done = run_bench("kernels", options)
@@ -43,6 +47,7 @@ def test_every_case_of_the_kernel_benchmark_agrees_with_float32(tmp_path):
     assert window["peers"][0]["seconds"] == full["laneway"]["seconds"]
 
 
+@pytest.mark.full
 def test_the_comparison_with_torch_times_and_checks_both_sides_and_reuses_a_saved_peer(tmp_path):
     saved = {"items_per_second": 1e12, "largest_error": 0, "captured": False}
     (tmp_path / "saved.json").write_text(json.dumps({"mlp_small@1": {"torch": saved}}))
