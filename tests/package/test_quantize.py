@@ -20,6 +20,8 @@ def normal(*shape, seed=0):
 def save(path, graph, opset=17, **constants):
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> g {graph}')
     model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in constants.items())
+    for node in model.graph.node:
+        node.name = node.output[0]
     onnx.save(model, path)
     return path
 
@@ -34,9 +36,9 @@ def rows(count=16, seed=0):
     return [{"x": normal(4 + i % 3, WIDTH, seed=1000 * seed + i)} for i in range(count)]
 
 
-def quantize(model, samples, **options):
+def quantize(model, samples, device="reference", **options):
     return laneway.quantize(
-        model, samples, output=model.with_name("fast.onnx"), device="reference", progress=False, **options
+        model, samples, output=model.with_name("fast.onnx"), device=device, progress=False, **options
     )
 
 
@@ -114,6 +116,23 @@ def test_convolutions_of_an_old_opset_pass_bytes_through_sums_and_pools(tmp_path
         node.op_type: producers[node.input[-1]] for node in nodes if node.op_type in ("MaxPool", "Add", "Concat")
     }
     assert reading == dict.fromkeys(("MaxPool", "Add", "Concat"), "DequantizeLinear")
+
+
+@pytest.mark.parametrize(("bias", "searched_on"), [("", "reference"), (", bias", "cpu")])
+def test_a_convolution_s_bias_makes_up_for_its_rounded_weights(tmp_path, bias, searched_on):
+    # The input's mean is far from 0, and one large weight in each channel makes the others coarse.
+    weights = normal(32, 16, 3, 3)
+    weights[:, 0, 0, 0] = 100
+    graph = f"""(float[n, 32, 3, 3] x) => (float[n, 32, 3, 3] y) {{
+        y = Conv<pads = [1, 1, 1, 1], group = 2>(x, w{bias}) }}"""
+    model = save(tmp_path / "m.onnx", graph, w=weights, bias=normal(32))
+    samples = [{"x": 4 + normal(16, 32, 3, 3, seed=i)} for i in range(13)]
+    unseen = samples.pop()
+    report = quantize(model, samples, searched_on, tolerance=0.1)
+    assert widths(report) == {"y": "int8"}
+    wanted, got = (laneway.load(path, device="reference").run(unseen)["y"] for path in (model, report.output))
+    # Without the correction it is 5.8.
+    assert np.sqrt(np.square((got - wanted).mean((0, 2, 3))).mean()) < 0.5
 
 
 def test_attention_stays_one_kernel(tmp_path):

@@ -9,7 +9,7 @@ import onnx
 
 import laneway
 from laneway._quantizer.graph import Graph, Layer, Width, Writer, attribute
-from laneway._quantizer.grids import Floats, Grid, best_grid, range_with, smoothing_factors
+from laneway._quantizer.grids import Floats, Grid, best_grid, quantized_weights, range_with, smoothing_factors
 from laneway._quantizer.samples import Sample, Tensors
 
 # An eighth of fp16's range, since requests will go further than the samples.
@@ -32,6 +32,7 @@ class Profile:
     operations: float = 0
     elements: float = 0  # that it reads and writes, beside weights
     largest: float = 0
+    drift: Floats | None = None  # of a convolution: what rounding its weights adds to each output channel, on average
     obstacles: dict[Width, str] = field(default_factory=dict)  # to a width, whatever the tolerance
 
     def seconds(self, layer: Layer, width: Width) -> float:
@@ -60,15 +61,22 @@ def _obstacle_to_int8(layer: Layer) -> str | None:
     )
 
 
-def _with_operands(graph: Graph) -> onnx.ModelProto:
-    writer = Writer(graph)
+def _with_operands(graph: Graph) -> tuple[onnx.ModelProto, dict[Layer, str]]:
+    """Also names the outputs that show each convolution's drift."""
+    writer, drifts = Writer(graph), {}
     for node in graph.nodes:
         writer.copy(node, node.input)
     for layer in graph.layers:
         for node in layer.nodes:
             operands = node.input[: 1 if layer.weights is not None else 2]
             writer.outputs += [*operands, node.output[0]]
-    return writer.finish()
+        if layer.is_convolution and not _obstacle_to_int8(layer):
+            rounding = writer.constant("rounding", np.multiply(*quantized_weights(layer, None)) - layer.weights)
+            attributes = {one.name: onnx.helper.get_attribute_value(one) for one in layer.node.attribute}
+            error = writer.node("Conv", layer.source, rounding, **attributes)
+            drifts[layer] = writer.node("GlobalAveragePool", error)
+    writer.outputs += drifts.values()
+    return writer.finish(), drifts
 
 
 def _add_work(layer: Layer, tensors: Tensors, profile: Profile, share: float) -> None:
@@ -117,7 +125,8 @@ def calibrate(
     load: Callable[[onnx.ModelProto], laneway.Model],
     tracked: Callable[[Sequence[Sample], str], Iterable[Sample]],
 ) -> Calibration:
-    model = load(_with_operands(graph))
+    observed, drifts = _with_operands(graph)
+    model = load(observed)
     floats = {output.name for output in model.outputs if output.dtype_name == "float32"}
     profiles = {layer: Profile() for layer in graph.layers if all(node.output[0] in floats for node in layer.nodes)}
     readers: dict[str, list[Layer]] = defaultdict(list)
@@ -135,6 +144,9 @@ def calibrate(
         tensors = model.run(sample.feeds)
         for layer, profile in profiles.items():
             _add_work(layer, tensors, profile, 1 / len(samples))
+            if layer in drifts and tensors[layer.node.output[0]].size:
+                drift = tensors[drifts[layer]].mean(0).ravel() / len(samples)
+                profile.drift = drift if profile.drift is None else profile.drift + drift
         for name, spread in spreads.items():
             if tensors[name].size:
                 spread.add_range(tensors[name], 0 if number < half else -(-_KEPT_ROWS // half), draws)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from laneway._quantizer.calibration import Calibration
+from laneway._quantizer.calibration import Calibration, Profile
 from laneway._quantizer.graph import Graph, Layer, Width, Writer, attribute, is_standard
 from laneway._quantizer.grids import Grid, quantized_weights
 from laneway._quantizer.samples import Tensors
@@ -22,6 +22,15 @@ def _round_trip(writer: Writer, x: str, grid: Grid) -> str:
         x = writer.node("Mul", x, writer.constant(f"{x}/smoothing", grid.factors))
     parameters = writer.constant(f"{x}/scale", grid.scale), writer.constant(f"{x}/zero", grid.zero)
     return writer.node("DequantizeLinear", writer.node("QuantizeLinear", x, *parameters), *parameters)
+
+
+def _bias_in_int8(graph: Graph, writer: Writer, layer: Layer, profile: Profile) -> list[str]:
+    """The inputs after the weights. A constant bias makes up for the drift."""
+    given = [name for name in layer.node.input[2:] if name]
+    bias = graph.constant(given[0]) if given else np.float32(0)
+    if profile.drift is None or bias is None:
+        return given
+    return [writer.constant(f"{layer.node.output[0]}/bias", bias - profile.drift)]
 
 
 def _layers_by_output(calibration: Calibration) -> dict[str, Layer]:
@@ -60,7 +69,7 @@ class _Lowering:
     def __init__(self, graph: Graph, calibration: Calibration, mix: Mix) -> None:
         self._graph, self._mix, self._writer = graph, mix, Writer(graph)
         self._layers = _layers_by_output(calibration)
-        self._grids = dict(calibration.grids)
+        self._grids, self._profiles = dict(calibration.grids), calibration.profiles
         shared = _shared_tensors(graph, calibration)
         self._in_bytes = {name for name, layers in shared.items() if all(mix[layer] == Width.INT8 for layer in layers)}
         for name in sorted(self._in_bytes):
@@ -91,7 +100,8 @@ class _Lowering:
         parts = {"int8": steps, "scale": scales.ravel(), "zero": np.zeros(scales.size, np.int8)}
         stored = [writer.constant(f"{node.input[1]}/{part}", value) for part, value in parts.items()]
         weights = writer.node("DequantizeLinear", *stored, axis=layer.output_axis)
-        writer.copy(node, [self._operand(layer.source, Width.INT8), weights, *node.input[2:]])
+        bias = _bias_in_int8(self._graph, writer, layer, self._profiles[layer])
+        writer.copy(node, [self._operand(layer.source, Width.INT8), weights, *bias])
 
     def run(self) -> onnx.ModelProto:
         writer = self._writer
@@ -120,13 +130,14 @@ class Imitation:
 
     def __init__(self, graph: Graph, calibration: Calibration) -> None:
         self._writer = writer = Writer(graph)
-        self._grids = calibration.grids
+        self._grids, self._profiles = calibration.grids, calibration.profiles
+        self._graph = graph
         self._switches: dict[tuple[tuple[Layer, ...], Width], int] = {}
         self._input = writer.fresh("switches")
         layers, shared = _layers_by_output(calibration), _shared_tensors(graph, calibration)
         for node in graph.nodes:
             if layer := layers.get(node.output[0]):
-                self._add_product(layer, node, Width.INT8 not in calibration.profiles[layer].obstacles)
+                self._add_product(layer, node)
             elif is_standard(node, *_SHARING_BYTES):
                 writer.copy(node, [self._in_bytes(x, x, *shared[x]) if x in shared else x for x in node.input])
             else:
@@ -151,13 +162,16 @@ class Imitation:
         half = self._writer.node("Cast", x, to=TensorProto.FLOAT16)
         return self._chosen((layer,), Width.FP16, self._writer.node("Cast", half, to=TensorProto.FLOAT), x)
 
-    def _add_product(self, layer: Layer, node: onnx.NodeProto, suits_int8: bool) -> None:
+    def _add_product(self, layer: Layer, node: onnx.NodeProto) -> None:
         writer = self._writer
         inputs = [x and self._in_halves(x, layer) for x in node.input]
-        if suits_int8:
+        if Width.INT8 not in self._profiles[layer].obstacles:
             rounded = np.multiply(*quantized_weights(layer, self._grids[layer.source].factors))
             inputs[0] = self._in_bytes(layer.source, inputs[0], layer)
             inputs[1] = self._chosen((layer,), Width.INT8, writer.constant(f"{node.input[1]}/int8", rounded), inputs[1])
+            if bias := _bias_in_int8(self._graph, writer, layer, self._profiles[layer]):
+                wide = "".join(inputs[2:]) or writer.constant("no_bias", np.float32(0))
+                inputs[2:] = [self._chosen((layer,), Width.INT8, bias[0], wide)]
         exact = writer.copy(node, inputs, writer.fresh(f"{node.output[0]}/exact"))
         writer.node("Identity", self._in_halves(exact, layer), output=node.output[0])
 
