@@ -1,6 +1,7 @@
 #include "device/restoring.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/parallel.h"
 #include "device/dropped_bits.h"
@@ -84,7 +85,7 @@ std::vector<Restorable> find_restorable(const plan::Plan& plan, const Weights& w
     const plan::BufferId id = entry.weight.buffer;
     if (entry.weight.dtype != plan.buffers[id].dtype) continue;
     const auto kernel = copying.contains(id) ? std::optional(*copying[id]) : std::nullopt;
-    for (const plan::BufferId source : kernel ? kernel->reads : std::vector{id}) {
+    for (const plan::BufferId source : kernel ? std::span(kernel->reads) : std::span(&id, 1)) {
       const std::optional<Tensor>& contents = plan.buffers[source].contents;
       const std::shared_ptr<Evictable> constant = contents ? Evictable::of(*contents) : nullptr;
       if (!constant || constant->can_restore()) continue;
