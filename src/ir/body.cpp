@@ -21,6 +21,14 @@ bool Instruction::uses_variable(int id) const {
   return std::ranges::any_of(index, [id](const Expr& e) { return e.uses_variable(id); });
 }
 
+std::vector<DType> Body::operand_types(size_t count) const {
+  std::vector<DType> types(count);
+  for (const Instruction& in : instructions) {
+    if (in.op == Op::Load) types[in.target] = in.type;
+  }
+  return types;
+}
+
 std::vector<int> dependencies_of(const Instruction& instruction) {
   std::vector<int> ids = instruction.args;
   for (const Expr& e : instruction.index) {

@@ -33,6 +33,12 @@ struct Body {
   // Whether it only moves elements: one load at an index that does not depend on data.
   bool is_view() const { return size() == 1 && result().op == Op::Load; }
 
+  // With this instruction as its result. Those before it that it does not need stay.
+  Body up_to(int id) const { return {{instructions.begin(), instructions.begin() + id + 1}}; }
+
+  // Of the operands that it loads, among `count`.
+  std::vector<DType> operand_types(size_t count) const;
+
   friend bool operator==(const Body& a, const Body& b) = default;
 };
 

@@ -56,10 +56,7 @@ Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, c
 }
 
 Scalar BodyBuilder::inline_body(const Body& body, std::span<const Expr> index, std::span<const int> operands) {
-  std::vector<DType> types(operands.size());
-  for (const Instruction& in : body.instructions) {
-    if (in.op == Op::Load) types[in.target] = in.type;
-  }
+  const std::vector<DType> types = body.operand_types(operands.size());
   const auto load = [&](int operand, const Dims& at, std::optional<Scalar> mask) {
     return load_operand(operands[operand], types[operand], at, mask);
   };

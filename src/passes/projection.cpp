@@ -91,7 +91,7 @@ class OperandFormula {
       const Dims at = product(shape) == 1 ? Dims(shape.size()) : unflatten_index(ir::loop_index(columns_)[0], shape);
       return load_ahead(m, read, at, {});
     };
-    const ir::Body formula = up_to(node.as<ir::Map>()->body, step.operand.value_or(0));
+    const ir::Body formula = node.as<ir::Map>()->body.up_to(step.operand.value_or(0));
     body_ = m.finish(m.inline_body(formula, Dims(node.shape.size()), load), operands_);
   }
 
@@ -110,10 +110,6 @@ class OperandFormula {
   }
 
  private:
-  static ir::Body up_to(const ir::Body& body, int last) {
-    return {{body.instructions.begin(), body.instructions.begin() + last + 1}};
-  }
-
   // The rewriter may not have reached the maps.
   ir::Scalar load_ahead(ir::MapBuilder& m, Value value, const Dims& at, std::optional<ir::Scalar> mask) {
     if (rewriter_.is_constant(value)) return m.load(rewriter_[value], at, mask);
@@ -130,7 +126,7 @@ class OperandFormula {
   Value extract(int id, const Dims& shape) {
     return rewriter_.builder().map(shape, [&](ir::MapBuilder& m, Dims index) {
       index.resize(1);
-      return m.inline_body(up_to(body_, id), index, [&](int operand, const Dims& at, std::optional<ir::Scalar> mask) {
+      return m.inline_body(body_.up_to(id), index, [&](int operand, const Dims& at, std::optional<ir::Scalar> mask) {
         return m.load(operands_[operand], at, mask);
       });
     });

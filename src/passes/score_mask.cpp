@@ -289,7 +289,7 @@ class MaskFinder {
 }  // namespace
 
 Scalar Score::inline_into(ir::MapBuilder& m, const Dims& index, int id, std::optional<Scalar> mask) const {
-  const ir::Body head{{body.instructions.begin(), body.instructions.begin() + id + 1}};
+  const ir::Body head = body.up_to(id);
   const auto load = [&](int operand, const Dims& at, std::optional<Scalar> where) {
     return m.load(operands[operand], at, where);
   };

@@ -34,16 +34,8 @@ bool reads_each_once(const Plan& plan, const Kernel& rows, BufferId buffer) {
          std::ranges::all_of(rows.body.instructions, is_in_order);
 }
 
-std::vector<DType> types_read_by(const Kernel& kernel) {
-  std::vector<DType> types(kernel.reads.size());
-  for (const ir::Instruction& in : kernel.body.instructions) {
-    if (in.op == ir::Op::Load) types[in.target] = in.type;
-  }
-  return types;
-}
-
 Kernel joined(const Kernel& map, Kernel rows) {
-  const std::vector<DType> types = types_read_by(rows);
+  const std::vector<DType> types = rows.body.operand_types(rows.reads.size());
   ir::BodyBuilder body;
   const auto load = [&](int operand, const ir::Dims& at, std::optional<ir::Scalar> mask) {
     if (rows.reads[operand] != map.output) return body.load_operand(rows.reads[operand], types[operand], at, mask);
@@ -70,11 +62,12 @@ bool only_narrows(const Plan& plan, const Kernel& map, const Kernel& rows) {
 }
 
 Kernel followed_by(Kernel rows, const Kernel& map) {
+  const std::vector<DType> types = map.body.operand_types(map.reads.size());
   ir::BodyBuilder body;
   const ir::Scalar wide = body.inline_body(rows.body, rows.index(), rows.reads);
   const auto load = [&](int operand, const ir::Dims& at, std::optional<ir::Scalar> mask) {
     if (map.reads[operand] == rows.output) return wide;
-    return body.load_operand(map.reads[operand], types_read_by(map)[operand], at, mask);
+    return body.load_operand(map.reads[operand], types[operand], at, mask);
   };
   const ir::Scalar narrow = body.inline_body(map.body, ir::Dims{0, rows.position}, load);
   rows.body = body.finish(body.store_operand(rows.output, rows.position, wide, narrow), rows.reads);

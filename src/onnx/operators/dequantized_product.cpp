@@ -73,7 +73,7 @@ class Dequantization {
   }
 
   Value extract(int id, const Dims& shape) {
-    const ir::Body part{{body_.instructions.begin(), body_.instructions.begin() + id + 1}};
+    const ir::Body part = body_.up_to(id);
     return b_.map(shape, [&](MapBuilder& m, Dims index) {
       index.resize(shape_.size());
       return m.inline_body(part, index, [&](int operand, const Dims& at, std::optional<Scalar> mask) {
