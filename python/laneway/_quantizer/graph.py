@@ -46,6 +46,11 @@ class Layer:
         return str(self.node.input[0])
 
     @property
+    def bias(self) -> str:
+        """Empty if it has none."""
+        return str(self.node.input[2]) if len(self.node.input) > 2 else ""
+
+    @property
     def is_convolution(self) -> bool:
         return bool(self.node.op_type.startswith("Conv"))
 

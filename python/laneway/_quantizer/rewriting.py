@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from laneway._quantizer.calibration import Calibration, Profile
+from laneway._quantizer.calibration import Calibration
 from laneway._quantizer.graph import Graph, Layer, Width, Writer, attribute, is_standard
-from laneway._quantizer.grids import Grid, quantized_weights
+from laneway._quantizer.grids import Floats, Grid, quantized_weights
 from laneway._quantizer.samples import Tensors
 
 Mix = Mapping[Layer, Width]
@@ -24,13 +24,15 @@ def _round_trip(writer: Writer, x: str, grid: Grid) -> str:
     return writer.node("DequantizeLinear", writer.node("QuantizeLinear", x, *parameters), *parameters)
 
 
-def _bias_in_int8(graph: Graph, writer: Writer, layer: Layer, profile: Profile) -> list[str]:
-    """The inputs after the weights. A constant bias makes up for the drift."""
-    given = [name for name in layer.node.input[2:] if name]
-    bias = graph.constant(given[0]) if given else np.float32(0)
-    if profile.drift is None or bias is None:
-        return given
-    return [writer.constant(f"{layer.node.output[0]}/bias", bias - profile.drift)]
+def _corrected_biases(graph: Graph, calibration: Calibration) -> dict[Layer, Floats]:
+    """For int8, less the drift. A bias that the model computes stays as it is."""
+    corrected = {}
+    for layer, profile in calibration.profiles.items():
+        if profile.drift is not None:
+            bias = graph.constant(layer.bias) if layer.bias else np.float32(0)
+            if bias is not None:
+                corrected[layer] = bias - profile.drift
+    return corrected
 
 
 def _layers_by_output(calibration: Calibration) -> dict[str, Layer]:
@@ -69,7 +71,7 @@ class _Lowering:
     def __init__(self, graph: Graph, calibration: Calibration, mix: Mix) -> None:
         self._graph, self._mix, self._writer = graph, mix, Writer(graph)
         self._layers = _layers_by_output(calibration)
-        self._grids, self._profiles = dict(calibration.grids), calibration.profiles
+        self._grids, self._biases = dict(calibration.grids), _corrected_biases(graph, calibration)
         shared = _shared_tensors(graph, calibration)
         self._in_bytes = {name for name, layers in shared.items() if all(mix[layer] == Width.INT8 for layer in layers)}
         for name in sorted(self._in_bytes):
@@ -100,8 +102,8 @@ class _Lowering:
         parts = {"int8": steps, "scale": scales.ravel(), "zero": np.zeros(scales.size, np.int8)}
         stored = [writer.constant(f"{node.input[1]}/{part}", value) for part, value in parts.items()]
         weights = writer.node("DequantizeLinear", *stored, axis=layer.output_axis)
-        bias = _bias_in_int8(self._graph, writer, layer, self._profiles[layer])
-        writer.copy(node, [self._operand(layer.source, Width.INT8), weights, *bias])
+        bias = [writer.constant(f"{node.output[0]}/bias", self._biases[layer])] if layer in self._biases else None
+        writer.copy(node, [self._operand(layer.source, Width.INT8), weights, *(bias or node.input[2:])])
 
     def run(self) -> onnx.ModelProto:
         writer = self._writer
@@ -130,14 +132,13 @@ class Imitation:
 
     def __init__(self, graph: Graph, calibration: Calibration) -> None:
         self._writer = writer = Writer(graph)
-        self._grids, self._profiles = calibration.grids, calibration.profiles
-        self._graph = graph
+        self._grids, self._biases = calibration.grids, _corrected_biases(graph, calibration)
         self._switches: dict[tuple[tuple[Layer, ...], Width], int] = {}
         self._input = writer.fresh("switches")
         layers, shared = _layers_by_output(calibration), _shared_tensors(graph, calibration)
         for node in graph.nodes:
             if layer := layers.get(node.output[0]):
-                self._add_product(layer, node)
+                self._add_product(layer, node, Width.INT8 not in calibration.profiles[layer].obstacles)
             elif is_standard(node, *_SHARING_BYTES):
                 writer.copy(node, [self._in_bytes(x, x, *shared[x]) if x in shared else x for x in node.input])
             else:
@@ -162,16 +163,17 @@ class Imitation:
         half = self._writer.node("Cast", x, to=TensorProto.FLOAT16)
         return self._chosen((layer,), Width.FP16, self._writer.node("Cast", half, to=TensorProto.FLOAT), x)
 
-    def _add_product(self, layer: Layer, node: onnx.NodeProto) -> None:
+    def _add_product(self, layer: Layer, node: onnx.NodeProto, suits_int8: bool) -> None:
         writer = self._writer
         inputs = [x and self._in_halves(x, layer) for x in node.input]
-        if Width.INT8 not in self._profiles[layer].obstacles:
+        if suits_int8:
             rounded = np.multiply(*quantized_weights(layer, self._grids[layer.source].factors))
             inputs[0] = self._in_bytes(layer.source, inputs[0], layer)
             inputs[1] = self._chosen((layer,), Width.INT8, writer.constant(f"{node.input[1]}/int8", rounded), inputs[1])
-            if bias := _bias_in_int8(self._graph, writer, layer, self._profiles[layer]):
-                wide = "".join(inputs[2:]) or writer.constant("no_bias", np.float32(0))
-                inputs[2:] = [self._chosen((layer,), Width.INT8, bias[0], wide)]
+            if layer in self._biases:
+                narrow = writer.constant(f"{node.output[0]}/bias", self._biases[layer])
+                wide = inputs[2] if layer.bias else writer.constant("no_bias", np.float32(0))
+                inputs[2:] = [self._chosen((layer,), Width.INT8, narrow, wide)]
         exact = writer.copy(node, inputs, writer.fresh(f"{node.output[0]}/exact"))
         writer.node("Identity", self._in_halves(exact, layer), output=node.output[0])
 
