@@ -81,6 +81,11 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
     }
   };
   if (head.type == DType::Float32 && math == Math::Warp && !attention.bounds) add_for_warps(Math::Split, 1);
+  if (const AttentionConfig wide = for_warps(head, kTileForAPast, math);
+      attention.past && is_half(head.type) && math == Math::Warp && 2 * wide.shared_bytes < target.shared_bytes &&
+      !getenv("XNARROW")) {
+    configs.push_back(wide);
+  }
   add_for_warps(math, INT32_MAX);
   // Packed values need the map's last axis for themselves, and no map covers pages.
   const bool suits_tma = !attention.past && (!attention.bounds || attention.queries.shape[0] == 1);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 namespace lw::codegen {
 namespace {
@@ -36,6 +37,15 @@ bool stores_only_halves(const plan::Plan& plan, const plan::Kernel& kernel) {
   return is_half(plan.buffers[kernel.output].dtype) && std::ranges::all_of(kernel.reads, [&](plan::BufferId id) {
            return !kernel.stores_to(id) || is_half(plan.buffers[id].dtype);
          });
+}
+
+bool casts_to_bytes(const ir::Body& body, const ir::Instruction& in) {
+  return in.op == Op::Cast && ir::is_byte(in.type) && body[in.args[0]].type == DType::Float32;
+}
+
+bool is_zero_point(const ir::Body& body, const ir::Instruction& in) {
+  if (in.op == Op::Cast) return ir::is_byte(body[in.args[0]].type);
+  return in.op == Op::Constant && std::abs(in.constant.real) < 256 && in.constant.real == std::rint(in.constant.real);
 }
 
 std::vector<Expr> counts_of(const plan::Plan& plan, const plan::Kernel& kernel) {
@@ -111,6 +121,28 @@ std::optional<Expr> Emitter::vector_start(const Expr& position) const {
   return fits_a_vector && !differs_by_lane && exact_div(start, lanes_.count) ? std::optional(start) : std::nullopt;
 }
 
+// What a cast to bytes takes. Quantising as it is written would take longer than most GEMMs of bytes do.
+std::string Emitter::steps_of(const ir::Instruction& cast) {
+  const ir::Body& body = kernel_.body;
+  const ir::Instruction& sum = body[cast.args[0]];
+  if (sum.op != Op::Add || body[sum.args[0]].op != Op::Round || !is_zero_point(body, body[sum.args[1]]))
+    return name(cast.args[0]);
+  const int rounded = body[sum.args[0]].args[0];
+  const ir::Instruction& in = body[rounded];
+  std::string quotient = name(rounded);
+  const double scale = in.op == Op::Div && body[in.args[1]].op == Op::Constant ? body[in.args[1]].constant.real : 0;
+  if (scale > 0x1p-60 && scale < 0x1p60) {
+    const std::string reciprocal =
+        text("bits_as<float>(u32({}))", indices_.argument(std::bit_cast<uint32_t>(1 / static_cast<float>(scale))));
+    // No file defines the last bit of a sum of products.
+    const bool is_of_products =
+        depends_on(body, [](const ir::Instruction& x) { return x.op == Op::Accumulator; })[rounded];
+    quotient = is_of_products ? text("{} * {}", name(in.args[0]), reciprocal)
+                              : text("quotient_by({}, {}, {})", name(in.args[0]), name(in.args[1]), reciprocal);
+  }
+  return text("steps_from({}, {})", quotient, name(sum.args[1]));
+}
+
 std::string Emitter::expression(const ir::Instruction& in) {
   const auto arg = [&](size_t i) { return name(in.args[i]); };
   const std::string_view type = register_type(in.type);
@@ -128,7 +160,7 @@ std::string Emitter::expression(const ir::Instruction& in) {
     }
     case Op::Cast:
       return text("{}<{}>({})", is_half(in.type) ? "round_to" : "cast", is_half(in.type) ? stored_type(in.type) : type,
-                  arg(0));
+                  casts_to_bytes(kernel_.body, in) ? steps_of(in) : arg(0));
     case Op::Select: return text("{} ? {} : {}", arg(0), arg(1), arg(2));
     case Op::Accumulator: {
       const std::string_view lane = lanes_.count > 1 ? "l" : "0";
@@ -263,6 +295,10 @@ std::string Emitter::store(plan::BufferId buffer, std::string_view pointer, cons
   const plan::Buffer& output = plan_.buffers[buffer];
   const bool has_lanes = position.uses_variable(kLane);
   if (const std::optional<Expr> start = has_lanes ? vector_start(position) : std::nullopt) {
+    if (value == name(id) && casts_to_bytes(kernel_.body, kernel_.body[id])) {
+      return text("{{\nfloat results[{}];\n{}store_as_bytes({} + {}, results);\n}}\n", lanes_.count,
+                  for_lanes(true, "results[l] = " + steps_of(kernel_.body[id])), pointer, indices_.position(*start));
+    }
     return text("{{\n{} results[{}];\n{}lw::store<{}>({} + {}, results);\n}}\n", register_type(kernel_.body[id].type),
                 lanes_.count, for_lanes(true, "results[l] = " + watched(output, value)), output.narrowed, pointer,
                 indices_.position(*start));
@@ -271,9 +307,9 @@ std::string Emitter::store(plan::BufferId buffer, std::string_view pointer, cons
                                    stored_type(output.dtype), output.narrowed, watched(output, value)));
 }
 
-Source Emitter::finish(const std::string& code, std::string_view header) const {
-  Source source{text("#include \"{}\"\n{}using namespace lw;\n\nstruct Args {{\n", header,
-                     needs_watch() ? "#include \"overflow.cuh\"\n" : ""),
+Source Emitter::finish(const std::string& code, std::string_view header, std::string_view arguments) const {
+  Source source{text("#include \"{}\"\n{}using namespace lw;\n\nstruct {} {{\n", header,
+                     needs_watch() ? "#include \"overflow.cuh\"\n" : "", arguments),
                 {kernel_.reads, indices_.arguments()}};
   for (size_t i = 0; i < kernel_.reads.size(); ++i) {
     source.text += text("{}{}* p{};\n", kernel_.stores_to(kernel_.reads[i]) ? "" : "const ",

@@ -59,8 +59,8 @@ class Emitter {
 
   IndexPrinter& indices() { return indices_; }
 
-  // Puts the definition of Args in front of `code`.
-  Source finish(const std::string& code, std::string_view header) const;
+  // Puts the definition of its arguments' struct in front of `code`.
+  Source finish(const std::string& code, std::string_view header, std::string_view arguments = "Args") const;
 
  private:
   std::string slot(int id) const;
@@ -76,6 +76,7 @@ class Emitter {
   std::string total(int id) const;
   std::string partial(int id, int number, std::string_view slice) const;
   std::string expression(const ir::Instruction& in);
+  std::string steps_of(const ir::Instruction& cast);
   std::optional<ir::Expr> vector_start(const ir::Expr& position) const;
 
   const plan::Plan& plan_;

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "codegen/fused_source.h"
+#include "codegen/loop_source.h"
 #include "codegen/wgmma_source.h"
+#include "plan/further_results.h"
 
 namespace lw::codegen {
 namespace {
@@ -60,6 +62,34 @@ void add_persistent(const plan::Plan& plan, const plan::Gemm& gemm, const Target
   }
 }
 
+void add_streaming(const plan::Plan& plan, const plan::Gemm& gemm, Math math, std::vector<GemmConfig>& configs) {
+  constexpr int64_t kLongestPrologueRow = 16384;  // in bytes
+  const DType type = type_of(plan, gemm.left);
+  const std::optional<int64_t> k = gemm.right.shape[3].constant();
+  if (math != Math::Warp || plan.buffers[gemm.right.buffer].kind != plan::BufferKind::Constant || k.value_or(0) == 0 ||
+      gemm.shape[0] * gemm.shape[1] != 1) {
+    return;
+  }
+  const std::optional<plan::Quantization>& packed = gemm.quantization;
+  const auto element = static_cast<int64_t>(size_of(type));
+  const int64_t run =
+      packed ? std::min({128 / packed->bits, packed->block, is_half(type) ? int64_t{32} : 8}) : 16 / element;
+  for (const GemmTile& tile : streaming_gemm_tiles()) {
+    // Three products for each, and codes, take further registers.
+    const bool is_tight = !is_half(type) || packed;
+    if (is_tight && tile.rows * tile.columns > (is_half(type) ? 512 : 256)) continue;
+    GemmConfig config{tile, GemmKind::Streaming, is_half(type) ? Math::Warp : Math::Split};
+    config.run = static_cast<int>(run);
+    const int most_stages = std::min(tile.stages, !is_tight ? 8 : is_half(type) || (!packed && tile.rows == 8) ? 4 : 2);
+    const int64_t steps = divide_up(*k, 4 * run * tile.warps_n);
+    config.stages = static_cast<int>(divide_up(steps, divide_up(steps, most_stages)));
+    configs.push_back(config);
+    if (!gemm.prologue || tile.rows > 8 || *k * element > kLongestPrologueRow) continue;
+    config.prologue_bytes = static_cast<int>(plan::kMostRowsOfAPrologue * *k * element);
+    configs.push_back(config);
+  }
+}
+
 // In the GEMM's columns. A thread stores 16 bytes at once where that leaves it the registers for its other operands.
 int run_width(const plan::Plan& plan, const plan::Gemm& gemm, GemmKind kind) {
   const plan::Kernel& epilogue = gemm.epilogue;
@@ -89,10 +119,9 @@ std::string quantization_members(const plan::Plan& plan, const std::optional<pla
 }  // namespace
 
 std::string GemmConfig::name() const {
-  const std::string_view family = kind == GemmKind::Gemv    ? "Gemv"
-                                  : kind == GemmKind::Tiled ? name_of(math)
-                                                            : "Persistent";
-  return text("{}-{}x{}-{}x{}-{}{}", family, rows, columns, warps_m, warps_n, stages, taps > 1 ? "-taps" : "");
+  const auto families = std::to_array<std::string_view>({"Gemv", "Streaming", name_of(math), "Persistent"});
+  return text("{}-{}x{}-{}x{}-{}{}{}", families.at(static_cast<size_t>(kind)), rows, columns, warps_m, warps_n, stages,
+              taps > 1 ? "-taps" : "", prologue_bytes > 0 ? "-prologue" : "");
 }
 
 size_t GemmConfig::shared_bytes(int64_t steps) const {
@@ -100,6 +129,7 @@ size_t GemmConfig::shared_bytes(int64_t steps) const {
   constexpr int64_t kStagedSums = int64_t{8} * 16 * 64 * 4;
   constexpr int64_t kBarriers = 16;
   if (kind == GemmKind::Gemv) return 0;
+  if (kind == GemmKind::Streaming) return sizeof(float) * warps_n * rows * (columns + 4) + prologue_bytes;
   if (kind == GemmKind::Persistent) {
     const int64_t left = divide_up(int64_t{loaded_rows()} * row_bytes, kAlignment) * kAlignment;
     return stages * (left + int64_t{taps} * columns * row_bytes + kBarriers) + kStagedSums;
@@ -122,6 +152,7 @@ std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& g
     for (const int rows : {1, 4})
       configs.push_back(
           {{rows, 4 * gemm.epilogue.sums_for_a_result, 1, 4, gemm.quantization && rows == 1 ? 8 : 4}, GemmKind::Gemv});
+    add_streaming(plan, gemm, math, configs);
   }
   if (type == DType::Float32 && math == Math::Warp && !gemm.conv) {
     const GemmTile& wide = tiles[0];
@@ -148,32 +179,42 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
   struct Family {
     std::string_view header, parameters, call;
   };
-  constexpr std::array<Family, 3> kFamilies{
+  constexpr std::array<Family, 4> kFamilies{
       {{"gemv", "GemmParameters", "gemv<Config, Fused>(p, a)"},
+       {"streaming_gemm", "GemmParameters", "StreamingGemm<Config, Fused, Args>(p, a).run()"},
        {"tiled_gemm", "GemmParameters", "TiledGemm<Config, Fused, Args>(p, a).run()"},
        {"persistent_gemm", "PersistentGemmParameters", "PersistentGemm<Config, Fused, Args>(p, a).run()"}}};
   const Family& family = kFamilies.at(static_cast<size_t>(config.kind));
   const DType type = type_of(plan, gemm.left);
   const bool is_persistent = config.kind == GemmKind::Persistent;
 
-  // A block of a GEMV stores only a few values.
+  // With few rows, a block stores only a few values.
   Source source =
-      generate_epilogue(plan, gemm, run_width(plan, gemm, config.kind), config.kind == GemmKind::Gemv ? 128 : 4);
+      generate_epilogue(plan, gemm, run_width(plan, gemm, config.kind), config.kind < GemmKind::Tiled ? 128 : 4);
   source.text += text(
       "#include \"gemm/{}.cuh\"\nstruct Config {{\nusing Element = {};\nusing Sum = {};\n"
       "static constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {}, kSlices = {};\n"
       "static constexpr u32 kRowBytes = {}, kTaps = {}, kTapDistance = {}, kJoinedGroups = {}, kOwnChannels = {};\n"
+      "static constexpr u32 kRun = {};\n"
       "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n{}{}}};\n",
       family.header, stored_type(type), is_float(type) ? "float" : "i32", name_of(config.math), config.rows,
       config.columns, config.warps_m, config.warps_n, config.stages,
       config.math == Math::Warpgroup ? 4 : slices_of(plan, gemm), config.row_bytes, config.taps, config.tap_distance,
-      gemm.conv ? gemm.conv->joined_groups : 1, gemm.conv ? gemm.conv->own_channels : 0, gemm.conv.has_value(),
-      is_aligned(plan, gemm), has_tf32_weights(plan, gemm, target), quantization_members(plan, gemm.quantization),
+      gemm.conv ? gemm.conv->joined_groups : 1, gemm.conv ? gemm.conv->own_channels : 0, config.run,
+      gemm.conv.has_value(), is_aligned(plan, gemm), has_tf32_weights(plan, gemm, target),
+      quantization_members(plan, gemm.quantization),
       config.math == Math::Warpgroup
           ? generate_wgmma("multiply", {type, config.columns / config.warps_n, !is_persistent})
           : "");
-  source.text += entry_point(config.threads(), config.blocks, family.parameters, family.call);
+  std::string call(family.call);
+  if (gemm.prologue && config.prologue_bytes > 0) {
+    Source prologue = generate_prologue(plan, *gemm.prologue, config.threads());
+    source.text += prologue.text;
+    source.of_prologue = std::move(prologue.arguments);
+    call.insert(call.size() - 1, "[&](Config::Element* to, u32 row) { prologue(b, to, row); }");
+  }
+  source.text += entry_point(config.threads(), config.blocks, family.parameters, call, source.of_prologue.has_value());
   return source;
 }
 

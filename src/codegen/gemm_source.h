@@ -6,18 +6,21 @@
 namespace lw::codegen {
 
 // By the files in kernels/gemm.
-enum class GemmKind : uint8_t { Gemv, Tiled, Persistent };
+enum class GemmKind : uint8_t { Gemv, Streaming, Tiled, Persistent };
 
 struct GemmConfig : GemmTile {
   GemmKind kind = GemmKind::Tiled;
   Math math = Math::Fma;
-  int row_bytes = 128;   // of K in a stage
-  int taps = 1;          // along a window's width that share a load
-  int tap_distance = 0;  // in pixels
+  int row_bytes = 128;     // of K in a stage
+  int taps = 1;            // along a window's width that share a load
+  int tap_distance = 0;    // in pixels
+  int run = 0;             // of K, that a thread of a streaming kernel has in a stage
+  int prologue_bytes = 0;  // of the rows that it computes itself
 
   std::string name() const;
   int threads() const { return kind == GemmKind::Persistent ? 384 : 32 * warps_m * warps_n; }
   bool takes_turns() const { return kind == GemmKind::Persistent && warps_m * warps_n == 4; }
+  int64_t pass() const { return int64_t{4} * run * warps_n * stages; }
   int loaded_rows() const { return rows + (taps - 1) * tap_distance; }
 
   // For a block that takes so many steps through K.

@@ -111,14 +111,16 @@ class RowWriter {
     }
   }
 
-  Source write() {
-    std::string work =
-        config_.has_slices ? text("const Slice slice(slicing, block, i0, {}, {}, a.partials);\n", rows_, runs_) : "";
-    for (int id = 0; id < body_.size(); ++id) work += emitter_.declaration(id);
-    for (int stage = 0; stage <= last_stage_; ++stage) work += write_stage(stage);
-    if (stores_once_) work += "if (team.member == 0) {\n" + emitter_.store_result() + "}\n";
-    work.insert(0, emitter_.watch());
+  Source write_prologue() {
+    const std::string code = text(
+        "LW_DEVICE void prologue(PrologueArgs a, decltype(a.output) output, u32 i0) {{\na.output = output;\n"
+        "const Team<{}, 1, true> team(threadIdx.x);\n{}}}\n",
+        config_.threads, write_row());
+    return emitter_.finish(code, "reduce/team.cuh", "PrologueArgs");
+  }
 
+  Source write() {
+    const std::string work = write_row();
     // Threads past the last row repeat it, since the whole block takes part in a reduction.
     const std::string code =
         for_host_
@@ -136,6 +138,15 @@ class RowWriter {
   }
 
  private:
+  std::string write_row() {
+    std::string work =
+        config_.has_slices ? text("const Slice slice(slicing, block, i0, {}, {}, a.partials);\n", rows_, runs_) : "";
+    for (int id = 0; id < body_.size(); ++id) work += emitter_.declaration(id);
+    for (int stage = 0; stage <= last_stage_; ++stage) work += write_stage(stage);
+    if (stores_once_) work += "if (team.member == 0) {\n" + emitter_.store_result() + "}\n";
+    return emitter_.watch() + work;
+  }
+
   bool is_reduction_of(int id, int stage) const { return body_[id].op == Op::Reduce && stages_[id] == stage + 1; }
 
   // What the loop over columns computes in this stage: kept values once, and others whenever they are needed.
@@ -249,6 +260,13 @@ uint32_t count_early_passes(const plan::Plan& plan, const plan::Kernel& kernel) 
 Source generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config, bool for_host) {
   return kernel.works_on_rows() ? RowWriter(plan, kernel, config, for_host).write()
                                 : generate_map(plan, kernel, config, for_host);
+}
+
+Source generate_prologue(const plan::Plan& plan, const plan::Kernel& rows, int threads) {
+  // The GEMM's weights have most of the registers.
+  constexpr int64_t kMostKept = 16;
+  const bool keeps_columns = rows.columns.constant_term() <= kMostKept * threads;
+  return RowWriter(plan, rows, {{kColumn, 4}, threads, 1, true, keeps_columns}, false).write_prologue();
 }
 
 std::vector<LoopPass> passes_of(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config,

@@ -12,6 +12,10 @@ namespace lw::codegen {
 Source generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config,
                      bool for_host = false);
 
+// Defines `void prologue(PrologueArgs, Element* output, u32 row)`, which all of a block's `threads` call. Its output is
+// the block's own.
+Source generate_prologue(const plan::Plan& plan, const plan::Kernel& rows, int threads);
+
 // One launch.
 struct LoopPass {
   kernels::Slicing slicing;

@@ -57,11 +57,12 @@ Math warp_math(DType type, bool allows_tf32, const Target& target) {
   return target.has_tf32() && (type != DType::Float32 || allows_tf32) ? Math::Warp : Math::Fma;
 }
 
-std::string entry_point(int threads, int blocks, std::string_view parameters, std::string_view call) {
+std::string entry_point(int threads, int blocks, std::string_view parameters, std::string_view call,
+                        bool has_prologue) {
   return text(
       "extern \"C\" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ kernels::{} p, "
-      "const __grid_constant__ Args a) {{\n{};\n}}\n",
-      threads, blocks, kEntryPoint, parameters, call);
+      "const __grid_constant__ Args a{}) {{\n{};\n}}\n",
+      threads, blocks, kEntryPoint, parameters, has_prologue ? ", const __grid_constant__ PrologueArgs b" : "", call);
 }
 
 std::string generate_tuning_tasks(DType type) {

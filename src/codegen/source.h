@@ -37,6 +37,7 @@ struct Arguments {
 struct Source {
   std::string text;
   Arguments arguments;
+  std::optional<Arguments> of_prologue;  // the kernel's last parameter
 };
 
 constexpr const char* kEntryPoint = "laneway_kernel";
@@ -59,8 +60,9 @@ std::string_view name_of(Math math);
 Math warp_math(DType type, bool allows_tf32, const Target& target);
 
 // A kernel that takes kernels::`parameters` as `p` and its Args as `a`. Its registers let `blocks` share a
-// multiprocessor.
-std::string entry_point(int threads, int blocks, std::string_view parameters, std::string_view call);
+// multiprocessor. A prologue's are `b`.
+std::string entry_point(int threads, int blocks, std::string_view parameters, std::string_view call,
+                        bool has_prologue = false);
 
 // Its parameter is a TuningArgs of kernels/tuning.cuh, and `type` a float of 16 or 32 bits.
 std::string generate_tuning_tasks(DType type);

@@ -48,6 +48,20 @@ constexpr auto kTables = std::to_array<TileTable>({{75, 64 * kKiB, 0, kTuringGem
                                                    {100, 228 * kKiB, kKiB, kDataCentreGemm, kLargeAttention},
                                                    {120, 100 * kKiB, kKiB, kConsumerGemm, kSmallAttention}});
 
+// Half of the registers are left to the next kernel, whose weights come meanwhile.
+constexpr auto kStreamingGemm = std::to_array<GemmTile>({{8, 16, 1, 8, 4, 2},
+                                                         {8, 16, 1, 4, 8, 4},
+                                                         {8, 32, 1, 8, 2, 2},
+                                                         {16, 16, 1, 8, 4, 2},
+                                                         {16, 32, 1, 8, 2, 2},
+                                                         {32, 16, 1, 8, 4, 2},
+                                                         {32, 16, 1, 8, 2, 2},
+                                                         {32, 16, 1, 16, 4, 1},
+                                                         {32, 64, 1, 8, 2, 1},
+                                                         {8, 16, 1, 8, 8, 2},
+                                                         {32, 32, 1, 8, 2, 2},
+                                                         {32, 32, 1, 4, 2, 4}});
+
 constexpr auto kWarpgroupGemm = std::to_array<GemmTile>({{64, 32, 4, 1, 6, 2},
                                                          {64, 64, 4, 1, 4, 2},
                                                          {64, 64, 4, 2, 6, 2},
@@ -102,6 +116,7 @@ Target target_of(int architecture) {
   return target_of(tiles_for({architecture, architecture, SIZE_MAX}), architecture);
 }
 
+std::span<const GemmTile> streaming_gemm_tiles() { return kStreamingGemm; }
 std::span<const GemmTile> warpgroup_gemm_tiles() { return kWarpgroupGemm; }
 std::span<const GemmTile> persistent_gemm_tiles() { return kPersistentGemm; }
 

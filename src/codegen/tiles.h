@@ -37,6 +37,12 @@ const TileTable& tiles_for(const Target& target);
 // What a card of this architecture offers, or the nearest older one.
 Target target_of(int architecture);
 
+// For few queries over a past, which comes into shared memory ahead, if two such blocks fit a multiprocessor.
+constexpr AttentionTile kTileForAPast{1, 8, 32};
+
+// For every card. A tile's warps share K, and its stages are the most that registers allow.
+std::span<const GemmTile> streaming_gemm_tiles();
+
 // The rest use wgmma, on sm_90a. Blocks of the first split K, for small GEMMs.
 std::span<const GemmTile> warpgroup_gemm_tiles();
 

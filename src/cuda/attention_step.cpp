@@ -60,7 +60,9 @@ class AttentionLaunch {
       passes = {{passes[0].first, AttentionPass::Flag}, {passes[0].first, AttentionPass::Repair}};
     }
     const auto launch = [sized, passes, p = p_, config = config_, bounds = attention_.bounds, past = attention_.past,
-                         scratch = attention_.score.scratch](Launch where) {
+                         scratch = attention_.score.scratch, may_be_first = may_be_first()](Launch where) {
+      // It reads the table without waiting, and the kernel before a run's first may be the one that brings that.
+      if (past && may_be_first) where.follows_kernel = false;
       kernels::WarpgroupAttentionParameters all = sized;
       kernels::AttentionParameters& own = all.attention;
       own.queries = p.queries.operand(where.frame);
@@ -82,6 +84,9 @@ class AttentionLaunch {
 
  private:
   bool has_warpgroups() const { return config_.math == Math::Warpgroup; }
+  bool may_be_first() const {
+    return environment_.plan.buffers[p_.queries.buffer].kind != plan::BufferKind::Intermediate;
+  }
   int64_t count_of(plan::BufferId buffer) const { return evaluate(environment_.plan.buffers[buffer].count, sizes_); }
   int64_t sequences() const { return attention_.bounds ? count_of(*attention_.bounds) - 1 : 0; }
   int64_t rows() const { return p_.queries.shape[0] * p_.queries.shape[1] * p_.queries.shape[2]; }

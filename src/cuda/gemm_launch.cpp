@@ -48,6 +48,15 @@ kernels::GemmParameters parameters_of(const plan::Plan& plan, const BoundGemm& p
   return parameters;
 }
 
+kernels::GemmParameters with_operands(kernels::GemmParameters parameters, const BoundView& left, const BoundView& right,
+                                      const std::optional<plan::Quantization>& packed, const plan::Frame& frame) {
+  parameters.left = left.operand(frame);
+  parameters.right = right.operand(frame);
+  if (packed) parameters.scales = frame.buffers[packed->scales];
+  if (packed && packed->zeros) parameters.zeros = frame.buffers[*packed->zeros];
+  return parameters;
+}
+
 Launcher launch_tiled(const Environment& environment, const BoundGemm& p, const GemmChoice& choice,
                       const SharedForm& form, const Sizes& sizes) {
   const auto& [config, splits] = choice;
@@ -61,17 +70,35 @@ Launcher launch_tiled(const Environment& environment, const BoundGemm& p, const 
                   has_partials ? 1 : static_cast<unsigned>(splits)};
   const auto launch = [sized, left = p.left, right, packed = p.quantization, has_partials,
                        kernel = bind_form(form, sizes, grid)](const Launch& where) {
-    kernels::GemmParameters parameters = sized;
-    parameters.left = left.operand(where.frame);
-    parameters.right = right.operand(where.frame);
-    if (packed) parameters.scales = where.frame.buffers[packed->scales];
-    if (packed && packed->zeros) parameters.zeros = where.frame.buffers[*packed->zeros];
+    kernels::GemmParameters parameters = with_operands(sized, left, right, packed, where.frame);
     parameters.partials = where.workspace;
     kernel(where, &parameters);
     parameters.joins_partials = 1;
     if (has_partials) kernel(where, &parameters);
   };
   return {choice.name(), launch, has_partials ? grid.blocks * config.rows * config.columns * sizeof(float) : 0};
+}
+
+Launcher launch_streaming(const Environment& environment, const BoundGemm& p, const GemmChoice& choice,
+                          const SharedForm& form, const Sizes& sizes) {
+  // What the memory delivers between two kernels, and during a short one.
+  static const int64_t kBytesAhead = int64_t{getenv("XAHEAD") ? atoi(getenv("XAHEAD")) : 12} << 20U;
+  constexpr int64_t kMostPassesAhead = 8;
+  const GemmConfig& config = choice.config;
+  const int64_t tiles = count_tiles(p, config);
+  const int64_t blocks = divide_up(tiles, divide_up(tiles, environment.gpu.multiprocessors * choice.blocks));
+  const int64_t bits = p.quantization ? p.quantization->bits : 8 * static_cast<int64_t>(size_of(p.left.dtype));
+  const int64_t pass_bytes = blocks * config.columns * std::min(config.pass(), p.k) * bits / 8;
+  kernels::GemmParameters sized = parameters_of(environment.plan, p, config);
+  sized.passes_ahead = static_cast<unsigned>(std::min(
+      {kBytesAhead / pass_bytes, kMostPassesAhead, divide_up(tiles, blocks) * divide_up(p.k, config.pass()) - 1}));
+  const auto launch =
+      [sized, left = p.left, right = p.right, packed = p.quantization,
+       kernel = bind_form(form, sizes, {blocks, config.threads(), config.shared_bytes(0)})](const Launch& where) {
+        kernels::GemmParameters parameters = with_operands(sized, left, right, packed, where.frame);
+        kernel(where, &parameters);
+      };
+  return {.name = choice.name(), .launch = launch, .has_prologue = config.prologue_bytes > 0};
 }
 
 Launcher launch_persistent(const Environment& environment, const BoundGemm& p, const GemmChoice& choice,
@@ -152,8 +179,8 @@ double estimate_cycles(const BoundGemm& p, const GemmChoice& choice, int multipr
 
 Launcher launch_gemm(const Environment& environment, const BoundGemm& p, const GemmChoice& choice,
                      const SharedForm& form, const Sizes& sizes) {
-  return (choice.config.kind == GemmKind::Persistent ? launch_persistent : launch_tiled)(environment, p, choice, form,
-                                                                                         sizes);
+  constexpr std::array kByKind{launch_tiled, launch_streaming, launch_tiled, launch_persistent};
+  return kByKind.at(static_cast<size_t>(choice.config.kind))(environment, p, choice, form, sizes);
 }
 
 }  // namespace lw::cuda

@@ -7,7 +7,8 @@
 
 namespace lw::cuda {
 
-// How blocks work together: tiled ones split K, and persistent ones pair up to share their right operand.
+// How blocks work together: tiled ones split K, and persistent ones pair up to share their right operand. Of
+// streaming ones, so many share a multiprocessor.
 struct GemmChoice {
   const codegen::GemmConfig& config;
   int64_t blocks = 1;

@@ -4,6 +4,7 @@
 #include "cuda/gemm_launch.h"
 #include "cuda/libraries.h"
 #include "device/weight_store.h"
+#include "plan/further_results.h"
 #include "plan/library_epilogue.h"
 
 namespace lw::cuda {
@@ -15,6 +16,7 @@ using codegen::Math;
 
 constexpr int64_t kMostGemvRows = 4;
 constexpr int64_t kMostSplits = 8;
+constexpr int64_t kMostStreamedRows = 128;
 
 // Whether generated kernels read the buffer, and so look for an overflow in it, rather than a routine or the caller.
 bool is_inspected(const plan::Plan& plan, plan::BufferId buffer) {
@@ -38,8 +40,12 @@ class GemmStep final : public Step {
     if (constant_shape(gemm_.shape) && constant_shape(gemm_.left.shape))
       return {first_form(Sizes(plan().size_names.size(), 1))};
     std::vector<size_t> forms{medium_form(), large_form()};
-    if (has_gemv_first_form()) forms.push_back(gemv_form());
-    if (must_spare_digits(Sizes(plan().size_names.size(), 1))) forms.push_back(split_form());
+    const Sizes least(plan().size_names.size(), 1);
+    for (const bool has_prologue : {false, true}) {
+      if (const std::optional<size_t> form = form_for_few(evaluate(gemm_.shape[2], least), has_prologue))
+        forms.push_back(*form);
+    }
+    if (must_spare_digits(least)) forms.push_back(split_form());
     return forms;
   }
 
@@ -50,6 +56,7 @@ class GemmStep final : public Step {
     const size_t form = first_form(sizes);
     const GemmConfig& config = configs_[form];
     if (config.kind == GemmKind::Persistent) return build(form, cycles(p, form, 2) < cycles(p, form, 1) ? 2 : 1, sizes);
+    if (config.kind == GemmKind::Streaming) return build(form, config.blocks, sizes);
     // Without clusters a split needs a workspace, which the first tier does without.
     if (config.kind == GemmKind::Gemv || !environment().target.has_clusters()) return build(form, 1, sizes);
     const int64_t spare = environment().gpu.multiprocessors / count_tiles(p, config);
@@ -70,21 +77,30 @@ class GemmStep final : public Step {
       numbers.insert(numbers.end(), {p.pads_before[0], p.pads_before[1], p.pads_after[0], p.pads_after[1]});
     }
     numbers.insert(numbers.end(), {gemm_.allows_tf32 ? 1 : 0, plan().may_overflow ? 1 : 0});
+    if (const std::optional<size_t> form = form_for_few(p.m, true))
+      return key_of(sizes, numbers) + form_at(*form)->source().text;
     return key_of(sizes, numbers);
   }
 
   std::vector<Candidate> own_candidates(const Sizes& sizes) const override {
     const BoundGemm p = bind(sizes);
     const std::vector<size_t> shortlist = best_persistent_forms(p);
+    const bool has_prologue = form_for_few(p.m, true).has_value();
     std::vector<Candidate> candidates;
     for (size_t form = 0; form < configs_.size(); ++form) {
       const GemmConfig& config = configs_[form];
+      if (has_prologue != (config.prologue_bytes > 0)) continue;
       if (must_spare_digits(sizes) ? rounds_float32(config.math) : config.math == Math::Split) continue;
       const auto add = [&](int64_t blocks, bool is_promising) {
         candidates.push_back({GemmChoice{config, blocks}.name(), [=, this] { return build(form, blocks, sizes); },
                               form_at(form), is_promising});
       };
-      if (config.kind != GemmKind::Persistent) {
+      if (config.kind == GemmKind::Streaming) {
+        const int64_t rounds = divide_up(count_tiles(p, config), environment().gpu.multiprocessors);
+        for (int64_t blocks = 1; p.m <= kMostStreamedRows && blocks <= config.blocks && blocks < 2 * rounds;
+             blocks *= 2)
+          add(blocks, config.rows < 2 * std::max<int64_t>(p.m, 8) && (config.rows >= p.m || config.rows == 32));
+      } else if (config.kind != GemmKind::Persistent) {
         for (const int64_t splits : {1, 2, 3, 4, 6, 8}) {
           if (splits == 1 || can_split(p, config, splits)) add(splits, is_of_fitting_size(p, config));
         }
@@ -97,7 +113,7 @@ class GemmStep final : public Step {
 
   std::vector<Candidate> library_candidates(const Sizes& sizes) const override {
     const BoundGemm p = bind(sizes);
-    if (p.quantization) return {};
+    if (p.quantization || form_for_few(p.m, true)) return {};
     if (p.conv && p.conv->joined_groups > 1) return {};  // a library would let NaN pass between them
     // Libraries store the sums before any epilogue that they lack.
     const plan::BufferId sums = gemm_.epilogue.scratch.value_or(gemm_.epilogue.output);
@@ -167,15 +183,28 @@ class GemmStep final : public Step {
   // The last form whose tile is no larger than this.
   size_t form_within(int rows, int64_t columns, GemmKind last_kind = GemmKind::Tiled) const {
     size_t form = configs_.size() - 1;
-    while (form > 0 && (configs_[form].kind > last_kind || configs_[form].taps > 1 || configs_[form].rows > rows ||
-                        configs_[form].columns > columns))
+    while (form > 0 && (configs_[form].kind > last_kind || configs_[form].kind == GemmKind::Streaming ||
+                        configs_[form].taps > 1 || configs_[form].rows > rows || configs_[form].columns > columns))
       --form;
     return form;
   }
 
-  size_t gemv_form() const { return form_within(kMostGemvRows, 64); }
+  // The first tier's, for so few rows that it only waits for weights.
+  std::optional<size_t> form_for_few(int64_t rows, bool has_prologue) const {
+    const auto streaming = std::ranges::find_if(configs_, [&](const GemmConfig& config) {
+      return config.kind == GemmKind::Streaming && (config.prologue_bytes > 0) == has_prologue &&
+             (has_prologue || config.math == Math::Warp);
+    });
+    if (evaluate(gemm_.shape[2], Sizes(plan().size_names.size(), 1)) > kMostGemvRows) return std::nullopt;
+    if (streaming != configs_.end() && rows <= (has_prologue ? plan::kMostRowsOfAPrologue : streaming->rows))
+      return streaming - configs_.begin();
+    if (has_prologue || rows > kMostGemvRows || configs_[0].kind != GemmKind::Gemv) return std::nullopt;
+    return form_within(kMostGemvRows, 64);
+  }
+
   size_t split_form() const {
-    const size_t wide = std::ranges::find(configs_, Math::Split, &GemmConfig::math) - configs_.begin();
+    const auto is_split = [](const GemmConfig& c) { return c.kind == GemmKind::Tiled && c.math == Math::Split; };
+    const size_t wide = std::ranges::find_if(configs_, is_split) - configs_.begin();
     return gemm_.shape[3].constant().value_or(INT64_MAX) <= configs_[wide + 1].columns ? wide + 1 : wide;
   }
   size_t medium_form() const { return form_within(64, 64); }
@@ -185,11 +214,6 @@ class GemmStep final : public Step {
     return form_within(128, is_narrow ? 32 : std::clamp<int64_t>(columns, 64, 128), GemmKind::Persistent);
   }
 
-  bool has_gemv_first_form() const {
-    return configs_[0].kind == GemmKind::Gemv &&
-           evaluate(gemm_.shape[2], Sizes(plan().size_names.size(), 1)) <= kMostGemvRows;
-  }
-
   // Whether some forms round to TF32, and may not at these sizes.
   bool must_spare_digits(const Sizes& sizes) const {
     return std::ranges::count(configs_, Math::Split, &GemmConfig::math) > 0 && !gemm_.rounds_to_tf32(sizes);
@@ -197,7 +221,9 @@ class GemmStep final : public Step {
 
   size_t first_form(const Sizes& sizes) const {
     const BoundGemm p = bind(sizes);
-    if (p.m <= kMostGemvRows && has_gemv_first_form()) return gemv_form();
+    for (const bool has_prologue : {true, false}) {
+      if (const std::optional<size_t> form = form_for_few(p.m, has_prologue)) return *form;
+    }
     if (must_spare_digits(sizes)) return split_form();
     const GemmConfig& large = configs_[large_form()];
     const bool is_persistent = large.kind == GemmKind::Persistent;

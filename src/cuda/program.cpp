@@ -58,7 +58,11 @@ void Program::load_first_tier() const {
 std::vector<Launcher> Program::first_choices(const Sizes& sizes) const {
   std::vector<Launcher> launchers;
   launchers.reserve(steps_.size());
-  for (const std::unique_ptr<Step>& step : steps_) launchers.push_back(step->first_choice(sizes));
+  for (const std::unique_ptr<Step>& step : steps_) {
+    Launcher launcher = step->first_choice(sizes);
+    if (launcher.has_prologue) launchers.back() = {};
+    launchers.push_back(std::move(launcher));
+  }
   return launchers;
 }
 

@@ -39,14 +39,17 @@ void Step::add_form(std::function<codegen::Source()> generate, size_t most_share
 }
 
 KernelLaunch bind_form(const SharedForm& form, const Sizes& sizes, const Grid& grid) {
-  const codegen::Arguments& arguments = form->source().arguments;
-  return [form, &arguments, grid, kernel = form->function(), sized = arguments.pack_sizes(sizes),
+  const codegen::Source& source = form->source();
+  return [form, &source, grid, kernel = form->function(), sized = source.arguments.pack_sizes(sizes),
+          sized_prologue = source.of_prologue ? source.of_prologue->pack_sizes(sizes) : std::vector<int64_t>(),
           may_start_early = form->target().has_dependent_launch() && !grid.is_cooperative](const Launch& launch,
                                                                                            void* parameters) {
     std::vector<int64_t> packed = sized;
-    arguments.pack_addresses(launch.frame, packed);
-    std::array<void*, 2> both{parameters, packed.data()};
-    void** const all = &both[parameters == nullptr ? 1 : 0];
+    std::vector<int64_t> of_prologue = sized_prologue;
+    source.arguments.pack_addresses(launch.frame, packed);
+    if (source.of_prologue) source.of_prologue->pack_addresses(launch.frame, of_prologue);
+    std::array<void*, 3> possible{parameters, packed.data(), of_prologue.data()};
+    void** const all = &possible[parameters == nullptr ? 1 : 0];
     if (launch.record) return launch.record(kernel, grid, all);
     launch_kernel(kernel, grid, launch.stream, may_start_early && launch.follows_kernel, all);
   };

@@ -46,6 +46,8 @@ struct Launcher {
   // Of cuDNN's handle, if it uses that. The handle's own event and streams stay part of a capture until it ends, and
   // the driver can crash if they are used elsewhere meanwhile. So whoever captures holds this to the end.
   std::recursive_mutex* handle_mutex = nullptr;
+
+  bool has_prologue = false;  // and so does the work of the step before. A step's launchers at the same sizes agree
 };
 
 // What the steps of one model share.

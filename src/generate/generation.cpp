@@ -36,42 +36,54 @@ Rules::Rules(const Folder& folder, const Options& options) : options(options) {
 
 bool Rules::stops_at(int64_t token) const { return std::ranges::count(options.stop_tokens, token) > 0; }
 
+Choice Decoding::next_choice(const Patience& patience) {
+  Sequence& own = sequence.value();
+  return {{own.read(patience), own.seen(), rules.suppressed_at(steps)}, rules.options.sampling, steps};
+}
+
+void Decoding::accept(int64_t token) {
+  shared.tokens.push_back(token);
+  if (++steps == rules.options.max_new_tokens || rules.stops_at(token)) return sequence.reset();
+  sequence.value().add(token);
+}
+
 Generation::Generation(std::shared_ptr<Generator> generator, Tokens prompt, const NamedRequest& inputs,
                        const Options& options)
     : generator_(std::move(generator)),
-      rules_(generator_->folder, options),
-      sequence_(std::in_place, *generator_, std::move(prompt), inputs) {
-  if (options.max_new_tokens == 0) sequence_.reset();
+      decoding_{{generator_->folder, options}, Sequence(*generator_, std::move(prompt), inputs)} {
+  if (options.max_new_tokens == 0) decoding_.sequence.reset();
 }
 
 std::optional<int64_t> Generation::next(const Patience& patience) {
   const std::lock_guard lock(mutex_);
-  if (chosen_.empty()) {
-    if (std::optional<Sequence> sequence = std::exchange(sequence_, std::nullopt))
-      advance(*std::move(sequence), patience);
+  try {
+    while (true) {
+      if (const std::optional<int64_t> token = generator_->loop.take(decoding_, patience)) return token;
+      if (decoding_.error) std::rethrow_exception(decoding_.error);
+      if (!decoding_.sequence) return std::nullopt;
+      advance(*decoding_.sequence, patience);
+    }
+  } catch (...) {
+    generator_->loop.remove(decoding_);
+    decoding_.sequence.reset();
+    decoding_.error = nullptr;
+    decoding_.shared.tokens.clear();
+    throw;
   }
-  if (chosen_.empty()) return std::nullopt;
-  const int64_t token = chosen_.front();
-  chosen_.pop_front();
-  return token;
 }
 
-// It keeps the sequence if that goes on.
-void Generation::advance(Sequence sequence, const Patience& patience) {
-  const Options& options = rules_.options;
-  std::optional<int64_t> token = sequence.is_at_start() ? generator_->folder.forced_first : std::nullopt;
-  if (!token && options.beams > 1) {
-    const Tokens best = search_beams(generator_->sampler, std::move(sequence), rules_, steps_, patience);
-    return chosen_.assign(best.begin(), best.end());
+void Generation::advance(Sequence& sequence, const Patience& patience) {
+  if (const std::optional<int64_t> forced = sequence.is_at_start() ? generator_->folder.forced_first : std::nullopt)
+    return decoding_.accept(*forced);
+  if (decoding_.rules.options.beams > 1) {
+    const Tokens best =
+        search_beams(generator_->sampler, std::move(sequence), decoding_.rules, decoding_.steps, patience);
+    decoding_.sequence.reset();
+    return decoding_.shared.tokens.assign(best.begin(), best.end());
   }
-  if (!token) {
-    const Logits logits{sequence.read(patience), sequence.seen(), rules_.suppressed_at(steps_)};
-    token = generator_->sampler.choose(logits, options.sampling, steps_);
-  }
-  chosen_.push_back(*token);
-  if (++steps_ == options.max_new_tokens || rules_.stops_at(*token)) return;
-  sequence.add(*token);
-  sequence_ = std::move(sequence);
+  sequence.read_all_but_last(patience);
+  if (!std::exchange(decoding_.must_step_alone, false) && sequence.is_paged()) return generator_->loop.add(decoding_);
+  decoding_.accept(generator_->sampler.choose(decoding_.next_choice(patience)));
 }
 
 }  // namespace lw::generate

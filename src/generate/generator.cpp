@@ -76,6 +76,7 @@ Sequence::Sequence(const Sequence& other)
     : generator_(other.generator_),
       session_(other.session_->fork()),
       for_next_run_(other.for_next_run_),
+      logits_(other.logits_),
       unread_(other.unread_),
       seen_(other.seen_),
       is_at_start_(other.is_at_start_),
@@ -116,6 +117,7 @@ void Sequence::encode(const Tokens& prompt, NamedRequest request) {
 void Sequence::add(int64_t token) {
   unread_.push_back(token);
   seen_.add(token);
+  logits_ = {};
   is_at_start_ = false;
 }
 
@@ -152,24 +154,40 @@ Tensor Sequence::read_by_first_decoder(const Patience& patience) {
   return last_row(done.outputs[logits_of(signature)]);
 }
 
-Tensor Sequence::read(const Patience& patience) {
-  Tensor logits;
-  const Signature& signature = generator_->decoder->model->signature();
-  const auto run = [&](std::span<const int64_t> tokens, bool gives_outputs) {
-    auto outputs = session_->run(request_for(signature, tokens, patience), gives_outputs);
-    for_next_run_.clear();
-    return outputs;
-  };
-  if (!has_read_ && generator_->first_decoder) {
-    logits = read_by_first_decoder(patience);
-  } else {
-    // Only the last token's logits count.
-    if (unread_.size() > 1) run(std::span(unread_).first(unread_.size() - 1), false);
-    logits = last_row(run(std::span(unread_).last(1), true)[logits_of(signature)]);
-  }
-  unread_.clear();
+void Sequence::note_read(size_t tokens, std::span<const std::optional<Tensor>> outputs) {
+  for_next_run_.clear();
+  unread_.erase(unread_.begin(), unread_.begin() + static_cast<ptrdiff_t>(tokens));
   has_read_ = true;
-  return logits;
+  if (has_read_all()) logits_ = last_row(outputs[logits_of(session_->signature())]);
+}
+
+// Only the last token's logits count.
+void Sequence::read_all_but_last(const Patience& patience) {
+  if (unread_.size() < 2 || (!has_read_ && generator_->first_decoder)) return;
+  const auto tokens = std::span(unread_).first(unread_.size() - 1);
+  note_read(tokens.size(), session_->run(request_for(session_->signature(), tokens, patience), false));
+}
+
+Tensor Sequence::read(const Patience& patience) {
+  if (!has_read_ && generator_->first_decoder) {
+    logits_ = read_by_first_decoder(patience);
+    unread_.clear();
+    has_read_ = true;
+  }
+  read_all_but_last(patience);
+  if (!has_read_all()) note_read(1, session_->run(request_for(session_->signature(), unread_, patience)));
+  return logits_;
+}
+
+void Sequence::read_together(std::span<Sequence* const> sequences) {
+  std::vector<state::Session::Run> runs;
+  runs.reserve(sequences.size());
+  for (Sequence* one : sequences)
+    runs.push_back({one->session_.get(), one->request_for(one->session_->signature(), one->unread_, {})});
+  state::Session::run_together(runs);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    if (const auto& outputs = runs[i].outputs) sequences[i]->note_read(1, *outputs);
+  }
 }
 
 }  // namespace lw::generate

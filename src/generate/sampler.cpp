@@ -35,11 +35,11 @@ struct Scores {
 
 class SamplingGraph {
  public:
-  SamplingGraph(DType dtype, int64_t vocabulary)
+  SamplingGraph(DType dtype, int64_t vocabulary, int64_t words)
       : vocabulary_(vocabulary),
         logits_(b_.input(dtype, {vocabulary})),
-        seen_(b_.input(DType::UInt32, {words_for(vocabulary)})),
-        suppressed_(b_.input(DType::UInt32, {words_for(vocabulary)})),
+        seen_(b_.input(DType::UInt32, {words})),
+        suppressed_(b_.input(DType::UInt32, {words})),
         settings_(b_.input(DType::Float32, {kSettings})),
         key_(b_.input(DType::UInt64, {2})) {
     b_.set_origin("sampling");
@@ -157,6 +157,16 @@ int64_t sorted_for(int64_t wanted, int64_t vocabulary) {
                   vocabulary);
 }
 
+// None if no token can be chosen.
+std::vector<Candidate> candidates_in(const Request& done) {
+  const std::vector<double> tokens = to_doubles(done.outputs[0].value_or(Tensor()));
+  const std::vector<double> scores = to_doubles(done.outputs[1].value_or(Tensor()));
+  std::vector<Candidate> candidates(std::isfinite(scores[0]) ? tokens.size() : 0);
+  for (size_t i = 0; i < candidates.size(); ++i)
+    candidates[i] = {static_cast<int64_t>(tokens[i]), static_cast<float>(scores[i])};
+  return candidates;
+}
+
 }  // namespace
 
 void TokenSet::add(int64_t token) {
@@ -171,17 +181,18 @@ void TokenSet::add(std::span<const int64_t> tokens) {
 }
 
 Tensor TokenSet::bits(int64_t vocabulary) const {
-  std::vector<uint32_t> words = words_;
-  words.resize(words_for(vocabulary));
+  std::vector<uint32_t> words(words_for(vocabulary));
+  std::copy_n(words_.begin(), std::min(words.size(), words_.size()), words.begin());
   return Tensor::copy_of(DType::UInt32, {std::ssize(words)}, words);
 }
 
-std::shared_ptr<const model::LoadedStage> Sampler::stage_for(const Kind& kind) {
+std::shared_ptr<ModelQueue> Sampler::queue_for(const Kind& kind) {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<const model::LoadedStage>& stage = stages_[kind];
-  if (stage) return stage;
-  SamplingGraph graph(kind.dtype, kind.vocabulary);
-  Scores scores = graph.penalised(kind.way == Way::Best ? graph.log_probabilities() : graph.logits());
+  if (stage) return stage->queue(options_);
+  SamplingGraph graph(kind.dtype, kind.vocabulary, kind.is_penalised ? words_for(kind.vocabulary) : 1);
+  Scores scores = kind.way == Way::Best ? graph.log_probabilities() : graph.logits();
+  if (kind.is_penalised) scores = graph.penalised(scores);
   if (kind.sorted > 0) scores = graph.sorted(scores, kind.sorted);
   if (kind.way == Way::Draw) {
     scores = graph.heated(scores);
@@ -192,50 +203,73 @@ std::shared_ptr<const model::LoadedStage> Sampler::stage_for(const Kind& kind) {
   const Signature signature = graph.signature();
   plan::Plan plan = plan::make_stacked_plan(passes::tidied(std::move(graph).finish(scores), "sampling"), signature,
                                             Precision::Default);
-  return stage = std::make_shared<const model::LoadedStage>(
-             engine_, LoadedModel{name, signature, loader_.load(*engine_.device, std::move(plan), name)},
-             model::LoadedStage::Traits{.is_planned = true});
+  stage = std::make_shared<const model::LoadedStage>(
+      engine_, LoadedModel{name, signature, loader_.load(*engine_.device, std::move(plan), name)},
+      model::LoadedStage::Traits{.is_planned = true});
+  return stage->queue(options_);
 }
 
-std::vector<Candidate> Sampler::run(Way way, int64_t sorted, const Logits& logits, const Sampling& sampling,
-                                    int64_t step) {
-  const int64_t vocabulary = logits.values.count();
-  const std::shared_ptr<const model::LoadedStage> stage = stage_for({way, logits.values.dtype, vocabulary, sorted});
+Sampler::Kind Sampler::kind_of(const Choice& choice) {
+  const auto& [logits, sampling, step] = choice;
+  Kind kind{.dtype = logits.values.dtype,
+            .vocabulary = logits.values.count(),
+            .is_penalised = sampling.repetition_penalty != 1 || !logits.suppressed.is_empty()};
+  if (sampling.temperature == 0) return kind;
+  kind.way = Way::Draw;
+  if (sampling.top_p < 1) kind.sorted = kind.vocabulary;
+  if (sampling.top_k > 0) kind.sorted = sorted_for(sampling.top_k, kind.vocabulary);
+  return kind;
+}
+
+Request Sampler::request_for(const Kind& kind, const Choice& choice) {
+  const auto& [logits, sampling, step] = choice;
   std::vector<float> settings(kSettings);
   settings[kTemperature] = std::max(static_cast<float>(sampling.temperature), std::numeric_limits<float>::min());
-  settings[kTopK] = static_cast<float>(sampling.top_k > 0 ? sampling.top_k : vocabulary);
+  settings[kTopK] = static_cast<float>(sampling.top_k > 0 ? sampling.top_k : kind.vocabulary);
   // Rounded sums can reach 1 early.
   settings[kTopP] =
       sampling.top_p < 1 ? std::max(static_cast<float>(sampling.top_p), std::numeric_limits<float>::min()) : 2;
   settings[kPenalty] = static_cast<float>(sampling.repetition_penalty);
-  Request request{{logits.values, logits.seen.bits(vocabulary), logits.suppressed.bits(vocabulary),
-                   Tensor::copy_of(DType::Float32, {kSettings}, settings),
-                   Tensor::copy_of(DType::UInt64, {2}, std::vector{sampling.seed, static_cast<uint64_t>(step)})},
-                  std::vector<std::optional<Tensor>>(2)};
-  request = engine_.scheduler->run(stage->queue(options_), std::move(request));
-  const std::vector<double> tokens = to_doubles(request.outputs[0].value_or(Tensor()));
-  const std::vector<double> scores = to_doubles(request.outputs[1].value_or(Tensor()));
-  if (!std::isfinite(scores[0])) {
-    fail(ErrorKind::InvalidInput,
-         "no token can be chosen: the model's logits are not finite, or every token is suppressed");
-  }
-  std::vector<Candidate> candidates(tokens.size());
-  for (size_t i = 0; i < tokens.size(); ++i)
-    candidates[i] = {static_cast<int64_t>(tokens[i]), static_cast<float>(scores[i])};
-  return candidates;
+  const int64_t in_sets = kind.is_penalised ? kind.vocabulary : 1;
+  return {{logits.values, logits.seen.bits(in_sets), logits.suppressed.bits(in_sets),
+           Tensor::copy_of(DType::Float32, {kSettings}, settings),
+           Tensor::copy_of(DType::UInt64, {2}, std::vector{sampling.seed, static_cast<uint64_t>(step)})},
+          std::vector<std::optional<Tensor>>(2)};
 }
 
-int64_t Sampler::choose(const Logits& logits, const Sampling& sampling, int64_t step) {
-  if (sampling.temperature == 0) return run(Way::Likeliest, 0, logits, sampling, step)[0].token;
-  const int64_t vocabulary = logits.values.count();
-  const int64_t sorted = sampling.top_k > 0   ? sorted_for(sampling.top_k, vocabulary)
-                         : sampling.top_p < 1 ? vocabulary
-                                              : 0;
-  return run(Way::Draw, sorted, logits, sampling, step)[0].token;
+std::vector<Candidate> Sampler::run(const Kind& kind, const Choice& choice) {
+  std::vector<Candidate> candidates = candidates_in(engine_.scheduler->run(queue_for(kind), request_for(kind, choice)));
+  if (!candidates.empty()) return candidates;
+  fail(ErrorKind::InvalidInput,
+       "no token can be chosen: the model's logits are not finite, or every token is suppressed");
+}
+
+int64_t Sampler::choose(const Choice& choice) { return run(kind_of(choice), choice)[0].token; }
+
+std::vector<std::optional<int64_t>> Sampler::choose_together(std::span<const std::optional<Choice>> choices) {
+  std::vector<Scheduler::Errand> errands(choices.size());
+  for (size_t i = 0; i < choices.size(); ++i) {
+    const std::optional<Choice>& choice = choices[i];
+    if (!choice) continue;
+    const Kind kind = kind_of(*choice);
+    errands[i] = {queue_for(kind), request_for(kind, *choice)};
+  }
+  engine_.scheduler->run_together(errands);
+  std::vector<std::optional<int64_t>> tokens(choices.size());
+  for (size_t i = 0; i < choices.size(); ++i) {
+    if (!errands[i].has_succeeded) continue;
+    if (const std::vector<Candidate> found = candidates_in(errands[i].request); !found.empty())
+      tokens[i] = found[0].token;
+  }
+  return tokens;
 }
 
 std::vector<Candidate> Sampler::best(const Logits& logits, const Sampling& sampling, int64_t count) {
-  std::vector<Candidate> candidates = run(Way::Best, sorted_for(count, logits.values.count()), logits, sampling, 0);
+  const Choice choice{logits, sampling};
+  Kind kind = kind_of(choice);
+  kind.way = Way::Best;
+  kind.sorted = sorted_for(count, kind.vocabulary);
+  std::vector<Candidate> candidates = run(kind, choice);
   candidates.resize(std::min<size_t>(candidates.size(), count));
   return candidates;
 }

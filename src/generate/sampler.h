@@ -14,6 +14,8 @@ class TokenSet {
   void add(int64_t token);
   void add(std::span<const int64_t> tokens);
 
+  bool is_empty() const { return words_.empty(); }
+
   // A bit for each token.
   Tensor bits(int64_t vocabulary) const;
 
@@ -36,6 +38,13 @@ struct Logits {
   const TokenSet& suppressed;
 };
 
+// The draw depends on the seed, on `step` and on the logits alone.
+struct Choice {
+  Logits logits;
+  const Sampling& sampling;
+  int64_t step = 0;
+};
+
 struct Candidate {
   int64_t token = 0;
   float score = 0;
@@ -46,8 +55,10 @@ class Sampler {
  public:
   Sampler(const model::Engine& engine, const QueueOptions& options) : engine_(engine.for_plans()), options_(options) {}
 
-  // The draw depends on the seed, on `step` and on the logits alone.
-  int64_t choose(const Logits& logits, const Sampling& sampling, int64_t step);
+  int64_t choose(const Choice& choice);
+
+  // In as few batches as can be. Nothing for one that is absent, or fails.
+  std::vector<std::optional<int64_t>> choose_together(std::span<const std::optional<Choice>> choices);
 
   // The likeliest tokens in order, with the logarithms of their probabilities.
   std::vector<Candidate> best(const Logits& logits, const Sampling& sampling, int64_t count);
@@ -59,13 +70,16 @@ class Sampler {
     Way way = Way::Likeliest;
     DType dtype = DType::Float32;
     int64_t vocabulary = 0;
-    int64_t sorted = 0;  // so many of the likeliest are looked at; 0 for all, unsorted
+    int64_t sorted = 0;         // so many of the likeliest are looked at; 0 for all, unsorted
+    bool is_penalised = false;  // else its requests are spared two sets of tokens
 
     auto operator<=>(const Kind&) const = default;
   };
 
-  std::shared_ptr<const model::LoadedStage> stage_for(const Kind& kind);
-  std::vector<Candidate> run(Way way, int64_t sorted, const Logits& logits, const Sampling& sampling, int64_t step);
+  static Kind kind_of(const Choice& choice);
+  static Request request_for(const Kind& kind, const Choice& choice);
+  std::shared_ptr<ModelQueue> queue_for(const Kind& kind);
+  std::vector<Candidate> run(const Kind& kind, const Choice& choice);
 
   const model::Engine engine_;
   const QueueOptions options_;

@@ -82,7 +82,29 @@ void remove_steps(Plan& plan, const std::vector<bool>& has_moved) {
   }
 }
 
+bool can_be_prologue(const Plan& plan, const Kernel& rows, const Gemm& gemm) {
+  const View& left = gemm.left;
+  return !gemm.conv && keeps_rows(rows) && !rows.has(ir::Op::Store) && fills_output(plan, rows) &&
+         plan.buffers[rows.output].kind == BufferKind::Intermediate && left.buffer == rows.output && left.offset == 0 &&
+         left.shape[2] == rows.rows && left.shape[3] == rows.columns &&
+         (left.strides[2] == rows.columns || rows.rows == 1) &&
+         evaluate(rows.rows, std::vector<int64_t>(plan.size_names.size(), 1)) <= kMostRowsOfAPrologue;
+}
+
 }  // namespace
+
+void find_prologues(Plan& plan) {
+  std::vector<int> readers(plan.buffers.size());
+  for (const Step& step : plan.steps) {
+    for (const BufferId read : step.reads()) ++readers[read];
+  }
+  for (size_t i = 1; i < plan.steps.size(); ++i) {
+    const auto* const rows = std::get_if<Kernel>(&plan.steps[i - 1].work);
+    auto* const gemm = std::get_if<Gemm>(&plan.steps[i].work);
+    if (rows != nullptr && gemm != nullptr && readers[rows->output] == 1 && can_be_prologue(plan, *rows, *gemm))
+      gemm->prologue = *rows;
+  }
+}
 
 void narrow_beside_rows(Plan& plan) {
   std::vector<Kernel*> writers(plan.buffers.size());

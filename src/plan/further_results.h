@@ -11,4 +11,11 @@ void store_maps_beside_rows(Plan& plan);
 // Moves a map that only narrows such a kernel's result into that kernel. So a norm is stored beside its quantised form.
 void narrow_beside_rows(Plan& plan);
 
+// In a GEMM of this many rows, each block is better off computing them than waiting for another kernel.
+constexpr int64_t kMostRowsOfAPrologue = 2;
+
+// Gives each such GEMM the kernel before it, if that makes its rows and nothing else, as a decoder's norms do. It stays
+// a step of its own, for more rows.
+void find_prologues(Plan& plan);
+
 }  // namespace lw::plan

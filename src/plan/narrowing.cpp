@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "passes/sensitivity.h"
+#include "plan/further_results.h"
 
 namespace lw::plan {
 namespace {
@@ -101,6 +102,7 @@ Plan widened(Plan plan, const Status& status) {
   }
   const auto is_narrowed = [&](const View* view) { return plan.buffers[view->buffer].narrowed; };
   for (Step& step : std::exchange(plan.steps, {})) {
+    if (auto* gemm = std::get_if<Gemm>(&step.work)) gemm->prologue.reset();
     const std::vector<View*> views = multiplied_views(step);
     // Attention stores its result in its operands' type.
     const auto* attention = std::get_if<Attention>(&step.work);
@@ -113,6 +115,7 @@ Plan widened(Plan plan, const Status& status) {
     plan.steps.push_back(std::move(step));
   }
   mark_overflows(plan);
+  find_prologues(plan);
   return plan;
 }
 

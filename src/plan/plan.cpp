@@ -97,6 +97,7 @@ std::vector<BufferId> Step::reads() const {
   std::erase_if(buffers, [&](BufferId operand) { return kernel().stores_to(operand); });
   if (const auto* gemm = std::get_if<Gemm>(&work)) {
     buffers.insert(buffers.end(), {gemm->left.buffer, gemm->right.buffer});
+    if (gemm->prologue) buffers.insert(buffers.end(), gemm->prologue->reads.begin(), gemm->prologue->reads.end());
     if (const std::optional<Quantization>& packed = gemm->quantization) {
       buffers.push_back(packed->scales);
       if (packed->zeros) buffers.push_back(*packed->zeros);

@@ -94,6 +94,7 @@ struct Gemm {
   Kernel epilogue;
   bool allows_tf32 = false;
   std::optional<Quantization> quantization;
+  std::optional<Kernel> prologue;  // the step before, where a GEMM of few rows can do that in its own kernel
 
   // Whether float32 operands are rounded at these sizes, on a GPU that has TF32. A small matmul gains nothing by it.
   bool rounds_to_tf32(std::span<const int64_t> sizes) const;

@@ -109,6 +109,7 @@ class Planner {
     plan_.size_names = std::move(graph_.size_names);
     plan_.requirements = std::move(graph_.requirements);
     plan_.checks = std::move(graph_.checks);
+    find_prologues(plan_);
     return std::move(plan_);
   }
 

@@ -30,6 +30,11 @@ std::exception_ptr make_error(ErrorKind kind, const Describe& describe) {
 }  // namespace
 
 void Dispatcher::add(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::time_point now, Consequences& out) {
+  enter(queue, job, now);
+  advance(now, out);
+}
+
+void Dispatcher::enter(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::time_point now) {
   std::list<std::shared_ptr<ModelQueue>> woken(queue->is_idle() ? 1 : 0, queue);
   job.arrival = now;
   queue->add(job);
@@ -38,7 +43,6 @@ void Dispatcher::add(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::
   has_urgent_models_ = has_urgent_models_ || is_high(*queue);
   earliest_deadline_ = std::min(earliest_deadline_, job.deadline);
   counts_.queued += weight_of(job);
-  advance(now, out);
 }
 
 void Dispatcher::finish(RunningBatch& running, Clock::time_point now, Consequences& out) {

@@ -20,6 +20,8 @@ class Dispatcher {
   explicit Dispatcher(size_t lanes) : lanes_(lanes) {}
 
   void add(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::time_point now, Consequences& out);
+  // The same, but nothing starts until `advance`.
+  void enter(const std::shared_ptr<ModelQueue>& queue, Job& job, Clock::time_point now);
   void finish(RunningBatch& running, Clock::time_point now, Consequences& out);
 
   // False if the job has started or ended.

@@ -1,6 +1,7 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
+#include <map>
 #include <system_error>
 #include <utility>
 
@@ -129,6 +130,40 @@ Request Scheduler::run(const std::shared_ptr<ModelQueue>& queue, Request request
   if (job.running != nullptr) run_batch(*job.running, false);
   if (job.work.error) std::rethrow_exception(job.work.error);
   return std::move(job.work.request);
+}
+
+void Scheduler::run_together(std::span<Errand> errands) {
+  std::map<std::shared_ptr<ModelQueue>, std::vector<Errand*>> by_queue;
+  for (Errand& errand : errands) {
+    if (errand.queue) by_queue[errand.queue].push_back(&errand);
+  }
+  for (const auto& [queue, own] : by_queue) run_in_queue(queue, own);
+}
+
+// The caller can lead the first one's batch. Workers lead any others.
+void Scheduler::run_in_queue(const std::shared_ptr<ModelQueue>& queue, std::span<Errand* const> errands) {
+  std::vector<Job> jobs(errands.size());
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    jobs[i].is_submitted = i > 0;
+    admit(*queue, jobs[i], std::move(errands[i]->request), {});
+    jobs[i].in_queue = queue_span(*lanes_, *queue);
+  }
+  size_t queued = 0;
+  const auto add_all = [&](Clock::time_point now, Consequences& out) {
+    try {
+      if (jobs.size() > 1 && workers_.empty()) start_worker();
+      for (; queued < jobs.size(); ++queued) dispatcher_.enter(queue, jobs[queued], now);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the rest have failed
+    }
+    dispatcher_.advance(now, out);
+  };
+  update(add_all, jobs.data());
+  for (size_t i = 0; i < queued; ++i) {
+    jobs[i].await(i == 0 ? Signal::Lead : Signal::Ended, kForEver);
+    if (jobs[i].running != nullptr) run_batch(*jobs[i].running, false);
+    errands[i]->request = std::move(jobs[i].work.request);
+    errands[i]->has_succeeded = !jobs[i].work.error;
+  }
 }
 
 std::unique_ptr<Future> Scheduler::submit(const std::shared_ptr<ModelQueue>& queue, Request request,

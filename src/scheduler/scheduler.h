@@ -38,6 +38,15 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   // Gives the request with its outputs filled in.
   Request run(const std::shared_ptr<ModelQueue>& queue, Request request, const Patience& patience = {});
 
+  struct Errand {
+    std::shared_ptr<ModelQueue> queue;  // null for none
+    Request request;
+    bool has_succeeded = false;
+  };
+
+  // Runs one caller's requests. Those of a queue come to it at once, and so share a batch where they can.
+  void run_together(std::span<Errand> errands);
+
   // Waits while the queue is full.
   std::unique_ptr<Future> submit(const std::shared_ptr<ModelQueue>& queue, Request request,
                                  const Patience& patience = {});
@@ -73,6 +82,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   bool cancel(Job& job);
   bool interrupt(Job& job);
 
+  void run_in_queue(const std::shared_ptr<ModelQueue>& queue, std::span<Errand* const> errands);
   void run_batch(RunningBatch& running, bool is_worker) noexcept;
   void serve();
 

@@ -1,6 +1,7 @@
 #include "state/session.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "state/step.h"
 
@@ -52,6 +53,37 @@ std::vector<std::optional<Tensor>> Session::run(const NamedRequest& named, bool 
     state_ = std::move(next);
   });
   return outputs;
+}
+
+void Session::run_together(std::span<Run> runs) {
+  StatefulModel& shared = *runs[0].session->shared_;
+  runs[0].session->pages().with_lease([&](Lease& lease) {
+    std::deque<State> states;
+    std::deque<Step> steps;
+    std::vector<Scheduler::Errand> errands(runs.size());
+    const auto attempt = [](const auto& part) {
+      try {
+        part();
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): that run gets no outputs
+      }
+    };
+    for (size_t i = 0; i < runs.size(); ++i) {
+      const NamedRequest& named = runs[i].request;
+      Step& step =
+          steps.emplace_back(shared, states.emplace_back(runs[i].session->state_), lease, named.patience, true);
+      attempt([&] { errands[i] = step.start(shared.model->request_of(named, &shared.layout.may_be_absent)); });
+    }
+    attempt([&] { shared.compiled().engine.scheduler->run_together(errands); });
+    for (size_t i = 0; i < runs.size(); ++i) {
+      if (errands[i].has_succeeded) attempt([&] { runs[i].outputs = steps[i].finish(); });
+      if (runs[i].outputs) runs[i].session->state_ = std::move(states[i]);
+    }
+  });
+}
+
+bool Session::is_paged() const {
+  const std::lock_guard lock(mutex_);
+  return state_.is_paged;
 }
 
 int64_t Session::length() const {

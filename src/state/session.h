@@ -54,6 +54,7 @@ struct State {
   std::array<Cache, kCaches> caches;
   std::vector<Page> whole;  // null until it is given or written
   int64_t dropped = 0;      // the tokens that the model has left out of its cache
+  bool is_paged = false;    // whether a paged plan served the latest run
 };
 
 // Safe from any thread; its calls take turns. One that fails leaves the state as it was.
@@ -66,6 +67,17 @@ class Session {
   // Gives the outputs by position. Those that are state are left empty, and all are without `gives_outputs`.
   std::vector<std::optional<Tensor>> run(const NamedRequest& named, bool gives_outputs = true);
 
+  struct Run {
+    Session* session = nullptr;
+    NamedRequest request;
+    std::optional<std::vector<std::optional<Tensor>>> outputs;
+  };
+
+  // In one batch, for sessions of one model that no other thread uses. A run that no paged plan serves, or that fails,
+  // gets no outputs and changes nothing.
+  static void run_together(std::span<Run> runs);
+
+  bool is_paged() const;
   int64_t length() const;
   void rewind(int64_t length);
   void reset();

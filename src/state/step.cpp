@@ -44,14 +44,24 @@ Step::Step(StatefulModel& shared, State& state, Lease& lease, const Patience& pa
   if (patience.should_cancel) cancellation_.should_cancel = &patience.should_cancel;
 }
 
-Step::Outputs Step::run(Request request) {
+std::optional<Step::Choice> Step::prepare(Request& request) {
   if (layout_.tokens && request.inputs[*layout_.tokens].shape[0] != 1) {
     fail(ErrorKind::InvalidInput, "input {}: a session holds one sequence, got {}; open a session for each",
          quote(signature_.inputs[*layout_.tokens].name), format_type(request.inputs[*layout_.tokens]));
   }
   take_given_caches(request.inputs);
   exchange_whole_state(request.inputs);
-  const std::optional<Choice> choice = choose(request, !gives_outputs_);
+  return choose(request, !gives_outputs_);
+}
+
+Scheduler::Errand Step::start(Request request) {
+  const std::optional<Choice> choice = prepare(request);
+  return choice ? start_paged(std::move(request), *choice) : Scheduler::Errand();
+}
+
+Step::Outputs Step::run(Request request) {
+  const std::optional<Choice> choice = prepare(request);
+  state_.is_paged = choice.has_value();
   if (!choice) return run_whole(std::move(request));
   if (choice->plan->causal_size && fresh_tokens(request) > kChunkTokens) {
     const State before = state_;
@@ -202,7 +212,7 @@ std::optional<Step::Outputs> Step::run_in_chunks(Request request, const Choice& 
   return std::move(request.outputs);
 }
 
-Step::Outputs Step::run_paged(Request request, const Choice& choice) {
+Scheduler::Errand Step::start_paged(Request request, const Choice& choice) {
   const PagedPlan& plan = *choice.plan;
   const model::LoadedStage& stage = plan.stage();
   place_outputs(request, choice);
@@ -213,18 +223,28 @@ Step::Outputs Step::run_paged(Request request, const Choice& choice) {
   }
   for (const size_t input : plan.inputs) paged.inputs.push_back(request.inputs[input]);
   for (const size_t output : plan.outputs) paged.outputs.push_back(request.outputs[output]);
-  std::vector<std::pair<Cache*, Tensor>> entries;
+  entries_.clear();
   for (const CacheId id : {kAppended, kEncoded}) {
     const std::optional<ir::Expr>& growth = plan.growth.at(id);
     if (!growth) continue;
     Cache& cache = state_.caches.at(id);
     paged.outputs.emplace_back(
-        entries.emplace_back(&cache, cache.room_for(lease_, evaluate(*growth, choice.sizes))).second);
+        entries_.emplace_back(&cache, cache.room_for(lease_, evaluate(*growth, choice.sizes))).second);
   }
-  stage.engine.scheduler->run(stage.queue(shared_.model->instance().options), std::move(paged), patience_left());
-  for (const auto& [cache, written] : entries) cache->append(lease_, written);
-  keep_state(request.outputs, 0);
-  return std::move(request.outputs);
+  outputs_ = std::move(request.outputs);
+  return {stage.queue(shared_.model->instance().options), std::move(paged)};
+}
+
+Step::Outputs Step::finish() {
+  for (const auto& [cache, written] : entries_) cache->append(lease_, written);
+  keep_state(outputs_, 0);
+  return std::move(outputs_);
+}
+
+Step::Outputs Step::run_paged(Request request, const Choice& choice) {
+  Scheduler::Errand errand = start_paged(std::move(request), choice);
+  shared_.compiled().engine.scheduler->run(errand.queue, std::move(errand.request), patience_left());
+  return finish();
 }
 
 void Step::supply_inputs(Request& request) {

@@ -15,6 +15,10 @@ class Step {
   // The inputs that the session has or supplies are absent, unless the caller gives them.
   Outputs run(Request request);
 
+  // The same in two halves, between which the errand is run. It has no queue unless a paged plan serves.
+  Scheduler::Errand start(Request request);
+  Outputs finish();
+
  private:
   struct Choice {
     std::shared_ptr<const PagedPlan> plan;
@@ -22,6 +26,7 @@ class Step {
     std::vector<int64_t> sizes;
   };
 
+  std::optional<Choice> prepare(Request& request);
   void take_given_caches(std::vector<Tensor>& inputs);
   void exchange_whole_state(std::vector<Tensor>& inputs);
   Tensor first_state(const StateTensor& tensor, std::span<const Tensor> inputs) const;
@@ -32,6 +37,7 @@ class Step {
   std::optional<Choice> choose(const Request& request, bool keeps_tokens_free) const;
   void place_outputs(Request& request, const Choice& choice) const;
   std::optional<Outputs> run_in_chunks(Request request, const Choice& whole);
+  Scheduler::Errand start_paged(Request request, const Choice& choice);
   Outputs run_paged(Request request, const Choice& choice);
   Outputs run_whole(Request request);
   void supply_inputs(Request& request);
@@ -47,6 +53,10 @@ class Step {
   const Patience& patience_;
   const bool gives_outputs_;
   Cancellation cancellation_;
+
+  // Of the paged run that has started.
+  Outputs outputs_;
+  std::vector<std::pair<Cache*, Tensor>> entries_;
 };
 
 }  // namespace lw::state

@@ -182,9 +182,9 @@ Values suppressions(Builder& b) {
           suppress(b, boxes, scores, n, fill(b, {}, 0.1, kFloat), std::nullopt)};
 }
 
-Values block_weights(Builder& b) {
+Values block_weights(Builder& b, DType type) {
   const Expr rows = b.add_size("m");
-  const auto layer = [&](DType type, int64_t bits, int64_t block, int64_t k, std::optional<DType> zeros) {
+  const auto layer = [&](int64_t bits, int64_t block, int64_t k, std::optional<DType> zeros) {
     constexpr int64_t kColumns = 140;
     const int64_t blocks = kColumns * divide_up(k, block);
     const Tensor codes = Tensor::allocate(DType::UInt8, {blocks * block * bits / 8});
@@ -195,7 +195,15 @@ Values block_weights(Builder& b) {
     const Value sums = b.add(ir::MatMul{}, {x, dequantized(b, packed, kColumns, k)}, type, {1, 1, rows, kColumns});
     return relu(b, sums);
   };
-  return {layer(kFloat, 4, 32, 2344, DType::UInt8), layer(kFloat, 8, 16, 208, kFloat), layer(kFloat, 2, 128, 256, {})};
+  if (type != kFloat) return {layer(4, 32, 2344, DType::UInt8), layer(4, 16, 208, {}), layer(8, 64, 320, type)};
+  return {layer(4, 32, 2344, DType::UInt8), layer(8, 16, 208, kFloat), layer(2, 128, 256, {})};
+}
+
+// Of few rows, each block of the GEMM computes the norm. The second's rows are too long for registers.
+Values normed_projections(Builder& b) {
+  const Expr rows = b.add_size("m");
+  const auto projection = [&](int64_t k, int64_t n) { return linear(b, layer_norm(b, b.input(kFloat, {rows, k})), n); };
+  return {gelu(b, projection(576, 9000)), projection(4088, 40)};
 }
 
 }  // namespace
@@ -292,7 +300,9 @@ const std::vector<Case>& gemm_cases() {
        },
        {{1}, {3}, {9}, {17}, {150}, {0}},
        {{36001}}},
-      {"BlockWeights", block_weights, {{1}, {3}, {9}, {150}}},
+      {"BlockWeights", [](Builder& b) { return block_weights(b, kFloat); }, {{1}, {3}, {9}, {150}}},
+      {"HalfBlockWeights", [](Builder& b) { return block_weights(b, DType::Float16); }, {{1}, {9}, {37}}},
+      {"NormedProjections", normed_projections, {{1}, {2}, {3}, {0}}, {{15}, {37}}},
       {"DeepResidual",
        [](Builder& b) {
          const Expr rows = b.add_size("m");

@@ -102,10 +102,14 @@ TEST_P(GpuLoops, AgreeWithReferenceOnAwkwardLayers) { EXPECT_TRUE(check(awkward_
 
 TEST_P(GpuKernels, AgreeWithReference) {
   std::vector<Case> cases = gemm_cases();
+  // It stays in 16 bits.
+  if (GetParam() == Precision::Fp32) std::erase_if(cases, [](const Case& c) { return c.name == "HalfBlockWeights"; });
   cases.insert(cases.end(), attention_cases().begin(), attention_cases().end());
   const std::set<std::string> families = check(cases);
   for (const char* family : {"Gemv", "Attention", "cublasLt", "cudnn"})
     EXPECT_TRUE(families.contains(family)) << family;
+  EXPECT_TRUE(GetParam() == Precision::Fp32 || cuda::chosen_target(GpuRig::gpu()).level < 80 ||
+              families.contains("Streaming"));
   const bool has_tf32 = GetParam() == Precision::Default && cuda::chosen_target(GpuRig::gpu()).has_tf32();
   for (const char* family : {"Split", "SplitAttention"}) EXPECT_TRUE(!has_tf32 || families.contains(family)) << family;
 }

@@ -45,7 +45,7 @@ class Profile:
 @dataclass(frozen=True)
 class Calibration:
     profiles: dict[Layer, Profile]  # of the layers that compute in float32
-    grids: dict[str, Grid]  # by the name of an input of those that int8 suits
+    grids: dict[str, Grid]  # by the name of an input of those that int8 suits, or of a shortcut
 
 
 def _obstacle_to_int8(layer: Layer) -> str | None:
@@ -136,6 +136,7 @@ def calibrate(
             profile.obstacles[Width.INT8] = obstacle
         else:
             readers[layer.source].append(layer)
+    readers |= {name: [layer] for name, layer in graph.shortcuts().items() if layer in readers.get(layer.source, ())}
     spreads = {name: _Spread(layers) for name, layers in readers.items()}
 
     draws = np.random.default_rng(0)
@@ -151,14 +152,13 @@ def calibrate(
             if tensors[name].size:
                 spread.add_range(tensors[name], 0 if number < half else -(-_KEPT_ROWS // half), draws)
 
-    for layer, profile in profiles.items():
+    for profile in profiles.values():
         if not profile.largest <= _LARGEST_IN_FP16:
             profile.obstacles[Width.FP16] = f"it reaches {profile.largest:.3g}, too much for fp16"
-        spread_of_input = spreads.get(layer.source)
-        if spread_of_input and not (
-            spread_of_input.rows and np.isfinite([spread_of_input.low, spread_of_input.high]).all()
-        ):
-            profile.obstacles[Width.INT8] = "the samples give its input no finite range"
+    for spread in spreads.values():
+        if not (spread.rows and np.isfinite([spread.low, spread.high]).all()):
+            for layer in spread.layers:
+                profiles[layer].obstacles[Width.INT8] = "the samples give it no finite range"
     spreads = {
         name: spread for name, spread in spreads.items() if Width.INT8 not in profiles[spread.layers[0]].obstacles
     }

@@ -119,6 +119,13 @@ class Graph:
             source if source is None or node.op_type == "Identity" else source.transpose(attribute(node, "perm", None))
         )
 
+    def shortcuts(self) -> dict[str, Layer]:
+        """The results of convolutions that wait in memory, to be added to a later one's."""
+        places = {layer.node.output[0]: i for i, layer in enumerate(self.layers) if layer.is_convolution}
+        sums = (node for node in self.nodes if is_standard(node, "Add") and set(node.input) <= places.keys())
+        earlier = (min(node.input, key=places.__getitem__) for node in sums)
+        return {name: self.layers[places[name]] for name in earlier if len(self.readers[name]) == 1}
+
     def _find_layers(self) -> list[Layer]:
         layers: list[Layer] = []
         unpaired: dict[str, int] = {}  # for what follows from a product of computed tensors, and from no later product

@@ -46,7 +46,7 @@ def _shared_tensors(graph: Graph, calibration: Calibration) -> dict[str, list[La
     for name in calibration.grids:
         readers = [layers[node.output[0]] for node in graph.readers[name] if node.output[0] in layers]
         if all(layer.is_convolution and layer.source == name for layer in readers):
-            shared[name] = readers
+            shared[name] = readers or [layers[name]]
     return shared
 
 

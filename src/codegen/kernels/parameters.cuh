@@ -24,7 +24,8 @@ struct GemmParameters {
   Divisor tiles_m, tiles_n;
   Divisor splits;  // blocks that share a tile
   unsigned right_is_weights;
-  const void* scales;  // of weights in blocks
+  unsigned passes_ahead;  // that a streaming kernel prefetches
+  const void* scales;     // of weights in blocks
   const void* zeros;
 
   unsigned height, width;

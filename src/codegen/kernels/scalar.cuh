@@ -115,6 +115,9 @@ LW_DEVICE float saturated(float x) {
 template <typename T>
 inline constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
 
+template <typename T>
+inline constexpr bool kIsByte = kSame<T, u8> || kSame<T, i8>;
+
 template <typename Stored, bool kSaturate = false, typename T>
 LW_DEVICE Stored narrow(T x) {
   if constexpr (kSame<Stored, f16>) {
@@ -198,8 +201,27 @@ LW_DEVICE void store(Stored* to, const T (&values)[kCount]) {
 
 // Conversions
 
+#ifdef __CUDACC_RTC__
+// Two floats as saturated bytes, below the two of `higher`. From sm_80 on, that is one instruction.
+template <typename Byte>
+LW_DEVICE u32 to_bytes(float low, float high, u32 higher) {
+#define LW_PACK(type)                                                        \
+  asm("{\n.reg .s32 a, b;\ncvt.rzi.s32.f32 a, %1;\ncvt.rzi.s32.f32 b, %2;\n" \
+      "cvt.pack.sat." type ".s32.b32 %0, b, a, %0;\n}"                       \
+      : "+r"(higher)                                                         \
+      : "f"(low), "f"(high))
+  if constexpr (kSame<Byte, u8>) LW_PACK("u8");
+  if constexpr (kSame<Byte, i8>) LW_PACK("s8");
+#undef LW_PACK
+  return higher;
+}
+#endif
+
 template <typename To, typename From>
 LW_DEVICE To cast(From x) {
+#ifdef __CUDACC_RTC__
+  if constexpr (kSame<From, float> && kIsByte<To>) return To(to_bytes<To>(x, 0, 0));
+#endif
   if constexpr (kSame<To, bool>) {
     return x != From(0);
   } else if constexpr (kIsReal<From> && !kIsReal<To>) {
@@ -209,6 +231,34 @@ LW_DEVICE To cast(From x) {
   } else {
     return static_cast<To>(x);
   }
+}
+
+// As a cast and a store of each.
+template <int kCount, typename Byte>
+LW_DEVICE void store_as_bytes(Byte* to, const float (&values)[kCount]) {
+#ifdef __CUDACC_RTC__
+  if constexpr (kCount % 4 == 0) {
+    Pack<u32, kCount / 4> words;
+    LW_FOR(i, kCount / 4) {
+      const float* const x = values + 4 * i;
+      words.elements[i] = to_bytes<Byte>(x[0], x[1], to_bytes<Byte>(x[2], x[3], 0));
+    }
+    *reinterpret_cast<Pack<u32, kCount / 4>*>(to) = words;
+    return;
+  }
+#endif
+  Byte bytes[kCount];
+  LW_FOR(i, kCount) bytes[i] = cast<Byte>(values[i]);
+  store<false>(to, bytes);
+}
+
+// round(x) + zero, wherever a byte holds that. Adding rounds at the full rate, and a conversion at an eighth of it.
+LW_DEVICE float steps_from(float x, float zero) { return (x + 0x1.8p23f) + (zero - 0x1.8p23f); }
+
+// x / scale, rounded as by a division, wherever a byte could tell.
+LW_DEVICE float quotient_by(float x, float scale, float reciprocal) {
+  const float near = x * reciprocal;
+  return fabsf(near) < 1024 ? fmaf(fmaf(-near, scale, x), reciprocal, near) : near;
 }
 
 template <typename Half, typename From>
@@ -255,6 +305,16 @@ LW_TEST(less_equal, a <= b)
     LW_DEVICE float op_rem(float a, float b) {
   return fmodf(a, b);
 }
+#if LW_LEVEL >= 80
+LW_DEVICE float op_min(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+LW_DEVICE float op_max(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
 LW_DEVICE double op_rem(double a, double b) { return fmod(a, b); }
 LW_DEVICE float op_pow(float a, float b) { return powf(a, b); }
 LW_DEVICE double op_pow(double a, double b) { return pow(a, b); }

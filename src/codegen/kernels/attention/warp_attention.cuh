@@ -29,6 +29,10 @@ class WarpAttention {
   // The score function's loads hide behind the products, where registers allow.
   static constexpr bool kLoadsEarly = kKeyTiles * kValueTiles <= 32;
 
+  // No kernel of a run writes a past or its table, so they come while the kernel before still runs.
+  static constexpr bool kLoadsPastEarly = Config::kHasPast && !Score::kHasKeyTerm && kParts == 1;
+  enum class Keys { All, New, Others };
+
   // A staged row of results is followed by its largest score and its sum.
   static constexpr u32 kResultPitch = 8 * kValueTiles + 8;
 
@@ -48,15 +52,21 @@ class WarpAttention {
     u32 position = blockIdx.x;
     const u32 number = divide(position, p_.query_tiles);
     tile_ = find_tile<kQueries, Config::kIsPacked>(p_, number, p_.query_tiles.value - 1 - position);
-    wait_for_inputs();
-    if (tile_.is_empty() || (p_.pass == AttentionPass::Repair && !needs_repair<kQueries>(p_, tile_))) return;
     if constexpr (Config::kHasPast) tile_.key_end = KeyRows<Config>::count(p_, tile_.entry);
+    if constexpr (kLoadsPastEarly) {
+      find_own_keys();
+      load_keys<Keys::Others>(tile_.begin, 0);
+      load_values<Keys::Others>(tile_.begin);
+      prefetch_past(tile_.begin + kKeys);
+    }
+    wait_for_inputs();
+    if (tile_.is_empty() || (p_.pass == AttentionPass::Repair && !needs_repair<kQueries>(p_, tile_)))
+      return wait_for_copies<0>();
     if constexpr (kParts == 1) load_queries(0);
-    find_keys<kQueries, kKeys, kThreads, Score>(p_, args_, tile_, reinterpret_cast<u32*>(values_),
-                                                [] { __syncthreads(); });
-    if (Score::kHasKeyTerm && p_.scans_keys) __syncthreads();
-    if constexpr (kParts == 1) load_keys(tile_.begin, 0);
-    load_values(tile_.begin);
+    if constexpr (!kLoadsPastEarly) find_own_keys();
+    constexpr Keys kMissing = kLoadsPastEarly ? Keys::New : Keys::All;
+    if constexpr (kParts == 1) load_keys<kMissing>(tile_.begin, 0);
+    load_values<kMissing>(tile_.begin);
 
     typename Score::Watch watch(args_);
     const KeyRange plain = tile_.plain_keys(p_, warp_query_, 16);
@@ -99,6 +109,24 @@ class WarpAttention {
   }
 
  private:
+  LW_DEVICE void find_own_keys() {
+    find_keys<kQueries, kKeys, kThreads, Score>(p_, args_, tile_, reinterpret_cast<u32*>(values_),
+                                                [] { __syncthreads(); });
+    if (Score::kHasKeyTerm && p_.scans_keys) __syncthreads();
+  }
+
+  LW_DEVICE u32 past_end() const { return min(tile_.key_end - p_.past.new_keys, tile_.end); }
+
+  LW_DEVICE void prefetch_past(u32 first) const {
+    constexpr u32 kMostKeys = 512;
+    LW_ROLLED for (u32 key = first + threadIdx.x; key < min(past_end(), first + kMostKeys); key += kThreads) {
+      LW_FOR(line, (Config::kFeatures * sizeof(T) + 127) / 128)
+      prefetch_to_l2(key_row<false>(key) + line * 128 / sizeof(T));
+      LW_FOR(line, (Config::kValueFeatures * sizeof(T) + 127) / 128)
+      prefetch_to_l2(key_row<true>(key) + line * 128 / sizeof(T));
+    }
+  }
+
   // row_at(i) is null for a row of zeros.
   template <u32 kRows, u32 kRowPitch, typename RowAt>
   LW_DEVICE void load_rows(char* to, u32 first_feature, u32 features, RowAt row_at) const {
@@ -127,17 +155,43 @@ class WarpAttention {
                                 [&](u32 row) { return tile_.query(p_, row).in<T>(p_.queries); });
   }
 
-  LW_DEVICE void load_keys(u32 first, u32 part) const {
-    load_rows<kKeys, kPitch>(keys_, part * kPart, Config::kFeatures, [&](u32 i) { return key_row<false>(first + i); });
+  template <bool kIsValue, Keys kWhich>
+  LW_DEVICE void load_tile(char* to, u32 first, u32 first_feature) const {
+    constexpr u32 kRowPitch = kIsValue ? kValuePitch : kPitch;
+    constexpr u32 kFeatures = kIsValue ? Config::kValueFeatures : Config::kFeatures;
+    if constexpr (Config::kHasPast) {
+      // Finding a key's page takes long, so each lane finds one for its warp.
+      constexpr u32 kRows = 32 * kKeys / kThreads, kChunks = kRowPitch / 16 - 1, kChunk = 16 / sizeof(T);
+      static_assert(kRows <= 32);
+      const u32 lane = threadIdx.x % 32, first_row = threadIdx.x / 32 * kRows, key = first + first_row + lane;
+      const bool is_new = key >= past_end() && key < tile_.end;
+      const bool is_wanted = lane < kRows && (kWhich == Keys::All || is_new == (kWhich == Keys::New));
+      const u32 wanted = __ballot_sync(~0u, is_wanted);
+      const u64 own = is_wanted ? u64(key_row<kIsValue>(key)) : 0;
+      _Pragma("unroll 4") for (u32 item = lane; wanted != 0 && item < lane + kRows * kChunks; item += 32) {
+        const u32 row = item / kChunks, chunk = item % kChunks, feature = first_feature + chunk * kChunk;
+        const T* const from = reinterpret_cast<const T*>(__shfl_sync(~0u, own, row));
+        const bool is_inside = from != nullptr && feature < kFeatures;
+        if (row < kRows && (wanted >> row & 1) != 0)
+          copy_async(to + (first_row + row) * kRowPitch + 16 * chunk, is_inside ? from + feature : p_.keys.data,
+                     is_inside);
+      }
+    } else {
+      load_rows<kKeys, kRowPitch>(to, first_feature, kFeatures, [&](u32 i) { return key_row<kIsValue>(first + i); });
+    }
     commit_copies();
+  }
+
+  template <Keys kWhich = Keys::All>
+  LW_DEVICE void load_keys(u32 first, u32 part) const {
+    load_tile<false, kWhich>(keys_, first, part * kPart);
   }
 
   LW_DEVICE u32 first_value_feature() const { return kSlice < Config::kValueFeatures ? tile_.slice * kSlice : 0; }
 
+  template <Keys kWhich = Keys::All>
   LW_DEVICE void load_values(u32 first) const {
-    load_rows<kKeys, kValuePitch>(values_, first_value_feature(), Config::kValueFeatures,
-                                  [&](u32 i) { return key_row<true>(first + i); });
-    commit_copies();
+    load_tile<true, kWhich>(values_, first, first_value_feature());
   }
 
   LW_DEVICE void multiply_keys(float (&scores)[1][kKeyTiles][4], u32 first) const {
