@@ -177,6 +177,20 @@ Value without_scale(ir::Builder& b, Value x, double& scale) {
   });
 }
 
+// The float16 that `x` is widened from, if it is.
+std::optional<Value> before_widening(ir::Builder& b, Value x) {
+  const Value narrow = b.map(b.shape(x), [&](ir::MapBuilder& m, const Dims& index) {
+    const Scalar element = m.load(x, index);
+    const ir::Instruction load = m[element];
+    const auto* map = load.op == Op::Load && load.args.empty() ? b[load.target].as<ir::Map>() : nullptr;
+    if (map == nullptr || map->body.size() != 2 || map->body.result().op != Op::Cast) return element;
+    return m.inline_body(map->body.up_to(0), load.index, [&](int operand, const Dims& at, std::optional<Scalar> mask) {
+      return m.load(b[load.target].operands[operand], at, mask);
+    });
+  });
+  return b.dtype(narrow) == DType::Float16 ? std::optional(narrow) : std::nullopt;
+}
+
 // Dividing takes ten instructions for each score, and the last bit of a product has no more meaning than its own.
 ir::Body with_divisions_as_products(ir::Body score) {
   std::vector<ir::Instruction>& all = score.instructions;
@@ -228,18 +242,21 @@ void drop_repeated_heads(ir::Builder& b, std::span<Value> both) {
   }
 }
 
-Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node& output, const Match& match) {
+Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node& output, Value values,
+                      const Match& match) {
   ir::Builder& b = rewriter.builder();
+  const DType type = b.dtype(values);
   const Dims& given = graph[output.operands[0]].shape;
-  const Expr heads = folded_heads(b[rewriter[output.operands[1]]]);
+  const Expr heads = folded_heads(b[values]);
   const Dims scores{floor_div(given[0], heads), given[1] * heads, given[2], given[3]};
-  const auto by_heads = [&](Value old) {
-    return ir::reshape(b, rewriter[old], {scores[0], scores[1], graph[old].shape[2], graph[old].shape[3]});
+  const auto by_heads = [&](Value x) {
+    return ir::reshape(b, x, {scores[0], scores[1], b.shape(x)[2], b.shape(x)[3]});
   };
   std::vector<Value> operands;
   double scale = 1;
-  for (const Value side : graph[match.scores].operands) operands.push_back(without_scale(b, by_heads(side), scale));
-  operands.push_back(ir::transpose(b, by_heads(output.operands[1]), {0, 1, 3, 2}));
+  for (const Value side : graph[match.scores].operands)
+    operands.push_back(without_scale(b, by_heads(rewriter[side]), scale));
+  operands.push_back(ir::transpose(b, by_heads(values), {0, 1, 3, 2}));
   drop_repeated_heads(b, std::span(operands).last(2));
   for (Value& operand : operands) operand = with_whole_loads(b, operand);
   const Dims shape = ir::with(scores, 3, b.shape(operands[2])[3]);
@@ -249,19 +266,19 @@ Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node
   ir::MapBuilder m(b);
   const auto load = [&](int operand, const Dims& at, std::optional<Scalar> mask) {
     const Value value = match.score_operands[operand];
-    return value == match.scores ? m.accumulator(output.dtype) * scale : m.load(rewriter[value], at, mask);
+    return value == match.scores ? m.accumulator(type) * scale : m.load(rewriter[value], at, mask);
   };
   std::vector<Value> extra;
   ir::Attention attention{m.finish(m.inline_body(with_divisions_as_products(match.score), index, load), extra),
                           match.zeroed_rows};
   operands.insert(operands.end(), extra.begin(), extra.end());
-  const Value mixed = b.add(std::move(attention), std::move(operands), output.dtype, shape);
-  return ir::reshape(b, ir::slice(b, mixed, 3, 0, output.shape[3]), output.shape);
+  const Value mixed = b.add(std::move(attention), std::move(operands), type, shape);
+  return ir::cast(b, ir::reshape(b, ir::slice(b, mixed, 3, 0, output.shape[3]), output.shape), output.dtype);
 }
 
 }  // namespace
 
-ir::Graph fuse_attention(const ir::Graph& graph) {
+ir::Graph fuse_attention(const ir::Graph& graph, Precision precision) {
   Rewriter rewriter(graph);
   const std::vector<bool> in_chain = find_score_chains(graph, rewriter);
   const auto rule = [&](Value value) -> std::optional<Value> {
@@ -272,8 +289,14 @@ ir::Graph fuse_attention(const ir::Graph& graph) {
     const std::optional<Match> match = Matcher(graph, in_chain, node.operands[0]).match();
     if (!match) return std::nullopt;
     const ir::Node& queries = graph[graph[match->scores].operands[0]];
-    if (queries.dtype != node.dtype || !suits_kernel(queries.shape[3])) return std::nullopt;
-    return build_attention(rewriter, graph, node, *match);
+    std::optional<Value> values = rewriter[node.operands[1]];
+    // PyTorch widens the values of a model in float16 to meet the softmax. TF32 would keep no more digits than they
+    // had.
+    if (queries.dtype == DType::Float16 && node.dtype == DType::Float32 && precision != Precision::Fp32)
+      values = before_widening(rewriter.builder(), *values);
+    if (!values || rewriter.builder().dtype(*values) != queries.dtype || !suits_kernel(queries.shape[3]))
+      return std::nullopt;
+    return build_attention(rewriter, graph, node, *values, *match);
   };
   return std::move(rewriter).run(rule);
 }

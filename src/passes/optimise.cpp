@@ -10,9 +10,9 @@ ir::Graph tidied(ir::Graph graph, const char* pass) {
   return graph;
 }
 
-ir::Graph optimise_attention(ir::Graph graph) {
+ir::Graph optimise_attention(ir::Graph graph, Precision precision) {
   graph = tidied(std::move(graph), "lowered");
-  graph = tidied(fuse_attention(graph), "fuse_attention");
+  graph = tidied(fuse_attention(graph, precision), "fuse_attention");
   return tidied(factor_scores(graph), "factor_scores");
 }
 
@@ -23,7 +23,7 @@ ir::Graph optimise_gemms(ir::Graph graph, Precision precision) {
 }
 
 ir::Graph optimise(ir::Graph graph, Precision precision) {
-  return optimise_gemms(optimise_attention(std::move(graph)), precision);
+  return optimise_gemms(optimise_attention(std::move(graph), precision), precision);
 }
 
 ir::Graph for_tensor_cores(const ir::Graph& graph, Precision precision) {

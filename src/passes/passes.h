@@ -10,7 +10,7 @@ namespace lw::passes {
 ir::Graph remove_dead_nodes(ir::Graph graph);
 
 // Finds softmax(f(q k^T)) v by what it computes, for any pointwise f and any reshapes in between.
-ir::Graph fuse_attention(const ir::Graph& graph);
+ir::Graph fuse_attention(const ir::Graph& graph, Precision precision);
 
 // Gives each score function the least work for a query and a key. What varies with one of them alone, or with their
 // distance, is stored, and masks are marked so that kernels can skip what they hide.
@@ -28,7 +28,7 @@ ir::Graph pair_columns(const ir::Graph& graph);
 ir::Graph protect_gemms(ir::Graph graph, Precision precision);
 
 // The first two of the above, the other three, and all, verifying the graph after each.
-ir::Graph optimise_attention(ir::Graph graph);
+ir::Graph optimise_attention(ir::Graph graph, Precision precision);
 ir::Graph optimise_gemms(ir::Graph graph, Precision precision);
 ir::Graph optimise(ir::Graph graph, Precision precision);
 

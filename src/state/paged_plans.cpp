@@ -135,7 +135,8 @@ void PagedPlan::page(onnx::Part part, const Layout& layout, const std::vector<si
     }
   }
   std::optional<passes::PagedGraph> paged = passes::page_caches(
-      passes::optimise_attention(passes::unorder_scatters(std::move(part.graph), compiler_.options.deterministic)),
+      passes::optimise_attention(passes::unorder_scatters(std::move(part.graph), compiler_.options.deterministic),
+                                 compiler_.options.precision),
       terms);
   if (!paged) return;
 

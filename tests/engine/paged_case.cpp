@@ -37,10 +37,10 @@ plan::Plan paged_plan(DType dtype, int64_t features, Precision precision) {
   const Value mixed = ir::matmul(b, ir::softmax(b, scores, {3}), repeated(values));
   const passes::CacheTerms cache{
       {{1, 1, 2, 0}, {3, 2, 2, kKeyHeads * features}}, 2 * kKeyHeads * features, kPageTokens};
-  ir::Graph graph =
-      passes::page_caches(passes::optimise_attention(std::move(b).finish({mixed, keys, values})), {&cache, 1})
-          .value()
-          .graph;
+  ir::Graph graph = passes::page_caches(
+                        passes::optimise_attention(std::move(b).finish({mixed, keys, values}), precision), {&cache, 1})
+                        .value()
+                        .graph;
   const Signature signature{std::vector<TensorInfo>(graph.inputs.size()),
                             std::vector<TensorInfo>(graph.outputs.size())};
   return plan::make_stacked_plan(std::move(graph), signature, precision);

@@ -46,7 +46,7 @@ TEST(Builder, ShapeArithmeticLeavesTheGraph) {
 }
 
 TEST(FuseAttention, TakesInTheScaleAndTheBias) {
-  EXPECT_EQ(after(passes::fuse_attention(attention_graph(3))),
+  EXPECT_EQ(after(passes::fuse_attention(attention_graph(3), Precision::Default)),
             "%0: float32[1, 2, t, 8] = input 0\n"
             "%1: float32[1, 2, 8, t] = input 1\n"
             "%2: float32[1, 2, t, 8] = input 2\n"
@@ -58,13 +58,13 @@ TEST(FuseAttention, TakesInTheScaleAndTheBias) {
 }
 
 TEST(FuseAttention, LeavesWhatTheKernelDoesNotCompute) {
-  EXPECT_EQ(count_of<ir::Attention>(passes::fuse_attention(attention_graph(2))), 0);
-  EXPECT_EQ(count_of<ir::Attention>(passes::fuse_attention(attention_graph(3, 520))), 0);
+  EXPECT_EQ(count_of<ir::Attention>(passes::fuse_attention(attention_graph(2), Precision::Default)), 0);
+  EXPECT_EQ(count_of<ir::Attention>(passes::fuse_attention(attention_graph(3, 520), Precision::Default)), 0);
 }
 
 TEST(MergeProjections, MakesOneMatmulOfQueriesKeysAndValues) {
-  const ir::Graph fused = passes::remove_dead_nodes(
-      passes::fuse_attention(passes::remove_dead_nodes(graph_of(find_case("CausalSelfAttention")))));
+  const ir::Graph fused = passes::remove_dead_nodes(passes::fuse_attention(
+      passes::remove_dead_nodes(graph_of(find_case("CausalSelfAttention"))), Precision::Default));
   EXPECT_EQ(count_of<ir::MatMul>(fused), 4);
   EXPECT_EQ(count_of<ir::MatMul>(passes::remove_dead_nodes(passes::merge_projections(fused))), 2);
 }

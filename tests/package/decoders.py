@@ -15,7 +15,7 @@ LONGEST = 700
 @dataclass(frozen=True)
 class Spelling:
     positions: str = "learned"  # rotary, sliced rotary, counted, alibi
-    attention: str = "matmul"  # folded, operator
+    attention: str = "matmul"  # folded, operator, widened
     key_heads: int = HEADS
     mask: str = "causal"  # window, none
     keeps: int | None = None  # so many tokens of the past
@@ -102,7 +102,11 @@ class _Graph:
             weights = self("Softmax", self("Add", self("Mul", scores, FEATURES**-0.5), self("Squeeze", bias, [1])))
             return self("Unsqueeze", self("MatMul", weights, values), [0]), weights
         scores = self("MatMul", queries, self("Transpose<perm = [0, 1, 3, 2]>", keys))
-        weights = self("Softmax", self("Add", self("Mul", scores, FEATURES**-0.5), bias))
+        scores = self("Add", self("Mul", scores, FEATURES**-0.5), bias)
+        if self.spelling.attention == "widened":
+            weights = self("Softmax", self("Cast<to = 1>", scores))
+            return self.as_float(self("MatMul", weights, self("Cast<to = 1>", values))), weights
+        weights = self("Softmax", scores)
         return self("MatMul", weights, values), weights
 
     def add_mixed(self, x, mixed, name):
