@@ -6,7 +6,7 @@
 
 #include "ir/ops.h"
 #include "passes/passes.h"
-#include "passes/rewriter.h"
+#include "passes/weight_rows.h"
 
 namespace lw::passes {
 namespace {
@@ -84,6 +84,7 @@ class Pairer {
   explicit Pairer(const ir::Graph& graph)
       : graph_(graph), users_(ir::users_of(graph)), rewriter_(graph), b_(rewriter_.builder()), sources_(graph.size()) {
     for (const Value output : graph.outputs) users_[output].push_back(graph.size());
+    for (Value value = 0; value < graph.size(); ++value) forms_.push_back(weight_form(graph, rewriter_, value));
     for (Value value = 0; value < graph.size(); ++value) visit(value);
     std::erase_if(rotations_, [&](const auto& entry) { return !can_rotate_in_place(entry.first, entry.second); });
     for (const auto& [projection, rotations] : rotations_) {
@@ -101,15 +102,15 @@ class Pairer {
   }
 
  private:
-  bool is_matmul_by_weights(const ir::Node& node) const {
-    return node.as<ir::MatMul>() != nullptr && is_float(node.dtype) && rewriter_.is_constant(node.operands[1]) &&
-           !rewriter_.is_constant(node.operands[0]) && node.shape[0] * node.shape[1] == 1 && node.shape[3] != 0;
+  bool is_matmul_by_weights(Value value) const {
+    const ir::Node& node = graph_[value];
+    return forms_[value] && is_float(node.dtype) && !rewriter_.is_constant(node.operands[0]) && node.shape[3] != 0;
   }
 
   // A projection is a matmul by weights, or the one map that adds a bias to that. Gives the matmul.
   std::optional<Value> matmul_of(Value value) const {
     const ir::Node& node = graph_[value];
-    if (is_matmul_by_weights(node)) return value;
+    if (is_matmul_by_weights(value)) return value;
     const auto* map = node.as<ir::Map>();
     if (map == nullptr || map->body.size() != 3 || map->body.result().op != Op::Add || node.operands.size() != 2)
       return std::nullopt;
@@ -117,9 +118,8 @@ class Pairer {
     const Value matmul = node.operands[side];
     const Dims& sums = graph_[matmul].shape;
     const bool adds_bias =
-        is_matmul_by_weights(graph_[matmul]) && users_[matmul].size() == 1 &&
-        rewriter_.is_constant(node.operands[1 - side]) && node.rank() > 0 && node.shape.back() == sums[3] &&
-        product(node.shape) == product(sums) &&
+        is_matmul_by_weights(matmul) && users_[matmul].size() == 1 && rewriter_.is_constant(node.operands[1 - side]) &&
+        node.rank() > 0 && node.shape.back() == sums[3] && product(node.shape) == product(sums) &&
         flatten_index(map->body[side].index, sums) == flatten_index(ir::loop_index(node.shape), node.shape);
     return adds_bias ? std::optional(matmul) : std::nullopt;
   }
@@ -145,7 +145,8 @@ class Pairer {
     const bool has_one_input = std::ranges::all_of(sources, [&](Value source) {
       const ir::Node& first = matmul(*sources.begin());
       return matmul(source).operands[0] == first.operands[0] &&
-             matmul(source).least_precision() == first.least_precision();
+             matmul(source).least_precision() == first.least_precision() &&
+             forms_[matmul_of(source).value()] == forms_[matmul_of(*sources.begin()).value()];
     });
     if (sources.empty() || sources.size() > kMostSources || !has_one_input) return;
     sources_[value] = std::move(sources);
@@ -318,27 +319,29 @@ class Pairer {
     });
   }
 
-  Value weights_of(Value projection) const { return rewriter_[matmul(projection).operands[1]]; }
-
-  // `weights` have a row for each column, and any axes ahead of their last.
-  Value multiply(Value projection, Value weights) {
-    const ir::Node& node = matmul(projection);
-    const Dims shape = b_.shape(weights);
-    const Expr columns = product(std::span(shape).first(shape.size() - 1));
-    return b_.add(node.primitive,
-                  {rewriter_[node.operands[0]], ir::reshape(b_, weights, {1, 1, columns, shape.back()})}, node.dtype,
-                  ir::with(node.shape, 3, columns));
+  // By weights whose neighbouring rows are from each of two projections. `pick` takes a side's rows from its weights.
+  Value multiply_pairs(const std::array<Value, 2>& projections, const std::function<Value(Value, int)>& pick) {
+    const std::array matmuls{matmul_of(projections[0]).value(), matmul_of(projections[1]).value()};
+    const Value weights = arranged_weights(graph_, rewriter_, matmuls, [&](const std::vector<Value>& both) {
+      const auto side = [&](int i) {
+        const Value rows = pick(both[i], i);
+        const Dims shape = b_.shape(rows);
+        return ir::reshape(b_, rows, {product(ir::with(shape, 3, 1)), 1, shape[3]});
+      };
+      return ir::concat(b_, {side(0), side(1)}, 1);
+    });
+    const ir::Node& node = graph_[matmuls[0]];
+    return b_.add(node.primitive, {rewriter_[node.operands[0]], weights}, node.dtype,
+                  ir::with(node.shape, 3, b_.shape(weights)[2]));
   }
 
   Value build_gate(Value map, const Gate& gate) {
     const Dims& shape = graph_[map].shape;
     const Expr& width = gate.alignment.width;
     const std::vector<Read>& reads = gate.formula.reads;
-    const auto half = [&](size_t i) {
-      const Value all = weights_of(reads[i].projection);
-      return ir::reshape(b_, ir::slice(b_, all, 2, gate.starts.at(i), width), {width, 1, b_.shape(all)[3]});
-    };
-    const Value sums = multiply(reads[0].projection, ir::concat(b_, {half(0), half(1)}, 1));
+    const Value sums = multiply_pairs({reads[0].projection, reads[1].projection}, [&](Value weights, int side) {
+      return ir::slice(b_, weights, 2, gate.starts.at(side), width);
+    });
     const Dims matrix{1, 1, rows_of(reads[0].projection), width};
     const Value gated = b_.map(matrix, [&](ir::MapBuilder& m, const Dims& i) {
       const auto read = [&](int side) {
@@ -355,9 +358,9 @@ class Pairer {
   Value build_rotations(Value projection, const std::vector<Rotation>& rotations) {
     const int64_t block = rotations[0].block;
     const Expr blocks = floor_div(columns_of(projection), block);
-    const Value weights =
-        ir::reshape(b_, weights_of(projection), {blocks, 2, block / 2, b_.shape(weights_of(projection))[3]});
-    const Value sums = multiply(projection, ir::transpose(b_, weights, {0, 2, 1, 3}));
+    const Value sums = multiply_pairs({projection, projection}, [&](Value weights, int side) {
+      return ir::slice(b_, ir::reshape(b_, weights, {blocks, 2, block / 2, b_.shape(weights)[3]}), 1, side, 1);
+    });
     // No node may be added while a map is being built.
     for (const Rotation& rotation : rotations) {
       for (const Formula& half : rotation.halves) {
@@ -409,6 +412,7 @@ class Pairer {
   Rewriter rewriter_;
   ir::Builder& b_;
   std::vector<std::set<Value>> sources_;  // the projections that a value follows from through maps alone
+  std::vector<std::optional<WeightForm>> forms_;
   std::map<Value, Gate> gates_;
   std::map<Value, std::vector<Rotation>> rotations_;  // by projection
   std::map<Value, const Rotation*> rotated_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "passes/weight_rows.h"
 
 namespace lw::passes {
 namespace {
@@ -159,8 +160,7 @@ std::optional<Projection> match_projection(const ir::Graph& graph, std::span<con
                                            const Rewriter& rewriter, Value matmul) {
   constexpr size_t kMostSteps = 12;  // most are a vector in the epilogue's registers
   const ir::Node& node = graph[matmul];
-  if (node.as<ir::MatMul>() == nullptr || !rewriter.is_constant(node.operands[1])) return std::nullopt;
-  if (node.shape[0] != 1 || node.shape[1] != 1) return std::nullopt;
+  if (!weight_form(graph, rewriter, matmul) || node.shape[3] == 0) return std::nullopt;
   Projection projection{matmul, matmul, ir::loop_index(node.shape), {}};
   while (users[projection.result].size() == 1) {
     std::optional<Projection> longer = followed_by(graph, rewriter, projection, users[projection.result][0]);
@@ -175,17 +175,19 @@ std::optional<Value> join_projections(const ir::Graph& graph, Rewriter& rewriter
   const std::vector<ColumnStep>& steps =
       std::ranges::max_element(parts, {}, [](const Projection& part) { return part.steps.size(); })->steps;
   std::vector<std::vector<const ColumnStep*>> own_steps;
-  std::vector<Value> weights;
+  std::vector<Value> matmuls;
   for (const Projection& part : parts) {
     std::optional<std::vector<const ColumnStep*>> own = aligned(part, steps);
-    if (!own) return std::nullopt;
+    if (!own || weight_form(graph, rewriter, part.matmul) != weight_form(graph, rewriter, parts[0].matmul))
+      return std::nullopt;
     own_steps.push_back(*std::move(own));
-    weights.push_back(rewriter[graph[part.matmul].operands[1]]);
+    matmuls.push_back(part.matmul);
   }
 
   ir::Builder& b = rewriter.builder();
   const ir::Node& first = graph[parts[0].matmul];
-  const Value all_weights = ir::concat(b, weights, 2);
+  const Value all_weights = arranged_weights(graph, rewriter, matmuls,
+                                             [&](const std::vector<Value>& rows) { return ir::concat(b, rows, 2); });
   Value joined = b.add(ir::MatMul{}, {rewriter[first.operands[0]], all_weights}, first.dtype,
                        {1, 1, first.shape[2], b.shape(all_weights)[2]});
   for (size_t i = 0; i < steps.size(); ++i) {

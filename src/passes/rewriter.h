@@ -27,6 +27,7 @@ class Rewriter {
 
   ir::Builder& builder() { return builder_; }
   bool is_constant(ir::Value old) const { return constant_[old]; }
+  const std::vector<bool>& constants() const { return constant_; }
 
   // The new value for an old one that has been passed.
   ir::Value operator[](ir::Value old) const { return renamed_[old]; }

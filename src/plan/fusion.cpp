@@ -253,6 +253,9 @@ class Fuser {
     // Better as its own GEMM's epilogue, if the kernel is another's already or walks its input as pooling does.
     const Group& group = store(access.group);
     if ((group.gemm || (group.columns && group.column_axes.empty())) && is_sole_follower(value)) return false;
+    // So too where it makes bytes of sums that would wait in memory for a later GEMM.
+    if (ir::is_byte(node.dtype) && latest_gemm_[value] < latest_gemm_[access.group] && is_sole_follower(value))
+      return false;
     const Expr visits = visit_count(access);
     if (visits == product(node.shape)) return true;
     // Windows with their padding, which several filters read.

@@ -56,7 +56,7 @@ def follow(session, oracle, counts, tolerance=2e-5, seed=0):
 def in_one_batch(model, sessions, requests):
     """Gives the outputs and the number of batches. The model's runtime has one lane, which is held up meanwhile."""
     runtime = model.runtime
-    size = 4096 if runtime.device.startswith("cuda") else LONG
+    size = 8192 if runtime.device.startswith("cuda") else LONG
     blockers = [runtime.load(SLOW, max_batch=1, precision="fp32", priority="high").submit(ones(size))]
     wait_until(lambda: runtime.stats()["running"] == 1 or blockers[0].done())
     before = runtime.stats()["batches"]
@@ -116,6 +116,15 @@ def test_lower_precisions(engine, precision, half):
     source = decoder(positions="rotary", key_heads=2, half=half)
     session = laneway.Runtime(engine).load(source, precision=precision).session()
     follow(session, Oracle(on_ort(source)), [40, 1, 1, 30, 1], tolerance=1e-2)
+
+
+def test_values_that_are_widened_for_the_softmax_are_still_read_from_pages(engine):
+    source = decoder(half=True, attention="widened")
+    model = laneway.Runtime(engine, max_lanes=1).load(source)
+    pairs = [(model.session(), Oracle(on_ort(source))) for _ in range(5)]
+    for length, pair in enumerate(pairs, 3):
+        follow(*pair, [length, 1], tolerance=1e-2)
+    assert in_one_batch(model, [session for session, _ in pairs], [{"input_ids": [[4]]}] * 5)[1] <= 3
 
 
 @pytest.mark.parametrize("masked", [0, 2])

@@ -257,5 +257,5 @@ def test_quantised_weights_are_never_stored_wide(cli, tmp_path, precision):
     command = [cli, "inspect", tmp_path / "model.onnx", "--precision", precision]
     printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     matmuls = [line for line in printed.splitlines() if " matmul " in line]
-    assert len(matmuls) >= 11
+    assert len(matmuls) == 2 * 4 + 1
     assert all("in 4 bits" in line for line in matmuls)

@@ -155,13 +155,21 @@ class PersistentGemm {
     typename Epilogue::Watch watch(args_);
     Ring<kStages> ring;
     ring.skip(team * maps_.steps);
-    for (u32 number = first_tile() + team * tile_stride(); number < maps_.tiles; number += kTeams * tile_stride()) {
-      Tile tile = tile_at(number);
+    const auto own_part = [&](u32 number) {
+      Tile tile = tile_at(min(number, maps_.tiles - 1));
       tile.row += group_row + threadIdx.x / 32 % 4 * 16;
       tile.column += group_column;
+      return tile;
+    };
+    u32 number = first_tile() + team * tile_stride();
+    Tile next = own_part(number);
+    prefetch_operands(next);
+    for (; number < maps_.tiles; number += kTeams * tile_stride()) {
+      const Tile tile = next;
       Epilogue operands[kLoads];
       load_operands(operands, tile, 0);
-      prefetch_later_chunks(tile);
+      next = own_part(number + kTeams * tile_stride());
+      prefetch_operands(next);
 
       if (kTeams == 2 && number != first_tile()) named_wait(1 + team, 2 * kWarpgroup);
       u32 previous = 0;
@@ -226,10 +234,10 @@ class PersistentGemm {
     }
   }
 
-  // Registers hold the loads of one chunk, which is too little to cover the memory's latency.
-  LW_DEVICE void prefetch_later_chunks(const Tile& tile) const {
-    LW_FOR(pair, kChunks / 2) {
-      const Run run = run_at(tile, min(1 + 2 * pair + threadIdx.x / 16 % 2, kChunks - 1), threadIdx.x % 16, 0);
+  // Registers hold the loads of one chunk, and a short K leaves too little time for those. So they come a tile ahead.
+  LW_DEVICE void prefetch_operands(const Tile& tile) const {
+    LW_FOR(pair, (kChunks + 1) / 2) {
+      const Run run = run_at(tile, min(2 * pair + threadIdx.x / 16 % 2, kChunks - 1), threadIdx.x % 16, 0);
       Epilogue::prefetch(args_, run.row, run.number);
     }
   }
