@@ -45,7 +45,7 @@ GPU_PARTS := gpu-test-python gpu-test-oldest gpu-test-cards gpu-test-stress gpu-
   sanitize sanitize-address sanitize-thread fuzz check format gpu-test gpu-test-cpp $(GPU_PARTS) bench bench-python \
   bench-survey offline-kit operators-page test-serving test-ray sanitize-server bench-serving test-faults long-run \
   windows test-windows sanitizer-builds test-optimum bench-layers bench-kernels bench-torch test-plugin bench-plugin \
-  bench-generation bench-quantization bench-deployment
+  bench-generation bench-quantization bench-int8 bench-deployment
 
 all: setup-build
 	$(call build,$(BUILD_DIR),,all)
@@ -286,6 +286,9 @@ bench-generation: compile
 
 bench-quantization: setup-zoo compile
 	$(WITH_PACKAGE) $(WITH_LIBRARIES) $(PYTHON) -m bench.quantization $(BENCH_FLAGS)
+
+bench-int8: compile
+	$(WITH_PACKAGE) $(WITH_LIBRARIES) $(PYTHON) -m bench.quantized_speed $(BENCH_FLAGS)
 
 bench-serving: compile
 	$(WITH_LIBRARIES) $(PYTHON) -m bench.serving --laneway $(BUILD_DIR)/laneway $(BENCH_FLAGS)

@@ -11,6 +11,7 @@ from bench.capture import laneway_call
 from bench.models.requests import Tensors
 from bench.torch_peer.replays import Replays
 from bench.torch_peer.subject import DISTINCT_ROWS, with_rows
+from laneway._runtime import Precision
 
 Inputs = Mapping[str, torch.Tensor]
 
@@ -21,8 +22,8 @@ def on_onnx_runtime(path: Path, requests: list[Tensors], batch: int) -> list[Ten
     return [with_rows(oracle.run(with_rows(tensors, min(batch, DISTINCT_ROWS))), batch) for tensors in requests]
 
 
-def warmed(path: Path, device: str, requests: list[Inputs]) -> Replays:
-    model = laneway.Runtime(device).load(path, precision="fp16")
+def warmed(path: Path, device: str, requests: list[Inputs], precision: Precision = "fp16") -> Replays:
+    model = laneway.Runtime(device).load(path, precision=precision)
     on_gpu = device.startswith("cuda")
 
     def run(inputs: Inputs) -> list[torch.Tensor]:

@@ -33,10 +33,13 @@ bool is_only_added_to_one(const ir::Body& body, const ir::Instruction& term) {
          });
 }
 
+// Or quantises its result.
 bool stores_only_halves(const plan::Plan& plan, const plan::Kernel& kernel) {
-  return is_half(plan.buffers[kernel.output].dtype) && std::ranges::all_of(kernel.reads, [&](plan::BufferId id) {
-           return !kernel.stores_to(id) || is_half(plan.buffers[id].dtype);
-         });
+  const bool quantises =
+      ir::is_byte(plan.buffers[kernel.output].dtype) && kernel.has(Op::Accumulator) && kernel.has(Op::Round);
+  return (quantises || is_half(plan.buffers[kernel.output].dtype)) &&
+         std::ranges::all_of(
+             kernel.reads, [&](plan::BufferId id) { return !kernel.stores_to(id) || is_half(plan.buffers[id].dtype); });
 }
 
 bool casts_to_bytes(const ir::Body& body, const ir::Instruction& in) {

@@ -72,6 +72,19 @@ def test_the_tolerance_decides_and_holds_on_other_inputs(tmp_path, tolerance, ki
     )
 
 
+def test_a_shortcut_waits_for_its_sum_in_bytes(tmp_path):
+    body = "s = Conv(x, u) a = Conv(x, v) r = Relu(a) b = Conv(r, w) y = Add(b, s)"
+    filters = {name: normal(32, 32, 1, 1, seed=seed) / 6 for seed, name in enumerate("uvw")}
+    model = save(tmp_path / "m.onnx", f"(float[n, 32, 9, 9] x) => (float[n, 32, 9, 9] y) {{ {body} }}", **filters)
+    samples = [{"x": normal(1, 32, 9, 9, seed=seed)} for seed in range(16)]
+    report = quantize(model, samples, tolerance=0.05)
+    assert worst_error(report, model, samples) <= 0.05
+    command = [sys.executable, "-m", "laneway", "inspect", report.output]
+    steps = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    products = [line for line in steps.splitlines() if " matmul " in line or " conv " in line]
+    assert sorted(line.endswith("round add cast}") for line in products) == [False, True, True]
+
+
 def test_a_layer_with_planted_outliers_stays_wide_and_the_rest_narrow(tmp_path):
     # One row is a million times the others. No channel holds it, so smoothing cannot help.
     middle = """k = Constant<value = float[4, 1] {1e6, 1, 1, 1}>() loud = Mul(a, k)
@@ -210,13 +223,13 @@ def test_wrong_samples_and_outputs_name_the_file_and_the_cause(tmp_path):
 
 @pytest.mark.parametrize("device", ["mock", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_with_a_gpu_the_speed_is_measured(tmp_path, monkeypatch, device):
-    from laneway._quantizer import job
+    from laneway._quantizer import timing
 
     if device == "mock":
         monkeypatch.setattr(laneway.Runtime, "device", "cuda:0")
-    monkeypatch.setattr(job, "_TIMED_SECONDS", 0.05)
+    monkeypatch.setattr(timing, "_SECONDS", 0.05)
     output = tmp_path / "fast.onnx"
     chosen = "reference" if device == "mock" else device
     report = laneway.quantize(save_chain(tmp_path / "m.onnx"), rows(), output=output, tolerance=0.05, device=chosen)
-    assert ("16 threads" in str(report), output.exists()) == (True, True) or "times the speed" in str(report)
+    assert ("samples a request" in str(report), output.exists()) == (True, True) or "times the speed" in str(report)
     assert output.exists() == (report.speed_up > 1)

@@ -2,10 +2,8 @@
 
 import os
 import secrets
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +21,7 @@ from laneway._quantizer.graph import Graph, Width
 from laneway._quantizer.rewriting import Imitation, Mix, lowered
 from laneway._quantizer.samples import Sample
 from laneway._quantizer.search import Search
+from laneway._quantizer.timing import Timer
 
 _Item = TypeVar("_Item")
 
@@ -31,8 +30,6 @@ _FORMAT_VERSION = "1"
 _MARGIN = 0.85
 # The imitation holds the weights twice, and protobuf stops at 2 GiB.
 _LARGEST_MODEL = 1000 << 20
-_TIMED_CALLERS = 16
-_TIMED_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -54,21 +51,6 @@ def _runtimes(device: str | None) -> tuple[laneway.Runtime, laneway.Runtime]:
             raise
         return _runtimes("reference")
     return chosen, laneway.Runtime("reference", tf32=True) if name == "auto" and chosen.device == "cpu" else chosen
-
-
-def requests_a_second(model: laneway.Model, sample: Sample) -> float:
-    model.warm({name: x.shape for name, x in sample.feeds.items()}, callers=_TIMED_CALLERS)
-    end = time.perf_counter() + _TIMED_SECONDS
-
-    def call(_: int) -> int:
-        count = 0
-        while count == 0 or time.perf_counter() < end:
-            model.run(sample.feeds)
-            count += 1
-        return count
-
-    with ThreadPoolExecutor(_TIMED_CALLERS) as pool:
-        return sum(pool.map(call, range(_TIMED_CALLERS))) / (time.perf_counter() - end + _TIMED_SECONDS)
 
 
 class Job:
@@ -142,12 +124,13 @@ class Job:
         if not self._checking.device.startswith("cuda"):
             speed_up = search.seconds(dict.fromkeys(found.mix, Width.FLOAT32)) / max(search.seconds(found.mix), 1e-18)
             return self._finish(found, search, speed_up, "in these layers, estimated without a GPU", model.ByteSize())
-        found, speed_up = self._fastest(found, graph, calibration)
+        as_given = self._checking.load(self._source)
+        timer = Timer(as_given, self._search_samples[0].feeds)
+        found, rate = self._fastest(found, graph, calibration, timer)
+        speed_up = rate / timer.requests_a_second(as_given)
         if speed_up <= 1:
             return QuantizeReport(None, {"no file": f"the best mix has {speed_up:.2f} times the speed of the original"})
-        return self._finish(
-            found, search, speed_up, f"from {_TIMED_CALLERS} threads on {self._checking.device}", model.ByteSize()
-        )
+        return self._finish(found, search, speed_up, timer.method, model.ByteSize())
 
     def _check(self, graph: Graph, calibration: Calibration, mix: Mix, failed_checks: int) -> _Candidate | Distance:
         """The distance of one that fails on any sample."""
@@ -169,7 +152,9 @@ class Job:
             rung, margin, failed_checks = rung + 1, margin * _MARGIN ** (failed_checks + 1), failed_checks + 1
         return None
 
-    def _fastest(self, found: _Candidate, graph: Graph, calibration: Calibration) -> tuple[_Candidate, float]:
+    def _fastest(
+        self, found: _Candidate, graph: Graph, calibration: Calibration, timer: Timer
+    ) -> tuple[_Candidate, float]:
         """Converting to and from int8 can cost more than it gains, which only the GPU shows."""
         without_int8 = {
             layer: max(width, Width.FLOAT32 if Width.FP16 in calibration.profiles[layer].obstacles else Width.FP16)
@@ -178,12 +163,8 @@ class Job:
         others = (
             [] if without_int8 == found.mix else [self._check(graph, calibration, without_int8, found.failed_checks)]
         )
-        sample = self._search_samples[0]
-        rates = [
-            (one, requests_a_second(one.loaded, sample)) for one in (found, *others) if isinstance(one, _Candidate)
-        ]
-        fastest, rate = max(rates, key=lambda timed: timed[1])
-        return fastest, rate / requests_a_second(self._checking.load(self._source), sample)
+        rates = [(one, timer.requests_a_second(one.loaded)) for one in (found, *others) if isinstance(one, _Candidate)]
+        return max(rates, key=lambda timed: timed[1])
 
     def _write(self, found: _Candidate) -> None:
         facts = {"version": _FORMAT_VERSION, "tolerance": self._judge.tolerance, "error": found.held_out.error}
