@@ -4,6 +4,7 @@ import argparse
 import itertools
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import laneway
 
 FIRST_TOKENS = range(5, 1000)
+LONG_PROMPTS = 4
 CHECKED_TOKENS = 4
 LEAST_AGREEMENT = 0.9
 
@@ -62,26 +64,27 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=4, help="generations for each caller")
     parser.add_argument("--long-prompt", type=int, default=2048)
     parser.add_argument("--warm-up", type=float, default=10, help="seconds, for each of the two kinds of traffic")
+    parser.add_argument("--checked", type=int, default=20, help="runs that ONNX Runtime's CPU provider repeats")
     given = parser.parse_args()
     generator = laneway.Generator(given.folder, device=given.device, precision=given.precision)
 
-    for traffic in (lambda: generate(generator, given.prompt, given.tokens, 0), lambda: crowd(generator, given)):
+    def when_warm(traffic: Callable[[], list[Run]]) -> list[Run]:
         deadline = time.monotonic() + given.warm_up
         while time.monotonic() < deadline:
             traffic()
-    generate(generator, given.long_prompt, 2, 0)
+        return traffic()
 
-    alone = generate(generator, given.prompt, given.tokens, 0)
+    (alone,) = when_warm(lambda: [generate(generator, given.prompt, given.tokens, 0)])
     print(f"one caller: {(given.tokens - 1) / alone.decoding_seconds:,.0f} tokens a second")
-    runs, _ = crowd(generator, given)
+    runs = when_warm(lambda: crowd(generator, given)[0])
     rate = given.callers * len(runs) * (given.tokens - 1) / sum(run.decoding_seconds for run in runs)
     print(f"{given.callers} callers: {rate:,.0f} tokens a second, in time spent decoding")
-    _, gap = crowd(generator, given, given.long_prompt)
-    print(f"longest gap beside a prompt of {given.long_prompt}: {gap * 1e3:.1f} ms")
+    gaps = ", ".join(f"{crowd(generator, given, given.long_prompt)[1] * 1e3:.1f}" for _ in range(LONG_PROMPTS))
+    print(f"longest gaps beside the first {LONG_PROMPTS} prompts of {given.long_prompt}: {gaps} ms")
 
     # Rounding can decide a near tie, after which two runs part ways.
     oracle = laneway.Generator(given.folder, device="cpu")
-    count, sample = min(CHECKED_TOKENS, given.tokens), [alone, *runs[:19]]
+    count, sample = min(CHECKED_TOKENS, given.tokens), [alone, *runs[: given.checked - 1]]
     same = sum(
         list(oracle.generate(run.prompt, max_new_tokens=count, stop_tokens=[])) == run.tokens[:count] for run in sample
     )

@@ -62,11 +62,13 @@ void add_persistent(const plan::Plan& plan, const plan::Gemm& gemm, const Target
   }
 }
 
-void add_streaming(const plan::Plan& plan, const plan::Gemm& gemm, Math math, std::vector<GemmConfig>& configs) {
+void add_streaming(const plan::Plan& plan, const plan::Gemm& gemm, const Target& target,
+                   std::vector<GemmConfig>& configs) {
   constexpr int64_t kLongestPrologueRow = 16384;  // in bytes
   const DType type = type_of(plan, gemm.left);
   const std::optional<int64_t> k = gemm.right.shape[3].constant();
-  if (math != Math::Warp || plan.buffers[gemm.right.buffer].kind != plan::BufferKind::Constant || k.value_or(0) == 0 ||
+  if (warp_math(type, gemm.allows_tf32, target) != Math::Warp ||
+      plan.buffers[gemm.right.buffer].kind != plan::BufferKind::Constant || k.value_or(0) == 0 ||
       gemm.shape[0] * gemm.shape[1] != 1) {
     return;
   }
@@ -75,14 +77,17 @@ void add_streaming(const plan::Plan& plan, const plan::Gemm& gemm, Math math, st
   const int64_t run =
       packed ? std::min({128 / packed->bits, packed->block, is_half(type) ? int64_t{32} : 8}) : 16 / element;
   for (const GemmTile& tile : streaming_gemm_tiles()) {
-    // Three products for each, and codes, take further registers.
-    const bool is_tight = !is_half(type) || packed;
-    if (is_tight && tile.rows * tile.columns > (is_half(type) ? 512 : 256)) continue;
     GemmConfig config{tile, GemmKind::Streaming, is_half(type) ? Math::Warp : Math::Split};
     config.run = static_cast<int>(run);
-    const int most_stages = std::min(tile.stages, !is_tight ? 8 : is_half(type) || (!packed && tile.rows == 8) ? 4 : 2);
-    const int64_t steps = divide_up(*k, 4 * run * tile.warps_n);
-    config.stages = static_cast<int>(divide_up(steps, divide_up(steps, most_stages)));
+    if (!target.has_dependent_launch()) config.blocks /= 2;
+    // Three products for each, and codes, take further registers. A line has too many codes for parts.
+    const int sums = tile.rows * tile.columns * config.parts() * config.parts();
+    const bool is_tight = !is_half(type) || packed;
+    if (is_tight && sums > (is_half(type) ? 512 : packed ? 128 : 256)) continue;
+    if (packed && config.parts() > 1) continue;
+    if (is_tight) config.stages = std::min(tile.stages, sums == 128 && (is_half(type) || !packed) ? 4 : 2);
+    const int64_t passes = divide_up(*k, config.pass());
+    config.stages = static_cast<int>(divide_up(*k, passes * config.pass() / config.stages));
     configs.push_back(config);
     if (!gemm.prologue || tile.rows > 8 || *k * element > kLongestPrologueRow) continue;
     config.prologue_bytes = static_cast<int>(plan::kMostRowsOfAPrologue * *k * element);
@@ -129,7 +134,7 @@ size_t GemmConfig::shared_bytes(int64_t steps) const {
   constexpr int64_t kStagedSums = int64_t{8} * 16 * 64 * 4;
   constexpr int64_t kBarriers = 16;
   if (kind == GemmKind::Gemv) return 0;
-  if (kind == GemmKind::Streaming) return sizeof(float) * warps_n * rows * (columns + 4) + prologue_bytes;
+  if (kind == GemmKind::Streaming) return sizeof(float) * warps_n * parts() * rows * (columns + 4) + prologue_bytes;
   if (kind == GemmKind::Persistent) {
     const int64_t left = divide_up(int64_t{loaded_rows()} * row_bytes, kAlignment) * kAlignment;
     return stages * (left + int64_t{taps} * columns * row_bytes + kBarriers) + kStagedSums;
@@ -152,7 +157,7 @@ std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& g
     for (const int rows : {1, 4})
       configs.push_back(
           {{rows, 4 * gemm.epilogue.sums_for_a_result, 1, 4, gemm.quantization && rows == 1 ? 8 : 4}, GemmKind::Gemv});
-    add_streaming(plan, gemm, math, configs);
+    add_streaming(plan, gemm, target, configs);
   }
   if (type == DType::Float32 && math == Math::Warp && !gemm.conv) {
     const GemmTile& wide = tiles[0];
@@ -207,6 +212,7 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
       config.math == Math::Warpgroup
           ? generate_wgmma("multiply", {type, config.columns / config.warps_n, !is_persistent})
           : "");
+  if (getenv("XHINT") && config.kind == GemmKind::Streaming) source.text.insert(0, "#define XHINT\n");
   std::string call(family.call);
   if (gemm.prologue && config.prologue_bytes > 0) {
     Source prologue = generate_prologue(plan, *gemm.prologue, config.threads());

@@ -20,7 +20,8 @@ struct GemmConfig : GemmTile {
   std::string name() const;
   int threads() const { return kind == GemmKind::Persistent ? 384 : 32 * warps_m * warps_n; }
   bool takes_turns() const { return kind == GemmKind::Persistent && warps_m * warps_n == 4; }
-  int64_t pass() const { return int64_t{4} * run * warps_n * stages; }
+  int parts() const { return rows < 8 ? 8 / rows : 1; }  // of K, in a streaming kernel's warp
+  int64_t pass() const { return int64_t{4} * parts() * run * warps_n * stages; }
   int loaded_rows() const { return rows + (taps - 1) * tap_distance; }
 
   // For a block that takes so many steps through K.

@@ -97,6 +97,7 @@ class RowWriter {
   RowWriter(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config, bool for_host)
       : config_(config),
         for_host_(for_host),
+        is_prologue_(kernel.is_prologue),
         step_(for_host ? 1 : config.threads),
         emitter_(plan, kernel, config.lanes, false),
         body_(emitter_.kernel().body),
@@ -120,7 +121,8 @@ class RowWriter {
   }
 
   Source write() {
-    const std::string work = write_row();
+    // It is too short to hide the coming of a GEMM's weights, so those come during the step before it.
+    const std::string work = (is_prologue_ && !getenv("XLATE") ? "let_next_kernel_in();\n" : "") + write_row();
     // Threads past the last row repeat it, since the whole block takes part in a reduction.
     const std::string code =
         for_host_
@@ -236,6 +238,7 @@ class RowWriter {
 
   const LoopConfig config_;
   const bool for_host_;
+  const bool is_prologue_;
   const int step_;
   Emitter emitter_;
   const ir::Body& body_;

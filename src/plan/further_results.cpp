@@ -99,10 +99,11 @@ void find_prologues(Plan& plan) {
     for (const BufferId read : step.reads()) ++readers[read];
   }
   for (size_t i = 1; i < plan.steps.size(); ++i) {
-    const auto* const rows = std::get_if<Kernel>(&plan.steps[i - 1].work);
+    auto* const rows = std::get_if<Kernel>(&plan.steps[i - 1].work);
     auto* const gemm = std::get_if<Gemm>(&plan.steps[i].work);
-    if (rows != nullptr && gemm != nullptr && readers[rows->output] == 1 && can_be_prologue(plan, *rows, *gemm))
-      gemm->prologue = *rows;
+    if (rows == nullptr) continue;
+    rows->is_prologue = gemm != nullptr && readers[rows->output] == 1 && can_be_prologue(plan, *rows, *gemm);
+    if (rows->is_prologue) gemm->prologue = *rows;
   }
 }
 

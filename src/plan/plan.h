@@ -59,6 +59,7 @@ struct Kernel {
   std::optional<BufferId> scratch;  // for blocks that share a row, or for sums that a library cannot put in the output
   bool is_ragged = false;
   int sums_for_a_result = 1;  // 2 for an epilogue that takes them in pairs
+  bool is_prologue = false;   // of the next step
 
   bool has(ir::Op op) const;
   bool stores_to(BufferId operand) const;

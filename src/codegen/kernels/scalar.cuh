@@ -444,13 +444,19 @@ struct NoWatch {
   LW_DEVICE explicit NoWatch(const Args&) {}
 };
 
+LW_DEVICE void let_next_kernel_in() {
+#if LW_LEVEL >= 90
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // With dependent launch, a kernel starts while the one before it still runs. Until this call it may read weights and
 // nothing else. The next kernel is let in only afterwards, so that at most one waits on the multiprocessors.
 LW_DEVICE void wait_for_inputs() {
 #if LW_LEVEL >= 90
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
 #endif
+  let_next_kernel_in();
 }
 
 }  // namespace lw

@@ -2,6 +2,7 @@
 // registers that mma.sync takes as its left operand, and the rows are its right one.
 //
 // A block's warps share K. A thread has whole runs of 16 bytes: the order along K is free, if both operands have it.
+// With fewer than eight rows, each takes several of mma's, for a part of K each. A warp then loads whole lines.
 // Blocks take tiles in turn, and load a pass ahead. Further passes come into L2 while the kernel before still runs.
 #pragma once
 
@@ -32,10 +33,12 @@ template <typename Config, typename Epilogue, typename Args>
 class StreamingGemm {
   using T = typename Config::Element;
   static constexpr u32 kM = Config::kRows, kN = Config::kColumns, kWarps = Config::kWarpsN, kStages = Config::kStages;
-  static constexpr u32 kTilesM = kM / 8, kTilesN = kN / 16, kThreads = 32 * kWarps;
+  static constexpr u32 kParts = kM < 8 ? 8 / kM : 1, kLanes = 4 * kParts;  // along K
+  static constexpr u32 kTilesM = kM * kParts / 8, kTilesN = kN * kParts / 16, kThreads = 32 * kWarps;
+  static constexpr u32 kShares = kWarps * kParts;  // of each sum
 
   // Along K: 16 bytes of a row, a thread's weights in a stage, and a block's in all stages.
-  static constexpr u32 kChunk = 16 / sizeof(T), kRun = Config::kRun, kPass = 4 * kRun * kWarps * kStages;
+  static constexpr u32 kChunk = 16 / sizeof(T), kRun = Config::kRun, kPass = kLanes * kRun * kWarps * kStages;
   static constexpr u32 kChunks = kRun / kChunk;
   static constexpr u32 kWeightBits = Config::kBits == 0 ? 8 * sizeof(T) : Config::kBits;
   using Weights = Either<Config::kBits == 0, PlainWeights<Config>, PackedWeights<Config, kRun>>;
@@ -64,7 +67,7 @@ class StreamingGemm {
   // `prologue(to, row)` waits for the inputs, and computes a row of the left operand.
   template <typename Prologue>
   LW_DEVICE void run(Prologue prologue) {
-    T* const left = reinterpret_cast<T*>(staged_ + kWarps * kM * kPitch);
+    T* const left = reinterpret_cast<T*>(staged_ + kShares * kM * kPitch);
     start_loading();
     LW_ROLLED for (u32 row = 0; row < p_.m; ++row) prologue(left, row);
     __syncthreads();
@@ -85,13 +88,13 @@ class StreamingGemm {
   LW_DEVICE u32 first_row(u32 tile) const { return divide(tile, p_.tiles_m), tile * kM; }
 
   static LW_DEVICE u32 own_k(u32 pass, u32 stage) {
-    return pass * kPass + ((stage * kWarps + threadIdx.x / 32) * 4 + threadIdx.x % 4) * kRun;
+    return pass * kPass + ((stage * kWarps + threadIdx.x / 32) * kLanes + threadIdx.x % kLanes) * kRun;
   }
 
   LW_DEVICE void fetch(u32 stage) {
-    const u32 column = first_column(next_.tile) + threadIdx.x % 32 / 4;
+    const u32 column = first_column(next_.tile) + threadIdx.x % 32 / kLanes;
     const u32 k = next_.tile < tiles_ ? own_k(next_.pass, stage) : p_.k;
-    LW_FOR(n, 2 * kTilesN) weights_[stage][n].fetch(p_, min(column + 8 * n, p_.n - 1), k);
+    LW_FOR(n, 2 * kTilesN) weights_[stage][n].fetch(p_, min(column + 8 / kParts * n, p_.n - 1), k);
   }
 
   LW_DEVICE void prefetch_a_pass() {
@@ -124,21 +127,31 @@ class StreamingGemm {
       }
 
       if (tile != blockIdx.x) __syncthreads();
-      float* const own = staged_ + (threadIdx.x / 32 * kM + threadIdx.x % 4 * 2) * kPitch + threadIdx.x % 32 / 4;
-      LW_FOR(n, kTilesN) LW_FOR(m, kTilesM) LW_FOR(i, 4) {
-        own[(8 * m + i % 2) * kPitch + 16 * n + i / 2 * 8] =
-            sums[0][n][m][i] + (kChains > 1 ? sums[kChains - 1][n][m][i] : 0);
-      }
+      stage(sums);
       __syncthreads();
       LW_ROLLED for (u32 number = own_run; number < kRuns; number += kThreads) {
         visit_run(tile, number, [&](u32 place, u32 row, u32 run) {
           if (kRuns > kThreads && number != own_run) epilogue.load(args_, row, run);
-          float shares[kWarps][kWidth];
-          LW_FOR(warp, kWarps) load(shares[warp], staged_ + warp * kM * kPitch + place);
-          LW_FOR(warp, kWarps - 1) LW_FOR(i, kWidth) shares[0][i] += shares[warp + 1][i];
-          epilogue.finish(args_, watch, row, run, shares[0]);
+          float totals[kWidth] = {};
+          LW_FOR(i, kShares) {
+            float share[kWidth];
+            load(share, staged_ + i * kM * kPitch + place);
+            LW_FOR(j, kWidth) totals[j] += share[j];
+          }
+          epilogue.finish(args_, watch, row, run, totals);
         });
       }
+    }
+  }
+
+  // Products of different parts of K are dropped.
+  LW_DEVICE void stage(const float (&sums)[kChains][kTilesN][kTilesM][4]) const {
+    const u32 column = threadIdx.x % 32 / 4, part = column % kParts;
+    float* const share = staged_ + (threadIdx.x / 32 * kParts + part) * kM * kPitch;
+    LW_FOR(n, kTilesN) LW_FOR(m, kTilesM) LW_FOR(i, 4) {
+      const u32 row = 8 * m + threadIdx.x % 4 * 2 + i % 2;
+      const float sum = kChains > 1 ? sums[0][n][m][i] + sums[kChains - 1][n][m][i] : sums[0][n][m][i];
+      if (row % kParts == part) share[row / kParts * kPitch + (16 * n + i / 2 * 8 + column) / kParts] = sum;
     }
   }
 
@@ -151,7 +164,7 @@ class StreamingGemm {
   }
 
   LW_DEVICE void multiply_pass(float (&sums)[kChains][kTilesN][kTilesM][4], const T* left, u32 row, u32 pass) {
-    row += threadIdx.x % 32 / 4;
+    row += threadIdx.x % 32 / kLanes;
     Fetched<T, kChunk> rows[kLoaded][kTilesM];
     LW_FOR(step, kStages * kChunks) {
       LW_FOR(i, kLoaded) LW_FOR(m, kTilesM) {
