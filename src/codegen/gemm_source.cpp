@@ -79,7 +79,8 @@ void add_streaming(const plan::Plan& plan, const plan::Gemm& gemm, const Target&
   for (const GemmTile& tile : streaming_gemm_tiles()) {
     GemmConfig config{tile, GemmKind::Streaming, is_half(type) ? Math::Warp : Math::Split};
     config.run = static_cast<int>(run);
-    if (!target.has_dependent_launch()) config.blocks /= 2;
+    // No kernel starts early on older cards, and newer ones need more registers for float32.
+    if (!target.has_dependent_launch() || (target.level > 90 && !is_half(type))) config.blocks /= 2;
     // Three products for each, and codes, take further registers. A line has too many codes for parts.
     const int sums = tile.rows * tile.columns * config.parts() * config.parts();
     const bool is_tight = !is_half(type) || packed;

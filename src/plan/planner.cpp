@@ -89,7 +89,11 @@ class Planner {
       } else if (const auto* constant = node.as<ir::Constant>()) {
         storage_[value] = add_buffer(node, row_major(node.rank()), false, BufferKind::Constant);
         plan_.buffers.back().contents = constant->tensor;
-        unread_constants_[storage_[value]->buffer] = value;
+        if (is_gathered_by_columns(value)) {
+          storage_[value] = add_group(value, Group{.order = AxisOrder{1, 0}}, false, BufferKind::Constant);
+        } else {
+          unread_constants_[storage_[value]->buffer] = value;
+        }
       }
     }
     store_maps_beside_rows(plan_);
@@ -183,6 +187,20 @@ class Planner {
       }
     }
     return order;
+  }
+
+  // As an embedding is that is tied to a matmul's weights. Transposed, it is read in lines, and serves that matmul too.
+  bool is_gathered_by_columns(Value constant) const {
+    return graph_[constant].rank() == 2 && std::ranges::any_of(users_[constant], [&](Value user) {
+             const Node& node = graph_[user];
+             const auto gathers_a_column = [&](const ir::Instruction& in) {
+               return in.op == ir::Op::Load && node.operands[in.target] == constant &&
+                      dependencies_of(in).size() > in.args.size() && in.index[0].varies() &&
+                      in.index[0] == ir::loop_index(node.shape).back();
+             };
+             const auto* map = node.as<ir::Map>();
+             return map != nullptr && node.rank() > 0 && std::ranges::any_of(map->body.instructions, gathers_a_column);
+           });
   }
 
   // Lays a constant out anew where neighbouring threads would read it with a stride, as they would the filters of a

@@ -1,10 +1,12 @@
 """Generating tokens, beside plain loops over ONNX Runtime's logits."""
 
 import asyncio
+import contextlib
 import gc
 import json
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,6 +91,35 @@ def test_a_seed_gives_the_same_draws_whoever_shares_the_batch(generator):
         assert list(pool.map(draw, range(12))) == alone
     unseeded = [list(generator.generate(PROMPT, max_new_tokens=20, temperature=2)) for _ in range(2)]
     assert unseeded[0] != unseeded[1]
+
+
+def test_a_crowd_steps_in_whole_batches_and_each_ends_in_its_own_way(folder):
+    generator = laneway.Generator(folder, runtime=(runtime := laneway.Runtime("reference")), precision="fp32")
+    prompts, count = [tokens(length, length)[0] for length in (3, 9, 20, 5, 12, LONGEST - 9)], 30
+    streams = [generator.generate(prompt, max_new_tokens=count) for prompt in prompts]
+
+    def all_of(stream):
+        found = []
+        with pytest.raises(laneway.InvalidInputError) if stream is streams[-1] else contextlib.nullcontext():
+            found.extend(stream)
+        return found
+
+    with ThreadPoolExecutor(len(streams)) as pool:
+        *whole, cut_short = pool.map(all_of, streams)
+    assert whole == [greedy(prompt, count) for prompt in prompts[:-1]]
+    assert cut_short == greedy(prompts[-1], 10)
+    assert runtime.stats()["batches"] < count * len(whole)  # alone, a token takes two
+    assert runtime.stats()["tensor_bytes"] == 0
+
+
+def test_it_runs_only_so_far_ahead_of_a_caller_who_pauses(folder):
+    generator = laneway.Generator(folder, runtime=(runtime := laneway.Runtime("reference")), precision="fp32")
+    stream = generator.generate(PROMPT, max_new_tokens=100)
+    first = next(stream)
+    wait_until(lambda: runtime.stats()["succeeded"] > 2 * 32)
+    time.sleep(0.2)
+    assert runtime.stats()["succeeded"] <= 1 + 2 * 33
+    assert [first, *stream] == greedy(PROMPT, 100)
 
 
 def test_beams_find_the_likeliest_tokens(generator):

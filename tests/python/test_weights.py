@@ -47,6 +47,16 @@ def test_separate_models_share_equal_weights_until_the_last_is_gone(own):
     assert own.stats().weight_bytes == 0
 
 
+def test_an_embedding_that_is_a_matmuls_weights_transposed_is_held_once(own):
+    weights, ids = normal(1024, 1536), integers(0, 1536, 3)
+    lookup = "(int64[n] ids) => (float[n, ?] y) { table = Transpose(w) x = Gather(table, ids)"
+    tied = own.load(with_weights(lookup + " y = MatMul(x, w) }", w=weights), "fp32")
+    alone = own.load(with_weights(lookup + " y = Neg(x) }", w=weights), "fp32")
+    assert own.stats().weight_bytes == weights.nbytes
+    assert_same(tied.run({"ids": ids}), [weights.T[ids] @ weights])
+    assert_same(alone.run({"ids": ids}), [-weights.T[ids]])
+
+
 def test_small_models_share_a_page(own):
     models = [own.load(projection(normal(8, 8, seed=seed)), "fp32") for seed in range(20)]
     assert (own.stats().models, own.stats().weight_bytes) == (len(models), PAGE)
