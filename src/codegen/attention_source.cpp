@@ -82,8 +82,7 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
   };
   if (head.type == DType::Float32 && math == Math::Warp && !attention.bounds) add_for_warps(Math::Split, 1);
   if (const AttentionConfig wide = for_warps(head, kTileForAPast, math);
-      attention.past && is_half(head.type) && math == Math::Warp && 2 * wide.shared_bytes < target.shared_bytes &&
-      !getenv("XNARROW")) {
+      attention.past && is_half(head.type) && math == Math::Warp && 2 * wide.shared_bytes < target.shared_bytes) {
     configs.push_back(wide);
   }
   add_for_warps(math, INT32_MAX);

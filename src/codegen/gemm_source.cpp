@@ -79,14 +79,13 @@ void add_streaming(const plan::Plan& plan, const plan::Gemm& gemm, const Target&
   for (const GemmTile& tile : streaming_gemm_tiles()) {
     GemmConfig config{tile, GemmKind::Streaming, is_half(type) ? Math::Warp : Math::Split};
     config.run = static_cast<int>(run);
-    // No kernel starts early on older cards, and newer ones need more registers for float32.
-    if (!target.has_dependent_launch() || (target.level > 90 && !is_half(type))) config.blocks /= 2;
-    // Three products for each, and codes, take further registers. A line has too many codes for parts.
-    const int sums = tile.rows * tile.columns * config.parts() * config.parts();
-    const bool is_tight = !is_half(type) || packed;
-    if (is_tight && sums > (is_half(type) ? 512 : packed ? 128 : 256)) continue;
-    if (packed && config.parts() > 1) continue;
-    if (is_tight) config.stages = std::min(tile.stages, sums == 128 && (is_half(type) || !packed) ? 4 : 2);
+    if (!target.has_dependent_launch()) config.blocks /= 2;  // no other kernel needs the room
+    // Float32's three products, and codes, take further registers. A line has too many codes for parts.
+    const bool is_wide = tile.columns * config.parts() > 16;
+    if (!is_half(type) && (is_wide || tile.rows > (packed ? 8 : 16))) continue;
+    if (packed && (config.parts() > 1 || (is_wide && tile.rows > 16))) continue;
+    if (packed || !is_half(type))
+      config.stages = std::min(tile.stages, tile.rows > 8 || (packed && !is_half(type)) ? 2 : 4);
     const int64_t passes = divide_up(*k, config.pass());
     config.stages = static_cast<int>(divide_up(*k, passes * config.pass() / config.stages));
     configs.push_back(config);
@@ -213,7 +212,6 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
       config.math == Math::Warpgroup
           ? generate_wgmma("multiply", {type, config.columns / config.warps_n, !is_persistent})
           : "");
-  if (getenv("XHINT") && config.kind == GemmKind::Streaming) source.text.insert(0, "#define XHINT\n");
   std::string call(family.call);
   if (gemm.prologue && config.prologue_bytes > 0) {
     Source prologue = generate_prologue(plan, *gemm.prologue, config.threads());

@@ -122,7 +122,7 @@ class RowWriter {
 
   Source write() {
     // It is too short to hide the coming of a GEMM's weights, so those come during the step before it.
-    const std::string work = (is_prologue_ && !getenv("XLATE") ? "let_next_kernel_in();\n" : "") + write_row();
+    const std::string work = (is_prologue_ ? "let_next_kernel_in();\n" : "") + write_row();
     // Threads past the last row repeat it, since the whole block takes part in a reduction.
     const std::string code =
         for_host_

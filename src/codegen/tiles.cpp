@@ -48,16 +48,17 @@ constexpr auto kTables = std::to_array<TileTable>({{75, 64 * kKiB, 0, kTuringGem
                                                    {100, 228 * kKiB, kKiB, kDataCentreGemm, kLargeAttention},
                                                    {120, 100 * kKiB, kKiB, kConsumerGemm, kSmallAttention}});
 
-// Half of the registers are left to the next kernel, whose weights come meanwhile.
-constexpr auto kStreamingGemm = std::to_array<GemmTile>({{8, 16, 1, 8, 4, 2},
-                                                         {8, 16, 1, 4, 8, 4},
-                                                         {8, 32, 1, 8, 2, 2},
+// Half of the registers are left to the next kernel, whose weights come meanwhile. The first that fits a GEMM is its
+// first tier.
+constexpr auto kStreamingGemm = std::to_array<GemmTile>({{4, 16, 1, 8, 2, 2},
                                                          {2, 8, 1, 8, 2, 2},
                                                          {2, 4, 1, 4, 4, 4},
-                                                         {4, 16, 1, 8, 2, 2},
+                                                         {8, 16, 1, 8, 4, 2},
+                                                         {8, 16, 1, 4, 8, 4},
+                                                         {8, 32, 1, 8, 2, 2},
                                                          {16, 16, 1, 8, 4, 2},
                                                          {16, 32, 1, 8, 2, 2},
-                                                         {32, 16, 1, 8, 3, 2},
+                                                         {32, 16, 1, 8, 2, 2},
                                                          {32, 32, 1, 8, 2, 2}});
 
 constexpr auto kWarpgroupGemm = std::to_array<GemmTile>({{64, 32, 4, 1, 6, 2},

@@ -81,17 +81,10 @@ Launcher launch_tiled(const Environment& environment, const BoundGemm& p, const 
 
 Launcher launch_streaming(const Environment& environment, const BoundGemm& p, const GemmChoice& choice,
                           const SharedForm& form, const Sizes& sizes) {
-  // What the memory delivers between two kernels, and during a short one.
-  static const int64_t kBytesAhead = int64_t{getenv("XAHEAD") ? atoi(getenv("XAHEAD")) : 12} << 20U;
-  constexpr int64_t kMostPassesAhead = 8;
   const GemmConfig& config = choice.config;
   const int64_t tiles = count_tiles(p, config);
   const int64_t blocks = divide_up(tiles, divide_up(tiles, environment.gpu.multiprocessors * choice.blocks));
-  const int64_t bits = p.quantization ? p.quantization->bits : 8 * static_cast<int64_t>(size_of(p.left.dtype));
-  const int64_t pass_bytes = blocks * config.columns * std::min(config.pass(), p.k) * bits / 8;
-  kernels::GemmParameters sized = parameters_of(environment.plan, p, config);
-  sized.passes_ahead = static_cast<unsigned>(std::min(
-      {kBytesAhead / pass_bytes, kMostPassesAhead, divide_up(tiles, blocks) * divide_up(p.k, config.pass()) - 1}));
+  const kernels::GemmParameters sized = parameters_of(environment.plan, p, config);
   const auto launch =
       [sized, left = p.left, right = p.right, packed = p.quantization,
        kernel = bind_form(form, sizes, {blocks, config.threads(), config.shared_bytes(0)})](const Launch& where) {

@@ -68,8 +68,7 @@ class Tuner {
     for (const Family& family : families) {
       for (const Candidate& candidate : candidates_of(family.steps[0], false)) forms.push_back(candidate.form);
     }
-    load_forms(forms, options_.in_background && !getenv("XFAST") ? divide_up(usable_cores(), 4) : usable_cores(),
-               options_.should_stop);
+    load_forms(forms, options_.in_background ? divide_up(usable_cores(), 4) : usable_cores(), options_.should_stop);
 
     Bench bench(program_, binding_, budget_);
     for (const Family& family : families) {

@@ -50,27 +50,9 @@ LW_DEVICE void wait_for_copies() {
 
 LW_DEVICE void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
-// The same for the whole lines of 16 bytes in a stretch. Only a kernel that starts early gains by it.
-LW_DEVICE void prefetch_stretch([[maybe_unused]] const void* address, [[maybe_unused]] u32 bytes) {
-#if LW_LEVEL >= 90
-  if (bytes >= 16)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(u64(address) & ~15ull), "r"(bytes & ~15u));
-#endif
-}
-
 // 16 bytes of weights, or zeros. They leave L1 to what is read again.
 LW_DEVICE Pack<u32, 4> load_once(const void* from, bool is_needed) {
   Pack<u32, 4> x = {};
-#ifdef XHINT
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile(
-      "{\n.reg .pred p;\nsetp.ne.u32 p, %5, 0;\n@p ld.global.nc.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, "
-      "%3}, [%4], %6;\n}"
-      : "+r"(x.elements[0]), "+r"(x.elements[1]), "+r"(x.elements[2]), "+r"(x.elements[3])
-      : "l"(from), "r"(u32(is_needed)), "l"(policy));
-  return x;
-#endif
   asm volatile(
       "{\n.reg .pred p;\nsetp.ne.u32 p, %5, 0;\n@p ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];\n}"
       : "+r"(x.elements[0]), "+r"(x.elements[1]), "+r"(x.elements[2]), "+r"(x.elements[3])

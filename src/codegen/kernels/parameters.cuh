@@ -24,8 +24,7 @@ struct GemmParameters {
   Divisor tiles_m, tiles_n;
   Divisor splits;  // blocks that share a tile
   unsigned right_is_weights;
-  unsigned passes_ahead;  // that a streaming kernel prefetches
-  const void* scales;     // of weights in blocks
+  const void* scales;  // of weights in blocks
   const void* zeros;
 
   unsigned height, width;

@@ -3,7 +3,7 @@
 //
 // A block's warps share K. A thread has whole runs of 16 bytes: the order along K is free, if both operands have it.
 // With fewer than eight rows, each takes several of mma's, for a part of K each. A warp then loads whole lines.
-// Blocks take tiles in turn, and load a pass ahead. Further passes come into L2 while the kernel before still runs.
+// Blocks take tiles in turn, and load a pass ahead. The first comes while the kernel before still runs.
 #pragma once
 
 #include "gemm/block_weights.cuh"
@@ -40,7 +40,6 @@ class StreamingGemm {
   // Along K: 16 bytes of a row, a thread's weights in a stage, and a block's in all stages.
   static constexpr u32 kChunk = 16 / sizeof(T), kRun = Config::kRun, kPass = kLanes * kRun * kWarps * kStages;
   static constexpr u32 kChunks = kRun / kChunk;
-  static constexpr u32 kWeightBits = Config::kBits == 0 ? 8 * sizeof(T) : Config::kBits;
   using Weights = Either<Config::kBits == 0, PlainWeights<Config>, PackedWeights<Config, kRun>>;
 
   // So many chunks of each row are loaded together, since each wait for them is a trip to L2.
@@ -79,10 +78,6 @@ class StreamingGemm {
     u32 tile, pass;
   };
 
-  LW_DEVICE void advance(Position& at) const {
-    if (++at.pass == passes_) at = {at.tile + gridDim.x, 0};
-  }
-
   // Tiles that have the same weights run at the same time.
   LW_DEVICE u32 first_column(u32 tile) const { return divide(tile, p_.tiles_m) * kN; }
   LW_DEVICE u32 first_row(u32 tile) const { return divide(tile, p_.tiles_m), tile * kM; }
@@ -97,19 +92,9 @@ class StreamingGemm {
     LW_FOR(n, 2 * kTilesN) weights_[stage][n].fetch(p_, min(column + 8 / kParts * n, p_.n - 1), k);
   }
 
-  LW_DEVICE void prefetch_a_pass() {
-    advance(ahead_);
-    const u32 row = threadIdx.x % 32 * kWarps + threadIdx.x / 32, column = first_column(ahead_.tile) + row;
-    const u32 k = ahead_.pass * kPass;
-    if (row >= kN || column >= p_.n) return;
-    prefetch_stretch(static_cast<const char*>(p_.right.data) + u64(column * p_.right.strides[2] + k) * kWeightBits / 8,
-                     min(kPass, p_.k - k) * kWeightBits / 8);
-  }
-
   LW_DEVICE void start_loading() {
-    ahead_ = next_ = {blockIdx.x, 0};
+    next_ = {blockIdx.x, 0};
     LW_FOR(stage, kStages) fetch(stage);
-    LW_ROLLED for (u32 i = 0; i < p_.passes_ahead; ++i) prefetch_a_pass();
   }
 
   LW_DEVICE void multiply_tiles(const T* left) {
@@ -121,9 +106,8 @@ class StreamingGemm {
       visit_run(tile, own_run, [&](u32, u32 row, u32 run) { epilogue.load(args_, row, run); });
       float sums[kChains][kTilesN][kTilesM][4] = {};
       LW_ROLLED for (u32 pass = 0; pass < passes_; ++pass) {
-        advance(next_);
+        if (++next_.pass == passes_) next_ = {next_.tile + gridDim.x, 0};
         multiply_pass(sums, left, first_row(tile), pass);
-        if (p_.passes_ahead > 0) prefetch_a_pass();
       }
 
       if (tile != blockIdx.x) __syncthreads();
@@ -201,7 +185,7 @@ class StreamingGemm {
   const Args& args_;
   const u32 passes_, tiles_;
   float* staged_;
-  Position next_, ahead_;  // of what was last fetched, and last prefetched
+  Position next_;  // of what was last fetched
   Weights weights_[kStages][2 * kTilesN];
 };
 
