@@ -197,7 +197,7 @@ std::optional<Emitter::Fetch> Emitter::fetch(int id) {
   const DType type = plan_.buffers[kernel_.reads[in.target]].dtype;
   const std::optional<Expr> start = vector_load_start(id);
   if (!start || size_of(type) * lanes_.count < 4) return std::nullopt;
-  return Fetch{text("Fetched<{}, {}> f{};\n", stored_type(type), lanes_.count, id),
+  return Fetch{text("f{}", id), text("Fetched<{}, {}> f{};\n", stored_type(type), lanes_.count, id),
                text("f{}.fetch({});\n", id, load_arguments(in, *start)), text("f{}.unpack({});\n", id, slot(id)),
                text("a.p{} + {}", in.target, indices_.position(*start))};
 }

@@ -27,6 +27,7 @@ class Emitter {
 
   // A vector load in two halves, so that the first need not wait for the memory.
   struct Fetch {
+    std::string name;
     std::string declaration;
     std::string statement;
     std::string unpacking;

@@ -14,6 +14,7 @@ struct Parts {
   std::string early;
   std::string late;
   std::string prefetches;
+  std::string sharing;  // of what is the same in every row
   bool loads_by_row = false;
 };
 
@@ -35,6 +36,8 @@ Parts split_at_products(Emitter& emitter) {
     if (const auto fetch = is_early[id] && !is_used_early[id] ? emitter.fetch(id) : std::nullopt) {
       parts.members += fetch->declaration;
       parts.early += fetch->statement;
+      if (dependencies_of(body[id]).empty() && !body[id].uses_variable(plan::kRow))
+        parts.sharing += text("{0} = other.{0};\n", fetch->name);
       if (emitter.streams(id)) parts.prefetches += text("prefetch_line({});\n", fetch->address);
       parts.late += emitter.declaration(id) + fetch->unpacking;
     } else {
@@ -66,9 +69,10 @@ Source generate_epilogue(const plan::Plan& plan, const plan::Gemm& gemm, int wid
   return finish(
       emitter, parts,
       text("static constexpr u32 kWidth = {};\nstatic constexpr bool kLoadsByRow = {};\nusing Watch = {};\n"
-           "static LW_DEVICE void prefetch(const Args& a, u32 i0, u32 i1) {{\n{}}}\ntemplate <typename Sum>\n"
+           "static LW_DEVICE void prefetch(const Args& a, u32 i0, u32 i1) {{\n{}}}\n"
+           "LW_DEVICE void share_columns(const Fused& other) {{\n{}}}\ntemplate <typename Sum>\n"
            "LW_DEVICE void finish(const Args& a, Watch& watch, u32 i0, u32 i1, const Sum* accumulators) {{\n{}}}\n",
-           width, parts.loads_by_row, emitter.watch_type(sampled_blocks), parts.prefetches, parts.late));
+           width, parts.loads_by_row, emitter.watch_type(sampled_blocks), parts.prefetches, parts.sharing, parts.late));
 }
 
 Source generate_score(const plan::Plan& plan, const plan::Attention& attention) {

@@ -7,7 +7,8 @@
 namespace lw::codegen {
 
 // An instance serves `width` neighbouring sums, from column width * run. `finish(args, watch, row, run, sums)` stores
-// their results, under the thread's `Fused::Watch`.
+// their results, under the thread's `Fused::Watch`. `share_columns(other)` takes what is the same in every row from an
+// instance of the same run, so that its own copy needs no registers.
 Source generate_epilogue(const plan::Plan& plan, const plan::Gemm& gemm, int width, int sampled_blocks = 4);
 
 // An instance serves one key. `of<is known to be unmasked>(args, watch, row, key, product)` gives its score. kScale is

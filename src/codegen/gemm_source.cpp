@@ -79,7 +79,8 @@ void add_streaming(const plan::Plan& plan, const plan::Gemm& gemm, const Target&
   for (const GemmTile& tile : streaming_gemm_tiles()) {
     GemmConfig config{tile, GemmKind::Streaming, is_half(type) ? Math::Warp : Math::Split};
     config.run = static_cast<int>(run);
-    if (!target.has_dependent_launch()) config.blocks /= 2;  // no other kernel needs the room
+    // No kernel starts early on older cards, and the largest tiles would spill on newer ones.
+    if (!target.has_dependent_launch() || (target.level > 90 && tile.rows > 16)) config.blocks /= 2;
     // Float32's three products, and codes, take further registers. A line has too many codes for parts.
     const bool is_wide = tile.columns * config.parts() > 16;
     if (!is_half(type) && (is_wide || tile.rows > (packed ? 8 : 16))) continue;

@@ -275,7 +275,10 @@ class PersistentGemm {
       }
       __syncwarp();
       Epilogue operands[kLoads];
-      LW_FOR(slot, kLoads) operands[slot] = next[slot];
+      LW_FOR(slot, kLoads) {
+        operands[slot] = next[slot];
+        operands[slot].share_columns(next[0]);
+      }
       if (chunk + 1 < kChunks) load_operands(next, tile, chunk + 1);
       // Without branches between them, the runs share what depends on the column, and hide each other's latency.
       if (kTaps == 1 && __all_sync(~0u, run_at(tile, chunk, kSlots - 1).is_inside)) {
