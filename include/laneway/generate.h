@@ -47,7 +47,7 @@ LANEWAY_API laneway_status laneway_generation_start(const laneway_generator* gen
                                                     const laneway_generation_options* options,
                                                     laneway_generation** generation);
 
-/* Computes the next token, in a batch with other callers' if there are any. It gives -1 after a stop token, after
+/* Gives the next token, from a batch with other callers' if there are any. It gives -1 after a stop token, after
  * max_new_tokens, and after a failure. `should_cancel` is as in laneway_request, and may be NULL. */
 LANEWAY_API laneway_status laneway_generation_next(laneway_generation* generation, int (*should_cancel)(void* context),
                                                    void* cancel_context, int64_t* token);

@@ -28,7 +28,7 @@ struct GenerationOptions {
   std::function<bool()> should_cancel = nullptr;
 };
 
-// The tokens of one call, each computed when it is asked for. Destroying it gives back its state.
+// The tokens of one call, at most 32 of which are computed ahead. Destroying it gives back its state.
 class [[nodiscard]] Generation {
  public:
   class Iterator {

@@ -61,7 +61,7 @@ class Generator:
     def generate(
         self, prompt_ids: Iterable[int] = (), *, inputs: Arrays | None = None, **options: Unpack[GenerationOptions]
     ) -> Iterator[int]:
-        """Yields new tokens, each computed when it is asked for. A stop token is the last.
+        """Yields new tokens, of which at most 32 are computed ahead. A stop token is the last.
 
         With `inputs` for an encoder, such as a speech model's features, the prompt starts the decoder.
 
