@@ -1,6 +1,8 @@
 // Inline, for the Python module, which links only the public library.
 #pragma once
 
+#include <atomic>
+
 #ifndef _WIN32
 #include <pthread.h>
 #endif
@@ -17,5 +19,11 @@ inline void around_fork([[maybe_unused]] void (*before)(), [[maybe_unused]] void
 }
 
 inline void after_fork(void (*in_child)()) { around_fork(nullptr, nullptr, in_child); }
+
+// That have led to this process, since the first call.
+inline int forks_so_far() {
+  static std::atomic<int> forks = (after_fork([] { ++forks; }), 0);
+  return forks;
+}
 
 }  // namespace lw

@@ -14,11 +14,6 @@ constexpr std::chrono::milliseconds kBetweenTries{1};
 constexpr std::chrono::seconds kStalledStream{10};
 constexpr std::chrono::milliseconds kBetweenIdleChecks{50};
 
-int forks_so_far() {
-  static std::atomic<int> forks = (after_fork([] { ++forks; }), 0);
-  return forks;
-}
-
 }  // namespace
 
 WeightHold& WeightHold::operator=(WeightHold&& other) noexcept {

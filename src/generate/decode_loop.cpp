@@ -1,7 +1,9 @@
 #include "generate/decode_loop.h"
 
 #include <system_error>
+#include <thread>
 
+#include "base/fork.h"
 #include "generate/generation.h"
 
 namespace lw::generate {
@@ -12,15 +14,30 @@ constexpr size_t kMostTokensAhead = 32;
 }  // namespace
 
 DecodeLoop::~DecodeLoop() {
-  if (thread_.joinable()) thread_.join();
+  std::unique_lock lock = enter();
+  while (is_running_) wait(lock);
+}
+
+std::unique_lock<std::mutex> DecodeLoop::enter() {
+  std::unique_lock lock(mutex_);
+  if (!is_running_ || forks_at_start_ == forks_so_far()) return lock;
+  // The thread is the parent's.
+  is_running_ = false;
+  std::construct_at(&stepped_);
+  for (Decoding* member : std::exchange(members_, {})) {
+    member->shared.is_member = false;
+    member->error = std::make_exception_ptr(
+        Error(ErrorKind::Unsupported, "the generation started before a fork, and goes on only in the parent"));
+  }
+  return lock;
 }
 
 void DecodeLoop::add(Decoding& decoding) {
-  const std::lock_guard lock(mutex_);
+  const std::unique_lock lock = enter();
   if (!is_running_) {
-    if (thread_.joinable()) thread_.join();
     try {
-      thread_ = std::thread([this] { run(); });
+      forks_at_start_ = forks_so_far();
+      std::thread([this] { run(); }).detach();
     } catch (const std::system_error&) {
       decoding.must_step_alone = true;
       return;
@@ -32,7 +49,7 @@ void DecodeLoop::add(Decoding& decoding) {
 }
 
 void DecodeLoop::remove(Decoding& decoding) {
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock = enter();
   decoding.shared.is_leaving = true;
   while (decoding.shared.is_member) wait(lock);
 }
@@ -50,7 +67,7 @@ std::optional<int64_t> DecodeLoop::take(Decoding& decoding, const Patience& pati
   Cancellation cancellation;
   if (patience.should_cancel) cancellation.should_cancel = &patience.should_cancel;
   Decoding::Shared& shared = decoding.shared;
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock = enter();
   while (shared.tokens.empty() && shared.is_member) {
     lock.unlock();
     cancellation.throw_if_due("a generation");

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <thread>
 
 #include "generate/sampler.h"
 
@@ -27,6 +26,7 @@ class DecodeLoop {
   std::optional<int64_t> take(Decoding& decoding, const Patience& patience);
 
  private:
+  std::unique_lock<std::mutex> enter();
   void wait(std::unique_lock<std::mutex>& lock);
   void run();
   std::vector<std::optional<int64_t>> step(std::span<Decoding* const> batch) const;
@@ -37,7 +37,7 @@ class DecodeLoop {
   std::vector<Decoding*> members_;
   bool has_news_ = false;  // that not all who wait have been woken for
   bool is_running_ = false;
-  std::thread thread_;
+  int forks_at_start_ = 0;
 };
 
 }  // namespace lw::generate

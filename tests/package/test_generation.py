@@ -6,6 +6,7 @@ import gc
 import json
 import subprocess
 import sys
+import textwrap
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -120,6 +121,17 @@ def test_it_runs_only_so_far_ahead_of_a_caller_who_pauses(folder):
     time.sleep(0.2)
     assert runtime.stats()["succeeded"] <= 1 + 2 * 33
     assert [first, *stream] == greedy(PROMPT, 100)
+
+
+def test_a_forked_child_generates_too(folder):
+    program = f"""
+        import os, laneway
+        generator = laneway.Generator({str(folder)!r}, device="reference", precision="fp32")
+        before = list(generator.generate({PROMPT}, max_new_tokens=5))
+        if (child := os.fork()) == 0:
+            os._exit(list(generator.generate({PROMPT}, max_new_tokens=5)) != before)
+        assert os.waitpid(child, 0)[1] == 0"""
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True, timeout=60)
 
 
 def test_beams_find_the_likeliest_tokens(generator):
