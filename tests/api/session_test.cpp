@@ -7,6 +7,7 @@
 #include "api/talker.h"
 #include "support/devices.h"
 #include "support/system.h"
+#include "support/threads.h"
 
 namespace laneway::test {
 namespace {
@@ -73,6 +74,16 @@ TEST_P(Sessions, AGeneratorGivesTheLikeliestTokens) {
   EXPECT_THAT(generate({.stop_tokens = {{expected[3]}}}), testing::ElementsAre(3, 9, 4, expected[3]));
   EXPECT_EQ(generate({.max_new_tokens = 3, .beams = 3}).size(), 6U);
   EXPECT_THROW(generate({.top_p = 2}), InvalidArgument);
+
+  // Every other caller leaves after its first token.
+  on_threads(6, [&](uint32_t caller) {
+    if (caller % 2 == 0) {
+      EXPECT_EQ(generate({.max_new_tokens = 5}), expected);
+    } else {
+      EXPECT_EQ(*generator.generate(prompt, {.max_new_tokens = 20}).begin(), expected[3]);
+    }
+  });
+  EXPECT_EQ(runtime().stats().tensor_bytes, 0U);
 }
 
 }  // namespace
