@@ -33,8 +33,7 @@ bool is_only_added_to_one(const ir::Body& body, const ir::Instruction& term) {
          });
 }
 
-// Or quantises its result.
-bool stores_only_halves(const plan::Plan& plan, const plan::Kernel& kernel) {
+bool stores_few_digits(const plan::Plan& plan, const plan::Kernel& kernel) {
   const bool quantises =
       ir::is_byte(plan.buffers[kernel.output].dtype) && kernel.has(Op::Accumulator) && kernel.has(Op::Round);
   return (quantises || is_half(plan.buffers[kernel.output].dtype)) &&
@@ -173,7 +172,7 @@ std::string Emitter::expression(const ir::Instruction& in) {
     case Op::Unmasked: return "kIsUnmasked";
     case Op::Store: return arg(1);
     default:
-      if ((in.op == Op::Erf || in.op == Op::Tanh) && in.type != DType::Float64 && stores_only_halves(plan_, kernel_))
+      if ((in.op == Op::Erf || in.op == Op::Tanh) && in.type != DType::Float64 && stores_few_digits(plan_, kernel_))
         return text("short_{}({})", name_of(in.op), arg(0));
       if (in.op == Op::Erf && in.type != DType::Float64 && is_only_added_to_one(kernel_.body, in))
         return text("erf_beside_one({})", arg(0));

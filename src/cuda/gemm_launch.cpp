@@ -118,8 +118,7 @@ Launcher launch_persistent(const Environment& environment, const BoundGemm& p, c
       config.threads(), config.shared_bytes(0), sized.cluster};
   const auto launch = [=, left = p.left, kernel = bind_form(form, sizes, grid)](const Launch& where) {
     kernels::PersistentGemmParameters parameters = sized;
-    parameters.gemm.left = left.operand(where.frame);
-    parameters.gemm.right = right.operand(where.frame);
+    parameters.gemm = with_operands(sized.gemm, left, right, std::nullopt, where.frame);
     parameters.left = windows ? map_windows(left, *windows, where.frame, config.loaded_rows(), config.row_bytes)
                               : map_boxes(left, where.frame, config.rows, config.row_bytes);
     parameters.right = map_boxes(right, where.frame, config.columns / static_cast<int>(cluster), config.row_bytes);

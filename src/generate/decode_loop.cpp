@@ -54,7 +54,7 @@ void DecodeLoop::remove(Decoding& decoding) {
   while (decoding.shared.is_member) wait(lock);
 }
 
-// Waking a crowd takes a tenth of a step, so the loop wakes one of them, who wakes the rest.
+// Waking a crowd would hold up the next step, so the loop wakes one of them, who wakes the rest.
 void DecodeLoop::wait(std::unique_lock<std::mutex>& lock) {
   stepped_.wait_for(lock, Cancellation::kBetweenAsking);
   if (!std::exchange(has_news_, false)) return;

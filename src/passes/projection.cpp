@@ -176,10 +176,10 @@ std::optional<Value> join_projections(const ir::Graph& graph, Rewriter& rewriter
       std::ranges::max_element(parts, {}, [](const Projection& part) { return part.steps.size(); })->steps;
   std::vector<std::vector<const ColumnStep*>> own_steps;
   std::vector<Value> matmuls;
+  const std::optional<WeightForm> form = weight_form(graph, rewriter, parts[0].matmul);
   for (const Projection& part : parts) {
     std::optional<std::vector<const ColumnStep*>> own = aligned(part, steps);
-    if (!own || weight_form(graph, rewriter, part.matmul) != weight_form(graph, rewriter, parts[0].matmul))
-      return std::nullopt;
+    if (!own || weight_form(graph, rewriter, part.matmul) != form) return std::nullopt;
     own_steps.push_back(*std::move(own));
     matmuls.push_back(part.matmul);
   }
