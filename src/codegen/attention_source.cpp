@@ -67,7 +67,9 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
   const Head head(plan, attention);
   const Math math = warp_math(head.type, attention.allows_tf32, target);
   std::vector<AttentionConfig> configs;
-  const auto add = [&](const AttentionConfig& config) {
+  const auto add = [&](AttentionConfig config) {
+    // Each warp's largest scores and totals.
+    if (attention.weight_steps) config.shared_bytes += config.threads() * sizeof(float);
     if (config.shared_bytes <= target.shared_bytes) configs.push_back(config);
   };
   const auto add_for_warps = [&](Math of_warps, int most_query_warps) {
@@ -83,12 +85,12 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
   if (head.type == DType::Float32 && math == Math::Warp && !attention.bounds) add_for_warps(Math::Split, 1);
   if (const AttentionConfig wide = for_warps(head, kTileForAPast, math);
       attention.past && is_half(head.type) && math == Math::Warp && 2 * wide.shared_bytes < target.shared_bytes) {
-    configs.push_back(wide);
+    add(wide);
   }
   add_for_warps(math, INT32_MAX);
   // Packed values need the map's last axis for themselves, and no map covers pages.
   const bool suits_tma = !attention.past && (!attention.bounds || attention.queries.shape[0] == 1);
-  if (target.has_warpgroups() && math == Math::Warp && suits_tma) {
+  if (target.has_warpgroups() && math == Math::Warp && suits_tma && !attention.weight_steps) {
     const int widest = std::max(head.features, head.value_features) * head.element;
     for (const AttentionTile& tile : warpgroup_attention_tiles(head.type, widest)) {
       // The fullest tile has no registers to spare for a mask.
@@ -112,12 +114,13 @@ Source generate_attention(const plan::Plan& plan, const plan::Attention& attenti
       "static constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kQueryWarps = {}, kKeyWarps = {}, kWarpKeys = {}, kFeatures = {}, kValueFeatures = {};\n"
       "static constexpr u32 kPartFeatures = {}, kSliceFeatures = {}, kSlabBytes = {}, kValueSlabBytes = {};\n"
-      "static constexpr bool kZeroMaskedRows = {}, kZeroNanRows = {}, kIsPacked = {}, kHasPast = {};\n{}}};\n",
+      "static constexpr bool kZeroMaskedRows = {}, kZeroNanRows = {}, kIsPacked = {}, kHasPast = {}, kHasWeightSteps = "
+      "{};\n{}}};\n",
       has_warpgroups ? "warpgroup" : "warp", stored_type(head.type), name_of(config.math), config.query_warps,
       config.key_warps, config.warp_keys, head.features, head.value_features, config.part_features,
       config.slice_features, config.slab_bytes, config.value_slab_bytes,
       attention.zeroed_rows == ir::ZeroedRows::Masked, attention.zeroed_rows == ir::ZeroedRows::Nan,
-      attention.bounds.has_value(), attention.past.has_value(), instructions);
+      attention.bounds.has_value(), attention.past.has_value(), attention.weight_steps.has_value(), instructions);
   source.text +=
       entry_point(config.threads(), 1, has_warpgroups ? "WarpgroupAttentionParameters" : "AttentionParameters",
                   text("{}Attention<Config, Fused, Args>(p, a).run()", has_warpgroups ? "Warpgroup" : "Warp"));

@@ -34,11 +34,12 @@ bool is_only_added_to_one(const ir::Body& body, const ir::Instruction& term) {
 }
 
 bool stores_few_digits(const plan::Plan& plan, const plan::Kernel& kernel) {
-  const bool quantises =
-      ir::is_byte(plan.buffers[kernel.output].dtype) && kernel.has(Op::Accumulator) && kernel.has(Op::Round);
-  return (quantises || is_half(plan.buffers[kernel.output].dtype)) &&
-         std::ranges::all_of(
-             kernel.reads, [&](plan::BufferId id) { return !kernel.stores_to(id) || is_half(plan.buffers[id].dtype); });
+  const bool quantises = kernel.has(Op::Accumulator) && (kernel.has(Op::Round) || kernel.has(Op::ToFloat8));
+  const auto is_short = [&](plan::BufferId id) {
+    return is_half(plan.buffers[id].dtype) || (quantises && ir::is_byte(plan.buffers[id].dtype));
+  };
+  return is_short(kernel.output) &&
+         std::ranges::all_of(kernel.reads, [&](plan::BufferId id) { return !kernel.stores_to(id) || is_short(id); });
 }
 
 bool casts_to_bytes(const ir::Body& body, const ir::Instruction& in) {
@@ -123,26 +124,28 @@ std::optional<Expr> Emitter::vector_start(const Expr& position) const {
   return fits_a_vector && !differs_by_lane && exact_div(start, lanes_.count) ? std::optional(start) : std::nullopt;
 }
 
-// What a cast to bytes takes. Quantising as it is written would take longer than most GEMMs of bytes do.
+// Instruction `id`, on its way to a byte. Dividing as it is written would take longer than most GEMMs of bytes do.
+std::string Emitter::quotient_of(int id, bool is_for_integer) {
+  const ir::Body& body = kernel_.body;
+  const ir::Instruction& in = body[id];
+  const double scale = in.op == Op::Div && body[in.args[1]].op == Op::Constant ? body[in.args[1]].constant.real : 0;
+  // No file defines the last bit of a sum of products.
+  const bool is_of_products = depends_on(body, [](const ir::Instruction& x) { return x.op == Op::Accumulator; })[id];
+  if (in.type != DType::Float32 || !(scale > 0x1p-60 && scale < 0x1p60) || !(is_of_products || is_for_integer))
+    return name(id);
+  const std::string reciprocal =
+      text("bits_as<float>(u32({}))", indices_.argument(std::bit_cast<uint32_t>(1 / static_cast<float>(scale))));
+  return is_of_products ? text("{} * {}", name(in.args[0]), reciprocal)
+                        : text("quotient_by({}, {}, {})", name(in.args[0]), name(in.args[1]), reciprocal);
+}
+
+// What a cast to bytes takes.
 std::string Emitter::steps_of(const ir::Instruction& cast) {
   const ir::Body& body = kernel_.body;
   const ir::Instruction& sum = body[cast.args[0]];
   if (sum.op != Op::Add || body[sum.args[0]].op != Op::Round || !is_zero_point(body, body[sum.args[1]]))
     return name(cast.args[0]);
-  const int rounded = body[sum.args[0]].args[0];
-  const ir::Instruction& in = body[rounded];
-  std::string quotient = name(rounded);
-  const double scale = in.op == Op::Div && body[in.args[1]].op == Op::Constant ? body[in.args[1]].constant.real : 0;
-  if (scale > 0x1p-60 && scale < 0x1p60) {
-    const std::string reciprocal =
-        text("bits_as<float>(u32({}))", indices_.argument(std::bit_cast<uint32_t>(1 / static_cast<float>(scale))));
-    // No file defines the last bit of a sum of products.
-    const bool is_of_products =
-        depends_on(body, [](const ir::Instruction& x) { return x.op == Op::Accumulator; })[rounded];
-    quotient = is_of_products ? text("{} * {}", name(in.args[0]), reciprocal)
-                              : text("quotient_by({}, {}, {})", name(in.args[0]), name(in.args[1]), reciprocal);
-  }
-  return text("steps_from({}, {})", quotient, name(sum.args[1]));
+  return text("steps_from({}, {})", quotient_of(body[sum.args[0]].args[0], true), name(sum.args[1]));
 }
 
 std::string Emitter::expression(const ir::Instruction& in) {
@@ -163,6 +166,7 @@ std::string Emitter::expression(const ir::Instruction& in) {
     case Op::Cast:
       return text("{}<{}>({})", is_half(in.type) ? "round_to" : "cast", is_half(in.type) ? stored_type(in.type) : type,
                   casts_to_bytes(kernel_.body, in) ? steps_of(in) : arg(0));
+    case Op::ToFloat8: return text("op_to_float8({})", quotient_of(in.args[0], false));
     case Op::Select: return text("{} ? {} : {}", arg(0), arg(1), arg(2));
     case Op::Accumulator: {
       const std::string_view lane = lanes_.count > 1 ? "l" : "0";
@@ -297,9 +301,11 @@ std::string Emitter::store(plan::BufferId buffer, std::string_view pointer, cons
   const plan::Buffer& output = plan_.buffers[buffer];
   const bool has_lanes = position.uses_variable(kLane);
   if (const std::optional<Expr> start = has_lanes ? vector_start(position) : std::nullopt) {
-    if (value == name(id) && casts_to_bytes(kernel_.body, kernel_.body[id])) {
+    const ir::Instruction* made = &kernel_.body[id];
+    while (made->op == Op::Store) made = &kernel_.body[made->args[1]];
+    if (value == name(id) && casts_to_bytes(kernel_.body, *made)) {
       return text("{{\nfloat results[{}];\n{}store_as_bytes({} + {}, results);\n}}\n", lanes_.count,
-                  for_lanes(true, "results[l] = " + steps_of(kernel_.body[id])), pointer, indices_.position(*start));
+                  for_lanes(true, "results[l] = " + steps_of(*made)), pointer, indices_.position(*start));
     }
     return text("{{\n{} results[{}];\n{}lw::store<{}>({} + {}, results);\n}}\n", register_type(kernel_.body[id].type),
                 lanes_.count, for_lanes(true, "results[l] = " + watched(output, value)), output.narrowed, pointer,

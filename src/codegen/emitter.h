@@ -77,6 +77,7 @@ class Emitter {
   std::string total(int id) const;
   std::string partial(int id, int number, std::string_view slice) const;
   std::string expression(const ir::Instruction& in);
+  std::string quotient_of(int id, bool is_for_integer);
   std::string steps_of(const ir::Instruction& cast);
   std::optional<ir::Expr> vector_start(const ir::Expr& position) const;
 

@@ -42,8 +42,7 @@ void add_persistent(const plan::Plan& plan, const plan::Gemm& gemm, const Target
   constexpr int kMostStages = 16;
   constexpr int kMostSharedTaps = 11;
   const std::optional<int> row_bytes = persistent_row_bytes(plan, gemm);
-  // TMA can pad with zeros alone.
-  if (!row_bytes || !is_aligned(plan, gemm) || (gemm.conv && gemm.conv->padding != 0)) return;
+  if (!row_bytes || !is_aligned(plan, gemm)) return;
   const auto add = [&](GemmConfig config) {
     for (; config.row_bytes >= 32; config.row_bytes /= 2) {
       config.stages = kMostStages;
@@ -54,9 +53,12 @@ void add_persistent(const plan::Plan& plan, const plan::Gemm& gemm, const Target
   };
   const auto width =
       static_cast<int>(gemm.conv && gemm.conv->strides[1] == 1 ? gemm.right.shape[2].constant_term() : 1);
+  const bool is_float8 = multiplied_type(plan, gemm) == DType::Float8E4M3FN;
   for (const GemmTile& tile : persistent_gemm_tiles()) {
+    // A stage's sums of FP8 take as many registers again.
+    if (is_float8 && tile.rows * tile.columns > 64 * 32 * tile.warps_m * tile.warps_n) continue;
     add({tile, GemmKind::Persistent, Math::Warpgroup, *row_bytes});
-    if (width > 1 && width <= kMostSharedTaps && tile.rows >= 128 && tile.columns <= 128 &&
+    if (!is_float8 && width > 1 && width <= kMostSharedTaps && tile.rows >= 128 && tile.columns <= 128 &&
         gemm.conv->dilations[1] <= 16)
       add({tile, GemmKind::Persistent, Math::Warpgroup, *row_bytes, width, static_cast<int>(gemm.conv->dilations[1])});
   }
@@ -150,7 +152,7 @@ bool has_tf32_weights(const plan::Plan& plan, const plan::Gemm& gemm, const Targ
 }
 
 std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& gemm, const Target& target) {
-  const DType type = type_of(plan, gemm.left);
+  const DType type = multiplied_type(plan, gemm);
   const Math math = warp_math(type, gemm.allows_tf32, target);
   const std::span<const GemmTile> tiles = tiles_for(target).gemm;
   std::vector<GemmConfig> configs;
@@ -168,10 +170,12 @@ std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& g
 
   const bool has_warpgroups = target.has_warpgroups() && math == Math::Warp;
   // Without TMA, nothing can round wgmma's right operand.
-  const bool has_warpgroup_tiles = has_warpgroups && (type != DType::Float32 || has_tf32_weights(plan, gemm, target));
+  const bool has_warpgroup_tiles =
+      has_warpgroups && type != DType::Float8E4M3FN && (type != DType::Float32 || has_tf32_weights(plan, gemm, target));
   for (const GemmTile& tile : tiles) {
-    // Plain FMA holds a tile's operands in registers too.
-    const bool fits = math != Math::Fma || tile.rows * tile.columns <= 64 * 32 * tile.warps_m * tile.warps_n;
+    // Plain FMA holds a tile's operands in registers too, and FP8 its widened ones.
+    const bool fits = (math != Math::Fma && type != DType::Float8E4M3FN) ||
+                      tile.rows * tile.columns <= 64 * 32 * tile.warps_m * tile.warps_n;
     if (fits && (!has_warpgroup_tiles || tile.rows < 64)) configs.push_back({tile, GemmKind::Tiled, math});
   }
   if (has_warpgroup_tiles) {
@@ -191,7 +195,7 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
        {"tiled_gemm", "GemmParameters", "TiledGemm<Config, Fused, Args>(p, a).run()"},
        {"persistent_gemm", "PersistentGemmParameters", "PersistentGemm<Config, Fused, Args>(p, a).run()"}}};
   const Family& family = kFamilies.at(static_cast<size_t>(config.kind));
-  const DType type = type_of(plan, gemm.left);
+  const DType type = multiplied_type(plan, gemm);
   const bool is_persistent = config.kind == GemmKind::Persistent;
 
   // With few rows, a block stores only a few values.
@@ -204,7 +208,7 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
       "static constexpr u32 kRowBytes = {}, kTaps = {}, kTapDistance = {}, kJoinedGroups = {}, kOwnChannels = {};\n"
       "static constexpr u32 kRun = {};\n"
       "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n{}{}}};\n",
-      family.header, stored_type(type), is_float(type) ? "float" : "i32", name_of(config.math), config.rows,
+      family.header, stored_type(type), ir::is_byte(type) ? "i32" : "float", name_of(config.math), config.rows,
       config.columns, config.warps_m, config.warps_n, config.stages,
       config.math == Math::Warpgroup ? 4 : slices_of(plan, gemm), config.row_bytes, config.taps, config.tap_distance,
       gemm.conv ? gemm.conv->joined_groups : 1, gemm.conv ? gemm.conv->own_channels : 0, config.run,

@@ -23,6 +23,7 @@ std::string_view stored_type(DType type) {
     case DType::Float64: return "double";
     case DType::Float16: return "f16";
     case DType::BFloat16: return "bf16";
+    case DType::Float8E4M3FN: return "e4m3";
     case DType::Bool:
     case DType::UInt8: return "u8";
     case DType::UInt16: return "u16";
@@ -53,7 +54,7 @@ std::string_view name_of(Math math) {
 }
 
 Math warp_math(DType type, bool allows_tf32, const Target& target) {
-  if (type == DType::Float16 || ir::is_byte(type)) return Math::Warp;
+  if (type == DType::Float16 || size_of(type) == 1) return Math::Warp;
   return target.has_tf32() && (type != DType::Float32 || allows_tf32) ? Math::Warp : Math::Fma;
 }
 

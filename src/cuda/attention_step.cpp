@@ -38,7 +38,7 @@ class AttentionLaunch {
 
   // Among blocks, where few queries would leave most of the GPU idle.
   int64_t most_splits() const {
-    if (!attention_.score.scratch || attention_.bounds || tiles() == 0) return 1;
+    if (!attention_.score.scratch || attention_.bounds || attention_.weight_steps || tiles() == 0) return 1;
     const int64_t room = count_of(*attention_.score.scratch) / (rows() * (p_.values.shape[3] + 4));
     const int64_t spare = environment_.gpu.multiprocessors * (has_warpgroups() ? 1 : 2) / tiles();
     return std::max<int64_t>(std::min({room, spare, keys() / std::max(2 * config_.keys(), 256)}), 1);
@@ -114,6 +114,10 @@ class AttentionLaunch {
                                        .sequences = static_cast<unsigned>(sequences()),
                                        .band_first = -ir::kLargestCount,
                                        .band_last = ir::kLargestCount};
+    if (const std::optional<ir::WeightSteps>& steps = attention_.weight_steps) {
+      sized.steps_in_one = 1 / steps->step;
+      sized.most_steps = steps->most;
+    }
     if (attention_.past) sized.past = parameters_of(*attention_.past);
     const ir::Instruction* mask = attention_.mask();
     if (mask == nullptr) return sized;
@@ -244,8 +248,9 @@ class AttentionStep final : public Step {
   std::vector<Candidate> library_candidates(const Sizes& sizes) const override {
     const BoundAttention p(environment().plan, attention_, sizes);
     const std::optional<float> scale = attention_.scale();
-    if (!scale || attention_.past || attention_.mask() != nullptr || attention_.zeroed_rows != ir::ZeroedRows::None ||
-        !is_half(p.queries.dtype) || environment().plan.may_overflow || !environment().target.has_tf32()) {
+    if (!scale || attention_.past || attention_.weight_steps || attention_.mask() != nullptr ||
+        attention_.zeroed_rows != ir::ZeroedRows::None || !is_half(p.queries.dtype) ||
+        environment().plan.may_overflow || !environment().target.has_tf32()) {
       return {};
     }
     return unless_missing("cuDNN", [&] { return cudnn_candidates(environment().gpu, p, *scale); });

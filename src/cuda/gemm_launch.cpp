@@ -44,7 +44,6 @@ kernels::GemmParameters parameters_of(const plan::Plan& plan, const BoundGemm& p
   parameters.dilation_x = static_cast<int>(p.conv->dilations[1]);
   parameters.pad_y = static_cast<int>(p.pads_before[0]);
   parameters.pad_x = static_cast<int>(p.pads_before[1]);
-  parameters.padding = static_cast<uint8_t>(p.conv->padding) * 0x01010101U;
   return parameters;
 }
 

@@ -6,6 +6,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "base/float8.h"
+
 namespace lw::ir {
 namespace {
 
@@ -91,6 +93,7 @@ void compute_reals(Op op, const Number* a, const Number* b, std::span<Number> re
     case Op::Equal: return each([](double x, double y) { return x == y; });
     case Op::Less: return each([](double x, double y) { return x < y; });
     case Op::LessEqual: return each([](double x, double y) { return x <= y; });
+    case Op::ToFloat8: return each([](double x, double) { return to_float8(static_cast<float>(x)); });
     case Op::IsNan: return each([](double x, double) { return std::isnan(x); });
     default: return each([function = real_function(op)](double x, double) { return function(x); });
   }
@@ -149,8 +152,12 @@ void compute(Op op, DType type, const Number* a, const Number* b, std::span<Numb
   if (is_unary(op)) b = a;
   if (is_float(type)) {
     compute_reals(op, a, b, result);
-    if (type == DType::Float64 || gives_bool(op)) return;
+    if (type == DType::Float64 || !is_float(result_type(op, type))) return;
     for (Number& value : result) value.real = static_cast<float>(value.real);
+    return;
+  }
+  if (op == Op::FromFloat8) {
+    for (size_t i = 0; i < result.size(); ++i) result[i].real = from_float8(static_cast<uint8_t>(a[i].integer));
     return;
   }
   for (size_t i = 0; i < result.size(); ++i)

@@ -91,7 +91,7 @@ bool BodyBuilder::is_constant(Scalar x, double value) const {
 Scalar BodyBuilder::unary(Op op, Scalar x) {
   const Instruction in = (*this)[x];
   if (is_float(in.type) ? is_integer_only(op) : is_float_only(op)) wrong_type(op, in.type);
-  const DType type = gives_bool(op) ? DType::Bool : in.type;
+  const DType type = result_type(op, in.type);
   if (in.op == Op::Constant) return constant(compute(op, in.type, in.constant), type);
   if (op == Op::Erf && in.op == Op::Div && instructions_[in.args[1]].op == Op::Constant) {
     // GELU's division is a third of its cost, and erf does not magnify the last bit.
@@ -165,13 +165,12 @@ Scalar BodyBuilder::binary(Op op, Scalar a, Scalar b) {
          name_of(b.type()));
   }
   if (is_float(type) && is_integer_only(op)) wrong_type(op, type);
-  const DType result_type = gives_bool(op) ? DType::Bool : type;
   if ((*this)[a].op == Op::Constant && (*this)[b].op == Op::Constant) {
-    return constant(compute(op, type, (*this)[a].constant, (*this)[b].constant), result_type);
+    return constant(compute(op, type, (*this)[a].constant, (*this)[b].constant), result_type(op, type));
   }
   if (const std::optional<Scalar> folded = fold_as_exprs(op, a, b)) return *folded;
   if (const std::optional<Scalar> same = drop_neutral_operand(op, a, b)) return *same;
-  return add({.op = op, .type = result_type, .args = {a.id, b.id}});
+  return add({.op = op, .type = result_type(op, type), .args = {a.id, b.id}});
 }
 
 Scalar BodyBuilder::select(Scalar condition, Scalar if_true, Scalar if_false) {

@@ -92,7 +92,9 @@ void verify_node(const Graph& graph, const Node& node) {
   ensure(std::ranges::none_of(node.shape, &Expr::varies), "a shape depends on sizes alone");
   for (int i = 0; i < node.main_operand_count(); ++i) {
     const DType type = operand(i).dtype;
-    const bool fits = node.dtype != DType::Int32 ? type == node.dtype : i == 0 ? is_byte(type) : type == DType::Int8;
+    const bool fits = node.dtype != DType::Int32 ? type == (is_byte(operand(0).dtype) ? DType::UInt8 : node.dtype)
+                      : i == 0                   ? is_byte(type)
+                                                 : type == DType::Int8;
     ensure(operand(i).rank() == 4 && node.rank() == 4 && fits,
            "a product has operands of rank 4 and of the type that it multiplies in");
   }

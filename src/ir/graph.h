@@ -49,7 +49,8 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-// A matmul or a convolution has operands of its own float type, or gives int32 from int8 or uint8 by int8.
+// A matmul or a convolution has operands of its own float type, or gives int32 from int8 or uint8 by int8, or float32
+// from uint8 by uint8, which are then codes of FP8.
 
 // How far the float32 operands of a product may be rounded, whatever precision the model is loaded with.
 enum class LeastPrecision : uint8_t { Half, Tf32, Float32 };
@@ -70,7 +71,6 @@ struct Conv {
   std::array<Expr, 2> pads_before;
   std::array<Expr, 2> pads_after;
   int64_t groups = 1;
-  int64_t padding = 0;  // the element outside an image of 8-bit integers
   LeastPrecision least_precision = LeastPrecision::Half;
   bool is_packed = false;  // the image holds several requests, so no result may depend on what is outside its window
   // Each group may be several of the model's, whose filters have zeros for each other's channels. Those come first.
@@ -102,6 +102,13 @@ struct Past {
   bool operator==(const Past&) const = default;
 };
 
+// The weights of attention as whole multiples of `step`, of which there are at most `most`. NaN gives 0.
+struct WeightSteps {
+  float step = 0;
+  float most = 0;
+  bool operator==(const WeightSteps&) const = default;
+};
+
 // softmax(score(q k^T)) v, on q, k and v of [batch, heads, tokens, features]. Further operands belong to `score`,
 // which is indexed by [batch, head, query, key], numbers its operands from 0, and reads q k^T as its Accumulator.
 // With fewer heads of keys and values, neighbouring heads of queries share one.
@@ -114,6 +121,7 @@ struct Attention {
   LeastPrecision least_precision = LeastPrecision::Half;
   // These keys come before the operand's, with no gap. The last operand then has a table for each batch entry.
   std::optional<Past> past;
+  std::optional<WeightSteps> weight_steps;
   bool operator==(const Attention&) const = default;
 };
 

@@ -9,12 +9,14 @@ namespace lw::ir {
 
 std::string_view name_of(Op op) {
   static constexpr auto kNames = std::to_array<std::string_view>(
-      {"constant", "index", "load",       "checked_index", "cast",     "select", "neg",    "abs",        "not",
-       "floor",    "ceil",  "round",      "sqrt",          "exp",      "expm1",  "log",    "log1p",      "sin",
-       "cos",      "tan",   "asin",       "acos",          "atan",     "sinh",   "cosh",   "tanh",       "asinh",
-       "acosh",    "atanh", "erf",        "sigmoid",       "is_nan",   "add",    "sub",    "mul",        "div",
-       "rem",      "pow",   "min",        "max",           "and",      "or",     "xor",    "shift_left", "shift_right",
-       "equal",    "less",  "less_equal", "accumulator",   "unmasked", "store",  "reduce", "scan"});
+      {"constant",   "index",       "load",        "checked_index", "cast",        "select", "neg",
+       "abs",        "not",         "from_float8", "to_float8",     "floor",       "ceil",   "round",
+       "sqrt",       "exp",         "expm1",       "log",           "log1p",       "sin",    "cos",
+       "tan",        "asin",        "acos",        "atan",          "sinh",        "cosh",   "tanh",
+       "asinh",      "acosh",       "atanh",       "erf",           "sigmoid",     "is_nan", "add",
+       "sub",        "mul",         "div",         "rem",           "pow",         "min",    "max",
+       "and",        "or",          "xor",         "shift_left",    "shift_right", "equal",  "less",
+       "less_equal", "accumulator", "unmasked",    "store",         "reduce",      "scan"});
   static_assert(kNames.size() == static_cast<size_t>(Op::Scan) + 1);
   return kNames[static_cast<size_t>(op)];
 }

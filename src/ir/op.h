@@ -19,9 +19,11 @@ enum class Op : uint8_t {
   // Unary, for any number.
   Neg,
   Abs,
-  Not,  // logical for bool, bitwise for integers
+  Not,         // logical for bool, bitwise for integers
+  FromFloat8,  // the float32 that an integer's low byte stands for, as in base/float8.h
 
   // Unary, for floats.
+  ToFloat8,  // that byte, as uint8
   Floor,
   Ceil,
   Round,  // ties to even
@@ -89,9 +91,18 @@ std::string_view name_of(Op op);
 constexpr bool is_unary(Op op) { return op >= Op::Neg && op <= Op::IsNan; }
 constexpr bool is_binary(Op op) { return op >= Op::Add && op <= Op::LessEqual; }
 constexpr bool is_arithmetic(Op op) { return op >= Op::Select && op <= Op::LessEqual; }
-constexpr bool is_float_only(Op op) { return op >= Op::Floor && op <= Op::IsNan; }
-constexpr bool is_integer_only(Op op) { return op == Op::Not || (op >= Op::And && op <= Op::ShiftRight); }
+constexpr bool is_float_only(Op op) { return op >= Op::ToFloat8 && op <= Op::IsNan; }
+constexpr bool is_integer_only(Op op) {
+  return op == Op::Not || op == Op::FromFloat8 || (op >= Op::And && op <= Op::ShiftRight);
+}
 constexpr bool gives_bool(Op op) { return op == Op::IsNan || (op >= Op::Equal && op <= Op::LessEqual); }
+
+constexpr DType result_type(Op op, DType operand) {
+  return gives_bool(op)         ? DType::Bool
+         : op == Op::ToFloat8   ? DType::UInt8
+         : op == Op::FromFloat8 ? DType::Float32
+                                : operand;
+}
 
 constexpr bool is_byte(DType type) { return type == DType::Int8 || type == DType::UInt8; }
 

@@ -60,9 +60,9 @@ Value reduce_ragged(Builder& b, Op combine, const Dims& shape, const Expr& most,
 
 // Products and windows
 
-// The type of a product's result. Int32 is for int8 or uint8 by int8. Unrounded is its own type, from operands that no
-// precision rounds.
-enum class Sums : uint8_t { OwnType, Int32, Unrounded };
+// The type of a product's result. Int32 is for int8 or uint8 by int8. OfFloat8 is float32, from codes in uint8.
+// Unrounded is its own type, from operands that no precision rounds.
+enum class Sums : uint8_t { OwnType, Int32, OfFloat8, Unrounded };
 
 // NumPy's matmul, for any element type.
 Value matmul(Builder& b, Value x, Value y, Sums sums = Sums::OwnType);
@@ -77,7 +77,6 @@ struct Window {
   std::vector<int64_t> dilations;
   Dims pads_before;
   Dims pads_after;
-  int64_t padding = 0;  // what a convolution of integers reads outside its input
 };
 
 // How many whole windows fit along each spatial axis of [n, c, spatial...].

@@ -10,7 +10,7 @@ constexpr int64_t kMostSummedTaps = 7;
 
 // What the matmul and convolution kernels serve. Other types become a map and a reduction.
 bool has_product_kernels(DType operand, DType result) {
-  return operand == DType::Float32 || is_half(operand) || (is_byte(operand) && result == DType::Int32);
+  return operand == DType::Float32 || is_half(operand) || (is_byte(operand) && result != operand);
 }
 
 void check_types(const Builder& b, Value x, Value y, Sums sums) {
@@ -29,7 +29,9 @@ std::vector<int> axes_from(int first, int end) {
   return axes;
 }
 
-DType result_type(const Builder& b, Value x, Sums sums) { return sums == Sums::Int32 ? DType::Int32 : b.dtype(x); }
+DType result_type(const Builder& b, Value x, Sums sums) {
+  return sums == Sums::Int32 ? DType::Int32 : sums == Sums::OfFloat8 ? DType::Float32 : b.dtype(x);
+}
 
 // The sum over the axes from `first_summed` of the product of two loads, accumulated in at least float32.
 Value sum_of_products(Builder& b, const Dims& shape, int first_summed, Value x, Value y, DType dtype,
@@ -37,8 +39,11 @@ Value sum_of_products(Builder& b, const Dims& shape, int first_summed, Value x, 
   const DType wide = is_half(dtype) ? DType::Float32 : dtype;
   const Value products = b.map(shape, [&](MapBuilder& m, const Dims& index) {
     const auto [at_x, at_y] = indices(index);
-    const Scalar left = cast(m.load(x, at_x), wide);
-    return left * cast(m.load(y, at_y), wide);
+    const auto widened = [&](Scalar element) {
+      return is_float(dtype) && is_byte(element.type()) ? apply(Op::FromFloat8, element) : cast(element, wide);
+    };
+    const Scalar left = widened(m.load(x, at_x));
+    return left * widened(m.load(y, at_y));
   });
   const Value sums = reduce(b, Op::Add, products, axes_from(first_summed, static_cast<int>(shape.size())));
   return reshape(b, cast(b, sums, dtype), Dims(shape.begin(), shape.begin() + first_summed));
@@ -70,10 +75,8 @@ Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, i
                   {window.dilations[0], window.dilations[1]},
                   {window.pads_before[0], window.pads_before[1]},
                   {window.pads_after[0], window.pads_after[1]},
-                  groups,
-                  window.padding};
-  const bool is_pointwise =
-      window.sizes == std::vector<int64_t>{1, 1} && conv == Conv{.dilations = conv.dilations, .padding = conv.padding};
+                  groups};
+  const bool is_pointwise = window.sizes == std::vector<int64_t>{1, 1} && conv == Conv{.dilations = conv.dilations};
   Value result = 0;
   if (is_pointwise) {
     const Value rows = reshape(b, images, {1, 1, source[0] * source[1] * source[2], source[3]});
@@ -104,9 +107,7 @@ Value with_first_axis_folded(Builder& b, Value x, Value weights, Window window, 
     const Dims channel = unflatten_index(i[1], Dims{groups, window.sizes[0], channels});
     const Expr at = image[1] * window.strides[0] + channel[1] * window.dilations[0] - window.pads_before[0];
     const Scalar inside = m.condition(less_equal(0, at) * less(at, source[2]));
-    const Scalar element =
-        m.load(x, joined({image[0], channel[0] * channels + channel[2], at}, std::span(i).subspan(2)), inside);
-    return m.select(inside, element, m.constant(static_cast<double>(window.padding), b.dtype(x)));
+    return m.load(x, joined({image[0], channel[0] * channels + channel[2], at}, std::span(i).subspan(2)), inside);
   });
   const Value moved =
       b.map(joined({filters[0], folded}, std::span(filters).subspan(3)), [&](MapBuilder& m, const Dims& i) {
@@ -277,15 +278,18 @@ Value convolution(Builder& b, Value x, Value weights, const Window& window, int6
   }
   if (suits_kernels && spatial == 2) return convolution_2d(b, x, weights, window, groups, counts, dtype);
   if (suits_kernels && spatial == 1) {
-    const Window flat{{1, window.sizes[0]},       {1, window.strides[0]},    {1, window.dilations[0]},
-                      {0, window.pads_before[0]}, {0, window.pads_after[0]}, window.padding};
+    const Window flat{{1, window.sizes[0]},
+                      {1, window.strides[0]},
+                      {1, window.dilations[0]},
+                      {0, window.pads_before[0]},
+                      {0, window.pads_after[0]}};
     x = reshape(b, x, {source[0], source[1], 1, source[2]});
     weights = reshape(b, weights, {filters[0], filters[1], 1, filters[2]});
     return reshape(b, convolution_2d(b, x, weights, flat, groups, {1, counts[0]}, dtype),
                    {source[0], filters[0], counts[0]});
   }
 
-  const Value patches = windows(b, x, window, counts, number_of(static_cast<double>(window.padding), b.dtype(x)));
+  const Value patches = windows(b, x, window, counts, number_of(0, b.dtype(x)));
   const Dims shape = joined(joined({source[0], filters[0]}, counts), std::span(filters).subspan(1));
   return sum_of_products(b, shape, static_cast<int>(spatial) + 2, patches, weights, dtype, [&](const Dims& index) {
     const std::span<const Expr> all(index);

@@ -59,17 +59,17 @@ std::string primitive_to_string(const Node& node, Names size_names) {
     return text("scan_{} {} along {}", name_of(scan->combine), operands[0], scan->axis);
   }
   if (const auto* conv = node.as<Conv>()) {
-    return text("conv {} strides [{}] dilations [{}] pads {} {} groups {}{}", join(operands), join(conv->strides),
+    return text("conv {} strides [{}] dilations [{}] pads {} {} groups {}", join(operands), join(conv->strides),
                 join(conv->dilations), to_string(conv->pads_before, size_names),
-                to_string(conv->pads_after, size_names), conv->groups,
-                conv->padding == 0 ? "" : text(" padding {}", conv->padding));
+                to_string(conv->pads_after, size_names), conv->groups);
   }
   if (const auto* attention = node.as<Attention>()) {
     constexpr std::array kZeroed{"", " zero_masked_rows", " zero_nan_rows"};
-    return text("attention {} {{ {} }}{}{}{}", join(Names(operands).first(3)),
+    return text("attention {} {{ {} }}{}{}{}{}", join(Names(operands).first(3)),
                 to_string(attention->score, Names(operands).subspan(3), size_names),
                 kZeroed[static_cast<int>(attention->zeroed_rows)], attention->is_packed ? " packed" : "",
-                attention->past ? " after " + to_string(attention->past->tokens, size_names) : "");
+                attention->past ? " after " + to_string(attention->past->tokens, size_names) : "",
+                attention->weight_steps ? text(" in steps of {}", attention->weight_steps->step) : "");
   }
   if (const auto* sort = node.as<Sort>()) return (sort->descending ? "sort_descending " : "sort ") + operands[0];
   if (const auto* scatter = node.as<Scatter>()) {

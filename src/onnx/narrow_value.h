@@ -14,7 +14,7 @@ struct NarrowValue {
   DType dtype = DType::Int4;
   ir::Dims shape;
   ir::Value value = 0;
-  bool is_packed = false;  // a uint8 vector, as a file stores it. Otherwise it is the numbers, in float32
+  bool is_packed = false;  // codes in uint8, as a file stores them. Otherwise it is the numbers, in float32
 };
 
 }  // namespace lw::onnx

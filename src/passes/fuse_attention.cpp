@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "ir/ops.h"
 #include "passes/passes.h"
@@ -50,6 +51,8 @@ struct Match {
   ir::Body score;    // what softmax is applied to
   std::vector<Value> score_operands;
   ir::ZeroedRows zeroed_rows = ir::ZeroedRows::None;
+  std::optional<ir::WeightSteps> weight_steps;
+  double factor = 1;  // of the weights, beyond a softmax
 };
 
 // Matches the left operand of one matmul.
@@ -65,6 +68,7 @@ class Matcher {
   std::optional<Match> match() {
     Match found;
     Scalar x = without_casts(compose(probabilities_, index_, {}));
+    x = without_quantization(x, found).value_or(x);
     std::optional<Scalar> is_zeroed;
     if (is(x, Op::Select) && is_zero(arg(x, 1))) {
       is_zeroed = arg(x, 0);
@@ -97,6 +101,27 @@ class Matcher {
   }
 
  private:
+  // Takes (byte(round(p / step) + zero) - zero) * scale apart, and gives p.
+  std::optional<Scalar> without_quantization(Scalar x, Match& found) {
+    const auto peel = [&](Op op, double otherwise) {
+      if (!is(x, op) || !is(arg(x, 1), Op::Constant)) return otherwise;
+      return body_[arg(std::exchange(x, arg(x, 0)), 1)].constant.real;
+    };
+    const double scale = peel(Op::Mul, 1);
+    const double zero = peel(Op::Sub, 0);
+    if (!is(x, Op::Cast) || !ir::is_byte(arg(x, 0).type()) || !is(arg(x, 0), Op::Cast)) return std::nullopt;
+    const double highest = arg(x, 0).type() == DType::Int8 ? INT8_MAX : UINT8_MAX;
+    x = arg(arg(x, 0), 0);
+    if (!is_float(x.type()) || peel(Op::Add, 0) != zero || !is(x, Op::Round)) return std::nullopt;
+    x = arg(x, 0);
+    const double step = peel(Op::Div, 1);
+    const bool is_byte = zero == std::rint(zero) && zero <= highest && zero >= highest - UINT8_MAX;
+    if (!is_byte || !(step > 0x1p-20 && step <= 1)) return std::nullopt;
+    found.weight_steps = {static_cast<float>(step), static_cast<float>(highest - zero)};
+    found.factor = scale / step;
+    return x;
+  }
+
   bool is_own_score(Value value, const ir::Instruction& load) const {
     const ir::Node& node = graph_[value];
     return in_chain_[value] && node.as<ir::MatMul>() != nullptr && load.args.empty() && node.shape[2] == shape_[2] &&
@@ -154,39 +179,42 @@ class Matcher {
   int fuel_ = 400;  // bounds the work on a long chain that is no attention
 };
 
-// Moves a constant factor from queries or keys to `scale`, which saves a pass over them.
-Value without_scale(ir::Builder& b, Value x, double& scale) {
+// `x` without the last instruction of the map that it views. `operand_of` names the one to stop at, or nothing to leave
+// `x` as it is.
+Value without_last(ir::Builder& b, Value x,
+                   const std::function<std::optional<int>(const ir::Node&, const ir::Body&)>& operand_of) {
   return b.map(b.shape(x), [&](ir::MapBuilder& m, const Dims& index) {
     const Scalar element = m.load(x, index);
     const ir::Instruction load = m[element];
-    if (load.op != Op::Load) return element;
-    const ir::Node& node = b[load.target];
-    const auto* map = node.as<ir::Map>();
-    if (map == nullptr || map->body.size() != 3 || node.operands.size() != 1) return element;
+    const auto* map = load.op == Op::Load && load.args.empty() ? b[load.target].as<ir::Map>() : nullptr;
+    const std::optional<int> id = map != nullptr ? operand_of(b[load.target], map->body) : std::nullopt;
+    if (!id) return element;
+    return m.inline_body(map->body.up_to(*id), load.index,
+                         [&](int operand, const Dims& at, std::optional<Scalar> mask) {
+                           return m.load(b[load.target].operands[operand], at, mask);
+                         });
+  });
+}
 
-    const ir::Instruction& result = map->body.result();
-    if (result.op != Op::Mul && result.op != Op::Div) return element;
-    const int factor_side = result.op == Op::Mul && map->body[result.args[0]].op == Op::Constant ? 0 : 1;
-    const ir::Instruction& factor = map->body[result.args[factor_side]];
-    const ir::Instruction& source = map->body[result.args[1 - factor_side]];
-    if (factor.op != Op::Constant || source.op != Op::Load) return element;
+// Moves a constant factor to `scale`. That saves a pass over queries or keys, and leaves of a dequantised tensor whole
+// numbers, which tensor cores take exactly.
+Value without_scale(ir::Builder& b, Value x, double& scale, bool only_of_bytes = false) {
+  return without_last(b, x, [&](const ir::Node& node, const ir::Body& body) -> std::optional<int> {
+    const ir::Instruction& result = body.result();
+    if ((result.op != Op::Mul && result.op != Op::Div) || node.operands.size() != 1) return std::nullopt;
+    const int factor_side = result.op == Op::Mul && body[result.args[0]].op == Op::Constant ? 0 : 1;
+    const ir::Instruction& factor = body[result.args[factor_side]];
+    const bool only_scales = !only_of_bytes && body.size() == 3;
+    if (factor.op != Op::Constant || !(only_scales || ir::is_byte(b.dtype(node.operands[0])))) return std::nullopt;
     scale *= result.op == Op::Mul ? factor.constant.real : 1 / factor.constant.real;
-    Dims at;
-    for (const Expr& e : source.index) at.push_back(substitute_variables(e, load.index));
-    return m.load(node.operands[0], at);
+    return result.args[1 - factor_side];
   });
 }
 
 // The float16 that `x` is widened from, if it is.
 std::optional<Value> before_widening(ir::Builder& b, Value x) {
-  const Value narrow = b.map(b.shape(x), [&](ir::MapBuilder& m, const Dims& index) {
-    const Scalar element = m.load(x, index);
-    const ir::Instruction load = m[element];
-    const auto* map = load.op == Op::Load && load.args.empty() ? b[load.target].as<ir::Map>() : nullptr;
-    if (map == nullptr || map->body.size() != 2 || map->body.result().op != Op::Cast) return element;
-    return m.inline_body(map->body.up_to(0), load.index, [&](int operand, const Dims& at, std::optional<Scalar> mask) {
-      return m.load(b[load.target].operands[operand], at, mask);
-    });
+  const Value narrow = without_last(b, x, [](const ir::Node&, const ir::Body& body) {
+    return body.size() == 2 && body.result().op == Op::Cast ? std::optional(0) : std::nullopt;
   });
   return b.dtype(narrow) == DType::Float16 ? std::optional(narrow) : std::nullopt;
 }
@@ -256,7 +284,8 @@ Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node
   double scale = 1;
   for (const Value side : graph[match.scores].operands)
     operands.push_back(without_scale(b, by_heads(rewriter[side]), scale));
-  operands.push_back(ir::transpose(b, by_heads(values), {0, 1, 3, 2}));
+  double factor = match.factor;
+  operands.push_back(without_scale(b, ir::transpose(b, by_heads(values), {0, 1, 3, 2}), factor, true));
   drop_repeated_heads(b, std::span(operands).last(2));
   for (Value& operand : operands) operand = with_whole_loads(b, operand);
   const Dims shape = ir::with(scores, 3, b.shape(operands[2])[3]);
@@ -272,8 +301,12 @@ Value build_attention(Rewriter& rewriter, const ir::Graph& graph, const ir::Node
   ir::Attention attention{m.finish(m.inline_body(with_divisions_as_products(match.score), index, load), extra),
                           match.zeroed_rows};
   operands.insert(operands.end(), extra.begin(), extra.end());
+  attention.weight_steps = match.weight_steps;
   const Value mixed = b.add(std::move(attention), std::move(operands), type, shape);
-  return ir::cast(b, ir::reshape(b, ir::slice(b, mixed, 3, 0, output.shape[3]), output.shape), output.dtype);
+  const Value result =
+      ir::cast(b, ir::reshape(b, ir::slice(b, mixed, 3, 0, output.shape[3]), output.shape), output.dtype);
+  return factor == 1 ? result
+                     : ir::elementwise(b, {result}, [&](std::span<const Scalar> in) { return in[0] * factor; });
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/dump.h"
 #include "passes/passes.h"
 
@@ -12,6 +14,8 @@ ir::Graph tidied(ir::Graph graph, const char* pass) {
 
 ir::Graph optimise_attention(ir::Graph graph, Precision precision) {
   graph = tidied(std::move(graph), "lowered");
+  if (std::ranges::any_of(graph.nodes, ir::is_byte, &ir::Node::dtype))
+    graph = tidied(quantize_early(graph), "quantize_early");
   graph = tidied(fuse_attention(graph, precision), "fuse_attention");
   return tidied(factor_scores(graph), "factor_scores");
 }

@@ -163,8 +163,7 @@ class Packer : PackedValues {
           axes_.position_of(m, spaced, token) * stride + mod(at[axis], stride) - substitute(pad_before, own_length);
       const Scalar is_inside =
           m.condition(less_equal(0, at[axis]) * less(at[axis], axes_.length_of(m, source.ragged, place.sequence)));
-      return m.select(is_inside, load(m, place, images, at, is_inside),
-                      m.constant(static_cast<double>(conv.padding), graph_[images].dtype));
+      return m.select(is_inside, load(m, place, images, at, is_inside), m.constant(0.0, graph_[images].dtype));
     });
     const Value sums = b_.add(conv, {laid_out, packed_[filters].value}, node.dtype, ir::with(node.shape, axis, tokens));
     return map_like(value, [&](MapBuilder& m, const Place& place, const Dims& index) {

@@ -9,7 +9,12 @@ namespace lw::passes {
 // Inputs stay, used or not.
 ir::Graph remove_dead_nodes(ir::Graph graph);
 
-// Finds softmax(f(q k^T)) v by what it computes, for any pointwise f and any reshapes in between.
+// Quantises the tensors that a concatenation, a split or a max pool moves, instead of its result. The kernels that
+// compute them can then store the bytes. Dequantising and quantising again with the same scale goes.
+ir::Graph quantize_early(const ir::Graph& graph);
+
+// Finds softmax(f(q k^T)) v by what it computes, for any pointwise f and any reshapes in between. The softmax may be
+// quantised.
 ir::Graph fuse_attention(const ir::Graph& graph, Precision precision);
 
 // Gives each score function the least work for a query and a key. What varies with one of them alone, or with their
@@ -27,7 +32,7 @@ ir::Graph pair_columns(const ir::Graph& graph);
 // whose inner axis is too short for rounding to gain speed, and TF32 where float16 lacks the range.
 ir::Graph protect_gemms(ir::Graph graph, Precision precision);
 
-// The first two of the above, the other three, and all, verifying the graph after each.
+// The first three of the above, the other three, and all, verifying the graph after each.
 ir::Graph optimise_attention(ir::Graph graph, Precision precision);
 ir::Graph optimise_gemms(ir::Graph graph, Precision precision);
 ir::Graph optimise(ir::Graph graph, Precision precision);

@@ -52,8 +52,9 @@ std::optional<Projection> followed_by(const ir::Graph& graph, const Rewriter& re
     const bool is_by_column =
         product(shape) == graph[projection.matmul].shape[3] && flatten_index(in.index, shape) == projection.index[3];
     const ir::Node& matmul = graph[projection.matmul];
-    const bool is_known = is_float(matmul.dtype) ? rewriter.is_constant(operand)
-                                                 : is_known_ahead(graph, rewriter, operand, matmul.operands[0]);
+    const bool is_known = is_float(graph[matmul.operands[0]].dtype)
+                              ? rewriter.is_constant(operand)
+                              : is_known_ahead(graph, rewriter, operand, matmul.operands[0]);
     return !is_known || !dependencies_of(in).empty() || (product(shape) != 1 && !is_by_column);
   };
   const std::vector<bool> differs = ir::depends_on(body, differs_in_a_column);
@@ -165,7 +166,7 @@ std::optional<Projection> match_projection(const ir::Graph& graph, std::span<con
   while (users[projection.result].size() == 1) {
     std::optional<Projection> longer = followed_by(graph, rewriter, projection, users[projection.result][0]);
     if (!longer || longer->steps.size() == projection.steps.size() || longer->steps.size() > kMostSteps) break;
-    if (is_float(node.dtype) && (longer->steps.size() > 1 || longer->steps[0].op != Op::Add)) break;
+    if (is_float(graph[node.operands[0]].dtype) && (longer->steps.size() > 1 || longer->steps[0].op != Op::Add)) break;
     projection = *std::move(longer);
   }
   return projection;

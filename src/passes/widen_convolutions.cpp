@@ -22,25 +22,24 @@ std::optional<Value> with_taps_as_channels(ir::Builder& b, ir::Conv conv, const 
     return std::nullopt;
   const Dims grid{node.shape[0], node.shape[1], max(node.shape[2] - 1, 0) * conv.strides[1] + window[2], column};
 
-  const auto element = [&](ir::MapBuilder& m, Value x, const Dims& index, const Expr& place, double outside) {
+  const auto element = [&](ir::MapBuilder& m, Value x, const Dims& index, const Expr& place) {
     Expr is_inside = less(place, window[1] * channels);
     for (const int axis : {1, 2})
       is_inside = is_inside * less_equal(0, index[axis]) * less(index[axis], b[x].shape[axis]);
-    return m.select(m.condition(is_inside), m.load(x, index, m.condition(is_inside)), m.constant(outside, b.dtype(x)));
+    return m.load(x, index, m.condition(is_inside));
   };
   const Value columns = b.map({product(grid)}, [&](ir::MapBuilder& m, const Dims& position) {
     const Dims i = unflatten_index(position[0], grid);
     const Expr y = i[1] * conv.strides[0] + floor_div(i[3], channels) * conv.dilations[0] - conv.pads_before[0];
-    return element(m, images, {i[0], y, i[2] - conv.pads_before[1], mod(i[3], channels)}, i[3],
-                   static_cast<double>(conv.padding));
+    return element(m, images, {i[0], y, i[2] - conv.pads_before[1], mod(i[3], channels)}, i[3]);
   });
   const Value runs = b.map(ir::with(node.shape, 3, window[2] * column), [&](ir::MapBuilder& m, const Dims& i) {
     return m.load(columns, {flatten_index(ir::with(i, 2, i[2] * conv.strides[1]), grid)});
   });
   const Value rows = b.map({window[0], 1, 1, window[2] * column}, [&](ir::MapBuilder& m, const Dims& i) {
     const Expr place = mod(i[3], column);
-    return element(m, filters, {i[0], floor_div(place, channels), floor_div(i[3], column), mod(place, channels)}, place,
-                   0);
+    return element(m, filters, {i[0], floor_div(place, channels), floor_div(i[3], column), mod(place, channels)},
+                   place);
   });
   conv.strides = conv.dilations = {1, 1};
   conv.pads_before = conv.pads_after = {};

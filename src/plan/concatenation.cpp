@@ -88,8 +88,6 @@ class Joiner {
     for (size_t i = 0; i < plan_.steps.size(); ++i) {
       const Step& step = plan_.steps[i];
       if (std::ranges::count(step.reads(), part.buffer) + std::ranges::count(step.writes(), part.buffer) == 0) continue;
-      // A step does not read the buffer of a further result.
-      if (step.routine() == nullptr && step.kernel().has(Op::Store)) return false;
       if (!std::visit([&](auto& work) { return move(part, work); }, changed.emplace_back(i, step).second.work))
         return false;
     }

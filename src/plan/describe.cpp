@@ -59,15 +59,16 @@ std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
   std::string work;
   if (const auto* gemm = std::get_if<Gemm>(&step.work)) {
     const auto& right = gemm->right.shape;
-    work = gemm->conv ? text("conv      {} {} by {}x{} to {}", type_of(gemm->left.buffer), show_all(gemm->left.shape),
-                             show(right[1]), show(right[2]), show_all(gemm->shape))
-                      : text("matmul    {} m={} n={} k={}", type_of(gemm->left.buffer), show(kernel.rows),
+    work = gemm->conv ? text("conv      {} {} by {}x{} to {}", name_of(multiplied_type(plan, *gemm)),
+                             show_all(gemm->left.shape), show(right[1]), show(right[2]), show_all(gemm->shape))
+                      : text("matmul    {} m={} n={} k={}", name_of(multiplied_type(plan, *gemm)), show(kernel.rows),
                              show(gemm->shape[3]), show(right[3]));
     if (gemm->quantization) work += text(" in {} bits", gemm->quantization->bits);
   } else if (const auto* attention = std::get_if<Attention>(&step.work)) {
     work = text("attention {} {} keys={}", type_of(attention->queries.buffer), show_all(attention->queries.shape),
                 show(kernel.columns));
     if (attention->past) work += " paged";
+    if (attention->weight_steps) work += " quantised";
     if (const ir::Instruction* mask = attention->mask()) {
       if (mask->index[0] != -ir::kLargestCount) work += text(" from {}", show(mask->index[0]));
       if (mask->index[1] != ir::kLargestCount) work += text(" to {}", show(mask->index[1]));

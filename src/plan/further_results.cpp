@@ -1,6 +1,7 @@
 #include "plan/further_results.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/body_builder.h"
 
@@ -47,32 +48,78 @@ Kernel joined(const Kernel& map, Kernel rows) {
   return rows;
 }
 
-bool only_narrows(const Plan& plan, const Kernel& map, const Kernel& rows) {
-  const Buffer& wide = plan.buffers[rows.output];
+// The instruction whose value the kernel puts into all of the buffer, in the order of its own elements.
+std::optional<int> value_filling(const Plan& plan, const Kernel& kernel, BufferId buffer) {
+  if (!fills_output(plan, kernel) || plan.buffers[buffer].count != plan.buffers[kernel.output].count)
+    return std::nullopt;
+  if (buffer == kernel.output) return kernel.body.size() - 1;
+  const auto store = std::ranges::find_if(kernel.body.instructions, [&](const ir::Instruction& in) {
+    return in.op == ir::Op::Store && kernel.reads[in.target] == buffer && in.index[0] == kernel.position;
+  });
+  return store == kernel.body.instructions.end() ? std::nullopt : std::optional(store->args[0]);
+}
+
+bool only_narrows(const Plan& plan, const Kernel& map, BufferId buffer) {
+  const Buffer& wide = plan.buffers[buffer];
   const Buffer& narrow = plan.buffers[map.output];
   const auto is_in_order = [&](const ir::Instruction& in) {
     if (in.op != ir::Op::Load) return true;
-    if (map.reads[in.target] != rows.output) return plan.buffers[map.reads[in.target]].kind == BufferKind::Constant;
+    if (map.reads[in.target] != buffer) return plan.buffers[map.reads[in.target]].kind == BufferKind::Constant;
     return in.args.empty() && in.index[0] == map.position;
   };
-  return keeps_rows(rows) && fills_output(plan, rows) && wide.kind == BufferKind::Intermediate && !wide.narrowed &&
-         !map.works_on_rows() && map.rows == 1 && fills_output(plan, map) && map.reads.size() <= kMostReadsOfAMap &&
-         narrow.count == wide.count && size_of(narrow.dtype) < size_of(wide.dtype) &&
+  return wide.kind == BufferKind::Intermediate && !wide.narrowed && !map.works_on_rows() && map.rows == 1 &&
+         fills_output(plan, map) && map.reads.size() <= kMostReadsOfAMap && narrow.count == wide.count &&
+         (ir::is_byte(narrow.dtype) || size_of(narrow.dtype) < size_of(wide.dtype)) &&
          std::ranges::all_of(map.body.instructions, is_in_order);
 }
 
-Kernel followed_by(Kernel rows, const Kernel& map) {
+// The kernel of a step that could also store a narrow form of its results.
+Kernel* host_of(const Plan& plan, Step& step, const Buffer& narrow) {
+  constexpr int kMostStores = 3;
+  Kernel* kernel = std::get_if<Kernel>(&step.work);
+  if (auto* const gemm = std::get_if<Gemm>(&step.work); gemm != nullptr && ir::is_byte(narrow.dtype)) {
+    kernel = gemm->epilogue.sums_for_a_result == 1 ? &gemm->epilogue : nullptr;
+  } else if (kernel != nullptr && !keeps_rows(*kernel)) {
+    return nullptr;
+  }
+  const bool has_room =
+      kernel != nullptr && !plan.buffers[kernel->output].narrowed &&
+      std::ranges::count(kernel->body.instructions, ir::Op::Store, &ir::Instruction::op) < kMostStores;
+  return has_room ? kernel : nullptr;
+}
+
+// `map` reads `buffer`, which has the kernel's instruction `id`.
+Kernel followed_by(Kernel kernel, const Kernel& map, BufferId buffer, int id) {
   const std::vector<DType> types = map.body.operand_types(map.reads.size());
   ir::BodyBuilder body;
-  const ir::Scalar wide = body.inline_body(rows.body, rows.index(), rows.reads);
+  const ir::Scalar result = body.inline_body(kernel.body, kernel.index(), kernel.reads);
+  const ir::Scalar wide = body.inline_body(kernel.body.up_to(id), kernel.index(), kernel.reads);
   const auto load = [&](int operand, const ir::Dims& at, std::optional<ir::Scalar> mask) {
-    if (map.reads[operand] == rows.output) return wide;
-    return body.load_operand(map.reads[operand], types[operand], at, mask);
+    return map.reads[operand] == buffer ? wide : body.load_operand(map.reads[operand], types[operand], at, mask);
   };
-  const ir::Scalar narrow = body.inline_body(map.body, ir::Dims{0, rows.position}, load);
-  rows.body = body.finish(body.store_operand(rows.output, rows.position, wide, narrow), rows.reads);
-  rows.output = map.output;
-  return rows;
+  const ir::Scalar narrow = body.inline_body(map.body, ir::Dims{0, kernel.position}, load);
+  kernel.body = body.finish(body.store_operand(kernel.output, kernel.position, result, narrow), kernel.reads);
+  kernel.output = map.output;
+  return kernel;
+}
+
+void drop_unread_stores(const Plan& plan, Kernel& kernel, const std::vector<bool>& is_read) {
+  ir::BodyBuilder body;
+  const auto value_of = [&](int id) {
+    while (kernel.body[id].op == ir::Op::Store) id = kernel.body[id].args[1];
+    return id;
+  };
+  ir::Body plain = kernel.body;
+  for (ir::Instruction& in : plain.instructions) std::ranges::transform(in.args, in.args.begin(), value_of);
+  const auto copied = [&](int id) { return body.inline_body(plain.up_to(id), kernel.index(), kernel.reads); };
+  ir::Scalar result = copied(value_of(plain.size() - 1));
+  for (const ir::Instruction& in : plain.instructions) {
+    if (in.op != ir::Op::Store) continue;
+    const BufferId buffer = kernel.reads[in.target];
+    if (is_read[buffer] || plan.buffers[buffer].kind != BufferKind::Intermediate)
+      result = body.store_operand(buffer, in.index[0], copied(in.args[0]), result);
+  }
+  kernel.body = body.finish(result, kernel.reads);
 }
 
 void remove_steps(Plan& plan, const std::vector<bool>& has_moved) {
@@ -107,21 +154,28 @@ void find_prologues(Plan& plan) {
   }
 }
 
-void narrow_beside_rows(Plan& plan) {
-  std::vector<Kernel*> writers(plan.buffers.size());
+void narrow_beside_results(Plan& plan) {
+  std::vector<Step*> writers(plan.buffers.size());
   std::vector<bool> has_moved(plan.steps.size());
+  std::vector<bool> is_read(plan.buffers.size());
+  std::set<Kernel*> hosts;
   for (size_t i = 0; i < plan.steps.size(); ++i) {
-    for (const BufferId written : plan.steps[i].writes()) writers[written] = nullptr;
-    auto* const kernel = std::get_if<Kernel>(&plan.steps[i].work);
-    if (kernel == nullptr) continue;
-    for (const BufferId read : kernel->reads) {
-      if (writers[read] == nullptr || !only_narrows(plan, *kernel, *writers[read])) continue;
-      Kernel& rows = *std::exchange(writers[read], nullptr);
-      rows = followed_by(rows, *kernel);
+    Step* writer = &plan.steps[i];
+    const auto* const map = std::get_if<Kernel>(&writer->work);
+    for (const BufferId read : map != nullptr ? map->reads : std::vector<BufferId>()) {
+      if (writers[read] == nullptr || !only_narrows(plan, *map, read)) continue;
+      Kernel* const host = host_of(plan, *writers[read], plan.buffers[map->output]);
+      const std::optional<int> value = host != nullptr ? value_filling(plan, *host, read) : std::nullopt;
+      if (!value) continue;
+      *host = followed_by(*host, *map, read, *value);
+      hosts.insert(host);
+      writer = writers[read];
       has_moved[i] = true;
     }
-    if (!has_moved[i]) writers[kernel->output] = kernel;
+    for (const BufferId written : plan.steps[i].writes()) writers[written] = writer;
+    for (const BufferId read : plan.steps[i].reads()) is_read[read] = is_read[read] || !has_moved[i];
   }
+  for (Kernel* const host : hosts) drop_unread_stores(plan, *host, is_read);
   remove_steps(plan, has_moved);
 }
 

@@ -8,8 +8,9 @@ namespace lw::plan {
 // is stored beside its norm.
 void store_maps_beside_rows(Plan& plan);
 
-// Moves a map that only narrows such a kernel's result into that kernel. So a norm is stored beside its quantised form.
-void narrow_beside_rows(Plan& plan);
+// Moves a map that only narrows such a kernel's result, or quantises a GEMM's, into that kernel. So a norm is stored
+// beside its quantised form, and a convolution in the scales of all its readers.
+void narrow_beside_results(Plan& plan);
 
 // In a GEMM of this many rows, each block is better off computing them than waiting for another kernel.
 constexpr int64_t kMostRowsOfAPrologue = 2;

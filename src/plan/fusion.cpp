@@ -258,6 +258,10 @@ class Fuser {
       return false;
     const Expr visits = visit_count(access);
     if (visits == product(node.shape)) return true;
+    // A cast costs its readers less than a pass of its own would.
+    if (body.size() == 2 && body.result().op == ir::Op::Cast && body[0].op == ir::Op::Load &&
+        graph_[node.operands[0]].as<ir::Input>() != nullptr && !group.gemm && !group.columns)
+      return true;
     // Windows with their padding, which several filters read.
     if (group.columns && only_pads(body)) return true;
     // Windows, upsampling, slices and concatenation.

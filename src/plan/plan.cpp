@@ -13,6 +13,12 @@ namespace {
 constexpr int64_t kMostFewRows = 16;
 constexpr int64_t kMostFewColumns = 8;
 
+bool accesses(const Kernel& kernel, ir::Op how, BufferId operand) {
+  return std::ranges::any_of(kernel.body.instructions, [&](const ir::Instruction& in) {
+    return in.op == how && kernel.reads[in.target] == operand;
+  });
+}
+
 }  // namespace
 
 bool Gemm::rounds_to_tf32(std::span<const int64_t> sizes) const {
@@ -52,11 +58,7 @@ std::optional<float> Attention::scale() const {
 
 bool Kernel::has(ir::Op op) const { return std::ranges::count(body.instructions, op, &ir::Instruction::op) > 0; }
 
-bool Kernel::stores_to(BufferId operand) const {
-  return std::ranges::any_of(body.instructions, [&](const ir::Instruction& in) {
-    return in.op == ir::Op::Store && reads[in.target] == operand;
-  });
-}
+bool Kernel::stores_to(BufferId operand) const { return accesses(*this, ir::Op::Store, operand); }
 
 std::vector<bool> Kernel::column_values() const {
   const auto is_source = [](const ir::Instruction& in) {
@@ -94,7 +96,7 @@ const Kernel& Step::kernel() const {
 std::vector<BufferId> Step::reads() const {
   if (routine() != nullptr) return routine()->operands;
   std::vector<BufferId> buffers = kernel().reads;
-  std::erase_if(buffers, [&](BufferId operand) { return kernel().stores_to(operand); });
+  std::erase_if(buffers, [&](BufferId operand) { return !accesses(kernel(), ir::Op::Load, operand); });
   if (const auto* gemm = std::get_if<Gemm>(&work)) {
     buffers.insert(buffers.end(), {gemm->left.buffer, gemm->right.buffer});
     if (gemm->prologue) buffers.insert(buffers.end(), gemm->prologue->reads.begin(), gemm->prologue->reads.end());
@@ -122,6 +124,11 @@ std::vector<BufferId> Step::writes() const {
   std::ranges::copy_if(kernel().reads, std::back_inserter(buffers),
                        [&](BufferId operand) { return operand != output() && kernel().stores_to(operand); });
   return buffers;
+}
+
+DType multiplied_type(const Plan& plan, const Gemm& gemm) {
+  const bool has_codes = plan.buffers[gemm.right.buffer].dtype == DType::UInt8 && !gemm.quantization;
+  return has_codes ? DType::Float8E4M3FN : plan.buffers[gemm.left.buffer].dtype;
 }
 
 std::vector<BufferId> Plan::weights() const {

@@ -115,6 +115,7 @@ struct Attention {
   std::optional<BufferId> bounds;  // of packed sequences; an input
   bool allows_tf32 = false;
   std::optional<Past> past;
+  std::optional<ir::WeightSteps> weight_steps;
 
   // The score's Op::Unmasked, or null.
   const ir::Instruction* mask() const;
@@ -208,6 +209,9 @@ Plan plan_as_it_is(const ir::Graph& graph, const Signature& signature, Precision
 
 // `position` as a view, if it is affine in the axes of `shape` and the last one is dense.
 std::optional<View> strided_view(BufferId buffer, const ir::Expr& position, const ir::Dims& shape);
+
+// That of its left operand, or Float8E4M3FN where both are codes of that.
+DType multiplied_type(const Plan& plan, const Gemm& gemm);
 
 // Whether every row of the view starts and ends on a 16-byte boundary, whatever the sizes.
 bool is_aligned(const Plan& plan, const View& view);

@@ -97,7 +97,7 @@ class Planner {
       }
     }
     store_maps_beside_rows(plan_);
-    narrow_beside_rows(plan_);
+    narrow_beside_results(plan_);
     for (const Concatenation& concatenation : concatenations_) store_parts_in_place(plan_, concatenation);
     make_room_for_libraries();
     mark_only_multiplied();
@@ -375,6 +375,7 @@ class Planner {
                                  multiplies_in_half(node, plan_.precision), BufferKind::Intermediate);
     step.output = view_of(node, value);
     step.allows_tf32 = allows_tf32(node);
+    step.weight_steps = attention.weight_steps;
     if (attention.is_packed) step.bounds = dense_buffer(node.operands.back());
     if (attention.past) step.past = {*attention.past, dense_buffer(node.operands.back())};
     plan_.steps.push_back({std::move(step), node.origin});

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/float8.h"
 #include "base/tf32.h"
 #include "ir/arithmetic.h"
 
@@ -135,7 +136,7 @@ void convolve(const ir::Conv& conv, const Dense& images, const Dense& filters, c
           std::copy_n(images.row(pixel / (shape[1] * shape[2]), y, x) + group * channels, channels,
                       &patch[tap * channels]);
         } else {
-          std::fill_n(&patch[tap * channels], channels, static_cast<float>(conv.padding));
+          std::fill_n(&patch[tap * channels], channels, 0);
         }
       }
       const int64_t own_filters = group_filters / conv.joined_groups;
@@ -212,9 +213,15 @@ Dense read_after_past(const plan::Plan& plan, const plan::Attention& attention, 
 std::vector<Sum> multiply(const plan::Plan& plan, const plan::Gemm& gemm, const plan::Frame& frame,
                           bool emulates_tf32) {
   const bool in_tf32 = emulates_tf32 && gemm.rounds_to_tf32(frame.sizes);
-  const Dense left = read(plan, gemm.left, frame, in_tf32);
-  const Dense right = gemm.quantization ? read_quantized(plan, gemm.right, *gemm.quantization, frame, in_tf32)
-                                        : read(plan, gemm.right, frame, in_tf32);
+  Dense left = read(plan, gemm.left, frame, in_tf32);
+  Dense right = gemm.quantization ? read_quantized(plan, gemm.right, *gemm.quantization, frame, in_tf32)
+                                  : read(plan, gemm.right, frame, in_tf32);
+  if (multiplied_type(plan, gemm) == DType::Float8E4M3FN) {
+    for (Dense* codes : {&left, &right}) {
+      codes->is_integer = false;
+      for (float& element : codes->elements) element = from_float8(static_cast<uint8_t>(element));
+    }
+  }
   const Shape shape = evaluate(gemm.shape, frame.sizes);
   std::vector<Sum> result(element_count(shape));
   if (gemm.conv) {
@@ -259,7 +266,12 @@ void attend(const plan::Plan& plan, const plan::Attention& attention, const plan
       ir::Number* mixed = &result[(head * queries + query) * features];
       for (int64_t key = first; key < end; ++key) {
         const float* value = v.row(0, head / sharing, key);
-        const float weight = in_tf32 ? round_to_tf32(weights[key - first].real) : weights[key - first].real;
+        float weight = weights[key - first].real;
+        if (const std::optional<ir::WeightSteps>& steps = attention.weight_steps) {
+          weight = std::fmin(std::fmax(std::nearbyint(weight / steps->step), 0.0F), steps->most) * steps->step;
+        } else if (in_tf32) {
+          weight = round_to_tf32(weight);
+        }
         for (int64_t i = 0; i < features; ++i) mixed[i].real += weight * value[i];
       }
     }

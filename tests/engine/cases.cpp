@@ -57,6 +57,17 @@ Values masked_attention(Builder& b, int64_t features, double masked_score) {
   return {matmul(b, p, v)};
 }
 
+// With steps so fine that a weight which rounds the other way does not show.
+Values quantised_attention(Builder& b) {
+  const Dims shape{b.add_size("batch"), b.add_size("tokens"), 64};
+  const Value x = heads_of(b, b.input(kFloat, shape), 32);
+  const Value p = elementwise(b, {softmax(b, scores_of(b, x, x), {3})}, [](Scalars in) {
+    constexpr double kStep = 0x1p-15;
+    return cast(cast(apply(Op::Round, in[0] / kStep), DType::UInt8), kFloat) * kStep;
+  });
+  return {matmul(b, p, x)};
+}
+
 Values causal_self_attention(Builder& b) {
   const Dims shape{b.add_size("batch"), b.add_size("tokens"), 48};
   const Value x = b.input(kFloat, shape);
@@ -332,6 +343,15 @@ const std::vector<Case>& gemm_cases() {
        {{3, 8, 11}}},
       {"GatedFeedForward", gated_feed_forward, {{1}, {37}}, {{1100}}},
       {"JoinedConvolutions", joined_convolutions, {{1, 5, 4}}, {{3, 41, 35}}},
+      {"Float8Sums",
+       [](Builder& b) {
+         const auto codes = [&](Value x) { return unary(b, Op::ToFloat8, x); };
+         const Value x = codes(b.input(kFloat, {b.add_size("m"), 48, 5, 6}));
+         const Value rows = reshape(b, x, {b.shape(x)[0], 1440});
+         return Values{convolution(b, x, codes(weights(b, {40, 48, 3, 3})), square(3, 1), 1, ir::Sums::OfFloat8),
+                       matmul(b, rows, codes(weights(b, {1440, 136})), ir::Sums::OfFloat8)};
+       },
+       {{1}, {70}}},
       {"IntegerSums",
        [](Builder& b) {
          const auto bytes = [&](Value x, DType type) {
@@ -339,8 +359,7 @@ const std::vector<Case>& gemm_cases() {
          };
          const auto whole = [&](const Shape& shape) { return bytes(weights(b, shape), DType::Int8); };
          const Value x = bytes(b.input(kFloat, {b.add_size("m"), 6, 5, 6}), DType::UInt8);
-         ir::Window window = square(3, 1);
-         window.padding = 131;
+         const ir::Window window = square(3, 1);
          const Value sums = convolution(b, x, whole({24, 6, 3, 3}), window, 1, ir::Sums::Int32);
          const Value grouped = convolution(b, x, whole({24, 3, 3, 3}), window, 2, ir::Sums::Int32);
          const Value rows = reshape(b, cast(b, sums, DType::Int8), {b.shape(x)[0], 720});
@@ -360,6 +379,7 @@ const std::vector<Case>& attention_cases() {
       {"AttentionMaskedByLowest",
        [](Builder& b) { return masked_attention(b, 128, std::numeric_limits<float>::lowest()); },
        {{2, 19, 133}}},
+      {"QuantisedAttention", quantised_attention, {{2, 37}, {1, 300}}},
       {"CausalSelfAttention", causal_self_attention, {{2, 41}}},
       {"RotaryAttention", [](Builder& b) { return rotary_attention(b, false); }, {{1, 1}, {2, 37}}},
       {"NormedRotaryAttention", [](Builder& b) { return rotary_attention(b, true); }, {{2, 37}}},

@@ -1,5 +1,6 @@
 """laneway.quantize and its command. ONNX Runtime judges the files."""
 
+import re
 import subprocess
 import sys
 
@@ -46,6 +47,11 @@ def widths(report):
     return {name: width for name, width, _ in report.layers}
 
 
+def steps_of(report):
+    command = [sys.executable, "-m", "laneway", "inspect", report.output]
+    return re.findall(r"^ +\d+  .*", subprocess.run(command, check=True, capture_output=True, text=True).stdout, re.M)
+
+
 def worst_error(report, original, samples):
     options = onnxruntime.SessionOptions()
     # Its fused int8 kernels saturate on some processors.
@@ -79,9 +85,7 @@ def test_a_shortcut_waits_for_its_sum_in_bytes(tmp_path):
     samples = [{"x": normal(1, 32, 9, 9, seed=seed)} for seed in range(16)]
     report = quantize(model, samples, tolerance=0.05)
     assert worst_error(report, model, samples) <= 0.05
-    command = [sys.executable, "-m", "laneway", "inspect", report.output]
-    steps = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    products = [line for line in steps.splitlines() if " matmul " in line or " conv " in line]
+    products = [line for line in steps_of(report) if " matmul " in line or " conv " in line]
     assert sorted(line.endswith("round add cast}") for line in products) == [False, True, True]
 
 
@@ -123,12 +127,23 @@ def test_convolutions_of_an_old_opset_pass_bytes_through_sums_and_pools(tmp_path
     report = quantize(model, samples, tolerance=0.05)
     assert widths(report) == {"stem": "fp16", "inner": "int8", "y": "int8"}
     assert worst_error(report, model, samples) < 0.05
-    nodes = onnx.load(report.output).graph.node
-    producers = {node.output[0]: node.op_type for node in nodes}
-    reading = {
-        node.op_type: producers[node.input[-1]] for node in nodes if node.op_type in ("MaxPool", "Add", "Concat")
-    }
-    assert reading == dict.fromkeys(("MaxPool", "Add", "Concat"), "DequantizeLinear")
+    _, stem, pool, inner, joined, _ = steps_of(report)[:6]
+    assert stem.endswith("round add cast}") and inner.endswith("round add cast}")
+    assert " uint8 " in pool and " uint8 " in joined and "div" not in pool + joined
+
+
+@pytest.mark.parametrize("searched_on", ["reference", "cpu"])
+def test_fp8_takes_a_layer_whose_range_int8_lacks(tmp_path, searched_on):
+    middle = """k = Constant<value = float[4, 1] {300, 1, 1, 1}>() m = Mul(a, k) loud = Relu(m)
+        planted = MatMul(loud, v) b = Div(planted, k)"""
+    model, samples = save_chain(tmp_path / "m.onnx", middle), [{"x": normal(4, WIDTH, seed=i)} for i in range(24)]
+    report = quantize(model, samples[:16], searched_on, tolerance=0.08)
+    assert widths(report) == {"a": "int8", "planted": "fp8", "y": "int8"}
+    assert worst_error(report, model, samples[16:]) < 0.08
+    assert [step.split()[2] for step in steps_of(report) if " matmul " in step] == ["uint8", "float8_e4m3fn", "uint8"]
+    # Its optimiser keeps the Relu, though its int8 kernels may saturate.
+    wanted, got = (onnxruntime.InferenceSession(path).run(None, samples[-1])[0] for path in (model, report.output))
+    assert np.linalg.norm(got - wanted) < 0.3 * np.linalg.norm(wanted)
 
 
 @pytest.mark.parametrize(("bias", "searched_on"), [("", "reference"), (", bias", "cpu")])
@@ -158,8 +173,7 @@ def test_attention_stays_one_kernel(tmp_path):
         tolerance=0.1,
     )
     assert widths(report) == {"q": "int8", "k": "int8", "scores": "fp16"}
-    plan = subprocess.run([sys.executable, "-m", "laneway", "inspect", report.output], capture_output=True, text=True)
-    assert "attention" in plan.stdout.lower()
+    assert any(" attention " in step for step in steps_of(report))
 
 
 def test_discrete_outputs_and_a_metric_of_ones_own(tmp_path):

@@ -114,3 +114,28 @@ def test_codes_reach_other_operators_and_later_stages(runtime, rest):
     model, feeds = model_of(graph, 21, z=narrow(0, TensorProto.FLOAT8E4M3FN)), {"x": normal(3, 3)}
     actual = runtime.load(model.SerializeToString(), fallback="on").run(feeds)
     np.testing.assert_allclose(actual["y"], run_oracle(model, feeds)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "default"])
+@pytest.mark.parametrize(
+    ("product", "x", "weights", "axis", "kernel"),
+    [
+        ("MatMul", (3, 70, 1040), (1040, 136), 1, "matmul"),
+        ("Gemm<transB = 1>", (1, 77), (90, 77), 0, "matmul"),
+        ("Conv<pads = [1, 1, 1, 1]>", (2, 48, 9, 7), (40, 48, 3, 3), 0, "conv"),
+        ("Conv<group = 4>", (1, 32, 6, 6), (32, 8, 3, 3), 0, "conv"),
+        ("Conv<group = 8>", (1, 8, 6, 6), (8, 1, 3, 3), 0, None),
+    ],
+)
+def test_products_of_fp8_take_its_codes(runtime, cli, tmp_path, product, x, weights, axis, kernel, precision):
+    kind = TensorProto.FLOAT8E4M3FN
+    graph = f"""(float{list(x)} x) => (float[{", ".join("?" * len(x))}] y) <float s = {{0.03}}> {{
+        q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z)
+        b = DequantizeLinear<axis = {axis}>(w, scales) y = {product}(a, b) }}"""
+    scales = np.linspace(0.01, 0.02, weights[axis], dtype=np.float32)
+    model = model_of(graph, w=narrow(40 * normal(*weights), kind), z=narrow(0, kind), scales=scales)
+    (expected,) = onnx.reference.ReferenceEvaluator(model).run(None, {"x": normal(*x)})
+    actual = runtime.load(model.SerializeToString(), fallback="off", precision=precision).run({"x": normal(*x)})["y"]
+    # FP8's tensor cores keep 14 bits over a stage.
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=5e-4 * np.abs(expected).max())
+    assert re.findall(r"(\w+) +float8_e4m3fn", plan_of(cli, model, tmp_path)) == ([kernel] if kernel else [])

@@ -254,3 +254,61 @@ def test_quantised_projections_of_attention_are_one_product(runtime, cli, tmp_pa
     plan = subprocess.run([cli, "inspect", path], capture_output=True, text=True, check=True).stdout
     assert re.findall(r"matmul +u?int8 \S+ n=(\d+)", plan) == ["112"]
     assert len(re.findall(r"^ +\d+  ", plan, re.M)) == (7 if form == "dynamic" else 4), plan
+
+
+def quantized_statically(model, requests, path, **options):
+    onnx.save(model, path)
+    reader = SimpleNamespace(get_next=partial(next, iter(requests), None))
+    quantization.quantize_static(path, path, reader, reduce_range=True, **options)
+    return onnx.load(path)
+
+
+def steps_of(cli, path):
+    plan = subprocess.run([cli, "inspect", path], capture_output=True, text=True, check=True).stdout
+    return re.findall(r"^ +\d+  (.*)", plan, re.M)
+
+
+def assert_agrees_but_for_ties(runtime, model, feeds):
+    """A sum that is rounded the other way moves a few results by a step."""
+    (expected,), actual = run_oracle(model, feeds), runtime.load(model).run(feeds)["y"]
+    assert np.linalg.norm(actual - expected) < 3e-3 * np.linalg.norm(expected)
+
+
+FORMS = [
+    {"quant_format": form, "activation_type": kind}
+    for form, kind in [
+        (quantization.QuantFormat.QDQ, quantization.QuantType.QInt8),
+        (quantization.QuantFormat.QDQ, quantization.QuantType.QUInt8),
+        (quantization.QuantFormat.QOperator, quantization.QuantType.QUInt8),
+    ]
+]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_attention_with_a_quantised_softmax_is_one_kernel(runtime, cli, tmp_path, form):
+    requests = [{"x": normal(2, 7, 48)}, {"x": normal(1, 150, 48)}, {"x": normal(3, 300, 48)}]
+    model = quantized_statically(attention_block(""), requests, tmp_path / "model.onnx", **form)
+    for feeds in requests:
+        assert_agrees_but_for_ties(runtime, model, feeds)
+    steps = steps_of(cli, tmp_path / "model.onnx")
+    assert sum(step.startswith("attention") and " quantised" in step for step in steps) == 1, steps
+    assert not any(step.startswith("matmul    float") for step in steps), steps
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_splits_pools_and_concatenations_move_bytes(runtime, cli, tmp_path, form):
+    model = parse_model("""(float[n, 32, h, w] x) => (float[n, 32, ?, ?] y) <int64[2] halves = {16, 16}> {
+        c = Conv(x, first) a, b = Split<axis = 1>(c, halves)
+        inner = Conv<pads = [1, 1, 1, 1]>(b, second) sum = Add(b, inner)
+        pooled = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(sum)
+        joined = Concat<axis = 1>(a, b, sum, pooled) y = Conv<pads = [2, 0, 1, 2], strides = [2, 1]>(joined, last) }""")
+    shapes = {"first": (32, 32, 1, 1), "second": (16, 16, 3, 3), "last": (32, 64, 3, 3)}
+    model.graph.initializer.extend(numpy_helper.from_array(normal(*shape) / 8, name) for name, shape in shapes.items())
+    del model.opset_import[1]
+    requests = [{"x": 1 + normal(2, 32, 9, 11)}, {"x": 1 + normal(1, 32, 1, 2)}]
+    model = quantized_statically(model, requests, tmp_path / "model.onnx", **form)
+    for feeds in requests:
+        assert_agrees_but_for_ties(runtime, model, feeds)
+    steps = steps_of(cli, tmp_path / "model.onnx")
+    assert [step.split()[0] for step in steps] == ["map", "matmul", "conv", "rows", "conv", "map"], steps
+    assert "mul" not in steps[3] or "reduce_max cast" in steps[3], steps

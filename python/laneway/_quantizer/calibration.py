@@ -8,22 +8,32 @@ import numpy as np
 import onnx
 
 import laneway
-from laneway._quantizer.graph import Graph, Layer, Width, Writer, attribute
-from laneway._quantizer.grids import Floats, Grid, best_grid, quantized_weights, range_with, smoothing_factors
+from laneway._quantizer.graph import Graph, Layer, Width, Writer, attribute, with_opset_of_fp8
+from laneway._quantizer.grids import (
+    Floats,
+    Grid,
+    best_grid,
+    fp8_scale,
+    quantized_weights,
+    range_with,
+    smoothing_factors,
+)
 from laneway._quantizer.samples import Sample, Tensors
 
 # An eighth of fp16's range, since requests will go further than the samples.
 _LARGEST_IN_FP16 = 8192
 # Fewer leave the int8 tensor cores idle.
 _LEAST_INT8_CHANNELS = 16
+# Within so many steps of zero, int8 is coarser than FP8's operands are together.
+_STEPS_LIKE_FP8 = 8
 _BINS = 2048
 _MOST_COUNTED = 1 << 16  # elements of a tensor, for each sample
 _KEPT_ROWS = 128
 
 # Near an H100's, by width. Only their ratios matter.
-_OPERATIONS_A_SECOND = (1500e12, 750e12, 375e12)
+_OPERATIONS_A_SECOND = (1500e12, 1200e12, 750e12, 375e12)
 _BYTES_A_SECOND = 3e12
-_BYTES = (1, 2, 4)
+_BYTES = (1, 1, 2, 4)
 _USUAL_BATCH = 32
 
 
@@ -46,6 +56,7 @@ class Profile:
 class Calibration:
     profiles: dict[Layer, Profile]  # of the layers that compute in float32
     grids: dict[str, Grid]  # by the name of an input of those that int8 suits, or of a shortcut
+    fp8_scales: dict[str, np.float32]  # likewise
 
 
 def _obstacle_to_int8(layer: Layer) -> str | None:
@@ -53,9 +64,9 @@ def _obstacle_to_int8(layer: Layer) -> str | None:
         return "it has no weights"
     is_plain_matrix = layer.weights.ndim == 2 and not attribute(layer.node, "transA", 0)
     if layer.node.op_type != "Conv" and not is_plain_matrix:
-        return "its form has no int8 kernel"
+        return "its form has no 8-bit kernel"
     return (
-        "it has too few channels for int8"
+        "it has too few channels for 8 bits"
         if layer.weights.shape[1 - layer.output_axis] < _LEAST_INT8_CHANNELS
         else None
     )
@@ -102,6 +113,7 @@ class _Spread:
         self.rows: list[Floats] = []  # of the others
         self.factors: Floats | None = None
         self.counts = np.zeros(_BINS)
+        self.fp8_votes = 0  # the elements that it would round less than int8, less the others
 
     def add_range(self, x: Floats, kept_rows: int, draws: np.random.Generator) -> None:
         rows = x.reshape(-1, x.shape[-1] if self.is_by_channel else 1)
@@ -117,6 +129,16 @@ class _Spread:
         stride = flat.size // _MOST_COUNTED | 1
         self.counts += stride * np.histogram(flat[::stride], _BINS, span)[0]
         self.counts += np.histogram(np.clip([flat.min(), flat.max()], *span), _BINS, span)[0]
+        sizes = np.abs(flat[::stride])
+        self.fp8_votes += int(np.sign(Grid.spanning(*span).scale * _STEPS_LIKE_FP8 - sizes[sizes > 0]).sum())
+
+
+def _obstacle_to_fp8(graph: Graph) -> str | None:
+    try:
+        with_opset_of_fp8(graph.model)
+    except laneway.UnsupportedError:
+        return "fp8 needs opset 19, to which the model cannot be converted"
+    return None
 
 
 def calibrate(
@@ -175,4 +197,14 @@ def calibrate(
         name: best_grid(spread.counts, *range_with(spread.factors, spread.low, spread.high), spread.factors)
         for name, spread in spreads.items()
     }
-    return Calibration(profiles, grids)
+    fp8_scales = {
+        name: fp8_scale(*range_with(None, one.low, one.high)) for name, one in spreads.items() if one.fp8_votes > 0
+    }
+    general = _obstacle_to_fp8(graph) if fp8_scales else None
+    for layer, profile in profiles.items():
+        own = profile.obstacles.get(Width.INT8) or (
+            None if layer.source in fp8_scales else "int8 is finer than fp8 for it"
+        )
+        if obstacle := own or general:
+            profile.obstacles[Width.FP8] = obstacle
+    return Calibration(profiles, grids, fp8_scales)

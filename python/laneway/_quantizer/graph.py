@@ -17,13 +17,15 @@ import laneway
 
 _OPSET_WITH_CHANNEL_SCALES = 13
 _LEAST_IR_VERSION = 7
+_OPSET_WITH_FP8, _IR_VERSION_WITH_FP8 = 19, 9
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 class Width(enum.IntEnum):
     INT8 = 0
-    FP16 = 1
-    FLOAT32 = 2
+    FP8 = 1
+    FP16 = 2
+    FLOAT32 = 3
 
     def __str__(self) -> str:
         return self.name.lower()
@@ -86,18 +88,27 @@ def _in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     return [graph.node[i] for i in (needs if is_sorted else graphlib.TopologicalSorter(needs).static_order())]
 
 
+def _with_opset(model: onnx.ModelProto, least: int) -> onnx.ModelProto:
+    opset = next((one.version for one in model.opset_import if one.domain in ("", "ai.onnx")), least)
+    try:
+        return onnx.version_converter.convert_version(model, least) if opset < least else model
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        raise laneway.UnsupportedError(
+            f"opset {opset} cannot be converted to {least}; export it again: {error}"
+        ) from None
+
+
+def with_opset_of_fp8(model: onnx.ModelProto) -> onnx.ModelProto:
+    converted = onnx.ModelProto()
+    converted.CopyFrom(_with_opset(model, _OPSET_WITH_FP8))
+    converted.ir_version = max(model.ir_version, _IR_VERSION_WITH_FP8)
+    return converted
+
+
 class Graph:
     def __init__(self, model: onnx.ModelProto, fed: set[str]) -> None:
         """An initializer that is an input too counts as a constant, unless it is `fed`."""
-        opset = next((one.version for one in model.opset_import if one.domain in ("", "ai.onnx")), None)
-        if opset is not None and opset < _OPSET_WITH_CHANNEL_SCALES:
-            try:
-                model = onnx.version_converter.convert_version(model, _OPSET_WITH_CHANNEL_SCALES)
-            except (RuntimeError, onnx.version_converter.ConvertError) as error:
-                raise laneway.UnsupportedError(
-                    f"opset {opset} cannot be converted to 13; export it again: {error}"
-                ) from None
-        self.model = model
+        self.model = model = _with_opset(model, _OPSET_WITH_CHANNEL_SCALES)
         self.nodes = _in_order(model.graph)
         self.outputs = {output.name for output in model.graph.output}
         self.stored = {tensor.name: tensor for tensor in model.graph.initializer if tensor.name not in fed}

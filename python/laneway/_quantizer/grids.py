@@ -13,6 +13,7 @@ Floats = NDArray[np.float32]
 
 _STEPS = 255
 _LARGEST_WEIGHT = 127
+LARGEST_FP8 = 448
 _LEAST_SCALE = 1e-20
 _HEADROOM = 1.25
 # How much of a channel's range moves into the weights: SmoothQuant, by Xiao and others, 2022.
@@ -37,15 +38,24 @@ class Grid:
         return np.asarray(np.clip(np.rint(x / self.scale), -float(self.zero), _STEPS - float(self.zero)) * self.scale)
 
 
+def channel_scales(weights: Floats, axis: int, largest: float) -> Floats:
+    others = tuple(other for other in range(weights.ndim) if other != axis)
+    return np.asarray(np.maximum(np.abs(weights).max(others, keepdims=True) / largest, _LEAST_SCALE), np.float32)
+
+
 def quantized_weights(layer: Layer, factors: Floats | None) -> tuple[NDArray[np.int8], Floats]:
     """With a scale for each output channel, which broadcasts to them. They make up for the input's `factors`."""
     assert layer.weights is not None
     weights, axis = layer.weights, layer.output_axis
     if factors is not None:
         weights = np.divide(weights, np.expand_dims(factors, axis))
-    others = tuple(other for other in range(weights.ndim) if other != axis)
-    scales = np.maximum(np.abs(weights).max(others, keepdims=True) / _LARGEST_WEIGHT, _LEAST_SCALE).astype(np.float32)
+    scales = channel_scales(weights, axis, _LARGEST_WEIGHT)
     return np.rint(weights / scales).astype(np.int8), scales
+
+
+def fp8_scale(low: float, high: float) -> np.float32:
+    """Room for larger requests costs a float no digits."""
+    return np.float32(max(4 * max(-low, high) / LARGEST_FP8, _LEAST_SCALE))
 
 
 def range_with(factors: Floats | None, low: Floats, high: Floats) -> tuple[float, float]:

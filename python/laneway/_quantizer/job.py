@@ -155,13 +155,13 @@ class Job:
     def _fastest(
         self, found: _Candidate, graph: Graph, calibration: Calibration, timer: Timer
     ) -> tuple[_Candidate, float]:
-        """Converting to and from int8 can cost more than it gains, which only the GPU shows."""
-        without_int8 = {
+        """Converting to and from 8 bits can cost more than it gains, which only the GPU shows."""
+        without_bytes = {
             layer: max(width, Width.FLOAT32 if Width.FP16 in calibration.profiles[layer].obstacles else Width.FP16)
             for layer, width in found.mix.items()
         }
         others = (
-            [] if without_int8 == found.mix else [self._check(graph, calibration, without_int8, found.failed_checks)]
+            [] if without_bytes == found.mix else [self._check(graph, calibration, without_bytes, found.failed_checks)]
         )
         rates = [(one, timer.requests_a_second(one.loaded)) for one in (found, *others) if isinstance(one, _Candidate)]
         return max(rates, key=lambda timed: timed[1])

@@ -1,27 +1,56 @@
 """A model in a mix of widths: as the file to write, and as one float32 model that imitates any mix."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 from onnx import TensorProto, helper
 
 from laneway._quantizer.calibration import Calibration
-from laneway._quantizer.graph import Graph, Layer, Width, Writer, attribute, is_standard
-from laneway._quantizer.grids import Floats, Grid, quantized_weights
+from laneway._quantizer.graph import Graph, Layer, Width, Writer, is_standard, with_opset_of_fp8
+from laneway._quantizer.grids import LARGEST_FP8, Floats, Grid, channel_scales, quantized_weights
 from laneway._quantizer.samples import Tensors
 
 Mix = Mapping[Layer, Width]
 
 # Beside convolutions, these are bound by memory. So they read the bytes that the convolutions read.
-_SHARING_BYTES = ("Add", "AveragePool", "Concat", "GlobalAveragePool", "MaxPool", "Resize")
+_SHARING_BYTES = ("Add", "AveragePool", "GlobalAveragePool", "MaxPool", "Resize")
+_FP8 = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
+
+
+def _through_codes(writer: Writer, x: str, scale: ArrayLike, zero: ArrayLike) -> str:
+    parameters = writer.constant(f"{x}/scale", scale), writer.constant(f"{x}/zero", zero)
+    return writer.node("DequantizeLinear", writer.node("QuantizeLinear", x, *parameters), *parameters)
+
+
+def _fenced(writer: Writer, x: str) -> str:
+    """The same tensor. ONNX Runtime's optimiser would fuse FP8's nodes with their neighbours as if they were int8."""
+    return writer.node("Sum", x)
+
+
+def _fp8_scales(layer: Layer) -> Floats:
+    assert layer.weights is not None
+    return channel_scales(layer.weights, layer.output_axis, LARGEST_FP8)
 
 
 def _round_trip(writer: Writer, x: str, grid: Grid) -> str:
     if grid.factors is not None:
         x = writer.node("Mul", x, writer.constant(f"{x}/smoothing", grid.factors))
-    parameters = writer.constant(f"{x}/scale", grid.scale), writer.constant(f"{x}/zero", grid.zero)
-    return writer.node("DequantizeLinear", writer.node("QuantizeLinear", x, *parameters), *parameters)
+    return _through_codes(writer, x, grid.scale, grid.zero)
+
+
+def _imitated_fp8(writer: Writer, x: str, scale: ArrayLike) -> str:
+    """In operators that every opset has."""
+
+    def with_number(kind: str, operand: str, number: ArrayLike) -> str:
+        return writer.node(kind, operand, writer.constant(f"{operand}/{kind}/by", np.asarray(number, np.float32)))
+
+    steps = with_number("Max", with_number("Min", with_number("Div", x, scale), LARGEST_FP8), -LARGEST_FP8)
+    logarithm = writer.node("Log", with_number("Max", writer.node("Abs", steps), 2.0**-6))
+    exponent = with_number("Sub", writer.node("Floor", with_number("Div", logarithm, np.log(2))), 3)
+    unit = writer.node("Exp", with_number("Mul", exponent, np.log(2)))
+    return with_number("Mul", writer.node("Mul", writer.node("Round", writer.node("Div", steps, unit)), unit), scale)
 
 
 def _corrected_biases(graph: Graph, calibration: Calibration) -> dict[Layer, Floats]:
@@ -50,60 +79,44 @@ def _shared_tensors(graph: Graph, calibration: Calibration) -> dict[str, list[La
     return shared
 
 
-def _only_moves(node: onnx.NodeProto) -> bool:
-    return is_standard(node, "Concat", "MaxPool") or (
-        is_standard(node, "Resize") and attribute(node, "mode", b"nearest") == b"nearest"
-    )
-
-
-def _moved_into(graph: Graph, name: str) -> Iterator[str]:
-    """The tensors whose elements only become this one's. Rounding them to its grid changes nothing."""
-    node = graph.producers.get(name)
-    if node is None or not _only_moves(node) or len(node.output) > 1:
-        return
-    for source in node.input[: None if node.op_type == "Concat" else 1]:
-        if len(graph.readers[source]) == 1 and source in graph.producers and source not in graph.outputs:
-            yield source
-            yield from _moved_into(graph, source)
-
-
 class _Lowering:
     def __init__(self, graph: Graph, calibration: Calibration, mix: Mix) -> None:
         self._graph, self._mix, self._writer = graph, mix, Writer(graph)
         self._layers = _layers_by_output(calibration)
-        self._grids, self._biases = dict(calibration.grids), _corrected_biases(graph, calibration)
+        self._calibration, self._biases = calibration, _corrected_biases(graph, calibration)
         shared = _shared_tensors(graph, calibration)
         self._in_bytes = {name for name, layers in shared.items() if all(mix[layer] == Width.INT8 for layer in layers)}
-        for name in sorted(self._in_bytes):
-            if (
-                all(
-                    node.output[0] in self._layers or is_standard(node, *_SHARING_BYTES) for node in graph.readers[name]
-                )
-                and name not in graph.outputs
-            ):
-                sources = list(_moved_into(graph, name))
-                self._grids |= dict.fromkeys(sources, self._grids[name])
-                self._in_bytes.update(sources)
         self._made: dict[tuple[str, Width], str] = {}
 
     def _operand(self, name: str, width: Width) -> str:
         if name and (name, width) not in self._made:
             if width == Width.INT8:
-                self._made[name, width] = _round_trip(self._writer, name, self._grids[name])
+                self._made[name, width] = _round_trip(self._writer, name, self._calibration.grids[name])
+            elif width == Width.FP8:
+                scale, zero = self._calibration.fp8_scales[name], np.zeros((), _FP8)
+                self._made[name, width] = _fenced(
+                    self._writer, _through_codes(self._writer, _fenced(self._writer, name), scale, zero)
+                )
             elif (constant := self._graph.constant(name)) is not None:
                 self._made[name, width] = self._writer.constant(f"{name}/fp16", constant.astype(np.float16))
             else:
                 self._made[name, width] = self._writer.node("Cast", name, to=TensorProto.FLOAT16)
         return self._made.get((name, width), "")
 
-    def _add_int8(self, layer: Layer) -> None:
+    def _add_in_bytes(self, layer: Layer, width: Width) -> None:
         writer, node = self._writer, layer.node
-        steps, scales = quantized_weights(layer, self._grids[layer.source].factors)
-        parts = {"int8": steps, "scale": scales.ravel(), "zero": np.zeros(scales.size, np.int8)}
+        bias = list(node.input[2:])
+        if width == Width.FP8:
+            scales = _fp8_scales(layer)
+            steps = (layer.weights / scales).astype(_FP8)
+        else:
+            steps, scales = quantized_weights(layer, self._calibration.grids[layer.source].factors)
+            bias = [writer.constant(f"{node.output[0]}/bias", self._biases[layer])] if layer in self._biases else bias
+        parts = {str(width): steps, "scale": scales.ravel(), "zero": np.zeros(scales.size, steps.dtype)}
         stored = [writer.constant(f"{node.input[1]}/{part}", value) for part, value in parts.items()]
         weights = writer.node("DequantizeLinear", *stored, axis=layer.output_axis)
-        bias = [writer.constant(f"{node.output[0]}/bias", self._biases[layer])] if layer in self._biases else None
-        writer.copy(node, [self._operand(layer.source, Width.INT8), weights, *(bias or node.input[2:])])
+        weights = _fenced(writer, weights) if width == Width.FP8 else weights
+        writer.copy(node, [self._operand(layer.source, width), weights, *bias])
 
     def run(self) -> onnx.ModelProto:
         writer = self._writer
@@ -114,13 +127,13 @@ class _Lowering:
                 writer.copy(
                     node, [self._operand(x, Width.INT8) if shares and x in self._in_bytes else x for x in node.input]
                 )
-            elif self._mix[layer] == Width.INT8:
-                self._add_int8(layer)
+            elif self._mix[layer] < Width.FP16:
+                self._add_in_bytes(layer, self._mix[layer])
             else:
                 inputs = [self._operand(x, Width.FP16) for x in node.input]
                 half = writer.copy(node, inputs, writer.fresh(f"{node.output[0]}/fp16"))
                 writer.node("Cast", half, output=node.output[0], to=TensorProto.FLOAT)
-        return writer.finish()
+        return with_opset_of_fp8(writer.finish()) if Width.FP8 in self._mix.values() else writer.finish()
 
 
 def lowered(graph: Graph, calibration: Calibration, mix: Mix) -> onnx.ModelProto:
@@ -138,7 +151,7 @@ class Imitation:
         layers, shared = _layers_by_output(calibration), _shared_tensors(graph, calibration)
         for node in graph.nodes:
             if layer := layers.get(node.output[0]):
-                self._add_product(layer, node, Width.INT8 not in calibration.profiles[layer].obstacles)
+                self._add_product(layer, node, calibration)
             elif is_standard(node, *_SHARING_BYTES):
                 writer.copy(node, [self._in_bytes(x, x, *shared[x]) if x in shared else x for x in node.input])
             else:
@@ -163,10 +176,13 @@ class Imitation:
         half = self._writer.node("Cast", x, to=TensorProto.FLOAT16)
         return self._chosen((layer,), Width.FP16, self._writer.node("Cast", half, to=TensorProto.FLOAT), x)
 
-    def _add_product(self, layer: Layer, node: onnx.NodeProto, suits_int8: bool) -> None:
-        writer = self._writer
+    def _add_product(self, layer: Layer, node: onnx.NodeProto, calibration: Calibration) -> None:
+        writer, obstacles = self._writer, calibration.profiles[layer].obstacles
         inputs = [x and self._in_halves(x, layer) for x in node.input]
-        if suits_int8:
+        if Width.FP8 not in obstacles:
+            for i, scale in enumerate((calibration.fp8_scales[layer.source], _fp8_scales(layer))):
+                inputs[i] = self._chosen((layer,), Width.FP8, _imitated_fp8(writer, node.input[i], scale), inputs[i])
+        if Width.INT8 not in obstacles:
             rounded = np.multiply(*quantized_weights(layer, self._grids[layer.source].factors))
             inputs[0] = self._in_bytes(layer.source, inputs[0], layer)
             inputs[1] = self._chosen((layer,), Width.INT8, writer.constant(f"{node.input[1]}/int8", rounded), inputs[1])

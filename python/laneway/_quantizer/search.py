@@ -43,7 +43,7 @@ class Search:
         choices = [
             (layer, width)
             for layer, profile in self._profiles.items()
-            for width in (Width.INT8, Width.FP16)
+            for width in (Width.INT8, Width.FP8, Width.FP16)
             if width not in profile.obstacles
         ]
         for layer, width in tracked(choices, "sensitivities"):
@@ -54,9 +54,11 @@ class Search:
             ]
             self.sensitivities[layer, width] = float(np.sqrt(np.mean(np.square(np.minimum(errors, _MOST_SENSITIVE)))))
 
-        def wider(layer: Layer, than: int) -> Width:
+        def wider(layer: Layer, than: Width | None) -> Width:
+            now = self.sensitivities.get((layer, than), np.inf) if than is not None else np.inf
+            choices = (width for width in Width if than is None or width > than)
             return next(
-                (width for width in Width if width > than and (layer, width) in self.sensitivities), Width.FLOAT32
+                (width for width in choices if self.sensitivities.get((layer, width), np.inf) < now), Width.FLOAT32
             )
 
         def worth_of_widening(layer: Layer) -> float:
@@ -66,7 +68,7 @@ class Search:
                 self._profiles[layer].seconds(layer, then) - self._profiles[layer].seconds(layer, now), 1e-18
             )
 
-        mix = {layer: wider(layer, -1) for layer in self._profiles}
+        mix = {layer: wider(layer, None) for layer in self._profiles}
         while narrow := [layer for layer, width in mix.items() if width != Width.FLOAT32]:
             self.ladder.append(dict(mix))
             layer = max(narrow, key=worth_of_widening)
@@ -83,8 +85,9 @@ class Search:
     def reason_for(self, layer: Layer, width: Width) -> str:
         """Why it is no narrower."""
         obstacles = self._profiles[layer].obstacles
-        return "; ".join(
+        reasons = (
             obstacles.get(lower) or f"in {lower} it alone gives {self.sensitivities[layer, lower]:.2g}"
             for lower in Width
             if lower < width
         )
+        return "; ".join(dict.fromkeys(reasons))

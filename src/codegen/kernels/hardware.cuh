@@ -112,6 +112,32 @@ LW_DEVICE void warp_multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #undef LW_MMA
 }
 
+// FP8's tensor cores keep only about 14 bits of their sums, so these are added outside them. Other cards widen the
+// codes to float16, which holds each exactly. Both operands then have K in the same other order.
+template <>
+LW_DEVICE void warp_multiply<e4m3>(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if LW_HAS_FLOAT8
+  float sums[4];
+  asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %10, "
+      "%10, %10};"
+      : "=f"(sums[0]), "=f"(sums[1]), "=f"(sums[2]), "=f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1), "f"(0.0f));
+  LW_FOR(i, 4) c[i] += sums[i];
+#else
+  const auto odd_bytes = [](u32 codes) {
+    const u32 magnitudes = codes >> 1 & 0x3F803F80, nans = magnitudes + 0x00800080 & 0x40004000;
+    u32 pair = codes & 0x80008000 | magnitudes | nans;
+    asm("mul.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(0x5C005C00));  // by 256
+    return pair;
+  };
+  LW_FOR(half, 2) {
+    const u32 top = a[2 * half], bottom = a[2 * half + 1], b = half == 0 ? b0 : b1;
+    warp_multiply<f16>(c, {odd_bytes(top << 8), odd_bytes(bottom << 8), odd_bytes(top), odd_bytes(bottom)},
+                       odd_bytes(b << 8), odd_bytes(b));
+  }
+#endif
+}
+
 // The same for float32 that is not rounded. Tensor cores truncate their sums, so these are added outside them.
 template <typename T>
 LW_DEVICE void split_multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {

@@ -30,7 +30,6 @@ struct GemmParameters {
   unsigned height, width;
   Divisor channels, window_width, out_height, out_width;
   int stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
-  unsigned padding;  // four times the byte outside an image of 8-bit integers
 
   // Without clusters, the blocks that share a tile leave their sums here, and a second launch adds them up.
   void* partials;
@@ -92,6 +91,7 @@ struct AttentionParameters {
   AttentionPass pass;
   void* scratch;  // the splits' results, or a flag for each row
   PastParameters past;
+  float steps_in_one, most_steps;  // as in ir::WeightSteps
 };
 
 // A unit of work is a tile or, with `mirrors`, two.

@@ -15,6 +15,9 @@
 #define LW_ROLLED
 #endif
 
+// The instructions for FP8 came with CUDA 12.4.
+#define LW_HAS_FLOAT8 (LW_LEVEL >= 89 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1204)
+
 #define LW_FOR(index, count) LW_UNROLL for (unsigned index = 0; index < (count); ++index)
 
 namespace lw {
@@ -33,6 +36,9 @@ struct f16 {
 };
 struct bf16 {
   u16 bits;
+};
+struct e4m3 {
+  u8 bits;
 };
 
 template <typename A, typename B>
@@ -83,6 +89,11 @@ LW_DEVICE f16 to_f16(float x) { return bits_as<f16>(static_cast<_Float16>(x)); }
 #endif
 
 LW_DEVICE float widen(bf16 x) { return bits_as<float>(u32(x.bits) << 16); }
+
+LW_DEVICE float widen(e4m3 x) {
+  const u32 magnitude = x.bits & 0x7F;
+  return bits_as<float>(u32(x.bits & 0x80) << 24 | (magnitude == 0x7F ? 0x7FC00000 : magnitude << 20)) * 0x1p120f;
+}
 
 template <typename T>
 LW_DEVICE T widen(T x) {
@@ -250,6 +261,22 @@ LW_DEVICE void store_as_bytes(Byte* to, const float (&values)[kCount]) {
   Byte bytes[kCount];
   LW_FOR(i, kCount) bytes[i] = cast<Byte>(values[i]);
   store<false>(to, bytes);
+}
+
+LW_DEVICE float op_from_float8(u8 code) { return widen(e4m3{code}); }
+
+LW_DEVICE u8 op_to_float8(float x) {
+#if LW_HAS_FLOAT8
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(x));
+  return u8(pair);
+#else
+  const float magnitude = fminf(fabsf(x), 448);
+  const u32 bits = bits_as<u32>(magnitude);
+  const u32 code =
+      magnitude < 0x1p-6f ? u32(rintf(magnitude * 0x1p9f)) : ((bits + 0x7FFFF + (bits >> 20 & 1)) >> 20) - (120 << 3);
+  return x != x ? 0x7F : u8(code | (bits_as<u32>(x) >> 24 & 0x80));
+#endif
 }
 
 // round(x) + zero, wherever a byte holds that. Adding rounds at the full rate, and a conversion at an eighth of it.

@@ -35,7 +35,7 @@ LW_DEVICE void run_tuning_task(const TuningArgs& args) {
       u64 mixed = (i + reinterpret_cast<u64>(data)) * 0x9E3779B97F4A7C15ull;
       mixed = (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9ull;
       if constexpr (sizeof(Element) == 1) {
-        data[i] = Element(mixed >> 32);
+        data[i] = Element(mixed >> 32 & 0xFE);  // never FP8's NaN
       } else {
         data[i] = narrow<Element>(float(i32(mixed >> 32)) * 0x1p-31f);
       }

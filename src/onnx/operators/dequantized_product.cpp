@@ -36,14 +36,17 @@ class Dequantization {
 
   // Scale and zero point are scalars, or differ only along `axis`.
   std::optional<Quantized> match(std::optional<int> axis) {
-    if (body_.size() < 2 || body_.result().type != DType::Float32) return std::nullopt;
+    if (body_.size() < 2) return std::nullopt;
     int id = body_.size() - 1;
+    if (body_[id].op == Op::Cast && is_half(body_[id].type)) id = body_[id].args[0];
+    if (body_[id].type != DType::Float32) return std::nullopt;
     const auto peel = [&](Op op) {
       return body_[id].op == op ? std::optional(body_[std::exchange(id, body_[id].args[0])].args[1]) : std::nullopt;
     };
     const std::optional<int> scale = peel(Op::Mul);
     const std::optional<int> zero = peel(Op::Sub);
-    if (body_[id].op != Op::Cast || !ir::is_byte(body_[body_[id].args[0]].type)) return std::nullopt;
+    is_float8_ = body_[id].op == Op::FromFloat8 && !zero;
+    if ((body_[id].op != Op::Cast && !is_float8_) || !ir::is_byte(body_[body_[id].args[0]].type)) return std::nullopt;
     const DType type = body_[body_[id].args[0]].type;
     if (zero && !is_widened(body_[*zero], type)) return std::nullopt;
 
@@ -54,6 +57,9 @@ class Dequantization {
     if (!scales || !zeros) return std::nullopt;
     return Quantized{{extract(body_[id].args[0], shape_), *zeros}, *scales};
   }
+
+  // Of what `match` has found: whether its values are codes of FP8.
+  bool is_float8() const { return is_float8_; }
 
  private:
   bool is_widened(const ir::Instruction& in, DType type) const {
@@ -86,25 +92,37 @@ class Dequantization {
   Dims shape_;
   ir::Body body_;
   std::vector<Value> operands_;
+  bool is_float8_ = false;
 };
 
-std::optional<Value> as_integers(Builder& b, Value x, Value weights, const std::optional<Convolution>& convolution) {
-  if (b.rank(x) < 2 || b.rank(weights) < 2 || !is_from_constants(b, weights)) return std::nullopt;
-  const std::optional<Quantized> right = Dequantization(b, weights).match(convolution ? 0 : b.rank(weights) - 1);
-  const std::optional<Quantized> left = right ? Dequantization(b, x).match({}) : std::nullopt;
-  if (!left || !right) return std::nullopt;
-  const Value sums = integer_product(b, left->steps, right->steps, convolution);
+Value plain_product(Builder& b, Value x, Value weights, const std::optional<Convolution>& convolution, ir::Sums sums) {
+  return convolution ? ir::convolution(b, x, weights, convolution->window, convolution->groups, sums)
+                     : ir::matmul(b, x, weights, sums);
+}
+
+std::optional<Value> product_of_bytes(Builder& b, Value x, Value weights,
+                                      const std::optional<Convolution>& convolution) {
+  if (b.rank(x) < 2 || b.rank(weights) < 2 || b.dtype(x) != b.dtype(weights) || !is_from_constants(b, weights))
+    return std::nullopt;
+  Dequantization of_weights(b, weights);
+  const std::optional<Quantized> right = of_weights.match(convolution ? 0 : b.rank(weights) - 1);
+  if (!right) return std::nullopt;
+  Dequantization of_x(b, x);
+  const std::optional<Quantized> left = of_x.match({});
+  if (!left || of_x.is_float8() != of_weights.is_float8()) return std::nullopt;
+  const Value sums = of_x.is_float8()
+                         ? plain_product(b, left->steps.values, right->steps.values, convolution, ir::Sums::OfFloat8)
+                         : integer_product(b, left->steps, right->steps, convolution);
   Value scale = right->scale;
   if (convolution && b.rank(scale) > 0) scale = ir::reshape(b, scale, part(b.shape(scale), 0, b.rank(scale) - 1));
-  return scale_sums(b, sums, left->scale, scale);
+  return ir::cast(b, scale_sums(b, sums, left->scale, scale), b.dtype(x));
 }
 
 }  // namespace
 
 Value real_product(Builder& b, Value x, Value weights, const std::optional<Convolution>& convolution) {
-  if (const std::optional<Value> product = as_integers(b, x, weights, convolution)) return *product;
-  return convolution ? ir::convolution(b, x, weights, convolution->window, convolution->groups)
-                     : ir::matmul(b, x, weights);
+  if (const std::optional<Value> product = product_of_bytes(b, x, weights, convolution)) return *product;
+  return plain_product(b, x, weights, convolution, ir::Sums::OwnType);
 }
 
 }  // namespace lw::onnx

@@ -5,8 +5,8 @@
 
 namespace lw::onnx {
 
-// ir::matmul or, with `convolution`, ir::convolution. It multiplies the 8-bit integers behind both operands where it
-// finds them, and the weights' are constant.
+// ir::matmul or, with `convolution`, ir::convolution. It multiplies the 8-bit integers or FP8 behind both operands
+// where it finds them, and the weights' are constant.
 Value real_product(Builder& b, Value x, Value weights, const std::optional<Convolution>& convolution = {});
 
 }  // namespace lw::onnx

@@ -1,5 +1,6 @@
 // Tensor cores multiply the stored integers, and the zero points are made up for afterwards:
-//   sum (x - a)(w - b) = sum x w - a sum w - b (sum x - a depth)
+//   sum (x - a)(w - b) = sum x w - a sum (w - b) - b sum x
+// A convolution's sums are over the taps inside the image, so its padding is plain zeros, which is all that TMA has.
 #include "onnx/operators/integer_product.h"
 
 #include <algorithm>
@@ -31,22 +32,13 @@ Shifted as_signed(Builder& b, const Shifted& x) {
           is_centred ? ir::fill(b, {}, 0, DType::Int8) : ir::elementwise(b, {x.zero}, lowered)};
 }
 
-struct RawSums {
-  Value products;
-  std::function<Value()> of_x;  // these broadcast to the products
-  std::function<Value()> of_weights;
-  Expr depth;
-};
+Value less_product(Builder& b, Value sums, Value zero, Value factor) {
+  return ir::binary(b, Op::Sub, sums, ir::binary(b, Op::Mul, wide(b, zero), factor));
+}
 
-Value corrected(Builder& b, const RawSums& sums, Value x_zero, Value weight_zero) {
-  Value result = sums.products;
-  if (uniform_value(b, x_zero) != 0) {
-    result = ir::binary(b, Op::Sub, result, ir::binary(b, Op::Mul, wide(b, x_zero), sums.of_weights()));
-  }
-  if (uniform_value(b, weight_zero) == 0) return result;
-  return ir::elementwise(b, {result, wide(b, weight_zero), sums.of_x(), wide(b, x_zero)}, [&](Scalars in) {
-    return in[0] - in[1] * (in[2] - in[3] * cast(in[0].builder->index(sums.depth), DType::Int32));
-  });
+Value centred(Builder& b, const Shifted& x) {
+  check_types(b, x);
+  return ir::binary(b, Op::Sub, wide(b, x.values), wide(b, stretch(b, x.zero, b.shape(x.values), "a zero point")));
 }
 
 bool varies_along(const Builder& b, Value zero, int axis_from_end) {
@@ -57,55 +49,118 @@ std::optional<Value> multiply_matrices(Builder& b, const Shifted& x, const Shift
   if (b.rank(x.values) < 2 || b.rank(weights.values) < 2) return std::nullopt;
   if (varies_along(b, x.zero, 1) || varies_along(b, weights.zero, 2)) return std::nullopt;
   const auto total = [&](Value matrices, int axis_from_end) {
-    return ir::reduce(b, Op::Add, wide(b, matrices), {b.rank(matrices) - axis_from_end});
+    return ir::reduce(b, Op::Add, matrices, {b.rank(matrices) - axis_from_end});
   };
-  const RawSums sums{ir::matmul(b, x.values, weights.values, ir::Sums::Int32), [&] { return total(x.values, 1); },
-                     [&] { return total(weights.values, 2); }, b.shape(x.values).back()};
-  return corrected(b, sums, x.zero, weights.zero);
+  Value sums = ir::matmul(b, x.values, weights.values, ir::Sums::Int32);
+  if (uniform_value(b, x.zero) != 0) sums = less_product(b, sums, x.zero, total(centred(b, weights), 2));
+  return uniform_value(b, weights.zero) == 0 ? sums : less_product(b, sums, weights.zero, total(wide(b, x.values), 1));
+}
+
+// How many of a window's first and last taps lie in the padding, along one axis.
+class Border {
+ public:
+  Border(const ir::Window& window, size_t axis, Expr length)
+      : taps_(window.sizes[axis]),
+        stride_(window.strides[axis]),
+        dilation_(window.dilations[axis]),
+        pad_(window.pads_before[axis]),
+        length_(std::move(length)),
+        most_first_(most_in(pad_)),
+        most_last_(most_in(window.pads_after[axis])) {}
+
+  int64_t kinds() const { return (most_first_ + 1) * (most_last_ + 1); }
+
+  Expr kind_at(const Expr& place) const {
+    const Expr start = place * stride_ - pad_;
+    const auto taps_in = [&](const Expr& overhang, int64_t most) {
+      return min(ceil_div(max(overhang, 0), dilation_), most);
+    };
+    return taps_in(-start, most_first_) * (most_last_ + 1) +
+           taps_in(start + (taps_ - 1) * dilation_ + 1 - length_, most_last_);
+  }
+
+  Expr is_inside(const Expr& kind, const Expr& tap) const {
+    return less_equal(floor_div(kind, most_last_ + 1), tap) * less(tap, taps_ - mod(kind, most_last_ + 1));
+  }
+
+ private:
+  int64_t most_in(const Expr& pad) const {
+    return std::clamp<int64_t>(ceil_div(pad, dilation_).constant().value_or(taps_), 0, taps_);
+  }
+
+  int64_t taps_, stride_, dilation_;
+  Expr pad_, length_;
+  int64_t most_first_, most_last_;
+};
+
+// Takes from each sum `zero` times its filter's taps that lie inside the image. Those are added up in a table of the
+// kinds of window, with the filters innermost.
+Value less_taps_inside(Builder& b, Value sums, Value zero, Value filters, std::span<const Border> borders) {
+  const Dims shape = b.shape(sums);
+  Value table = ir::reduce(b, Op::Add, filters, {1});
+  const int rank = b.rank(table);
+  for (int axis = 2; axis < rank; ++axis) {
+    const Border& border = borders[axis - 2];
+    const Dims kinds = with(b.shape(table), axis, border.kinds());
+    const Value terms = b.map(joined({kinds, {b.shape(table)[axis]}}), [&](MapBuilder& m, const Dims& i) {
+      return m.load(table, with(part(i, 0, rank), axis, i.back()), m.condition(border.is_inside(i[axis], i.back())));
+    });
+    table = ir::reshape(b, ir::reduce(b, Op::Add, terms, {rank}), kinds);
+  }
+  // A load would look through a plain transpose.
+  const Value by_kinds = b.map(joined({part(b.shape(table), 2), {shape[1]}}), [&](MapBuilder& m, const Dims& i) {
+    return -m.load(table, joined({{i.back(), 0}, part(i, 0, rank - 2)}));
+  });
+  return b.map(shape, [&](MapBuilder& m, const Dims& i) {
+    Dims at;
+    for (size_t axis = 0; axis < borders.size(); ++axis) at.push_back(borders[axis].kind_at(i[axis + 2]));
+    return m.load(sums, i) + cast(m.load(zero, {}), DType::Int32) * m.load(by_kinds, joined({at, {i[1]}}));
+  });
 }
 
 std::optional<Value> convolve_images(Builder& b, const Shifted& x, const Shifted& weights, Convolution convolution) {
+  constexpr double kMostKinds = 1024;
   const Dims filters = b.shape(weights.values);
   const auto rank = static_cast<int>(filters.size());
   const Expr zeros = ir::product(b.shape(weights.zero));
-  if (b.rank(x.zero) != 0 || (zeros != 1 && (b.rank(weights.zero) != rank || b.shape(weights.zero)[0] != zeros)))
+  ir::Window& window = convolution.window;
+  if (b.rank(x.zero) != 0 || (zeros != 1 && (b.rank(weights.zero) != rank || b.shape(weights.zero)[0] != zeros)) ||
+      b.rank(x.values) != rank || std::ssize(window.sizes) != rank - 2)
     return std::nullopt;
 
-  ir::Window& window = convolution.window;
   Value images = x.values;
-  if (const std::optional<int64_t> zero = uniform_value(b, x.zero)) {
-    window.padding = *zero;
-  } else {
+  const auto find_borders = [&] {
+    std::vector<Border> borders;
+    for (int axis = 2; axis < rank; ++axis) borders.emplace_back(window, axis - 2, b.shape(images)[axis]);
+    return borders;
+  };
+  double kinds = 1;
+  for (const Border& border : find_borders()) kinds *= static_cast<double>(border.kinds());
+  // A depthwise convolution pads as it reads, and its table would be larger than its filters.
+  if ((kinds > kMostKinds || (convolution.groups > 1 && filters[1] == 1)) && uniform_value(b, x.zero) != 0) {
     images = ir::pad(b, images, joined({{0, 0}, window.pads_before}), joined({{0, 0}, window.pads_after}), x.zero);
     window.pads_before = window.pads_after = Dims(window.sizes.size());
   }
   const auto by = [&](Value w) { return ir::convolution(b, images, w, window, convolution.groups, ir::Sums::Int32); };
-  const auto by_channel = [&](Value x) { return ir::reshape(b, x, with(Dims(rank - 1, 1), 0, b.shape(x)[0])); };
-  const Value products = by(weights.values);
-  const auto of_x = [&] {
-    const Value of_groups = by(ir::fill(b, with(filters, 0, convolution.groups), 1, DType::Int8));
-    return b.map(b.shape(products), [&](MapBuilder& m, const Dims& index) {
-      return m.load(of_groups, with(index, 1, floor_div(index[1], floor_div(filters[0], convolution.groups))));
-    });
-  };
-  const auto of_weights = [&] {
-    return by_channel(ir::reduce(b, Op::Add, wide(b, weights.values), axis_range(1, rank)));
-  };
-  return corrected(b, {products, of_x, of_weights, ir::product(part(filters, 1))}, x.zero,
-                   zeros == 1 ? as_scalar(b, weights.zero, "a zero point") : by_channel(weights.zero));
+  Value sums = by(weights.values);
+  if (uniform_value(b, x.zero) != 0) sums = less_taps_inside(b, sums, x.zero, centred(b, weights), find_borders());
+  if (uniform_value(b, weights.zero) == 0) return sums;
+  const Value of_groups = by(ir::fill(b, with(filters, 0, convolution.groups), 1, DType::Int8));
+  const Value of_x = b.map(b.shape(sums), [&](MapBuilder& m, const Dims& index) {
+    return m.load(of_groups, with(index, 1, floor_div(index[1], floor_div(filters[0], convolution.groups))));
+  });
+  return less_product(b, sums,
+                      zeros == 1 ? as_scalar(b, weights.zero, "a zero point")
+                                 : ir::reshape(b, weights.zero, with(Dims(rank - 1, 1), 0, zeros)),
+                      of_x);
 }
 
 }  // namespace
 
 Value integer_product(Builder& b, const Shifted& x, const Shifted& weights,
                       const std::optional<Convolution>& convolution) {
-  const auto centred = [&](const Shifted& operand) {
-    check_types(b, operand);
-    const Value zero = stretch(b, operand.zero, b.shape(operand.values), "a zero point");
-    return ir::binary(b, Op::Sub, wide(b, operand.values), wide(b, zero));
-  };
-  const Value left = centred(x);
-  const Value right = centred(weights);
+  const Value left = centred(b, x);
+  const Value right = centred(b, weights);
   const Shifted signed_weights = as_signed(b, weights);
   const std::optional<Value> product =
       convolution ? convolve_images(b, x, signed_weights, *convolution) : multiply_matrices(b, x, signed_weights);

@@ -48,14 +48,13 @@ Scalar decode_float8(Scalar byte, DType type, const Float8Format& format) {
     number = select(apply(Op::Equal, magnitude, kInfinity), constant_like(number, INFINITY), number);
     number = select(apply(Op::Less, kInfinity, magnitude), nan, number);
   } else {
-    number = select(
-        type == DType::Float8E4M3FN ? apply(Op::Equal, magnitude, kSignBit - 1) : apply(Op::Equal, code, kSignBit), nan,
-        number);
+    number = select(apply(Op::Equal, code, kSignBit), nan, number);
   }
   return select(apply(Op::Less, code, kSignBit), number, -number);
 }
 
 Scalar decode(Scalar code, DType type) {
+  if (type == DType::Float8E4M3FN) return apply(Op::FromFloat8, code);
   if (const std::optional<Float8Format> format = float8_format(type)) return decode_float8(code, type, *format);
   return cast(apply(Op::Xor, code, offset_of(type)), DType::Float32) - offset_of(type);
 }
@@ -78,6 +77,7 @@ Scalar round_to_float8(Scalar x, DType type, const Float8Format& format, bool sa
 }
 
 Scalar load_narrow_code(const Builder& b, MapBuilder& m, const NarrowValue& packed, const Dims& index) {
+  if (bits_of(packed.dtype) == 8 && b.shape(packed.value) == packed.shape) return m.load(packed.value, index);
   return ir::load_code(b, m, packed.value, flatten_index(index, packed.shape), bits_of(packed.dtype));
 }
 
@@ -89,6 +89,13 @@ Value unpacked_codes(Builder& b, const NarrowValue& packed) {
 }
 
 NarrowValue quantize_narrow(Builder& b, Value x, Value scale, Value zero, DType dtype, bool saturates) {
+  // Tensor cores take these, so they are kept as codes.
+  if (dtype == DType::Float8E4M3FN && saturates) {
+    const Value codes = ir::elementwise(b, {x, scale}, [](Scalars in) {
+      return apply(Op::ToFloat8, cast(in[0], DType::Float32) / cast(in[1], DType::Float32));
+    });
+    return {dtype, b.shape(x), codes, true};
+  }
   const Value numbers = ir::elementwise(b, {x, scale, zero}, [&](Scalars in) {
     const Scalar steps = cast(in[0], DType::Float32) / cast(in[1], DType::Float32);
     if (const std::optional<Float8Format> format = float8_format(dtype))

@@ -27,11 +27,22 @@ Value without_axis(Builder& b, Value scale, int axis_from_end) {
   return drop_axes(b, scale, {axis});
 }
 
-Value scaled_product(Builder& b, const Quantized& x, const Quantized& weights) {
+// Attention is fused from products of floats. Any precision holds these numbers exactly.
+Value as_reals(Builder& b, const Shifted& x) { return dequantize(b, {x, ir::fill(b, {}, 1, DType::Float32)}); }
+
+bool may_be_attention(const Builder& b, Value right) {
+  return b.rank(right) > 2 && b[right].as<ir::Constant>() == nullptr;
+}
+
+Value scaled_product(Builder& b, const Quantized& x, const Quantized& weights, bool is_rounded_again = false) {
   // A vector leaves the product without its axis of rows, or of columns.
   const Value x_scale = b.rank(weights.steps.values) == 1 ? without_axis(b, x.scale, 1) : x.scale;
   const Value weight_scale = b.rank(x.steps.values) == 1 ? without_axis(b, weights.scale, 2) : weights.scale;
-  return scale_sums(b, integer_product(b, x.steps, weights.steps), x_scale, weight_scale);
+  return scale_sums(b,
+                    is_rounded_again && may_be_attention(b, weights.steps.values)
+                        ? ir::matmul(b, as_reals(b, x.steps), as_reals(b, weights.steps))
+                        : integer_product(b, x.steps, weights.steps),
+                    x_scale, weight_scale);
 }
 
 Value add_bias(Builder& b, Call& call, Value y, size_t position) {
@@ -46,7 +57,7 @@ Value lower_matmul_integer(Builder& b, Call& call) {
 
 Value lower_linear_matmul(Builder& b, Call& call) {
   const Quantized x = quantized_input(b, call, 0, kRows);
-  const Value y = scaled_product(b, x, quantized_input(b, call, 3, columns_of(b, call.input(3))));
+  const Value y = scaled_product(b, x, quantized_input(b, call, 3, columns_of(b, call.input(3))), true);
   return quantize(b, y, along_axis(b, call.input(6), b.rank(y), kRows), along_axis(b, call.input(7), b.rank(y), kRows));
 }
 

@@ -70,6 +70,17 @@ struct RunningSoftmax {
     }
   }
 
+  // Turns them into whole steps instead, once `largest` and `totals` are those of whole rows.
+  LW_DEVICE void count_steps(Scores& scores, float scale, float steps_in_one, float most) const {
+    LW_FOR(row, 2) {
+      const float factor = steps_in_one / totals[row];
+      LW_FOR(n, kTiles) LW_FOR(i, 2) {
+        float& score = scores[n][2 * row + i];
+        score = steps_from(fminf(fmaxf(weight_of(__fmul_rn(score, scale), largest[row]) * factor, 0), most), 0);
+      }
+    }
+  }
+
   template <int kValueTiles>
   LW_DEVICE void rescale(float (&results)[kValueTiles][4]) const {
     LW_FOR(n, kValueTiles) LW_FOR(i, 4) results[n][i] *= shrink[i / 2];

@@ -1,5 +1,7 @@
 // Attention in one pass over the keys, with mma.sync or plain FMA, and any pointwise score function.
 //
+// Quantised weights need their row's total first, so all keys but the first tile's are visited twice.
+//
 // A warp takes 16 queries. A block's warps divide the queries, or, where there are too few to fill the GPU, the keys.
 #pragma once
 
@@ -30,7 +32,8 @@ class WarpAttention {
   static constexpr bool kLoadsEarly = kKeyTiles * kValueTiles <= 32;
 
   // No kernel of a run writes a past or its table, so they come while the kernel before still runs.
-  static constexpr bool kLoadsPastEarly = Config::kHasPast && !Score::kHasKeyTerm && kParts == 1;
+  static constexpr bool kLoadsPastEarly =
+      Config::kHasPast && !Score::kHasKeyTerm && kParts == 1 && !Config::kHasWeightSteps;
   enum class Keys { All, New, Others };
 
   // A staged row of results is followed by its largest score and its sum.
@@ -64,36 +67,30 @@ class WarpAttention {
       return wait_for_copies<0>();
     if constexpr (kParts == 1) load_queries(0);
     if constexpr (!kLoadsPastEarly) find_own_keys();
+    plain_ = tile_.plain_keys(p_, warp_query_, 16);
+    LW_FOR(i, 2) rows_[i] = tile_.query(p_, warp_query_ + 8 * i + threadIdx.x % 32 / 4).row(p_);
+    typename Score::Watch watch(args_);
+    float scores[1][kKeyTiles][4];
+    if constexpr (Config::kHasWeightSteps) {
+      LW_ROLLED for (u32 first = tile_.begin + kKeys; first < tile_.end; first += kKeys) {
+        if constexpr (kParts == 1) load_keys(first, 0), commit_copies();
+        softmax_.exponentiate(scores[0], find_scores(scores, first, watch));
+        __syncthreads();
+      }
+    }
     constexpr Keys kMissing = kLoadsPastEarly ? Keys::New : Keys::All;
     if constexpr (kParts == 1) load_keys<kMissing>(tile_.begin, 0);
     load_values<kMissing>(tile_.begin);
 
-    typename Score::Watch watch(args_);
-    const KeyRange plain = tile_.plain_keys(p_, warp_query_, 16);
-    u32 rows[2];
-    LW_FOR(i, 2) rows[i] = tile_.query(p_, warp_query_ + 8 * i + threadIdx.x % 32 / 4).row(p_);
     for (u32 first = tile_.begin; first < tile_.end; first += kKeys) {
-      const u32 own = first + warp_key_;
-      const bool is_scaled = Score::kScale > 0 && plain.holds(own, Config::kWarpKeys);
-      Score functions[kKeyTiles][4];
-      if (kLoadsEarly && !is_scaled) {
-        Softmax::visit_scores(own, [&](u32 n, u32 i, u32 row, u32 key) {
-          functions[n][i].load(args_, rows[row], min(key, tile_.end - 1));
-        });
+      const float scale = find_scores(scores, first, watch);
+      if constexpr (Config::kHasWeightSteps) {
+        if (first == tile_.begin) complete_totals(scores[0], scale);
+        softmax_.count_steps(scores[0], scale, p_.steps_in_one, p_.most_steps);
+      } else {
+        softmax_.exponentiate(scores[0], scale);
+        softmax_.rescale(results_);
       }
-      float scores[1][kKeyTiles][4] = {};
-      multiply_keys(scores, first);
-      Softmax::template inspect<Score>(watch, scores[0], tile_, warp_query_, own);
-      if (!is_scaled) {
-        Softmax::visit_scores(own, [&](u32 n, u32 i, u32 row, u32 key) {
-          if (!kLoadsEarly) functions[n][i].load(args_, rows[row], min(key, tile_.end - 1));
-          const float score =
-              functions[n][i].template of<false>(args_, watch, rows[row], min(key, tile_.end - 1), scores[0][n][i]);
-          scores[0][n][i] = key < tile_.end ? score : minus_infinity();
-        });
-      }
-      softmax_.exponentiate(scores[0], is_scaled ? Score::kScale : 1);
-      softmax_.rescale(results_);
 
       wait_for_copies<0>();
       __syncthreads();
@@ -105,10 +102,60 @@ class WarpAttention {
         load_values(first + kKeys);
       }
     }
+    // The steps are scaled as a total would scale them.
+    if constexpr (Config::kHasWeightSteps) LW_FOR(row, 2) softmax_.totals[row] = p_.steps_in_one / (4 * kKeyWarps);
     finish();
   }
 
  private:
+  // Of this warp's keys in the tile from `first`. Gives what they are still to be multiplied by.
+  LW_DEVICE float find_scores(float (&scores)[1][kKeyTiles][4], u32 first, typename Score::Watch& watch) const {
+    const u32 own = first + warp_key_;
+    const bool is_scaled = Score::kScale > 0 && plain_.holds(own, Config::kWarpKeys);
+    Score functions[kKeyTiles][4];
+    if (kLoadsEarly && !is_scaled) {
+      Softmax::visit_scores(own, [&](u32 n, u32 i, u32 row, u32 key) {
+        functions[n][i].load(args_, rows_[row], min(key, tile_.end - 1));
+      });
+    }
+    LW_FOR(n, kKeyTiles) LW_FOR(i, 4) scores[0][n][i] = 0;
+    multiply_keys(scores, first);
+    Softmax::template inspect<Score>(watch, scores[0], tile_, warp_query_, own);
+    if (is_scaled) return Score::kScale;
+    Softmax::visit_scores(own, [&](u32 n, u32 i, u32 row, u32 key) {
+      if (!kLoadsEarly) functions[n][i].load(args_, rows_[row], min(key, tile_.end - 1));
+      const float score =
+          functions[n][i].template of<false>(args_, watch, rows_[row], min(key, tile_.end - 1), scores[0][n][i]);
+      scores[0][n][i] = key < tile_.end ? score : minus_infinity();
+    });
+    return 1;
+  }
+
+  // With the last scores that they lack, and with those of the other warps.
+  LW_DEVICE void complete_totals(const typename Softmax::Scores& scores, float scale) {
+    typename Softmax::Scores spent;
+    LW_FOR(n, kKeyTiles) LW_FOR(i, 4) spent[n][i] = scores[n][i];
+    softmax_.exponentiate(spent, scale);
+    softmax_.finish();
+    if constexpr (kKeyWarps > 1) {
+      float* const shares = reinterpret_cast<float*>(values_ + kKeys * kValuePitch);
+      const auto share = [&](u32 warp, u32 row) {
+        return shares + 2 * (warp * kQueries + warp_query_ + 8 * row + threadIdx.x % 32 / 4);
+      };
+      LW_FOR(row, 2) {
+        if (threadIdx.x % 4 == 0)
+          store<false>(share(warp_key_ / Config::kWarpKeys, row), {softmax_.largest[row], softmax_.totals[row]});
+      }
+      __syncthreads();
+      LW_FOR(row, 2) {
+        softmax_.totals[row] = 0;
+        LW_FOR(warp, kKeyWarps) softmax_.largest[row] = fmaxf(softmax_.largest[row], share(warp, row)[0]);
+        LW_FOR(warp, kKeyWarps)
+        softmax_.totals[row] += weight_of(share(warp, row)[0], softmax_.largest[row]) * share(warp, row)[1];
+      }
+    }
+  }
+
   LW_DEVICE void find_own_keys() {
     find_keys<kQueries, kKeys, kThreads, Score>(p_, args_, tile_, reinterpret_cast<u32*>(values_),
                                                 [] { __syncthreads(); });
@@ -288,6 +335,8 @@ class WarpAttention {
   char *queries_, *keys_, *values_;
   u32 warp_query_, warp_key_;
   AttentionTile tile_;
+  KeyRange plain_;
+  u32 rows_[2];  // of this lane, as the score function counts them
   Softmax softmax_;
   float results_[kValueTiles][4] = {};
 };

@@ -33,6 +33,10 @@ class PersistentGemm {
   static constexpr u32 kLoads = Epilogue::kLoadsByRow ? kSlots : 1;
   static constexpr u32 kStagingBytes = 16 * 64 * sizeof(Sum);
 
+  // FP8's tensor cores keep only about 14 bits of their sums.
+  static constexpr bool kAddsEachStage = kSame<typename Config::Element, e4m3>;
+  using Sums = Sum[kGroupRows / 64][kGroupColumns / 8][4];
+
   struct Tile {
     u32 matrix, row, column;
   };
@@ -172,13 +176,25 @@ class PersistentGemm {
       prefetch_operands(next);
 
       if (kTeams == 2 && number != first_tile()) named_wait(1 + team, 2 * kWarpgroup);
+      if constexpr (kAddsEachStage)
+        LW_FOR(m, kGroupRows / 64) LW_FOR(n, kGroupColumns / 8) LW_FOR(i, 4) sums_[m][n][i] = 0;
       u32 previous = 0;
       for (u32 step = 0; step < maps_.steps; ++step, previous = ring.stage, ring.advance()) {
         filled()[ring.stage].wait(ring.lap);
-        multiply(stage_at(ring.stage) + group_row * kRowBytes,
-                 stage_at(ring.stage) + kLeftBytes + group_column * kRowBytes, step > 0);
-        warpgroup_wait<1>();
-        if (step > 0) release(previous);
+        const u32 left = stage_at(ring.stage) + group_row * kRowBytes;
+        const u32 right = stage_at(ring.stage) + kLeftBytes + group_column * kRowBytes;
+        if constexpr (kAddsEachStage) {
+          Sums own;
+          multiply(own, left, right, false);
+          if (step > 0) release(previous);
+          warpgroup_wait();
+          pin(own);
+          LW_FOR(m, kGroupRows / 64) LW_FOR(n, kGroupColumns / 8) LW_FOR(i, 4) sums_[m][n][i] += own[m][n][i];
+        } else {
+          multiply(sums_, left, right, step > 0);
+          warpgroup_wait<1>();
+          if (step > 0) release(previous);
+        }
       }
       if (kTeams == 2 && number + tile_stride() < maps_.tiles) named_arrive(2 - team, 2 * kWarpgroup);
       warpgroup_wait();
@@ -189,11 +205,11 @@ class PersistentGemm {
     }
   }
 
-  LW_DEVICE void multiply(u32 left, u32 right, bool accumulates) {
+  LW_DEVICE void multiply(Sums& sums, u32 left, u32 right, bool accumulates) {
     const TileDescriptor<kRowBytes> a(left), b(right);
     warpgroup_begin();
     LW_FOR(tap, kTaps) LW_FOR(k, kRowBytes / 32) LW_FOR(m, kGroupRows / 64) {
-      Config::multiply(sums_[m], a.at((64 * m + tap * Config::kTapDistance) * kRowBytes + 32 * k),
+      Config::multiply(sums[m], a.at((64 * m + tap * Config::kTapDistance) * kRowBytes + 32 * k),
                        b.at(tap * kRightBytes + 32 * k), accumulates || tap + k > 0);
     }
     warpgroup_commit();
@@ -301,7 +317,7 @@ class PersistentGemm {
   const kernels::GemmParameters& p_;
   const Args& args_;
   char* const shared_;
-  Sum sums_[kGroupRows / 64][kGroupColumns / 8][4];
+  Sums sums_;
 };
 
 }  // namespace lw

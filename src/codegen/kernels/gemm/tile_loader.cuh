@@ -43,11 +43,8 @@ class TileLoader {
     if constexpr (kAligned) {
       visit_rows(k, [&](u32 i, const T* from, bool is_inside) {
         char* const chunk = to + i * kRowStep * kRowBytes;
-        const u32 padding = kIsPadded ? p_.padding : 0;
         if constexpr (kHolds) {
-          held_[i] = is_inside ? *reinterpret_cast<const uint4*>(from) : uint4{padding, padding, padding, padding};
-        } else if (kIsPadded && !is_inside) {
-          *reinterpret_cast<uint4*>(chunk) = {padding, padding, padding, padding};
+          held_[i] = is_inside ? *reinterpret_cast<const uint4*>(from) : uint4{};
         } else {
           copy_async(chunk, from, is_inside);
         }
@@ -55,7 +52,7 @@ class TileLoader {
     } else {
       LW_FOR(element, kChunk) {
         visit_rows(k + element, [&](u32 i, const T* from, bool is_inside) {
-          reinterpret_cast<T*>(to + i * kRowStep * kRowBytes)[element] = is_inside ? *from : outside();
+          reinterpret_cast<T*>(to + i * kRowStep * kRowBytes)[element] = is_inside ? *from : T{};
         });
       }
     }
@@ -79,13 +76,6 @@ class TileLoader {
   static constexpr u32 kCount = kRows / kRowStep;
   static constexpr bool kHolds = LW_LEVEL < 80 && kAligned;
   static_assert(kRows % kRowStep == 0 && kRowStep % 8 == 0);
-
-  // Quantised images are padded with their zero point. Past K that does no harm, since the weights there are 0.
-  static constexpr bool kIsPadded = kWindows && sizeof(T) == 1;
-  LW_DEVICE T outside() const {
-    if constexpr (kIsPadded) return T(p_.padding);
-    return T{};
-  }
 
   template <typename Visit>
   LW_DEVICE void visit_rows(u32 k, Visit visit) const {
