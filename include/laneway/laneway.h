@@ -218,7 +218,10 @@ LANEWAY_API laneway_status laneway_tensor_item(const laneway_tensor* container, 
 
 LANEWAY_API void laneway_tensor_release(laneway_tensor* tensor);
 
+/* A decoder's `present` that a run has allocated in device memory may lie in pages, from where this copies it once. If
+ * there is no room for that it gives NULL, and laneway_last_error says so. */
 LANEWAY_API void* laneway_tensor_data(const laneway_tensor* tensor);
+
 LANEWAY_API size_t laneway_tensor_bytes(const laneway_tensor* tensor);
 LANEWAY_API laneway_dtype laneway_tensor_dtype(const laneway_tensor* tensor);
 LANEWAY_API size_t laneway_tensor_rank(const laneway_tensor* tensor);

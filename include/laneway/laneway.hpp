@@ -238,7 +238,11 @@ class Tensor {
 
   DType dtype() const { return static_cast<DType>(laneway_tensor_dtype(handle())); }
   size_t bytes() const { return laneway_tensor_bytes(handle()); }
-  void* data() const { return laneway_tensor_data(handle()); }
+  void* data() const {
+    void* const address = laneway_tensor_data(handle());
+    if (address == nullptr && laneway_tensor_bytes(handle()) > 0) detail::check(LANEWAY_OUT_OF_MEMORY);
+    return address;
+  }
 
   Shape shape() const {
     const std::span sizes(laneway_tensor_shape(handle()), laneway_tensor_rank(handle()));

@@ -103,16 +103,26 @@ int dtype_code(nb::handle dtype) {
   return type->dtype;
 }
 
-nb::object array_over(const laneway_tensor* tensor, nb::object owner) {
+nb::object array_over(const laneway_tensor* tensor, void* data, nb::object owner) {
   auto* descriptor = reinterpret_cast<PyArray_Descr*>(numpy_dtype(laneway_tensor_dtype(tensor)).release().ptr());
-  nb::object array = nb::steal(PyArray_NewFromDescr(
-      &PyArray_Type, descriptor, static_cast<int>(laneway_tensor_rank(tensor)), laneway_tensor_shape(tensor), nullptr,
-      laneway_tensor_data(tensor), NPY_ARRAY_CARRAY, nullptr));
+  nb::object array =
+      nb::steal(PyArray_NewFromDescr(&PyArray_Type, descriptor, static_cast<int>(laneway_tensor_rank(tensor)),
+                                     laneway_tensor_shape(tensor), nullptr, data, NPY_ARRAY_CARRAY, nullptr));
   if (!array.is_valid() ||
       PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()), owner.release().ptr()) != 0) {
     throw nb::python_error();
   }
   return array;
+}
+
+// A present in pages is copied out of them, which may wait for other threads' requests.
+void* address_of(const Buffer& buffer) {
+  void* address = nullptr;
+  call([&] {
+    address = laneway_tensor_data(buffer.tensor.get());
+    return address == nullptr && laneway_tensor_bytes(buffer.tensor.get()) > 0 ? LANEWAY_OUT_OF_MEMORY : LANEWAY_OK;
+  });
+  return address;
 }
 
 std::vector<int64_t> shape_of(const Buffer& buffer) {
@@ -127,7 +137,7 @@ nb::ndarray<nb::array_api> as_dlpack(nb::pointer_and_handle<Buffer> self) {
   if (type.bits == 0) throw nb::buffer_error("DLPack packs elements of under 8 bits; call numpy() instead");
   const std::vector<int64_t> shape = shape_of(*self.p);
   const std::vector<size_t> sizes(shape.begin(), shape.end());
-  return {laneway_tensor_data(tensor),
+  return {address_of(*self.p),
           sizes.size(),
           sizes.data(),
           self.h,
@@ -155,8 +165,7 @@ void copy_into(Buffer& to, const Buffer& from) {
   const size_t bytes = laneway_tensor_bytes(to.tensor.get());
   if (bytes == 0) return;
   if (to.gpu == kHost && from.gpu == kHost) {
-    without_gil(
-        [&] { std::memmove(laneway_tensor_data(to.tensor.get()), laneway_tensor_data(from.tensor.get()), bytes); });
+    without_gil([target = address_of(to), source = address_of(from), bytes] { std::memmove(target, source, bytes); });
     return;
   }
   const PrivateStream stream(to.gpu == kHost ? from.gpu : to.gpu);
@@ -209,7 +218,7 @@ nb::object into_array(TensorHandle tensor) {
   auto handle = std::make_unique<TensorHandle>(std::move(tensor));
   nb::capsule owner(handle.get(), [](void* owned) noexcept { delete static_cast<TensorHandle*>(owned); });
   const TensorHandle& owned = *handle.release();
-  return array_over(owned.get(), std::move(owner));
+  return array_over(owned.get(), laneway_tensor_data(owned.get()), std::move(owner));
 }
 
 void bind_buffers(nb::module_& module) {
@@ -239,15 +248,15 @@ void bind_buffers(nb::module_& module) {
           "gpu", [](const Buffer& self) { return self.gpu == kHost ? std::nullopt : std::optional(self.gpu); },
           [](Buffer& self, std::optional<int> gpu) { self.gpu = gpu.value_or(kHost); },
           nb::for_setter(nb::arg("gpu").none()))
-      .def_prop_ro(
-          "address",
-          [](const Buffer& self) { return reinterpret_cast<uintptr_t>(laneway_tensor_data(self.tensor.get())); })
+      .def_prop_ro("address", [](const Buffer& self) { return reinterpret_cast<uintptr_t>(address_of(self)); })
       .def_prop_ro("dtype",
                    [](const Buffer& self) { return static_cast<int>(laneway_tensor_dtype(self.tensor.get())); })
       .def_prop_ro("shape", shape_of)
       .def_prop_ro("nbytes", [](const Buffer& self) { return laneway_tensor_bytes(self.tensor.get()); })
       .def("as_array",
-           [](nb::pointer_and_handle<Buffer> self) { return array_over(self.p->tensor.get(), nb::borrow(self.h)); })
+           [](nb::pointer_and_handle<Buffer> self) {
+             return array_over(self.p->tensor.get(), address_of(*self.p), nb::borrow(self.h));
+           })
       .def("as_dlpack", as_dlpack)
       .def("lend_to", lend_to, nb::arg("stream"), nb::arg("keeper").none())
       .def("copy_from", copy_into)

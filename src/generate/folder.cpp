@@ -69,10 +69,11 @@ Folder::Folder(const fs::path& path) {
   read_config(path / "genai_config.json", [&](const Json& config) {
     read_settings(config.at("model"), *this);
     read_settings(config.value("search", Json::object()), *this);
-    if (config.at("model").contains("encoder"))
-      fail(ErrorKind::Unsupported, "{}: of onnxruntime-genai's models, only decoders are supported",
-           printable(path.string()));
-    decoder = path / path_of(config.at("model").at("decoder").at("filename").get<std::string>());
+    const auto file_of = [&](const char* part) {
+      return path / path_of(config.at("model").at(part).at("filename").get<std::string>());
+    };
+    decoder = file_of("decoder");
+    if (config.at("model").contains("encoder")) encoder = file_of("encoder");
   });
   if (!decoder.empty()) return;
 

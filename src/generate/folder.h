@@ -18,7 +18,7 @@ struct Folder {
   std::optional<std::filesystem::path> first_decoder;  // for the first step, where that is a model of its own
   std::optional<std::filesystem::path> encoder;
 
-  std::optional<int64_t> start_token;   // of an encoder's decoder
+  std::optional<int64_t> start_token;   // of an encoder's decoder; else the prompt must have it
   std::optional<int64_t> forced_first;  // what must follow that
   Tokens stop_tokens;
   Tokens suppressed;

@@ -58,16 +58,15 @@ Sequence::Sequence(Generator& generator, Tokens prompt, const NamedRequest& inpu
     : generator_(&generator), session_(std::make_unique<state::Session>(generator.decoder)) {
   if (generator.encoder) {
     encode(prompt, inputs);
-    const int64_t start = generator.folder.start_token.value_or(0);
+    const std::optional<int64_t>& start = generator.folder.start_token;
     if (inputs.inputs.empty()) prompt.clear();
-    if (prompt.empty() || prompt[0] != start) prompt.insert(prompt.begin(), start);
+    if (start && (prompt.empty() || prompt[0] != *start)) prompt.insert(prompt.begin(), *start);
     is_at_start_ = prompt.size() == 1;
   } else if (!inputs.inputs.empty()) {
     fail(ErrorKind::InvalidInput, "input {} would be an encoder's, and this model has none",
          quote(inputs.inputs[0].name));
-  } else if (prompt.empty()) {
-    fail(ErrorKind::InvalidInput, "the prompt is empty");
   }
+  if (prompt.empty()) fail(ErrorKind::InvalidInput, "the prompt is empty");
   seen_.add(prompt);
   unread_ = std::move(prompt);
 }
@@ -104,6 +103,7 @@ void Sequence::encode(const Tokens& prompt, NamedRequest request) {
   request.output_memory = Memory::Device;
   const Request done = generator_->encoder->run(request);
   for_next_run_.emplace_back("encoder_hidden_states", done.outputs.at(0).value_or(Tensor()));
+  keep_presents(generator_->encoder->signature(), done);
   if (mask_port == nullptr) return;
   // The caller's own is only borrowed.
   const Tensor& used = done.inputs[mask_port - declared.data()];
@@ -132,9 +132,19 @@ NamedRequest Sequence::request_for(const Signature& signature, std::span<const i
   return request;
 }
 
-// Its presents become the session's past.
-Tensor Sequence::read_by_first_decoder(const Patience& patience) {
+// Another model's presents become the session's past.
+void Sequence::keep_presents(const Signature& signature, const Request& done) {
   constexpr std::string_view kPresent = "present";
+  for (size_t i = 0; i < done.outputs.size(); ++i) {
+    const std::string& name = signature.outputs[i].name;
+    if (!name.starts_with(kPresent)) continue;
+    const std::string rest = name.substr(kPresent.size());
+    for_next_run_.emplace_back((rest.starts_with('.') ? "past_key_values" : "past") + rest,
+                               done.outputs[i].value_or(Tensor()));
+  }
+}
+
+Tensor Sequence::read_by_first_decoder(const Patience& patience) {
   const Signature& signature = generator_->first_decoder->signature();
   NamedRequest request = request_for(signature, unread_, patience);
   std::list<Tensor> supplied;
@@ -146,11 +156,7 @@ Tensor Sequence::read_by_first_decoder(const Patience& patience) {
     request.inputs.push_back({input.name, &supplied.back()});
   }
   const Request done = generator_->first_decoder->run(request);
-  for (size_t i = 0; i < done.outputs.size(); ++i) {
-    const std::string& name = signature.outputs[i].name;
-    if (name.starts_with(kPresent))
-      for_next_run_.emplace_back("past_key_values" + name.substr(kPresent.size()), done.outputs[i].value_or(Tensor()));
-  }
+  keep_presents(signature, done);
   return last_row(done.outputs[logits_of(signature)]);
 }
 

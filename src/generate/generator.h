@@ -57,6 +57,7 @@ class Sequence {
   Sequence(const Sequence& other);
 
   void encode(const Tokens& prompt, NamedRequest request);
+  void keep_presents(const Signature& signature, const Request& done);
   Tensor read_by_first_decoder(const Patience& patience);
   void note_read(size_t tokens, std::span<const std::optional<Tensor>> outputs);
   NamedRequest request_for(const Signature& signature, std::span<const int64_t> tokens, const Patience& patience);

@@ -153,9 +153,11 @@ Bindings Lowerer::lower_node(const Node& node, const Scope& scope) {
   opset_of(node, scope);
   Inputs inputs;
   NarrowInputs narrow;
+  const bool takes_codes =
+      node.op_type == "QuantizeLinear" || node.op_type == "DequantizeLinear" || node.op_type == "GatherBlockQuantized";
   for (const std::string_view name : node.inputs) {
     const Binding input = scope.find(name);
-    if (input.narrow && (node.op_type == "QuantizeLinear" || node.op_type == "DequantizeLinear")) {
+    if (input.narrow && takes_codes) {
       narrow[inputs.size()] = *input.narrow;
       inputs.emplace_back();
       continue;

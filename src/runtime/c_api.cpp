@@ -126,7 +126,7 @@ laneway_status laneway_tensor_create_container(laneway_dtype kind, const laneway
   return create(tensor, "tensor", [&] {
     std::vector<lw::Tensor> held;
     for (const laneway_tensor* item : read_array(items, count, "items"))
-      held.push_back(not_null(item, "an item")->tensor);
+      held.push_back(not_null(item, "an item")->with_address());
     return new laneway_tensor{lw::make_container(read_any_dtype(kind), std::move(held))};
   });
 }
@@ -143,7 +143,10 @@ laneway_status laneway_tensor_item(const laneway_tensor* container, size_t index
 void laneway_tensor_release(laneway_tensor* tensor) { delete tensor; }
 
 void* laneway_tensor_data(const laneway_tensor* tensor) {
-  return tensor != nullptr && !lw::is_container(tensor->tensor.dtype) ? tensor->tensor.data : nullptr;
+  void* data = nullptr;
+  if (tensor != nullptr && !lw::is_container(tensor->tensor.dtype))
+    guarded([&] { data = tensor->with_address().data; });
+  return data;
 }
 
 size_t laneway_tensor_bytes(const laneway_tensor* tensor) { return tensor != nullptr ? tensor->tensor.bytes() : 0; }
@@ -225,7 +228,14 @@ laneway_status laneway_model_warm(const laneway_model* model, const laneway_name
 }
 
 laneway_status laneway_model_run(const laneway_model* model, const laneway_request* request, laneway_tensor** results) {
-  return guarded([&] { hand_out(model_of(model).run(read_request(request)).outputs, results); });
+  return guarded([&] {
+    if (lw::state::FeedbackRuns* const paged = model_of(model).feedback_runs()) {
+      const lw::NamedRequest named = read_request(request, false);
+      if (auto outputs = named.output_memory == lw::Memory::Device ? paged->run(named) : std::nullopt)
+        return hand_out(*std::move(outputs), results);
+    }
+    hand_out(model_of(model).run(read_request(request)).outputs, results);
+  });
 }
 
 laneway_status laneway_model_submit(const laneway_model* model, const laneway_request* request,
@@ -307,8 +317,8 @@ laneway_status laneway_stream_follow(int gpu, void* stream, const laneway_ticket
 
 laneway_status laneway_stream_copy(int gpu, void* stream, const laneway_tensor* to, const laneway_tensor* from) {
   return guarded([&] {
-    const lw::Tensor& target = not_null(to, "to")->tensor;
-    const lw::Tensor& source = not_null(from, "from")->tensor;
+    const lw::Tensor& target = not_null(to, "to")->with_address();
+    const lw::Tensor& source = not_null(from, "from")->with_address();
     if (!lw::is_flat(target.dtype) || !lw::is_flat(source.dtype) || target.bytes() != source.bytes()) {
       lw::fail(lw::ErrorKind::InvalidArgument, "cannot copy {} into {}", lw::format_type(source),
                lw::format_type(target));

@@ -63,13 +63,14 @@ laneway_status record(ErrorKind kind, const char* message, const char* detail = 
   return static_cast<laneway_status>(kind);
 }
 
-std::vector<NamedTensor> read_tensors(std::span<const laneway_named_tensor> given, std::string_view role) {
+std::vector<NamedTensor> read_tensors(std::span<const laneway_named_tensor> given, std::string_view role,
+                                      bool needs_addresses) {
   std::vector<NamedTensor> tensors;
   tensors.reserve(given.size());
   for (const auto& [name, handle] : given) {
     if (name == nullptr) fail(ErrorKind::InvalidArgument, "the name of {} {} is null", role, tensors.size());
     if (handle == nullptr) fail(ErrorKind::InvalidArgument, "the tensor of {} {} is null", role, quote(name));
-    tensors.push_back({name, &handle->tensor});
+    tensors.push_back({name, needs_addresses ? &handle->with_address() : &handle->tensor});
   }
   return tensors;
 }
@@ -141,7 +142,7 @@ void check_struct_size(const char* name, size_t given, size_t expected) {
        name, expected, given);
 }
 
-NamedRequest read_request(const laneway_request* given) {
+NamedRequest read_request(const laneway_request* given, bool needs_addresses) {
   // Older headers end it earlier.
   const size_t size = not_null(given, "request")->struct_size;
   if (size != offsetof(laneway_request, output_memory) && size != offsetof(laneway_request, place_output))
@@ -163,12 +164,13 @@ NamedRequest read_request(const laneway_request* given) {
       return ask(context, output, shape.data(), shape.size());
     };
   }
-  return {read_tensors(read_array(request->inputs, request->input_count, "request->inputs"), "input"),
-          read_tensors(read_array(request->outputs, request->output_count, "request->outputs"), "output"),
-          std::move(patience),
-          read_memory(request->output_memory),
-          request->reallocate_outputs != 0,
-          std::move(place_output)};
+  return {
+      read_tensors(read_array(request->inputs, request->input_count, "request->inputs"), "input", needs_addresses),
+      read_tensors(read_array(request->outputs, request->output_count, "request->outputs"), "output", needs_addresses),
+      std::move(patience),
+      read_memory(request->output_memory),
+      request->reallocate_outputs != 0,
+      std::move(place_output)};
 }
 
 Results::Results(size_t count) : handles_(count) {

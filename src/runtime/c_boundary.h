@@ -18,6 +18,8 @@ struct laneway_runtime {
 };
 
 struct laneway_tensor {
+  const lw::Tensor& with_address() const { return lw::state::with_address(tensor); }
+
   lw::Tensor tensor;
 };
 
@@ -90,7 +92,7 @@ Shape read_shape(const int64_t* shape, size_t rank);
 std::vector<Option> read_options(const laneway_option* options, size_t count);
 std::vector<NamedShape> read_shapes(const laneway_named_shape* shapes, size_t count);
 void check_struct_size(const char* name, size_t given, size_t expected);
-NamedRequest read_request(const laneway_request* given);
+NamedRequest read_request(const laneway_request* given, bool needs_addresses = true);
 
 // Makes the result only if there is a place for it, and stores it only if making it succeeds.
 template <typename Result, typename Make>

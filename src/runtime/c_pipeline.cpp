@@ -128,7 +128,7 @@ laneway_status laneway_call_input(const laneway_call* call, size_t index, lanewa
 
 laneway_status laneway_call_set_output(laneway_call* call, size_t index, const laneway_tensor* tensor) {
   const laneway_status status =
-      guarded([&] { not_null(call, "call")->give(index, not_null(tensor, "tensor")->tensor); });
+      guarded([&] { not_null(call, "call")->give(index, not_null(tensor, "tensor")->with_address()); });
   if (status != LANEWAY_OK) laneway_call_set_error(call, last_error());
   return status;
 }

@@ -88,6 +88,11 @@ size_t Router::choose(const NamedRequest& named) const {
   return least.second;
 }
 
+ModelGroup::ModelGroup(Copies copies, std::shared_ptr<const Router> router)
+    : copies_(std::move(copies)),
+      router_(std::move(router)),
+      feedback_runs_(router_ ? nullptr : state::FeedbackRuns::of(copies_[0], sessions_->models)) {}
+
 void ModelGroup::warm(std::span<const NamedShape> shapes, size_t callers) const {
   for (const auto& copy : copies_) copy->warm(shapes, callers);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/runtime.h"
-#include "state/session.h"
+#include "state/presents.h"
 
 namespace lw {
 
@@ -30,8 +30,7 @@ class ModelGroup {
   using Copies = std::vector<std::shared_ptr<const Model>>;
 
   // A lone copy needs no router.
-  explicit ModelGroup(Copies copies, std::shared_ptr<const Router> router = nullptr)
-      : copies_(std::move(copies)), router_(std::move(router)) {}
+  explicit ModelGroup(Copies copies, std::shared_ptr<const Router> router = nullptr);
 
   const Signature& signature() const { return copies_[0]->signature(); }
 
@@ -45,6 +44,9 @@ class ModelGroup {
   }
 
   void warm(std::span<const NamedShape> shapes, size_t callers) const;
+
+  // Null unless its runs can keep a decoder's presents in pages.
+  state::FeedbackRuns* feedback_runs() const { return feedback_runs_.get(); }
 
   // Sessions go to the GPUs in turn.
   std::unique_ptr<state::Session> open_session(const std::vector<state::NamedPair>& pairs) const;
@@ -67,6 +69,7 @@ class ModelGroup {
   Copies copies_;
   std::shared_ptr<const Router> router_;
   std::unique_ptr<Sessions> sessions_ = std::make_unique<Sessions>();
+  std::unique_ptr<state::FeedbackRuns> feedback_runs_;
 };
 
 // Safe from any thread. Budgets and limits hold for each device.

@@ -41,14 +41,18 @@ std::vector<std::string> likely_outputs(const std::string& input) {
   return names;
 }
 
-// Tokens come before features, or else last. A cache of a fixed size is replaced.
+bool is_of_encoder(const TensorInfo& input) {
+  return has_word(input.name, ".encoder.") || has_word(input.name, "_cross_");
+}
+
+// Tokens come before features, or else last. A decoder's own cache of a fixed size is replaced.
 std::optional<int> likely_axis(const TensorInfo& input) {
   const auto rank = static_cast<int>(input.shape.size());
   if (!input.name.starts_with("past") || rank < 3) return std::nullopt;
   for (const int axis : {rank - 2, rank - 1}) {
     if (input.shape[axis] < 0) return axis;
   }
-  return std::nullopt;
+  return is_of_encoder(input) ? std::optional(rank - 2) : std::nullopt;
 }
 
 class Finder {
@@ -63,7 +67,7 @@ class Finder {
       for (const std::string& name : likely_outputs(declared.name))
         output = output ? output : port_named(outputs_, name);
       const std::optional<int> axis = likely_axis(declared);
-      const bool is_encoded = axis && (has_word(declared.name, ".encoder.") || has_word(declared.name, "_cross_"));
+      const bool is_encoded = axis && is_of_encoder(declared);
       if (!is_plain(declared.dtype) || (output ? outputs_[*output].dtype != declared.dtype : !is_encoded)) continue;
       add(input, output, axis, is_encoded ? kEncoded : kAppended);
     }

@@ -8,7 +8,9 @@
 namespace lw::state {
 
 StatefulModel::StatefulModel(std::shared_ptr<const Model> loaded, std::span<const NamedPair> named)
-    : model(std::move(loaded)), layout(model->signature(), named), plans(compiled(), layout) {
+    : model(std::move(loaded)),
+      shared_layout(std::make_shared<const Layout>(model->signature(), named)),
+      plans(compiled(), layout) {
   if (layout.has_state()) return;
   fail(ErrorKind::InvalidArgument,
        "{} has no input and output whose names make them state, as past_key_values.0.key and present.0.key do; name "

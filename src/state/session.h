@@ -22,7 +22,8 @@ class StatefulModel {
   int64_t capacity_for(CacheId cache, int64_t tokens);
 
   const std::shared_ptr<const Model> model;
-  const Layout layout;
+  const std::shared_ptr<const Layout> shared_layout;  // for state that outlives the model
+  const Layout& layout = *shared_layout;
   PagedPlans plans;
 
  private:

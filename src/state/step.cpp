@@ -62,13 +62,21 @@ Scheduler::Errand Step::start(Request request) {
 Step::Outputs Step::run(Request request) {
   const std::optional<Choice> choice = prepare(request);
   state_.is_paged = choice.has_value();
-  if (!choice) return run_whole(std::move(request));
-  if (choice->plan->causal_size && fresh_tokens(request) > kChunkTokens) {
+  return choice ? run_chosen(std::move(request), *choice) : run_whole(std::move(request));
+}
+
+std::optional<Step::Outputs> Step::run_if_paged(Request request) {
+  const std::optional<Choice> choice = prepare(request);
+  return choice ? std::optional(run_chosen(std::move(request), *choice)) : std::nullopt;
+}
+
+Step::Outputs Step::run_chosen(Request request, const Choice& choice) {
+  if (choice.plan->causal_size && fresh_tokens(request) > kChunkTokens) {
     const State before = state_;
-    if (std::optional<Outputs> outputs = run_in_chunks(request, *choice)) return *std::move(outputs);
+    if (std::optional<Outputs> outputs = run_in_chunks(request, choice)) return *std::move(outputs);
     state_ = before;
   }
-  return run_paged(std::move(request), *choice);
+  return run_paged(std::move(request), choice);
 }
 
 int64_t Step::fresh_tokens(const Request& request) const {

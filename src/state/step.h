@@ -14,6 +14,7 @@ class Step {
 
   // The inputs that the session has or supplies are absent, unless the caller gives them.
   Outputs run(Request request);
+  std::optional<Outputs> run_if_paged(Request request);
 
   // The same in two halves, between which the errand is run. It has no queue unless a paged plan serves.
   Scheduler::Errand start(Request request);
@@ -38,6 +39,7 @@ class Step {
   void place_outputs(Request& request, const Choice& choice) const;
   std::optional<Outputs> run_in_chunks(Request request, const Choice& whole);
   Scheduler::Errand start_paged(Request request, const Choice& choice);
+  Outputs run_chosen(Request request, const Choice& choice);
   Outputs run_paged(Request request, const Choice& choice);
   Outputs run_whole(Request request);
   void supply_inputs(Request& request);

@@ -161,7 +161,9 @@ class _Graph:
 
     def model(self, inputs, outputs, body):
         ports = f"({', '.join(inputs)}) => ({', '.join(outputs)})"
-        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 23]> decoder {ports} {{ {body} }}')
+        model = onnx.parser.parse_model(
+            f'<ir_version: 10, opset_import: ["" : 23, "com.microsoft" : 1]> decoder {ports} {{ {body} }}'
+        )
         model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in self.weights.items())
         return model.SerializeToString()
 
@@ -214,6 +216,37 @@ def export(folder, settings=None, **options):
         (folder / "encoder_model.onnx").write_bytes(encoder())
     (folder / "generation_config.json").write_text(json.dumps(settings or {}))
     return folder
+
+
+def export_as_genai_speech(folder):
+    """Its encoder also gives the keys and values that the decoder attends to, of a fixed length."""
+    graph, cross, own = (
+        _Graph(Spelling()),
+        f"float[batch, {HEADS}, 5, {FEATURES}]",
+        f"float[batch, {HEADS}, ?, {FEATURES}]",
+    )
+    keys, values = (graph.heads("audio_features", name, HEADS) for name in ("xk", "xv"))
+    body = f"""{" ".join(graph.lines)} hidden_states = Identity(audio_features)
+        present_key_cross_0 = Identity({keys}) present_value_cross_0 = Identity({values})"""
+    outputs = [
+        f"float[batch, 5, {WIDTH}] hidden_states",
+        f"{cross} present_key_cross_0",
+        f"{cross} present_value_cross_0",
+    ]
+    (folder / "encoder.onnx").write_bytes(graph.model([f"float[batch, 5, {WIDTH}] audio_features"], outputs, body))
+
+    graph = _Graph(Spelling())
+    table, head = graph.weight("table", VOCABULARY, WIDTH), graph.weight("head", WIDTH, VOCABULARY)
+    body = f"""x = Gather({table}, input_ids)
+        y, present_key_self_0, present_value_self_0 = com.microsoft.MultiHeadAttention<num_heads = {HEADS},
+            unidirectional = 1>(x, x, x, , , , past_key_self_0, past_value_self_0)
+        z = com.microsoft.MultiHeadAttention<num_heads = {HEADS}>(y, past_key_cross_0, past_value_cross_0)
+        sum = Sum(x, x, y, z) logits = MatMul(sum, {head})"""
+    inputs = [f"{own} past_{kind}_self_0, {cross} past_{kind}_cross_0" for kind in ("key", "value")]
+    outputs = [f"float[batch, tokens, {VOCABULARY}] logits", f"{own} present_key_self_0", f"{own} present_value_self_0"]
+    (folder / "decoder.onnx").write_bytes(graph.model(["int32[batch, tokens] input_ids", *inputs], outputs, body))
+    parts = {part: {"filename": f"{part}.onnx"} for part in ("encoder", "decoder")}
+    (folder / "genai_config.json").write_text(json.dumps({"model": parts}))
 
 
 def on_ort(model):

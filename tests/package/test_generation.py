@@ -13,7 +13,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from decoders import LONGEST, VOCABULARY, Oracle, decoder, encoder, export, on_ort, tokens
+from decoders import (
+    LONGEST,
+    VOCABULARY,
+    WIDTH,
+    Oracle,
+    decoder,
+    encoder,
+    export,
+    export_as_genai_speech,
+    on_ort,
+    tokens,
+)
 from small_models import wait_until
 from tokenizers import Tokenizer, models, pre_tokenizers
 
@@ -178,6 +189,28 @@ def test_an_encoder_gets_the_prompt_or_the_inputs(tmp_path, any_device):
         assert list(generator.generate(prompt, inputs=source, max_new_tokens=6)) == expected([2, 5, 6], whole)
     inputs = source | {"attention_mask": padded}
     assert list(generator.generate(inputs=inputs, max_new_tokens=6)) == expected([2], padded) != expected([2], whole)
+
+
+def test_a_genai_encoder_gives_the_decoder_its_keys_and_values(tmp_path, any_device):
+    export_as_genai_speech(tmp_path)
+    generator, clip = (
+        laneway.Generator(tmp_path, device=any_device, precision="fp32"),
+        np.float32(tokens(5 * WIDTH) / 20),
+    )
+    inputs, first = (
+        {"audio_features": np.cos(clip.reshape(1, 5, WIDTH))},
+        on_ort((tmp_path / "encoder.onnx").read_bytes()),
+    )
+    _, keys, values = first.run(None, inputs)
+    second, history = on_ort((tmp_path / "decoder.onnx").read_bytes()), [4, 9]
+    feeds = dict.fromkeys(("past_key_self_0", "past_value_self_0"), keys[:, :, :0])
+    feeds |= {"past_key_cross_0": keys, "past_value_cross_0": values}
+    for _ in range(6):
+        history.append(int(second.run(["logits"], feeds | {"input_ids": np.int32([history])})[0][0, -1].argmax()))
+    assert list(generator.generate([4, 9], inputs=inputs, max_new_tokens=6)) == history[2:]
+    assert len(set(history)) > 3
+    with pytest.raises(laneway.InvalidInputError, match="the prompt is empty"):
+        next(generator.generate(inputs=inputs))
 
 
 def test_the_folders_settings_count(tmp_path):

@@ -139,3 +139,17 @@ def test_products_of_fp8_take_its_codes(runtime, cli, tmp_path, product, x, weig
     # FP8's tensor cores keep 14 bits over a stage.
     np.testing.assert_allclose(actual, expected, rtol=0, atol=5e-4 * np.abs(expected).max())
     assert re.findall(r"(\w+) +float8_e4m3fn", plan_of(cli, model, tmp_path)) == ([kernel] if kernel else [])
+
+
+@pytest.mark.parametrize("kind", [TensorProto.INT4, TensorProto.UINT4])
+@pytest.mark.parametrize(("zeros", "gathered", "blocked"), [("", 0, 1), (", z", 0, 1), (", z", 1, 0)])
+def test_a_table_of_4_bits_is_gathered_in_blocks(runtime, kind, zeros, gathered, blocked):
+    draws, blocks = np.random.default_rng(0), ((45, 3) if blocked else (2, 70))
+    graph = f"""(int64[n] i) => (float[?, ?] y) {{ y = com.microsoft.GatherBlockQuantized
+        <gather_axis = {gathered}, quantize_axis = {blocked}, block_size = 32>(w, i, s{zeros}) }}"""
+    codes = {
+        name: narrow(draws.integers(*RANGES[kind], shape), kind) for name, shape in (("w", (45, 70)), ("z", blocks))
+    }
+    model, feeds = model_of(graph, 21, s=normal(*blocks), **codes), {"i": np.int64([3, -1, 44, 0])}
+    actual = runtime.load(model.SerializeToString(), fallback="off").run(feeds)["y"]
+    np.testing.assert_array_equal(actual, run_oracle(model, feeds)[0])

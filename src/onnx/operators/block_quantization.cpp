@@ -3,6 +3,8 @@
 
 #include "base/rounding.h"
 #include "ir/block_weights.h"
+#include "onnx/operators/narrow_quantization.h"
+#include "onnx/operators/quantization.h"
 #include "onnx/operators/table.h"
 
 namespace lw::onnx {
@@ -67,7 +69,26 @@ Value lower_matmul_n_bits(Builder& b, Call& call) {
   return call.has_input(kBias) ? ir::binary(b, Op::Add, y, stretch(b, call.input(kBias), {n}, "the bias")) : y;
 }
 
+// Of a table whose type is int4 or uint4, and whose zero points are 0 unless they are given.
+Value gather_narrow_blocks(Builder& b, Call& call, const NarrowValue& codes) {
+  const auto zeros = call.narrow_inputs.find(3);
+  const bool has_zeros = zeros != call.narrow_inputs.end();
+  if ((codes.dtype != DType::Int4 && codes.dtype != DType::UInt4) || read_bits(call) != 4 || call.has_input(3) ||
+      (has_zeros && zeros->second.dtype != codes.dtype))
+    fail(ErrorKind::InvalidModel, "the data and its zero points must both be int4, uint4 or uint8");
+  const auto rank = static_cast<int>(codes.shape.size());
+  const int axis = to_axis(call.integer("quantize_axis", 1), rank);
+  const int64_t block = check_block_size(call.integer("block_size", 128));
+  const Value scales = by_blocks(b, call.input(2), codes.shape, axis, block);
+  const Value zero = has_zeros ? by_blocks(b, unpacked_codes(b, zeros->second), codes.shape, axis, block)
+                               : ir::fill(b, codes.shape, 0, DType::UInt8);
+  return gather(b, dequantize_narrow(b, codes, scales, zero, b.dtype(scales)), call.input(1),
+                to_axis(call.integer("gather_axis", 0), rank), call.input_name(1));
+}
+
 Value lower_gather_block_quantized(Builder& b, Call& call) {
+  if (call.narrow_inputs.contains(0)) return gather_narrow_blocks(b, call, call.narrow_inputs.at(0));
+  if (!call.narrow_inputs.empty()) fail(ErrorKind::InvalidModel, "the zero points must have the data's type");
   const Value codes = packed_input(b, call, 0);
   const Value scales = call.input(2);
   const int64_t bits = read_bits(call);

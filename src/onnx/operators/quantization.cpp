@@ -18,6 +18,15 @@ Value along_axis(Builder& b, Value parameter, int rank, std::optional<int64_t> a
   return ir::reshape(b, parameter, with(Dims(rank - to_axis(*axis, rank), 1), 0, shape[0]));
 }
 
+Value by_blocks(Builder& b, Value parameter, const Dims& shape, int axis, int64_t block) {
+  const auto rank = static_cast<int>(shape.size());
+  const Dims blocks = with(shape, axis, ceil_div(shape[axis], block));
+  const Dims own = shape_of_rank(b, parameter, "a blocked scale or zero point", rank, rank);
+  for (int i = 0; i < rank; ++i) require_equal(b, "a size of a blocked scale or zero point", own[i], blocks[i]);
+  return b.map(
+      shape, [&](MapBuilder& m, const Dims& i) { return m.load(parameter, with(i, axis, floor_div(i[axis], block))); });
+}
+
 Shifted shifted_input(Builder& b, Call& call, size_t position, size_t zero_position, std::optional<int64_t> axis) {
   const Value values = call.input(position);
   if (!call.has_input(zero_position)) return {values, ir::fill(b, {}, 0, b.dtype(values))};

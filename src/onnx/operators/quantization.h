@@ -16,6 +16,9 @@ struct Quantized {
 // no such axis, there must be one element.
 Value along_axis(Builder& b, Value parameter, int rank, std::optional<int64_t> axis);
 
+// One for each element of `shape`, from one for each block along `axis`.
+Value by_blocks(Builder& b, Value parameter, const Dims& shape, int axis, int64_t block);
+
 // The input at `position` with the zero point, which may be left out, at `zero_position`.
 Shifted shifted_input(Builder& b, Call& call, size_t position, size_t zero_position, std::optional<int64_t> axis = {});
 

@@ -17,12 +17,7 @@ Value linear_parameter(Builder& b, Call& call, Value parameter) {
   if (block == 0 || ir::product(b.shape(parameter)) == 1) {
     return along_axis(b, parameter, rank, b.rank(parameter) == 1 ? std::optional(given_axis) : std::nullopt);
   }
-  const int axis = to_axis(given_axis, rank);
-  const Dims blocks = with(shape, axis, ceil_div(shape[axis], check_positive("block_size", block)));
-  const Dims own = shape_of_rank(b, parameter, "a blocked scale or zero point", rank, rank);
-  for (int i = 0; i < rank; ++i) require_equal(b, "a size of a blocked scale or zero point", own[i], blocks[i]);
-  return b.map(
-      shape, [&](MapBuilder& m, const Dims& i) { return m.load(parameter, with(i, axis, floor_div(i[axis], block))); });
+  return by_blocks(b, parameter, shape, to_axis(given_axis, rank), check_positive("block_size", block));
 }
 
 // In these attributes, 0 says the same as leaving them out.
