@@ -21,9 +21,13 @@ Expr slice_bound(const Expr& bound, const Expr& extent, const Expr& low, const E
   return min(max(bound + less(bound, 0) * extent, low), high);
 }
 
-Value slice_axis(Builder& b, Value x, int axis, const Expr& start, const Expr& end, int64_t step) {
+Value slice_axis(Builder& b, const Call& call, Value x, int axis, const Expr& start, const Expr& end, int64_t step) {
   if (step == 0) fail(ErrorKind::InvalidModel, "a step is 0");
   const Expr extent = b.shape(x)[axis];
+  // A decoder reads its position's row so. A size that may be 0 would spread to all that it is broadcast with.
+  if (step == 1 && !start.constant() && provably_non_negative(start) && end - start == 1 &&
+      call.holds(less(start, extent)))
+    return ir::slice(b, x, axis, start, 1);
   const int64_t far = std::max(kFar, extent.constant().value_or(0));
   step = std::clamp(step, -far, far);
   const Expr high = step > 0 ? extent : extent - 1;
@@ -51,7 +55,7 @@ Value lower_slice(Builder& b, Call& call) {
   check_count("starts", starts->size(), axes.size());
   check_count("ends", ends->size(), axes.size());
   check_count("steps", steps.size(), axes.size());
-  for (size_t i = 0; i < axes.size(); ++i) x = slice_axis(b, x, axes[i], (*starts)[i], (*ends)[i], steps[i]);
+  for (size_t i = 0; i < axes.size(); ++i) x = slice_axis(b, call, x, axes[i], (*starts)[i], (*ends)[i], steps[i]);
   return x;
 }
 
