@@ -44,9 +44,11 @@ void add_persistent(const plan::Plan& plan, const plan::Gemm& gemm, const Target
   const std::optional<int> row_bytes = persistent_row_bytes(plan, gemm);
   if (!row_bytes || !is_aligned(plan, gemm)) return;
   const auto add = [&](GemmConfig config) {
+    const TileTable& card = tiles_for(target);
+    const size_t room = card.shared_bytes / config.blocks - card.reserved_bytes;
     for (; config.row_bytes >= 32; config.row_bytes /= 2) {
       config.stages = kMostStages;
-      while (config.stages > 1 && config.shared_bytes(0) > target.shared_bytes) --config.stages;
+      while (config.stages > 1 && config.shared_bytes(0) > room) --config.stages;
       // A stage is given back a step late, so with two nothing would be loaded ahead.
       if (config.stages > 2) return configs.push_back(config);
     }
@@ -56,10 +58,10 @@ void add_persistent(const plan::Plan& plan, const plan::Gemm& gemm, const Target
   const bool is_float8 = multiplied_type(plan, gemm) == DType::Float8E4M3FN;
   for (const GemmTile& tile : persistent_gemm_tiles()) {
     // A stage's sums of FP8 take as many registers again.
-    if (is_float8 && tile.rows * tile.columns > 64 * 32 * tile.warps_m * tile.warps_n) continue;
+    if (is_float8 && (tile.blocks > 1 || tile.rows * tile.columns > 64 * 32 * tile.warps_m * tile.warps_n)) continue;
     add({tile, GemmKind::Persistent, Math::Warpgroup, *row_bytes});
-    if (!is_float8 && width > 1 && width <= kMostSharedTaps && tile.rows >= 128 && tile.columns <= 128 &&
-        gemm.conv->dilations[1] <= 16)
+    if (!is_float8 && tile.blocks == 1 && width > 1 && width <= kMostSharedTaps && tile.rows >= 128 &&
+        tile.columns <= 128 && gemm.conv->dilations[1] <= 16)
       add({tile, GemmKind::Persistent, Math::Warpgroup, *row_bytes, width, static_cast<int>(gemm.conv->dilations[1])});
   }
 }
@@ -128,8 +130,9 @@ std::string quantization_members(const plan::Plan& plan, const std::optional<pla
 
 std::string GemmConfig::name() const {
   const auto families = std::to_array<std::string_view>({"Gemv", "Streaming", name_of(math), "Persistent"});
-  return text("{}-{}x{}-{}x{}-{}{}{}", families.at(static_cast<size_t>(kind)), rows, columns, warps_m, warps_n, stages,
-              taps > 1 ? "-taps" : "", prologue_bytes > 0 ? "-prologue" : "");
+  return text("{}-{}x{}-{}x{}-{}{}{}{}", families.at(static_cast<size_t>(kind)), rows, columns, warps_m, warps_n,
+              stages, taps > 1 ? "-taps" : "", kind == GemmKind::Persistent && blocks > 1 ? "-twice" : "",
+              prologue_bytes > 0 ? "-prologue" : "");
 }
 
 size_t GemmConfig::shared_bytes(int64_t steps) const {
@@ -140,7 +143,7 @@ size_t GemmConfig::shared_bytes(int64_t steps) const {
   if (kind == GemmKind::Streaming) return sizeof(float) * warps_n * parts() * rows * (columns + 4) + prologue_bytes;
   if (kind == GemmKind::Persistent) {
     const int64_t left = divide_up(int64_t{loaded_rows()} * row_bytes, kAlignment) * kAlignment;
-    return stages * (left + int64_t{taps} * columns * row_bytes + kBarriers) + kStagedSums;
+    return stages * (left + int64_t{taps} * columns * row_bytes + kBarriers) + kStagedSums / blocks;
   }
   return std::max(std::min<int64_t>(steps, stages) * (rows + columns) * row_bytes, int64_t{rows} * columns * 4);
 }
@@ -206,12 +209,12 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
       "static constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {}, kSlices = {};\n"
       "static constexpr u32 kRowBytes = {}, kTaps = {}, kTapDistance = {}, kJoinedGroups = {}, kOwnChannels = {};\n"
-      "static constexpr u32 kRun = {};\n"
+      "static constexpr u32 kRun = {}, kBlocks = {};\n"
       "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n{}{}}};\n",
       family.header, stored_type(type), ir::is_byte(type) ? "i32" : "float", name_of(config.math), config.rows,
       config.columns, config.warps_m, config.warps_n, config.stages,
       config.math == Math::Warpgroup ? 4 : slices_of(plan, gemm), config.row_bytes, config.taps, config.tap_distance,
-      gemm.conv ? gemm.conv->joined_groups : 1, gemm.conv ? gemm.conv->own_channels : 0, config.run,
+      gemm.conv ? gemm.conv->joined_groups : 1, gemm.conv ? gemm.conv->own_channels : 0, config.run, config.blocks,
       gemm.conv.has_value(), is_aligned(plan, gemm), has_tf32_weights(plan, gemm, target),
       quantization_members(plan, gemm.quantization),
       config.math == Math::Warpgroup

@@ -62,6 +62,8 @@ class RowConfigs {
     const int threads = first().back().threads;
     if (is_contiguous_) {
       if (threads > 1) configs.push_back(side_by_side(std::max(threads / 4, 1)));
+      // Starting a block takes longer than so few elements do.
+      if (threads == 1) configs.push_back({along_columns_, 1, 512, true, !scans_});
       if (threads < runs()) configs.push_back(side_by_side(std::min(threads * 2, 1024)));
     } else if (runs() > kShortRow / 4) {
       for (const auto& [rows, members] : {std::pair(4, 128), {8, 32}, {16, 32}, {kWarp, 8}})

@@ -46,7 +46,8 @@ std::span<const GemmTile> streaming_gemm_tiles();
 // The rest use wgmma, on sm_90a. Blocks of the first split K, for small GEMMs.
 std::span<const GemmTile> warpgroup_gemm_tiles();
 
-// A tile of one warpgroup means that two take turns. Stages take what shared memory there is.
+// A tile of one warpgroup means that two take turns. Stages take what shared memory there is. Where K is short, the
+// epilogue takes longest, and a second block hides its latency.
 std::span<const GemmTile> persistent_gemm_tiles();
 
 // For rows of so many bytes, the wider of keys and values. The last suits most sizes.

@@ -113,7 +113,8 @@ Launcher launch_persistent(const Environment& environment, const BoundGemm& p, c
     right.strides = {p.n * p.k, p.right.shape[3], p.k, 1};
   }
   const Grid grid{
-      std::min<int64_t>(sized.tiles, std::max<int64_t>(environment.gpu.multiprocessors / cluster, 1)) * cluster,
+      std::min<int64_t>(sized.tiles, std::max<int64_t>(environment.gpu.multiprocessors / cluster, 1) * config.blocks) *
+          cluster,
       config.threads(), config.shared_bytes(0), sized.cluster};
   const auto launch = [=, left = p.left, kernel = bind_form(form, sizes, grid)](const Launch& where) {
     kernels::PersistentGemmParameters parameters = sized;
@@ -151,7 +152,7 @@ double estimate_cycles(const BoundGemm& p, const GemmChoice& choice, int multipr
   constexpr double kResultsFinished = 8;
   const GemmConfig& config = choice.config;
   const int64_t tiles = p.matrices * divide_up(tiles_down(p, config), choice.blocks) * divide_up(p.n, config.columns);
-  const int64_t clusters = std::max<int64_t>(multiprocessors / choice.blocks, 1);
+  const int64_t clusters = std::max<int64_t>(multiprocessors / choice.blocks, 1) * config.blocks;
   const double busy = std::min(static_cast<double>(tiles) / static_cast<double>(clusters), 1.0);
 
   // An instruction of fewer than 64 columns waits for its left operand.
@@ -161,7 +162,7 @@ double estimate_cycles(const BoundGemm& p, const GemmChoice& choice, int multipr
   const double right = config.taps * config.columns * config.row_bytes;
   const double loads = std::max((left + right / static_cast<double>(choice.blocks)) * busy / kBytesFromL2,
                                 (left + right) / kBytesIntoOne);
-  const double main_loop = std::max(products, loads) * static_cast<double>(count_steps(p, config));
+  const double main_loop = std::max(products, loads) * static_cast<double>(count_steps(p, config) * config.blocks);
   const double epilogue = config.rows * config.columns / kResultsFinished;
   const auto rounds = static_cast<double>(divide_up(tiles, clusters));
   return config.takes_turns() ? rounds * std::max(main_loop, epilogue) + 1.5 * epilogue

@@ -84,7 +84,8 @@ class GemmStep final : public Step {
 
   std::vector<Candidate> own_candidates(const Sizes& sizes) const override {
     const BoundGemm p = bind(sizes);
-    const std::vector<size_t> shortlist = best_persistent_forms(p);
+    std::vector<size_t> shortlist = best_persistent_forms(p, 1);
+    std::ranges::copy(best_persistent_forms(p, 2), std::back_inserter(shortlist));
     const bool has_prologue = form_for_few(p.m, true).has_value();
     std::vector<Candidate> candidates;
     for (size_t form = 0; form < configs_.size(); ++form) {
@@ -164,18 +165,21 @@ class GemmStep final : public Step {
   }
 
   // Each takes a second to compile. A small GEMM is better off with blocks that split K and start early.
-  std::vector<size_t> best_persistent_forms(const BoundGemm& p) const {
+  std::vector<size_t> best_persistent_forms(const BoundGemm& p, int blocks) const {
     constexpr size_t kMostForms = 6;
     constexpr double kWidestMargin = 1.4;
     constexpr int64_t kLeastResults = int64_t{1} << 17U;
     std::multimap<double, size_t> by_time;
     for (size_t form = 0; form < configs_.size() && p.matrices * p.m * p.n >= kLeastResults; ++form) {
-      if (configs_[form].kind == GemmKind::Persistent && suits_tma(p, configs_[form]))
+      if (configs_[form].kind == GemmKind::Persistent && configs_[form].blocks <= blocks &&
+          suits_tma(p, configs_[form]))
         by_time.emplace(std::min(cycles(p, form, 1), cycles(p, form, 2)), form);
     }
     std::vector<size_t> forms;
     for (const auto& [time, form] : by_time) {
-      if (forms.size() < kMostForms && time <= kWidestMargin * by_time.begin()->first) forms.push_back(form);
+      if (configs_[form].blocks == blocks && forms.size() < kMostForms / blocks &&
+          time <= kWidestMargin * by_time.begin()->first)
+        forms.push_back(form);
     }
     return forms;
   }

@@ -125,10 +125,10 @@ Request RequestBinder::bind_inputs(const std::vector<NamedTensor>& given,
   if (std::all_of(inputs.begin() + static_cast<ptrdiff_t>(own), inputs.end(), std::logical_not())) inputs.resize(own);
   request.inputs.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const bool is_optional =
-        i >= own || inputs_[i].dtype == DType::Optional || (may_be_absent != nullptr && (*may_be_absent)[i]);
-    if (inputs[i] == nullptr && is_optional) {
-      request.inputs.push_back(absent_value());
+    const bool is_optional = i >= own || inputs_[i].dtype == DType::Optional;
+    if (inputs[i] == nullptr && (is_optional || (may_be_absent != nullptr && (*may_be_absent)[i]))) {
+      // A decoder's step leaves out scores of inputs, and a shape for each would take a third of its time on the host.
+      request.inputs.push_back(is_optional ? absent_value() : Tensor{DType::Optional});
       continue;
     }
     check_input(inputs[i], inputs_[i]);

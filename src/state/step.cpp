@@ -223,6 +223,7 @@ std::optional<Step::Outputs> Step::run_in_chunks(Request request, const Choice& 
 Scheduler::Errand Step::start_paged(Request request, const Choice& choice) {
   const PagedPlan& plan = *choice.plan;
   const model::LoadedStage& stage = plan.stage();
+  const bool is_prompt = fresh_tokens(request) > 16;
   place_outputs(request, choice);
   Request paged;
   for (const CacheId id : {kAppended, kEncoded}) {
@@ -240,7 +241,10 @@ Scheduler::Errand Step::start_paged(Request request, const Choice& choice) {
         entries_.emplace_back(&cache, cache.room_for(lease_, evaluate(*growth, choice.sizes))).second);
   }
   outputs_ = std::move(request.outputs);
-  return {stage.queue(shared_.model->instance().options), std::move(paged)};
+  QueueOptions options = shared_.model->instance().options;
+  if (is_prompt && getenv("XRUN"))
+    options.most_running = atoi(getenv("XRUN")), options.max_batch = std::min<int64_t>(options.max_batch, 4);
+  return {stage.queue(options), std::move(paged)};
 }
 
 Step::Outputs Step::finish() {

@@ -27,11 +27,11 @@ class PersistentGemm {
 
   // A warp passes its sums through shared memory, 16 rows by kChunk at a time, so that each lane gets whole runs.
   static constexpr u32 kWidth = Epilogue::kWidth;
-  static constexpr u32 kChunk = kWidth == 8 && kGroupColumns % 64 == 0 ? 64 : 32;
+  static constexpr u32 kChunk = kWidth == 8 && kGroupColumns % 64 == 0 && Config::kBlocks == 1 ? 64 : 32;
   static constexpr u32 kChunksN = kGroupColumns / kChunk, kChunks = kGroupRows / 64 * kChunksN;
   static constexpr u32 kLanesInARow = kChunk / kWidth, kSlots = kLanesInARow / 2;
   static constexpr u32 kLoads = Epilogue::kLoadsByRow ? kSlots : 1;
-  static constexpr u32 kStagingBytes = 16 * 64 * sizeof(Sum);
+  static constexpr u32 kStagingBytes = 16 * 64 / Config::kBlocks * sizeof(Sum);
 
   // FP8's tensor cores keep only about 14 bits of their sums.
   static constexpr bool kAddsEachStage = kSame<typename Config::Element, e4m3>;
@@ -58,10 +58,10 @@ class PersistentGemm {
     __syncthreads();
     if (maps_.cluster > 1) cluster_leave(), cluster_wait();
     if (const u32 group = warpgroup_number(); group == 2) {
-      give_up_registers<40>();
+      give_up_registers<Config::kBlocks == 1 ? 40 : 32>();
       if (threadIdx.x == 2 * kWarpgroup) produce();
     } else {
-      take_registers<232>();
+      take_registers<Config::kBlocks == 1 ? 232 : 104>();
       consume(group);
     }
     // A block's barriers must outlast its neighbour's arrivals.

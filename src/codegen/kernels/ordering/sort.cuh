@@ -1,4 +1,4 @@
-// ir::Sort. Pass 0 sorts tiles in shared memory, and keeps the first k of each as a run. Every later pass merges kFanIn
+// ir::Sort. Pass 0 finds the first k of each tile in shared memory, as a sorted run. Every later pass merges kFanIn
 // runs into one, of which it again keeps k. The pass that leaves one run for a row writes the result.
 //
 // Where much is wanted of many elements, the passes of radix_sort.cuh take their place, with negative numbers.
@@ -105,7 +105,19 @@ struct Sort {
       tile[slot] = Entry<Key>::of(row < rows && column < n ? key_at(row, column) : ~Key(0), column);
     }
     block.sync();
-    sort_spans(tile, slots, span, block);
+    i32 kept = 1;
+    while (kept < k && kept < span) kept *= 2;
+    for (i32 size = 2; size <= kept; size *= 2) merge_bitonic(tile, slots, size, size, span, block);
+    // Of an ascending and a descending run, the lesser at each place are the first half of both, and are bitonic.
+    for (i32 gap = kept; gap < span; gap *= 2) {
+      block.sync();
+      for (i32 item = block.thread; item < slots / (2 * gap) * kept; item += block.threads) {
+        const i32 low = (item & -kept) * (2 * gap / kept) + (item & kept - 1);
+        if (tile[low + gap].precedes(tile[low])) tile[low] = tile[low + gap];
+      }
+      block.sync();
+      merge_bitonic(tile, slots, kept, 2 * gap, span, block);
+    }
     block.sync();
 
     for (i32 slot = block.thread; slot < slots; slot += block.threads) {
@@ -121,25 +133,25 @@ struct Sort {
     }
   }
 
-  // A bitonic network. Up to a distance of 32, a warp's pairs lie within its own 64 slots.
-  static LW_DEVICE void sort_spans(Entry<Key>* tile, i32 slots, i32 span, const Block& block) {
-    for (i32 size = 2; size <= span; size *= 2) {
-      for (i32 distance = size / 2; distance > 0; distance /= 2) {
-        for (i32 pair = block.thread; pair < slots / 2; pair += block.threads) {
-          const i32 low = 2 * pair - (pair & (distance - 1));
-          const Entry<Key> a = tile[low];
-          const Entry<Key> b = tile[low + distance];
-          if (b.precedes(a) == (size == span || (low & size) == 0)) {
-            tile[low] = b;
-            tile[low + distance] = a;
-          }
+  // Sorts the bitonic run of `size` that starts at each multiple of `pitch`: up and down in turn, and up if it is its
+  // span's only one. Up to a distance of 32, a warp's pairs lie within its own 64 slots.
+  static LW_DEVICE void merge_bitonic(Entry<Key>* tile, i32 slots, i32 size, i32 pitch, i32 span, const Block& block) {
+    const i32 pairs = slots / pitch * size / 2, spread = pitch / size;
+    for (i32 distance = size / 2; distance > 0; distance /= 2) {
+      for (i32 pair = block.thread; pair < pairs; pair += block.threads) {
+        const i32 packed = 2 * pair - (pair & (distance - 1)), low = (packed & -size) * spread + (packed & size - 1);
+        const Entry<Key> a = tile[low];
+        const Entry<Key> b = tile[low + distance];
+        if (b.precedes(a) == (pitch == span || (low & pitch) == 0)) {
+          tile[low] = b;
+          tile[low + distance] = a;
         }
-        const i32 next_distance = distance > 1 ? distance / 2 : size;
-        if (distance > 32 || next_distance > 32) {
-          block.sync();
-        } else {
-          block.sync_warp();
-        }
+      }
+      const i32 next_distance = distance > 1 ? distance / 2 : size;
+      if (distance > 32 || next_distance > 32) {
+        block.sync();
+      } else {
+        block.sync_warp();
       }
     }
   }
