@@ -12,6 +12,12 @@ namespace {
 // A batch of this many tokens is about as long as a few steps of those who wait beside it.
 constexpr int64_t kChunkTokens = 256;
 
+// Prompts that arrive together would share the GPU evenly with those who wait for one token. So they take turns, in
+// batches that still fill the card.
+constexpr int64_t kLeastPromptTokens = 17;
+constexpr int64_t kMostPromptsInBatch = 4;
+constexpr int kMostPromptBatches = 2;
+
 bool is_absent(const Tensor& input) { return input.dtype == DType::Optional; }
 
 bool is_all_ones(const Tensor& mask) {
@@ -223,7 +229,7 @@ std::optional<Step::Outputs> Step::run_in_chunks(Request request, const Choice& 
 Scheduler::Errand Step::start_paged(Request request, const Choice& choice) {
   const PagedPlan& plan = *choice.plan;
   const model::LoadedStage& stage = plan.stage();
-  const bool is_prompt = fresh_tokens(request) > 16;
+  const bool is_prompt = fresh_tokens(request) >= kLeastPromptTokens;
   place_outputs(request, choice);
   Request paged;
   for (const CacheId id : {kAppended, kEncoded}) {
@@ -242,8 +248,10 @@ Scheduler::Errand Step::start_paged(Request request, const Choice& choice) {
   }
   outputs_ = std::move(request.outputs);
   QueueOptions options = shared_.model->instance().options;
-  if (is_prompt && getenv("XRUN"))
-    options.most_running = atoi(getenv("XRUN")), options.max_batch = std::min<int64_t>(options.max_batch, 4);
+  if (is_prompt) {
+    options.most_running = kMostPromptBatches;
+    options.max_batch = std::min(options.max_batch, kMostPromptsInBatch);
+  }
   return {stage.queue(options), std::move(paged)};
 }
 
