@@ -6,6 +6,7 @@
 
 #include "plan/access_order.h"
 #include "plan/layout.h"
+#include "plan/windows.h"
 
 namespace lw::codegen {
 namespace {
@@ -76,6 +77,7 @@ class RowConfigs {
     }
     if (is_wide && !is_contiguous_ && *columns_ <= 4096 && exact_div(kernel_.rows, 8))
       configs.push_back(one_thread({kRow, 8}));
+    add_strips(is_wide, configs);
     if (columns_.value_or(INT64_MAX) > (is_contiguous_ ? kShortRow : 4096)) return configs;
     configs.push_back(one_thread(along_rows_));
     configs.push_back(one_thread({kRow, 1}));
@@ -87,6 +89,21 @@ class RowConfigs {
   }
 
  private:
+  void add_strips(bool is_wide, std::vector<LoopConfig>& configs) const {
+    const std::optional<plan::WindowGrid> grid = plan::find_windows(kernel_);
+    if (!grid) return;
+    const auto add = [&](int longest, int lanes) {
+      const auto strip = static_cast<int>(divide_up(grid->width, divide_up(grid->width, longest)));
+      configs.push_back({.lanes = {kColumn, lanes}, .threads = 128, .rows = 1, .strip = strip});
+    };
+    const int lanes = lane_count(grid->channels);
+    add(4, lanes);
+    // Longer code takes too long to compile.
+    if (columns_ > kShortRow) return;
+    add(8, lanes);
+    if (is_wide && grid->channels % 8 == 0) add(4, 8);
+  }
+
   int64_t runs() const { return columns_ ? *columns_ / along_columns_.count : INT64_MAX; }
 
   LoopConfig for_short_rows() const {
@@ -154,6 +171,7 @@ std::vector<LoopConfig> other_map_configs(const plan::Plan& plan, const plan::Ke
 }  // namespace
 
 std::string LoopConfig::name() const {
+  if (strip > 1) return text("Strips-{}-{}", strip, lanes.count);
   return text("Loop-{}{}{}-{}{}{}", rows, adjacent ? 'x' : 'i', threads, lanes.count, lanes.variable == kRow ? "r" : "",
               unroll > 1 ? text("-{}", unroll) : "");
 }

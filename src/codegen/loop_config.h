@@ -26,6 +26,7 @@ struct LoopConfig {
   bool keeps_columns = false;  // a row stays in registers, so that it is read once
   bool has_slices = false;     // several blocks may share a row
   int unroll = 1;              // of a map: a thread loads for so many runs of lanes before it stores
+  int strip = 1;               // neighbouring windows that a thread takes, as one element of a map
 
   std::string name() const;
   bool operator==(const LoopConfig&) const = default;

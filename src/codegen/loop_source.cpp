@@ -4,6 +4,7 @@
 
 #include "codegen/emitter.h"
 #include "plan/access_order.h"
+#include "plan/windows.h"
 
 namespace lw::codegen {
 namespace {
@@ -39,16 +40,18 @@ std::vector<int> find_stages(const plan::Plan& plan, const plan::Kernel& kernel)
 }
 
 plan::Kernel as_walked(const plan::Plan& plan, const plan::Kernel& map, const LoopConfig& config) {
+  if (config.strip > 1) return in_strips(map, find_windows(map).value_or(plan::WindowGrid()), config.strip);
   return config.rows > 1 ? as_transposition(plan, map).value_or(map) : map;
 }
 
-// What needs no input is fetched while the kernel before it still runs.
-std::string one_element(const plan::Plan& plan, Emitter& emitter) {
+// What needs no input is fetched while the kernel before it still runs, but a strip has no registers for its weights.
+std::string one_element(const plan::Plan& plan, Emitter& emitter, const LoopConfig& config) {
   const std::vector<int> stages = find_stages(plan, emitter.kernel());
   std::string early;
   std::string late;
   for (int id = 0; id < emitter.kernel().body.size(); ++id) {
-    (stages[id] == 0 ? early : late) += emitter.declaration(id) + emitter.statement(id) + emitter.inspection(id);
+    (stages[id] == 0 && config.strip == 1 ? early : late) +=
+        emitter.declaration(id) + emitter.statement(id) + emitter.inspection(id);
   }
   late += emitter.store_result();
   return emitter.watch() + early + "wait_for_inputs();\n" + late;
@@ -75,7 +78,7 @@ std::string several_elements(Emitter& emitter, const LoopConfig& config) {
 
 Source generate_map(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config, bool for_host) {
   Emitter emitter(plan, as_walked(plan, kernel, config), config.lanes, false);
-  std::string work = config.unroll == 1 ? one_element(plan, emitter) : several_elements(emitter, config);
+  std::string work = config.unroll == 1 ? one_element(plan, emitter, config) : several_elements(emitter, config);
   if (config.unroll == 1) {
     work.insert(0, text("const u32 i1 = block * {} + thread;\nif (i1 >= u32({})) return;\n", config.threads,
                         emitter.indices().argument(emitter.kernel().columns)));
@@ -261,8 +264,8 @@ uint32_t count_early_passes(const plan::Plan& plan, const plan::Kernel& kernel) 
 }  // namespace
 
 Source generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config, bool for_host) {
-  return kernel.works_on_rows() ? RowWriter(plan, kernel, config, for_host).write()
-                                : generate_map(plan, kernel, config, for_host);
+  return kernel.works_on_rows() && config.strip == 1 ? RowWriter(plan, kernel, config, for_host).write()
+                                                     : generate_map(plan, kernel, config, for_host);
 }
 
 Source generate_prologue(const plan::Plan& plan, const plan::Kernel& rows, int threads) {
@@ -274,6 +277,10 @@ Source generate_prologue(const plan::Plan& plan, const plan::Kernel& rows, int t
 
 std::vector<LoopPass> passes_of(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config,
                                 std::span<const int64_t> sizes, int64_t slices) {
+  if (const std::optional<plan::WindowGrid> grid = config.strip > 1 ? find_windows(kernel) : std::nullopt) {
+    const plan::Kernel map{.rows = 1, .columns = grid->strips(kernel, config.strip)};
+    return passes_of(plan, map, {config.lanes, config.threads, 1}, sizes);
+  }
   const bool is_map = !kernel.works_on_rows();
   const auto [rows, runs] = is_map && config.rows > 1 ? extents_of(as_walked(plan, kernel, config), config.lanes, sizes)
                                                       : extents_of(kernel, config.lanes, sizes);

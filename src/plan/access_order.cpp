@@ -32,16 +32,17 @@ std::optional<Expr> main_read(const Plan& plan, const Kernel& kernel) {
   return largest_read(plan, kernel, [&](const Expr& at) { return kernel.rows == 1 || at.uses_variable(kRow); });
 }
 
-// The divisions of the column in `position` say where one axis ends and the next begins.
-Dims axes_in(const Expr& position, const Kernel& kernel) {
-  const Expr column = kernel.index()[kColumn];
+// The divisions of a variable say where one axis ends and the next begins.
+Dims axes_in(std::span<const Expr> formulas, const Expr& variable, const Expr& extent) {
   Dims divisors;
-  position.contains([&](const ir::Atom& atom) {
-    if (atom.kind == ir::AtomKind::FloorDiv && atom.args[0] == column) divisors.push_back(atom.args[1]);
-    return false;
-  });
+  for (const Expr& formula : formulas) {
+    formula.contains([&](const ir::Atom& atom) {
+      if (atom.kind == ir::AtomKind::FloorDiv && atom.args[0] == variable) divisors.push_back(atom.args[1]);
+      return false;
+    });
+  }
   std::ranges::sort(divisors, std::greater(), estimate);
-  Dims axes{kernel.columns};
+  Dims axes{extent};
   for (const Expr& divisor : divisors) {
     const std::optional<Expr> outer = exact_div(axes.back(), divisor);
     if (!outer || *outer == 1) continue;
@@ -49,6 +50,10 @@ Dims axes_in(const Expr& position, const Kernel& kernel) {
     axes.push_back(divisor);
   }
   return axes;
+}
+
+Dims axes_in(const Expr& position, const Kernel& kernel) {
+  return axes_in({&position, 1}, kernel.index()[kColumn], kernel.columns);
 }
 
 std::vector<double> strides_along(const Dims& axes, const Expr& position, const Kernel& kernel) {
@@ -88,6 +93,13 @@ bool has_adjacent_columns(const Plan& plan, const Kernel& kernel) {
 
 Dims column_axes(const Plan& plan, const Kernel& kernel) {
   return axes_in(main_read(plan, kernel).value_or(0), kernel);
+}
+
+Dims row_axes(const Kernel& kernel) {
+  Dims formulas{kernel.position};
+  for (const ir::Instruction& in : kernel.body.instructions)
+    formulas.insert(formulas.end(), in.index.begin(), in.index.end());
+  return axes_in(formulas, kernel.index()[kRow], kernel.rows);
 }
 
 Kernel in_memory_order(const Plan& plan, Kernel kernel) {

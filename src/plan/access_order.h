@@ -14,6 +14,9 @@ bool has_adjacent_columns(const Plan& plan, const Kernel& kernel);
 // The sizes of the axes that the columns stand for in that tensor, outermost first.
 ir::Dims column_axes(const Plan& plan, const Kernel& kernel);
 
+// Those that the rows stand for, as far as any of its formulas tells them apart.
+ir::Dims row_axes(const Kernel& kernel);
+
 // A reduction may take its columns in any order. This takes them as they lie.
 Kernel in_memory_order(const Plan& plan, Kernel kernel);
 

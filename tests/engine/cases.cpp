@@ -263,6 +263,20 @@ const std::vector<Case>& loop_cases() {
                        mean(b, x, {2, 3}), conv(b, x, 12, square(3, 1), 12), conv(b, x, 12, square(7, 2), 12)};
        },
        {{2, 9, 14}, {1, 1, 1}, {1, 47, 45}}},
+      {"Strips",
+       [](Builder& b) {
+         const Value x = transpose(b, b.input(kFloat, {b.add_size("batch"), 9, 13, 80}), {0, 3, 1, 2});
+         const Value patches =
+             windows(b, x, square(3, 2), window_counts(b, b.shape(x), square(3, 2)), identity_of(Op::Max, kFloat));
+         const Value residual = binary(b, Op::Add, unary(b, Op::Tanh, conv(b, x, 80, square(3, 1), 80)), x);
+         const Value line = conv(b, x, 80, {{1, 9}, {1, 1}, {1, 2}, {0, 8}, {0, 8}}, 80);
+         Values results{reshape(b, reduce(b, Op::Max, patches, {4, 5}), {b.shape(x)[0], 80, 5, 7}), residual, line,
+                        conv(b, residual, 80, square(5, 2), 80)};
+         for (Value& result : results) result = transpose(b, result, {0, 2, 3, 1});
+         return results;
+       },
+       {{2}},
+       {{23}}},
       {"Scan",
        [](Builder& b) {
          const Value x = b.input(DType::Int64, {b.add_size("n"), b.add_size("m"), 3});

@@ -1,5 +1,7 @@
 // Compiles the generated kernels as host C++ and runs them in the interpreter's place. Each buffer has an allocation
 // of its own, so in a build with AddressSanitizer any overrun in their index arithmetic shows.
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -10,6 +12,7 @@
 #include "codegen/routine_source.h"
 #include "engine/cases.h"
 #include "model/packing.h"
+#include "plan/windows.h"
 #include "reference/reference_device.h"
 
 namespace lw::test {
@@ -55,9 +58,12 @@ void run(const Args& a, long blocks, long, long, void* pass) {
 }
 )";
 
-// The form for long rows, or for a map the last that the tuner would try.
+// The form for long rows, or for strips of windows, or for a map the last that the tuner would try.
 codegen::LoopConfig host_config(const plan::Plan& plan, const plan::Kernel& kernel) {
-  return (kernel.works_on_rows() ? codegen::first_loop_configs : codegen::loop_configs)(plan, kernel).back();
+  const std::vector<codegen::LoopConfig> all = codegen::loop_configs(plan, kernel);
+  const auto strips = std::ranges::find_if(all, [](const codegen::LoopConfig& config) { return config.strip > 1; });
+  if (strips != all.end()) return *strips;
+  return kernel.works_on_rows() ? codegen::first_loop_configs(plan, kernel).back() : all.back();
 }
 
 codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
@@ -168,6 +174,19 @@ TEST_P(GeneratedOnHost, AgreesWithTheInterpreter) {
           << format_shape(sizes);
     }
   }
+}
+
+TEST(Strips, LoadWhatWindowsShareOnce) {
+  const plan::Plan plan = plan_of(find_case("Strips"));
+  std::vector<int64_t> loads;
+  for (const plan::Step& step : plan.steps) {
+    const std::optional<plan::WindowGrid> grid = find_windows(step.kernel());
+    if (!grid) continue;
+    const ir::Body body = in_strips(step.kernel(), *grid, 4).body;
+    loads.push_back(std::ranges::count(body.instructions, ir::Op::Load, &ir::Instruction::op));
+  }
+  // Lines by columns, the weights, the bias and the residual, but where a window has that without a mask.
+  EXPECT_THAT(loads, testing::UnorderedElementsAre(3 * 9, 3 * 6 + 9 + 1 + 3, 20 + 9 + 1, 5 * 11 + 25 + 1));
 }
 
 TEST(PackedGeneratedOnHost, AgreesWithTheInterpreter) {
