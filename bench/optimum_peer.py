@@ -1,6 +1,6 @@
 """Tokens a second from an optimum export and many threads, prompts and encoders included.
 
-optimum's `generate` runs on ONNX Runtime or through the drop-in, without I/O binding, which threads would share.
+optimum's `generate` runs on ONNX Runtime or through the drop-in. Threads share one model, unless it has an I/O binding.
 """
 
 import argparse
@@ -43,7 +43,7 @@ def by_optimum(given: argparse.Namespace, is_speech: bool) -> Generate:
     torch.set_num_threads(1)
     provider = "CUDAExecutionProvider" if given.device == "cuda" else "CPUExecutionProvider"
     kind = ORTModelForSpeechSeq2Seq if is_speech else ORTModelForCausalLM
-    model = kind.from_pretrained(given.folder, provider=provider, use_io_binding=False)
+    model = kind.from_pretrained(given.folder, provider=provider, use_io_binding=given.io_binding)
 
     def generate(source: Any, count: int) -> list[int]:
         tensor = torch.from_numpy(source).to(model.device)
@@ -61,10 +61,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=16)
     parser.add_argument("--tokens", type=int, default=64, help="a clip has a quarter to all of 30 s, and of these")
     parser.add_argument("--warm-up", type=float, default=10, metavar="SECONDS")
+    parser.add_argument("--io-binding", action="store_true")
     parser.add_argument("--device", default="cuda")
     given = parser.parse_args()
     is_speech = json.loads((given.folder / "config.json").read_text())["model_type"] == "whisper"
-    generate = (by_generator if given.side == "generator" else by_optimum)(given, is_speech)
+    load = by_generator if given.side == "generator" else by_optimum
+    models = [load(given, is_speech) for _ in range(given.threads if given.io_binding else 1)]
 
     def draw(seed: int) -> tuple[Any, int]:
         draws = np.random.default_rng(seed)
@@ -75,11 +77,12 @@ def main() -> None:
         return clip, int(share * given.tokens)
 
     work, deadline = [draw(seed) for seed in range(given.threads)], time.monotonic() + given.warm_up
-    generate(work[0][0], 3)
+    for generate in models:
+        generate(work[0][0], 3)
     with ThreadPoolExecutor(given.threads) as pool:
         while True:
             start = time.monotonic()
-            answers = list(pool.map(lambda one: generate(*one), work))
+            answers = list(pool.map(lambda i: models[i % len(models)](*work[i]), range(given.threads)))
             if start >= deadline:
                 break
     rate = sum(map(len, answers)) / (time.monotonic() - start)

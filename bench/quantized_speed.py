@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 
 import laneway
@@ -27,7 +28,7 @@ def on_the_gpu(path: Path, precision: Precision, draw: Callable[[int, int], Tens
     return batch * warmed(path, "cuda", [*requests[: 1 if batch == 1 else 2]], precision).per_second(SECONDS)
 
 
-def from_threads(path: Path, precision: Precision, draw: Callable[[int, int], Tensors], _: int) -> float:
+def from_threads(path: Path | bytes, precision: Precision, draw: Callable[[int, int], Tensors], _: int) -> float:
     model, requests = laneway.Runtime("cuda").load(path, precision=precision), [draw(i, 1) for i in range(THREADS)]
     model.warm({name: x.shape for name, x in requests[0].items()}, callers=THREADS)
 
@@ -40,6 +41,15 @@ def from_threads(path: Path, precision: Precision, draw: Callable[[int, int], Te
 
     with ThreadPoolExecutor(THREADS) as pool:
         return float(np.sum(list(pool.map(call, requests))))
+
+
+def only_copies(path: Path, feeds: Tensors) -> bytes:
+    """A model with the same float32 input and output, and next to no work."""
+    ((name, x),), (y,) = feeds.items(), laneway.load(path, device="cpu").run(feeds).values()
+    return onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> copies (float{list(x.shape)} {name}) => (float{list(y.shape)} y)'
+        f"{{ s = Constant<value_ints = {list(y.shape)}>() m = ReduceMax<keepdims = 0>({name}) y = Expand(m, s) }}"
+    ).SerializeToString()
 
 
 def measure(name: str, given: argparse.Namespace) -> None:
@@ -58,6 +68,8 @@ def measure(name: str, given: argparse.Namespace) -> None:
         narrow, wide = rate(output, "default", draw, batch), rate(source, "fp16", draw, batch)
         way = f"from {THREADS} threads" if entry else f"at batch {batch}, with data on the GPU"
         print(f"{name} {way}: {narrow:,.0f} a second, {narrow / wide:.2f} times fp16's {wide:,.0f}")
+    if entry:
+        print(f"its copies alone allow {from_threads(only_copies(source, draw(0, 1)), 'default', draw, 1):,.0f}")
 
 
 def main() -> None:
