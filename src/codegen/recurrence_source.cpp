@@ -6,6 +6,7 @@ namespace lw::codegen {
 namespace {
 
 constexpr int kThreads = kRecurrenceThreads;
+constexpr int kTensorCoreTile = 8;
 
 std::string formula_of(const ir::Activation& activation) {
   using Kind = ir::Activation::Kind;
@@ -33,15 +34,6 @@ struct Problem {
   int64_t width;
   int64_t gates;
   int64_t element_bytes;
-
-  int64_t pitch() const { return divide_up(width, 4) * 4; }
-
-  // As the kernel lays them out.
-  int64_t state_bytes(int64_t span, int64_t units) const {
-    return (2 * span * pitch() + divide_up(2 * span * units, 4) * 4) * element_bytes;
-  }
-
-  int64_t weight_bytes(int64_t units) const { return gates * units * pitch() * element_bytes; }
 };
 
 struct Layout {
@@ -50,43 +42,68 @@ struct Layout {
   double clocks = std::numeric_limits<double>::infinity();  // for a step of all the rows, roughly
 };
 
-Layout layout_for(const Problem& p, const Machine& machine, int64_t units, int tile, bool keeps_weights) {
-  constexpr double kExchangeClocks = 1200;
+// As the kernel lays them out.
+int64_t shared_bytes_of(const Problem& p, const kernels::RecurrenceTeams& teams) {
+  const int64_t span = teams.span;
+  const int64_t states = 2 * span * teams.pitch + divide_up(2 * span * teams.units, 4) * 4;
+  const int64_t weights = teams.keeps_weights != 0 ? p.gates * teams.units * teams.pitch : 0;
+  const int64_t tiles = std::max<int64_t>(divide_up(p.gates * teams.units, 16) * divide_up(span, 16), kThreads / 32);
+  return (states + weights + (teams.tile == kTensorCoreTile ? tiles * 16 * 20 : 0)) * p.element_bytes;
+}
+
+// Sets the group. Shared memory bounds the products, or else tensor cores do.
+double clocks_to_multiply(const Problem& p, kernels::RecurrenceTeams& teams) {
   constexpr double kGateClocks = 400;
   constexpr double kBytesInAClock = 128;
+  constexpr double kTileStepClocks = 10;
+  const bool has_tensor_cores = teams.tile == kTensorCoreTile;
+  const int64_t items = int64_t{teams.units} * teams.span / (has_tensor_cores ? 1 : teams.tile);
+  int group = has_tensor_cores ? 1 : 32;
+  while (group > 8 && (items * group > kThreads || group * 4 >= 2 * teams.pitch)) group /= 2;
+  teams.group = group;
+  const double gates = static_cast<double>(divide_up(items * group, kThreads)) * kGateClocks;
+  if (has_tensor_cores) {
+    const int64_t steps = divide_up(p.gates * teams.units, 16) * (teams.span / teams.tile) * divide_up(p.width, 16);
+    return gates + kGateClocks + static_cast<double>(steps) * kTileStepClocks;
+  }
+  const int64_t turns = divide_up(teams.pitch, int64_t{4} * group);
+  const int64_t loads = teams.tile + p.gates * (teams.keeps_weights != 0 ? 1 : 4);
+  return gates + static_cast<double>(items * turns * group * 4 * p.element_bytes * loads) / kBytesInAClock;
+}
+
+Layout layout_for(const Problem& p, const Machine& machine, int64_t units, int tile, bool keeps_weights) {
+  constexpr double kExchangeClocks = 1200;
+  const auto narrow = [](int64_t number) { return static_cast<int>(number); };
   const int64_t members = divide_up(p.width, units);
-  const int64_t room = static_cast<int64_t>(machine.shared_bytes) - (keeps_weights ? p.weight_bytes(units) : 0);
+  // Tensor cores read two rows at once, which must lie in different banks.
+  const int64_t pitch = tile == kTensorCoreTile ? divide_up(p.width + 16, 32) * 32 - 16 : divide_up(p.width, 4) * 4;
+  kernels::RecurrenceTeams teams{0, narrow(members), narrow(units),        tile, tile,
+                                 1, narrow(pitch),   keeps_weights ? 1 : 0};
+  const auto fits = [&] { return shared_bytes_of(p, teams) <= static_cast<int64_t>(machine.shared_bytes); };
   const int64_t tiles = divide_up(p.rows, tile);
   // A team of one waits for nobody, so any number of those may run.
-  int64_t count =
+  const int64_t count =
       std::min(tiles, std::max<int64_t>(machine.multiprocessors / (members * p.directions), members == 1 ? 1 : 0));
-  const int64_t most_tiles = (room - 4 * p.element_bytes) / (2 * tile * (p.pitch() + units) * p.element_bytes);
-  if (count == 0 || most_tiles < 1) return {};
-  const int64_t rounds = divide_up(tiles, count * most_tiles);
-  const int64_t span = divide_up(tiles, count * rounds) * tile;
-  count = std::min(count, divide_up(p.rows, span));
+  if (count == 0 || !fits()) return {};
+  while (teams.span < divide_up(tiles, count) * tile && fits()) teams.span += tile;
+  if (!fits()) teams.span -= tile;
+  const int64_t rounds = divide_up(p.rows, count * teams.span);
+  teams.span = narrow(divide_up(tiles, count * rounds) * tile);
+  teams.count = narrow(std::min(count, divide_up(p.rows, teams.span)));
 
-  const int64_t items = units * span / tile;
-  int group = 32;
-  while (group > 8 && (items * group > kThreads || group * 4 >= 2 * p.pitch())) group /= 2;
-  const int64_t turns = divide_up(p.pitch(), int64_t{4} * group);
-  const auto bytes_read =
-      static_cast<double>(items * turns * group * 4 * p.element_bytes * (tile + p.gates * (keeps_weights ? 1 : 4)));
-  const double clocks = (members > 1 ? kExchangeClocks + static_cast<double>(span * p.width) / 4 : 0) +
-                        static_cast<double>(divide_up(items * group, kThreads)) * kGateClocks +
-                        bytes_read / kBytesInAClock;
-  const auto narrow = [](int64_t number) { return static_cast<int>(number); };
+  const double exchange = members > 1 ? kExchangeClocks + static_cast<double>(teams.span * p.width) / 4 : 0;
+  const double clocks = exchange + clocks_to_multiply(p, teams);
   // Of two layouts that take about as long, the one that leaves more of the GPU to others is better.
-  const double share_of_gpu = static_cast<double>(count * members * p.directions) / machine.multiprocessors;
-  return {{narrow(count), narrow(members), narrow(units), narrow(span), tile, group, keeps_weights ? 1 : 0},
-          p.state_bytes(span, units) + (keeps_weights ? p.weight_bytes(units) : 0),
-          static_cast<double>(rounds) * clocks * (1 + share_of_gpu / 4)};
+  const double share_of_gpu = static_cast<double>(teams.count * members * p.directions) / machine.multiprocessors;
+  return {teams, shared_bytes_of(p, teams), static_cast<double>(rounds) * clocks * (1 + share_of_gpu / 4)};
 }
 
 Layout best_layout(const Problem& p, const Machine& machine) {
   Layout best;
   for (int64_t members = 1; members <= std::min<int64_t>(p.width, machine.multiprocessors); ++members) {
-    for (const auto& [tile, keeps_weights] : {std::pair(1, true), {4, true}, {1, false}, {4, false}}) {
+    for (const auto& [tile, keeps_weights] :
+         {std::pair(1, true), {4, true}, {kTensorCoreTile, true}, {1, false}, {4, false}}) {
+      if (tile == kTensorCoreTile && (!machine.has_fast_tf32 || p.element_bytes != 4)) continue;
       const Layout layout = layout_for(p, machine, divide_up(p.width, members), tile, keeps_weights);
       if (layout.clocks < best.clocks) best = layout;
     }

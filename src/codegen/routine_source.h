@@ -25,6 +25,7 @@ struct Machine {
   int multiprocessors = 1;
   size_t shared_bytes = Target().shared_bytes;
   bool is_host = true;
+  bool has_fast_tf32 = false;  // three products on tensor cores take less time than one without
 };
 
 // It does not depend on free sizes. `Args::run(pass, Block)` is one thread's work, and without an entry point the

@@ -16,7 +16,9 @@ class RoutineStep final : public Step {
   std::vector<size_t> first_tier() const override { return {0}; }
 
   Launcher first_choice(const Sizes& sizes) const override {
-    const codegen::Machine machine{environment().gpu.multiprocessors, environment().target.shared_bytes, false};
+    const codegen::Target& target = environment().target;
+    const bool is_for_data_centres = target.level == 80 || target.level == 90 || target.level == 100;
+    const codegen::Machine machine{environment().gpu.multiprocessors, target.shared_bytes, false, is_for_data_centres};
     std::vector<std::pair<KernelLaunch, kernels::RoutinePass>> launches;
     for (const codegen::Pass& pass : passes_of(environment().plan, routine_, sizes, machine)) {
       const Grid grid{pass.blocks, pass.threads, pass.shared_bytes, 1, pass.blocks_cooperate};

@@ -155,7 +155,7 @@ const std::vector<Case>& awkward_cases() {
       {"Transpositions", transpositions, {{2, 37}, {3, 8803}, {1, 0}}},
       {"LargeWindows", large_windows, {{5, 7}, {45, 52}}},
       {"AtomicScatters", atomic_scatters, {{2, 50, 3, 9}, {1, 9000, 1, 20}, {2, 900, 8, 700}, {1, 0, 4, 5}}},
-      {"Recurrences", recurrences, {{1, 9}, {5, 3}, {70, 4}, {2, 0}}},
+      {"Recurrences", recurrences, {{1, 9}, {5, 3}, {70, 4}, {2, 0}}, {{1000, 3}, {2500, 2}}},
       {"Speech", speech, {{2, 9}}},
       {"WideRecurrence", wide_recurrence, {{3, 4}}},
       {"RaggedRows", ragged_rows, {{9}, {0}}},

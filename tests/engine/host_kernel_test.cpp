@@ -10,6 +10,7 @@
 #include "codegen/fused_source.h"
 #include "codegen/loop_source.h"
 #include "codegen/routine_source.h"
+#include "codegen/tiles.h"
 #include "engine/cases.h"
 #include "model/packing.h"
 #include "plan/windows.h"
@@ -187,6 +188,21 @@ TEST(Strips, LoadWhatWindowsShareOnce) {
   }
   // Lines by columns, the weights, the bias and the residual, but where a window has that without a mask.
   EXPECT_THAT(loads, testing::UnorderedElementsAre(3 * 9, 3 * 6 + 9 + 1 + 3, 20 + 9 + 1, 5 * 11 + 25 + 1));
+}
+
+// So the GPU's tests of this case cover that form.
+TEST(Recurrences, OfManyRowsTakeTensorCores) {
+  const Case& example = find_case("Recurrences");
+  const plan::Plan plan = plan_of(example);
+  const codegen::Machine hopper{132, codegen::target_of(90).shared_bytes, false, true};
+  const auto count_at = [&](const plan::Sizes& sizes) {
+    return std::ranges::count_if(plan.steps, [&](const plan::Step& step) {
+      return step.routine() != nullptr &&
+             passes_of(plan, *step.routine(), sizes, hopper).back().parameters.teams.tile == 8;
+    });
+  };
+  EXPECT_EQ(count_at(example.sizes.front()), 0);
+  for (const plan::Sizes& sizes : example.gpu_sizes) EXPECT_GE(count_at(sizes), 3);
 }
 
 TEST(PackedGeneratedOnHost, AgreesWithTheInterpreter) {

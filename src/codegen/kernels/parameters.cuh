@@ -116,8 +116,9 @@ struct RecurrenceTeams {
   int members;  // blocks
   int units;    // of a member
   int span;     // the sequences that a team takes at a time
-  int tile;     // the sequences that a group of threads takes: 1 or 4
+  int tile;     // the sequences that a group of threads takes: 1 or 4, or 8 for tensor cores
   int group;    // threads
+  int pitch;    // of a state, and of a unit's weights, in shared memory
   int keeps_weights;
 };
 

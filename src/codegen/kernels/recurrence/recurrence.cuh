@@ -1,10 +1,13 @@
 // ir::Recurrence, with all its steps in one launch. A team of blocks takes some sequences of one direction. Each block
 // has some of the hidden units, and keeps their weights in shared memory if they fit. After each step, the blocks give
 // each other the new state through the second-level cache, with the step's number in each word: a reader waits for the
-// word itself, and so needs no barrier.
+// word itself, and so needs no barrier. Many sequences go through tensor cores, with all of float32's digits.
 #pragma once
 
 #include "block.cuh"
+#if LW_LEVEL >= 80
+#include "recurrence/tile_products.cuh"
+#endif
 
 namespace lw {
 
@@ -41,13 +44,15 @@ struct Recurrence {
       if (block.item() < pass.argument) exchange[block.item()] = 0;
     } else if (pass.teams.tile == 1) {
       Member<1>(*this, pass.teams, block).run();
-    } else {
+    } else if (pass.teams.tile == 4) {
       Member<4>(*this, pass.teams, block).run();
+    } else if constexpr (kSame<T, float>) {
+      Member<1, true>(*this, pass.teams, block).run();
     }
   }
 
   // One block. A group of neighbouring threads computes all the gates of one unit, for kTile sequences.
-  template <i32 kTile>
+  template <i32 kTile, bool kHasTensorCores = false>
   class Member {
    public:
     LW_DEVICE Member(const Recurrence& a, const kernels::RecurrenceTeams& teams, const Block& block)
@@ -55,7 +60,7 @@ struct Recurrence {
           teams_(teams),
           block_(block),
           width_(i32(a.width)),
-          pitch_((width_ + 3) / 4 * 4),
+          pitch_(teams.pitch),
           team_(block.number / teams.members),
           direction_(team_ % i32(a.directions)),
           first_unit_(block.number % teams.members * teams.units),
@@ -66,7 +71,7 @@ struct Recurrence {
 
     LW_DEVICE void run() {
       for (i32 i = block_.thread; teams_.keeps_weights != 0 && i < kGates * units_ * pitch_; i += block_.threads)
-        kept_[i] = weights_of(i / pitch_ / units_, i / pitch_ % units_)[i % pitch_];
+        kept_[i] = i % pitch_ < width_ ? weights_of(i / pitch_ / units_, i / pitch_ % units_)[i % pitch_] : 0;
       for (i32 i = block_.thread; i < 2 * teams_.span * pitch_; i += block_.threads) seen_[i] = 0;
       const i32 stride = teams_.count * teams_.span;
       for (first_row_ = team_ / i32(a_.directions) * teams_.span; first_row_ < a_.rows; first_row_ += stride) {
@@ -91,7 +96,7 @@ struct Recurrence {
 
    private:
     LW_DEVICE const T* weights_of(i32 gate, i32 unit) const {
-      return a_.weights + ((direction_ * kGates + gate) * width_ + first_unit_ + unit) * pitch_;
+      return a_.weights + ((direction_ * kGates + gate) * width_ + first_unit_ + unit) * ((width_ + 3) / 4 * 4);
     }
 
     // Sequences past the last repeat it.
@@ -141,18 +146,25 @@ struct Recurrence {
       LW_FOR(word, kWords) to[word] = u64(phase_ + 1) << 32 | bits.elements[word];
     }
 
+    // A thread waits for one word before it asks for its others, since asking too early would crowd the cache.
     LW_DEVICE void receive(bool was_sent) const {
-      constexpr i32 kInFlight = 4;
-      const i32 count = was_sent && teams_.members > 1 ? teams_.span * width_ * kWords : 0;
-      const volatile u64* const from = words(phase_);
+      constexpr i32 kInFlight = kHasTensorCores ? 16 : 4;
+      const i32 line = width_ * kWords, count = was_sent && teams_.members > 1 ? teams_.span * line : 0;
+      const i32 lines_on = block_.threads / line, words_on = block_.threads % line;
+      i32 sequence = block_.thread / line, word = block_.thread % line;
       for (i32 first = block_.thread; first < count; first += kInFlight * block_.threads) {
+        const volatile u64* const from = words(phase_) + first;
+        const auto is_wanted = [&](i32 u) { return first + u * block_.threads < count; };
         u64 got[kInFlight];
-        LW_FOR(u, kInFlight) got[u] = first + i32(u) * block_.threads < count ? from[first + u * block_.threads] : 0;
+        got[0] = *from;
+        while (first == block_.thread && u32(got[0] >> 32) != phase_) got[0] = *from;
+        LW_FOR(u, kInFlight - 1) got[u + 1] = is_wanted(u + 1) ? from[(u + 1) * block_.threads] : 0;
         LW_FOR(u, kInFlight) {
-          const i32 i = first + i32(u) * block_.threads;
-          if (i >= count) break;
-          while (u32(got[u] >> 32) != phase_) got[u] = from[i];
-          reinterpret_cast<u32*>(seen(phase_, i / (width_ * kWords)))[i % (width_ * kWords)] = u32(got[u]);
+          if (!is_wanted(u)) break;
+          while (u32(got[u] >> 32) != phase_) got[u] = from[u * block_.threads];
+          reinterpret_cast<u32*>(seen(phase_, sequence))[word] = u32(got[u]);
+          sequence += lines_on, word += words_on;
+          if (word >= line) ++sequence, word -= line;
         }
       }
       block_.sync();
@@ -178,7 +190,13 @@ struct Recurrence {
         if (first == 0) receive(was_sent);
 
         T sums[kTile][kCount] = {};
-        if (teams_.keeps_weights != 0) {
+        if constexpr (kHasTensorCores) {
+#if LW_LEVEL >= 80
+          const TileProducts products(kept_ + kGates * units_ * pitch_, kCount * units_, teams_.span, block_);
+          if (first == 0) products.multiply(kept_ + kFirst * units_ * pitch_, seen(phase_, 0), width_, pitch_);
+          LW_FOR(g, kCount) sums[0][g] = products.at(g * units_ + unit, sequence);
+#endif
+        } else if (teams_.keeps_weights != 0) {
           multiply(sums, kept_ + (kFirst * units_ + unit) * pitch_, units_ * pitch_, tile, lane);
         } else {
           multiply(sums, weights_of(kFirst, unit), width_ * pitch_, tile, lane);
