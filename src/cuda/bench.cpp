@@ -23,6 +23,18 @@ bool holds_addresses(const plan::Step& step, plan::BufferId buffer) {
   return attention != nullptr && attention->past && attention->past->tables == buffer;
 }
 
+// Equal targets would have a queue of atomics timed. Empty for any other buffer.
+std::vector<int32_t> spread_targets(const plan::Step& step, plan::BufferId buffer, const Sizes& sizes) {
+  constexpr int64_t kPrime = 7919;
+  const plan::Routine* routine = step.routine();
+  const auto* scatter = routine != nullptr ? std::get_if<ir::Scatter>(&routine->kind) : nullptr;
+  if (scatter == nullptr || buffer != routine->operands[1] || (scatter->combine && scatter->is_ordered)) return {};
+  std::vector<int32_t> targets(evaluate(product(routine->shapes[1]), sizes));
+  const int64_t places = std::max<int64_t>(evaluate(routine->shape[1], sizes), 1);
+  for (int64_t i = 0; i < std::ssize(targets); ++i) targets[i] = static_cast<int32_t>(i * kPrime % places);
+  return targets;
+}
+
 size_t largest_output(const plan::Plan& plan, const Sizes& sizes) {
   size_t bytes = 0;
   for (const plan::Step& step : plan.steps) bytes = std::max(bytes, plan.bytes_of(step.output(), sizes));
@@ -82,6 +94,8 @@ void Bench::expect(size_t step, const Launcher& trusted, std::span<const Tensor>
     if (const auto port = std::ranges::find(ports, read, &plan::Port::buffer); port != ports.end()) {
       const Tensor& table = tables[port - ports.begin()];
       copy_async(placement_->buffers[read], table.data, table.bytes(), stream_.get());
+    } else if (const std::vector<int32_t> targets = spread_targets(plan.steps[step], read, sizes); !targets.empty()) {
+      copy_async(placement_->buffers[read], targets.data(), std::span(targets).size_bytes(), stream_.get());
     } else if (is_term_of_padding(plan, plan.steps[step], read, sizes) || holds_addresses(plan.steps[step], read)) {
       fill_async(placement_->buffers[read], 0, plan.bytes_of(read, sizes), stream_.get());
     } else if (is_float(buffer.dtype) || (ir::is_byte(buffer.dtype) && !may_index)) {
