@@ -7,7 +7,6 @@ namespace {
 
 constexpr int kThreads = kRecurrenceThreads;
 constexpr int kTensorCoreTile = 8;
-constexpr int kLargestCluster = 8;
 
 std::string formula_of(const ir::Activation& activation) {
   using Kind = ir::Activation::Kind;
@@ -49,8 +48,7 @@ int64_t shared_bytes_of(const Problem& p, const kernels::RecurrenceTeams& teams)
   const int64_t states = 2 * span * teams.pitch + divide_up(2 * span * teams.units, 4) * 4;
   const int64_t weights = teams.keeps_weights != 0 ? p.gates * teams.units * teams.pitch : 0;
   const int64_t tiles = std::max<int64_t>(divide_up(p.gates * teams.units, 16) * divide_up(span, 16), kThreads / 32);
-  const int64_t words = teams.is_cluster != 0 ? 4 * span * p.width : 0;
-  return (words + states + weights + (teams.tile == kTensorCoreTile ? tiles * 16 * 20 : 0)) * p.element_bytes;
+  return (states + weights + (teams.tile == kTensorCoreTile ? tiles * 16 * 20 : 0)) * p.element_bytes;
 }
 
 // Sets the group. Shared memory bounds the products, or else tensor cores do.
@@ -73,21 +71,19 @@ double clocks_to_multiply(const Problem& p, kernels::RecurrenceTeams& teams) {
   return gates + static_cast<double>(items * turns * group * 4 * p.element_bytes * loads) / kBytesInAClock;
 }
 
-Layout layout_for(const Problem& p, const Machine& machine, int64_t units, int tile, bool keeps_weights,
-                  bool is_cluster) {
-  const double exchange_clocks = is_cluster ? 500 : 1200;
+Layout layout_for(const Problem& p, const Machine& machine, int64_t units, int tile, bool keeps_weights) {
+  constexpr double kExchangeClocks = 1200;
   const auto narrow = [](int64_t number) { return static_cast<int>(number); };
   const int64_t members = divide_up(p.width, units);
   // Tensor cores read two rows at once, which must lie in different banks.
   const int64_t pitch = tile == kTensorCoreTile ? divide_up(p.width + 16, 32) * 32 - 16 : divide_up(p.width, 4) * 4;
-  kernels::RecurrenceTeams teams{
-      0, narrow(members), narrow(units), tile, tile, 1, narrow(pitch), keeps_weights ? 1 : 0, is_cluster ? 1 : 0};
+  kernels::RecurrenceTeams teams{0, narrow(members), narrow(units),        tile, tile,
+                                 1, narrow(pitch),   keeps_weights ? 1 : 0};
   const auto fits = [&] { return shared_bytes_of(p, teams) <= static_cast<int64_t>(machine.shared_bytes); };
   const int64_t tiles = divide_up(p.rows, tile);
-  // Clusters leave gaps.
-  const int64_t room = is_cluster ? machine.multiprocessors * 3 / 4 : machine.multiprocessors;
   // A team of one waits for nobody, so any number of those may run.
-  const int64_t count = std::min(tiles, std::max<int64_t>(room / (members * p.directions), members == 1 ? 1 : 0));
+  const int64_t count =
+      std::min(tiles, std::max<int64_t>(machine.multiprocessors / (members * p.directions), members == 1 ? 1 : 0));
   if (count == 0 || !fits()) return {};
   while (teams.span < divide_up(tiles, count) * tile && fits()) teams.span += tile;
   if (!fits()) teams.span -= tile;
@@ -95,7 +91,7 @@ Layout layout_for(const Problem& p, const Machine& machine, int64_t units, int t
   teams.span = narrow(divide_up(tiles, count * rounds) * tile);
   teams.count = narrow(std::min(count, divide_up(p.rows, teams.span)));
 
-  const double exchange = members > 1 ? exchange_clocks + static_cast<double>(teams.span * p.width) / 4 : 0;
+  const double exchange = members > 1 ? kExchangeClocks + static_cast<double>(teams.span * p.width) / 4 : 0;
   const double clocks = exchange + clocks_to_multiply(p, teams);
   // Of two layouts that take about as long, the one that leaves more of the GPU to others is better.
   const double share_of_gpu = static_cast<double>(teams.count * members * p.directions) / machine.multiprocessors;
@@ -108,11 +104,8 @@ Layout best_layout(const Problem& p, const Machine& machine) {
     for (const auto& [tile, keeps_weights] :
          {std::pair(1, true), {4, true}, {kTensorCoreTile, true}, {1, false}, {4, false}}) {
       if (tile == kTensorCoreTile && (!machine.has_fast_tf32 || p.element_bytes != 4)) continue;
-      const int64_t units = divide_up(p.width, members);
-      for (const bool is_cluster : {false, machine.has_clusters && units < p.width && members <= kLargestCluster}) {
-        const Layout layout = layout_for(p, machine, units, tile, keeps_weights, is_cluster);
-        if (layout.clocks < best.clocks) best = layout;
-      }
+      const Layout layout = layout_for(p, machine, divide_up(p.width, members), tile, keeps_weights);
+      if (layout.clocks < best.clocks) best = layout;
     }
   }
   ensure(best.shared_bytes > 0, "a recurrence's state fits in shared memory");
@@ -144,10 +137,9 @@ std::vector<Pass> recurrence_passes(const ir::Recurrence& recurrence, DType type
   kernels::RecurrenceTeams& teams = layout.teams;
   if (machine.is_host) teams.tile = teams.group = 1;
   const int64_t count = teams.count * p.directions;
-  Pass steps{{1, 0, teams}, count * teams.members, kThreads, true, static_cast<size_t>(layout.shared_bytes)};
-  if (teams.is_cluster != 0) steps.cluster = teams.members;
-  if (teams.members == 1 || teams.is_cluster != 0) return {steps};
-  steps.blocks_cooperate = true;
+  const Pass steps{{1, 0, teams},    count * teams.members, kThreads, true, static_cast<size_t>(layout.shared_bytes),
+                   teams.members > 1};
+  if (teams.members == 1) return {steps};
   const int64_t words = 2 * count * teams.span * p.width * p.element_bytes / 4;
   return {thread_for_each(words, 0, words), steps};
 }

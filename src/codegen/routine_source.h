@@ -16,7 +16,6 @@ struct Pass {
   bool threads_cooperate = false;  // they stride over their block's work, so the host needs only one
   size_t shared_bytes = 0;
   bool blocks_cooperate = false;
-  unsigned cluster = 1;
 };
 
 Pass thread_for_each(int64_t items, int64_t number, int64_t argument = 0);
@@ -27,7 +26,6 @@ struct Machine {
   size_t shared_bytes = Target().shared_bytes;
   bool is_host = true;
   bool has_fast_tf32 = false;  // three products on tensor cores take less time than one without
-  bool has_clusters = false;
 };
 
 // It does not depend on free sizes. `Args::run(pass, Block)` is one thread's work, and without an entry point the

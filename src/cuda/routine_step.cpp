@@ -18,11 +18,10 @@ class RoutineStep final : public Step {
   Launcher first_choice(const Sizes& sizes) const override {
     const codegen::Target& target = environment().target;
     const bool is_for_data_centres = target.level == 80 || target.level == 90 || target.level == 100;
-    const codegen::Machine machine{environment().gpu.multiprocessors, target.shared_bytes, false, is_for_data_centres,
-                                   target.has_clusters()};
+    const codegen::Machine machine{environment().gpu.multiprocessors, target.shared_bytes, false, is_for_data_centres};
     std::vector<std::pair<KernelLaunch, kernels::RoutinePass>> launches;
     for (const codegen::Pass& pass : passes_of(environment().plan, routine_, sizes, machine)) {
-      const Grid grid{pass.blocks, pass.threads, pass.shared_bytes, pass.cluster, pass.blocks_cooperate};
+      const Grid grid{pass.blocks, pass.threads, pass.shared_bytes, 1, pass.blocks_cooperate};
       launches.emplace_back(bind_form(form_at(0), sizes, grid), pass.parameters);
     }
     if (launches.empty()) return {};

@@ -87,9 +87,7 @@ Values recurrences(Builder& b) {
   const Dims sizes{b.add_size("rows"), b.add_size("steps")};
   return {recurrence(b, sizes, ir::Cell::Lstm, 2, 130, kFloat),
           recurrence(b, sizes, ir::Cell::GruResetFirst, 1, 201, kFloat),
-          recurrence(b, sizes, ir::Cell::Gru, 2, 7, kFloat),
-          recurrence(b, sizes, ir::Cell::Gru, 1, 128, kFloat),
-          recurrence(b, sizes, ir::Cell::Gru, 1, 450, kFloat),
+          recurrence(b, sizes, ir::Cell::Gru, 2, 7, kFloat), recurrence(b, sizes, ir::Cell::Gru, 1, 128, kFloat),
           recurrence(b, sizes, ir::Cell::CoupledLstm, 1, 90, DType::Float64)};
 }
 

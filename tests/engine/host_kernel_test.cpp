@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <set>
 
 #include "base/os.h"
 #include "codegen/embedded_headers.h"
@@ -191,22 +190,19 @@ TEST(Strips, LoadWhatWindowsShareOnce) {
   EXPECT_THAT(loads, testing::UnorderedElementsAre(3 * 9, 3 * 6 + 9 + 1 + 3, 20 + 9 + 1, 5 * 11 + 25 + 1));
 }
 
-TEST(Recurrences, CaseTakesEveryFormOnHopper) {
+// So the GPU's tests of this case cover that form.
+TEST(Recurrences, OfManyRowsTakeTensorCores) {
   const Case& example = find_case("Recurrences");
   const plan::Plan plan = plan_of(example);
-  const codegen::Machine hopper{132, codegen::target_of(90).shared_bytes, false, true, true};
-  std::set<std::string> forms;
-  for (const auto& all : {example.sizes, example.gpu_sizes}) {
-    for (const plan::Sizes& sizes : all) {
-      for (const plan::Step& step : plan.steps) {
-        if (step.routine() == nullptr) continue;
-        const codegen::Pass pass = passes_of(plan, *step.routine(), sizes, hopper).back();
-        const char* team = pass.cluster > 1 ? "cluster" : pass.blocks_cooperate ? "grid" : "block";
-        forms.insert(text("{} {}", team, pass.parameters.teams.tile));
-      }
-    }
-  }
-  EXPECT_EQ(join(forms), "block 1, block 4, block 8, cluster 1, cluster 4, cluster 8, grid 1, grid 4, grid 8");
+  const codegen::Machine hopper{132, codegen::target_of(90).shared_bytes, false, true};
+  const auto count_at = [&](const plan::Sizes& sizes) {
+    return std::ranges::count_if(plan.steps, [&](const plan::Step& step) {
+      return step.routine() != nullptr &&
+             passes_of(plan, *step.routine(), sizes, hopper).back().parameters.teams.tile == 8;
+    });
+  };
+  EXPECT_EQ(count_at(example.sizes.front()), 0);
+  for (const plan::Sizes& sizes : example.gpu_sizes) EXPECT_GE(count_at(sizes), 3);
 }
 
 TEST(PackedGeneratedOnHost, AgreesWithTheInterpreter) {

@@ -224,7 +224,7 @@ LW_DEVICE void cluster_leave() { asm volatile("barrier.cluster.arrive.relaxed.al
 
 // The same place in the shared memory of another block of the cluster.
 template <typename T>
-LW_DEVICE T* in_block(T* pointer, u32 block) {
+LW_DEVICE const T* in_block(const T* pointer, u32 block) {
   asm("mapa.u64 %0, %0, %1;" : "+l"(pointer) : "r"(block));
   return pointer;
 }

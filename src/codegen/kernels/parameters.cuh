@@ -120,7 +120,6 @@ struct RecurrenceTeams {
   int group;    // threads
   int pitch;    // of a state, and of a unit's weights, in shared memory
   int keeps_weights;
-  int is_cluster;
 };
 
 struct RoutinePass {

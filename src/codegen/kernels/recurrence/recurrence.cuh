@@ -1,8 +1,7 @@
 // ir::Recurrence, with all its steps in one launch. A team of blocks takes some sequences of one direction. Each block
 // has some of the hidden units, and keeps their weights in shared memory if they fit. After each step, the blocks give
-// each other the new state, with the step's number in each word: a reader waits for the word itself, and so needs no
-// barrier. Words go through the second-level cache or, in a cluster, into each block's shared memory. Many sequences
-// go through tensor cores, with all of float32's digits.
+// each other the new state through the second-level cache, with the step's number in each word: a reader waits for the
+// word itself, and so needs no barrier. Many sequences go through tensor cores, with all of float32's digits.
 #pragma once
 
 #include "block.cuh"
@@ -66,9 +65,7 @@ struct Recurrence {
           direction_(team_ % i32(a.directions)),
           first_unit_(block.number % teams.members * teams.units),
           units_(op_min(teams.units, width_ - first_unit_)),
-          team_words_(2 * teams.span * width_ * kWords),
-          words_(teams.is_cluster != 0 ? static_cast<u64*>(shared_memory()) : a.exchange + team_ * team_words_),
-          seen_(static_cast<T*>(shared_memory()) + (teams.is_cluster != 0 ? team_words_ * 2 / kWords : 0)),
+          seen_(static_cast<T*>(shared_memory())),
           own_(seen_ + 2 * teams.span * pitch_),
           kept_(own_ + (2 * teams.span * teams.units + 3) / 4 * 4) {}
 
@@ -76,13 +73,6 @@ struct Recurrence {
       for (i32 i = block_.thread; teams_.keeps_weights != 0 && i < kGates * units_ * pitch_; i += block_.threads)
         kept_[i] = i % pitch_ < width_ ? weights_of(i / pitch_ / units_, i / pitch_ % units_)[i % pitch_] : 0;
       for (i32 i = block_.thread; i < 2 * teams_.span * pitch_; i += block_.threads) seen_[i] = 0;
-#if LW_LEVEL >= 90
-      if (teams_.is_cluster != 0) {
-        for (i32 i = block_.thread; i < team_words_; i += block_.threads) words_[i] = 0;
-        __syncwarp();
-        cluster_arrive(), cluster_wait();
-      }
-#endif
       const i32 stride = teams_.count * teams_.span;
       for (first_row_ = team_ / i32(a_.directions) * teams_.span; first_row_ < a_.rows; first_row_ += stride) {
         load_initial_state();
@@ -116,7 +106,9 @@ struct Recurrence {
     LW_DEVICE T* own(i32 sequence, i32 unit) const { return own_ + 2 * (sequence * teams_.units + unit); }
     LW_DEVICE T* seen(u32 phase, i32 sequence) const { return seen_ + (phase % 2 * teams_.span + sequence) * pitch_; }
 
-    LW_DEVICE u64* words(u32 phase) const { return words_ + phase % 2 * (team_words_ / 2); }
+    LW_DEVICE volatile u64* words(u32 phase) const {
+      return a_.exchange + (2 * team_ + phase % 2) * teams_.span * width_ * kWords;
+    }
 
     LW_DEVICE void store(i32 sequence, i32 entry, i32 unit, T value) const {
       if (first_row_ + sequence >= a_.rows) return;
@@ -150,14 +142,8 @@ struct Recurrence {
         return;
       }
       const auto bits = bits_as<Pack<u32, kWords>>(value);
-      const auto write = [&](volatile u64* to) {
-        LW_FOR(word, kWords) to[word] = u64(phase_ + 1) << 32 | bits.elements[word];
-      };
-      u64* const place = words(phase_ + 1) + (sequence * width_ + first_unit_ + unit) * kWords;
-      if (teams_.is_cluster == 0) return write(place);
-#if LW_LEVEL >= 90
-      for (i32 member = 0; member < teams_.members; ++member) write(in_block(place, member));
-#endif
+      volatile u64* const to = words(phase_ + 1) + (sequence * width_ + first_unit_ + unit) * kWords;
+      LW_FOR(word, kWords) to[word] = u64(phase_ + 1) << 32 | bits.elements[word];
     }
 
     // A thread waits for one word before it asks for its others, since asking too early would crowd the cache.
@@ -280,8 +266,7 @@ struct Recurrence {
     const Recurrence& a_;
     const kernels::RecurrenceTeams& teams_;
     const Block& block_;
-    const i32 width_, pitch_, team_, direction_, first_unit_, units_, team_words_;
-    u64* const words_;
+    const i32 width_, pitch_, team_, direction_, first_unit_, units_;
     T* const seen_;  // the whole hidden state of this phase and of the next
     T* const own_;
     T* const kept_;
