@@ -16,6 +16,10 @@ bool is_aligned(const plan::Plan& plan, const plan::Gemm& gemm) {
   return plan::is_aligned(plan, gemm.left) && (gemm.quantization || plan::is_aligned(plan, gemm.right));
 }
 
+bool widens_float8(const plan::Plan& plan, const plan::Gemm& gemm) {
+  return multiplied_type(plan, gemm) == DType::Float8E4M3FN && plan.precision == Precision::Fp32;
+}
+
 // How many of a step's four slices of 32 bytes hold anything.
 int64_t slices_of(const plan::Plan& plan, const plan::Gemm& gemm) {
   const std::array<ir::Expr, 4>& right = gemm.right.shape;
@@ -184,7 +188,7 @@ std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& g
   if (has_warpgroup_tiles) {
     for (const GemmTile& tile : warpgroup_gemm_tiles()) configs.push_back({tile, GemmKind::Tiled, Math::Warpgroup});
   }
-  if (has_warpgroups && !gemm.quantization) add_persistent(plan, gemm, target, configs);
+  if (has_warpgroups && !gemm.quantization && !widens_float8(plan, gemm)) add_persistent(plan, gemm, target, configs);
   return configs;
 }
 
@@ -220,6 +224,7 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
       config.math == Math::Warpgroup
           ? generate_wgmma("multiply", {type, config.columns / config.warps_n, !is_persistent})
           : "");
+  if (widens_float8(plan, gemm)) source.text.insert(0, "#define LW_WIDENS_FLOAT8 1\n");
   std::string call(family.call);
   if (gemm.prologue && config.prologue_bytes > 0) {
     Source prologue = generate_prologue(plan, *gemm.prologue, config.threads());

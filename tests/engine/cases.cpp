@@ -57,15 +57,19 @@ Values masked_attention(Builder& b, int64_t features, double masked_score) {
   return {matmul(b, p, v)};
 }
 
-// With steps so fine that a weight which rounds the other way does not show.
+// The scores are few, and exact in every precision, so that no weight lies near a tie.
 Values quantised_attention(Builder& b) {
   const Dims shape{b.add_size("batch"), b.add_size("tokens"), 64};
-  const Value x = heads_of(b, b.input(kFloat, shape), 32);
+  const Value values = b.input(kFloat, shape);
+  const Value repeating = b.map(shape, [&](ir::MapBuilder& m, const Dims& i) {
+    return apply(Op::Round, m.load(values, {i[0], mod(i[1], 7), i[2]}) * 4.0) / 4.0;
+  });
+  const Value x = heads_of(b, repeating, 32);
   const Value p = elementwise(b, {softmax(b, scores_of(b, x, x), {3})}, [](Scalars in) {
-    constexpr double kStep = 0x1p-15;
+    constexpr double kStep = 0x1p-11;
     return cast(cast(apply(Op::Round, in[0] / kStep), DType::UInt8), kFloat) * kStep;
   });
-  return {matmul(b, p, x)};
+  return {matmul(b, p, heads_of(b, values, 32))};
 }
 
 Values causal_self_attention(Builder& b) {

@@ -112,11 +112,12 @@ LW_DEVICE void warp_multiply(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #undef LW_MMA
 }
 
-// FP8's tensor cores keep only about 14 bits of their sums, so these are added outside them. Other cards widen the
-// codes to float16, which holds each exactly. Both operands then have K in the same other order.
+// FP8's tensor cores keep only about 14 bits of their sums, so these are added outside them. Other cards, and the
+// precision fp32, widen the codes to float16, which holds each exactly. Both operands then have K in the same other
+// order.
 template <>
 LW_DEVICE void warp_multiply<e4m3>(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#if LW_HAS_FLOAT8
+#if LW_HAS_FLOAT8 && !LW_WIDENS_FLOAT8
   float sums[4];
   asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %10, "
       "%10, %10};"
