@@ -86,8 +86,7 @@ codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
   const auto& gemm = std::get<plan::Gemm>(step.work);
   codegen::Source source =
       codegen::generate_epilogue(plan, gemm, exact_div(gemm.shape[3], 4) ? 4 : gemm.epilogue.sums_for_a_result);
-  source.text +=
-      text("using Sum = {};{}", is_float(plan.buffers[gemm.left.buffer].dtype) ? "float" : "i32", kEpilogueDriver);
+  source.text += text("using Sum = {};{}", ir::is_byte(multiplied_type(plan, gemm)) ? "i32" : "float", kEpilogueDriver);
   return source;
 }
 

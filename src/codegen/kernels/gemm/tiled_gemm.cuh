@@ -27,7 +27,8 @@ class TiledGemm {
   // The epilogue works on runs of kWidth columns, kBatch of them at a time in each thread.
   static constexpr u32 kWidth = Epilogue::kWidth;
   static constexpr u32 kRuns = kM * kN / kWidth;
-  static constexpr u32 kBatch = kRuns / kThreads < 4 ? kRuns / kThreads : 4;
+  static constexpr u32 kMostRuns = kM * kN >= 128 * 128 && Config::kBlocks > 1 ? 2 : 4;  // that registers allow
+  static constexpr u32 kBatch = kRuns / kThreads < kMostRuns ? kRuns / kThreads : kMostRuns;
 
  public:
   LW_DEVICE TiledGemm(const kernels::GemmParameters& p, const Args& args) : p_(p), args_(args) {
