@@ -26,10 +26,10 @@ struct Head {
   int value_features;
 };
 
-AttentionConfig for_warps(const Head& head, const AttentionTile& tile, Math math) {
+AttentionConfig for_warps(const Head& head, const AttentionTile& tile, Math math, int widest_split = 128) {
   constexpr int kMostRowBytes = 512;
   // Products that keep all digits need further registers for each operand.
-  const int slice = math == Math::Split ? std::min(head.slice(), 128) : head.slice();
+  const int slice = math == Math::Split ? std::min(head.slice(), widest_split) : head.slice();
   const int part = math == Math::Split && head.features > 128 ? 64 : kMostRowBytes / head.element;
   AttentionConfig config{tile, math, std::min(head.features, part), slice};
   const int row = round_up(config.part_features * head.element, 32);
@@ -76,10 +76,12 @@ std::vector<AttentionConfig> attention_configs(const plan::Plan& plan, const pla
     // Scores and results share a thread's registers.
     const bool is_tight = head.slice() > 64 || (attention.past && of_warps != Math::Warp);
     const int most_keys = is_tight ? (of_warps == Math::Warp ? 32 : 16) : of_warps == Math::Warp ? 64 : 32;
+    // Blackwell's compiler takes more of them. A past is too long to read once for each slice.
+    const int widest_split = target.level >= 100 && !attention.past ? 32 : 128;
     for (const AttentionTile& tile : tiles_for(target).attention) {
       const bool loads_too_much = of_warps == Math::Split && head.features > 256 && tile.key_warps < 4;
       if (tile.query_warps <= most_query_warps && tile.warp_keys <= most_keys && !loads_too_much)
-        add(for_warps(head, tile, of_warps));
+        add(for_warps(head, tile, of_warps, widest_split));
     }
   };
   if (head.type == DType::Float32 && math == Math::Warp && !attention.bounds) add_for_warps(Math::Split, 1);

@@ -180,8 +180,9 @@ std::vector<GemmConfig> gemm_configs(const plan::Plan& plan, const plan::Gemm& g
   const bool has_warpgroup_tiles =
       has_warpgroups && type != DType::Float8E4M3FN && (type != DType::Float32 || has_tf32_weights(plan, gemm, target));
   for (const GemmTile& tile : tiles) {
-    // Plain FMA holds a tile's operands in registers too, and FP8 its widened ones or a second set of sums.
-    const int most_sums = type == DType::Float8E4M3FN ? 32 : math == Math::Fma ? 64 : 128;
+    // Plain FMA holds a tile's operands in registers too, and widening them takes more.
+    const bool widens = type == DType::Float8E4M3FN || (math == Math::Fma && is_half(type));
+    const int most_sums = widens ? 32 : math == Math::Fma ? 64 : 128;
     const bool fits = tile.rows * tile.columns <= most_sums * 32 * tile.warps_m * tile.warps_n;
     if (fits && (!has_warpgroup_tiles || tile.rows < 64)) configs.push_back({tile, GemmKind::Tiled, math});
   }

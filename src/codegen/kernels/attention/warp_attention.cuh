@@ -250,7 +250,9 @@ class WarpAttention {
       }
       wait_for_copies<kParts == 1 ? 1 : 0>();
       __syncthreads();
-      LW_FOR(k, kSteps) {
+      // The parts of all steps at once would not fit the registers.
+      constexpr u32 kUnrolled = Config::kMath == Math::Split ? 4 : kSteps;
+      _Pragma("unroll kUnrolled") for (u32 k = 0; k < kSteps; ++k) {
         multiply_step<T, Config::kMath, false>(
             scores, [&](u32 row, u32 half) { return queries_ + (warp_query_ + row) * kPitch + 32 * k + 16 * half; },
             [&](u32 key, u32 half) { return keys_ + (warp_key_ + key) * kPitch + 32 * k + 16 * half; });

@@ -114,7 +114,10 @@ class TiledGemm {
     if constexpr (Config::kMath != Math::Warpgroup) {
       __syncthreads();
       load_ahead();
-      LW_FOR(k, Config::kSlices) {
+      // Turing's next step waits in registers, which leaves too few for the operands of several slices.
+      constexpr u32 kUnrolled = Config::kMath == Math::Fma && LW_LEVEL < 80 ? 1 : Config::kSlices;
+#pragma unroll kUnrolled
+      for (u32 k = 0; k < Config::kSlices; ++k) {
         multiply_step<T, Config::kMath, Config::kIsRightTf32>(
             sums_, [&](u32 row, u32 half) { return left + swizzled(row, 2 * k + half); },
             [&](u32 column, u32 half) { return right + swizzled(column, 2 * k + half); });
