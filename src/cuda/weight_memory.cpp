@@ -42,7 +42,7 @@ class GpuWeightMemory final : public WeightMemory {
   bool can_vacate() const override { return range_.has_value(); }
   void vacate(void* /*data*/, size_t /*bytes*/) noexcept override {}
 
-  // One core reads the page cache at a fraction of the link's rate. With smaller pieces, the threads queue in the driver.
+  // One core reads the page cache at a fraction of the link's rate. Smaller pieces queue in the driver.
   void read_back(std::span<const std::pair<void*, SavedWeight>> weights) override {
     constexpr size_t kPieceBytes = size_t{4} << 20U;
     std::vector<std::pair<std::byte*, SavedWeight>> pieces;
