@@ -46,10 +46,11 @@ def from_threads(path: Path | bytes, precision: Precision, draw: Callable[[int, 
 def only_copies(path: Path, feeds: Tensors) -> bytes:
     """A model with the same float32 input and output, and next to no work."""
     ((name, x),), (y,) = feeds.items(), laneway.load(path, device="cpu").run(feeds).values()
-    return onnx.parser.parse_model(
+    file: bytes = onnx.parser.parse_model(
         f'<ir_version: 8, opset_import: ["": 17]> copies (float{list(x.shape)} {name}) => (float{list(y.shape)} y)'
         f"{{ s = Constant<value_ints = {list(y.shape)}>() m = ReduceMax<keepdims = 0>({name}) y = Expand(m, s) }}"
     ).SerializeToString()
+    return file
 
 
 def measure(name: str, given: argparse.Namespace) -> None:

@@ -108,7 +108,7 @@ class _Lowering:
         bias = list(node.input[2:])
         if width == Width.FP8:
             scales = _fp8_scales(layer)
-            steps = (layer.weights / scales).astype(_FP8)
+            steps = (np.asarray(layer.weights) / scales).astype(_FP8)
         else:
             steps, scales = quantized_weights(layer, self._calibration.grids[layer.source].factors)
             bias = [writer.constant(f"{node.output[0]}/bias", self._biases[layer])] if layer in self._biases else bias
@@ -180,7 +180,8 @@ class Imitation:
         writer, obstacles = self._writer, calibration.profiles[layer].obstacles
         inputs = [x and self._in_halves(x, layer) for x in node.input]
         if Width.FP8 not in obstacles:
-            for i, scale in enumerate((calibration.fp8_scales[layer.source], _fp8_scales(layer))):
+            scales: list[ArrayLike] = [calibration.fp8_scales[layer.source], _fp8_scales(layer)]
+            for i, scale in enumerate(scales):
                 inputs[i] = self._chosen((layer,), Width.FP8, _imitated_fp8(writer, node.input[i], scale), inputs[i])
         if Width.INT8 not in obstacles:
             rounded = np.multiply(*quantized_weights(layer, self._grids[layer.source].factors))
