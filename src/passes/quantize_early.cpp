@@ -139,6 +139,7 @@ class Quantizer {
       });
     }
     std::vector<std::optional<Value>> sources;
+    sources.reserve(node.operands.size());
     for (const Value source : node.operands)
       sources.push_back(is_worth_converting(source, node.shape) ? std::optional(converted(f, source)) : std::nullopt);
     return b_.map(node.shape, [&](ir::MapBuilder& m, const Dims&) {

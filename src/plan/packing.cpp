@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "passes/passes.h"
 #include "passes/ragged_axes.h"
 #include "plan/concurrency.h"
 #include "plan/footprint.h"

@@ -58,7 +58,7 @@ std::optional<WindowGrid> find_windows(const Kernel& kernel) {
       kernel.columns.constant().value_or(INT64_MAX) > kMostTaps)
     return std::nullopt;
   const Dims axes = row_axes(kernel);
-  const auto from_the_end = [&](size_t i) { return i < axes.size() ? axes.rbegin()[std::ptrdiff_t(i)].constant() : 1; };
+  const auto from_the_end = [&](size_t i) { return i < axes.size() ? axes[axes.size() - 1 - i].constant() : 1; };
   const WindowGrid grid{from_the_end(2).value_or(1), from_the_end(1).value_or(1), from_the_end(0).value_or(0)};
   return grid.width > 1 && grid.channels > 0 && overlaps_the_next(kernel, axes) ? std::optional(grid) : std::nullopt;
 }

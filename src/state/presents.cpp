@@ -141,7 +141,8 @@ std::unique_ptr<FeedbackRuns> FeedbackRuns::of(const std::shared_ptr<const Model
 bool FeedbackRuns::is_worth_paging(std::span<const NamedTensor> past) {
   const auto is_ours = [](const NamedTensor& one) { return one.tensor->owner && one.tensor->memory == Memory::Device; };
   const bool may_go_on = past[0].tensor->count() == 0 ? has_been_fed_back_.load() : std::ranges::all_of(past, is_ours);
-  return may_go_on && unused_starts_ < kMostUnusedStarts && unused_starts_++ < kMostUnusedStarts;
+  if (!may_go_on || unused_starts_ >= kMostUnusedStarts) return false;
+  return unused_starts_++ < kMostUnusedStarts;
 }
 
 std::optional<FeedbackRuns::Outputs> FeedbackRuns::run(const NamedRequest& named) {

@@ -8,6 +8,7 @@ namespace lw::state {
 
 // The tensor, or a dense copy of such a present, which lives as long as it does. Throws OutOfMemory.
 const Tensor& with_address(const Tensor& tensor);
+const Tensor& with_address(Tensor&& tensor) = delete;
 
 // Safe from any thread.
 class FeedbackRuns {
