@@ -156,6 +156,19 @@ class RowConfigs {
   const Lanes along_columns_;
 };
 
+// Neighbouring rows of one length, as an embedding's features are, share their loop and its indices.
+Lanes ragged_lanes(const plan::Kernel& kernel) {
+  constexpr int kLanes = 4;
+  constexpr int kLane = 2;
+  const std::optional<ir::Expr> runs = exact_div(kernel.rows, kLanes);
+  if (!runs) return {};
+  const ir::Expr row = ir::Expr::variable(kRow, *runs) * kLanes + ir::Expr::variable(kLane, kLanes);
+  const plan::Kernel split = kernel.reindexed(*runs, kernel.columns, {row, kernel.index()[kColumn]});
+  const std::optional<int> length = split.row_length();
+  const auto has_lane = [](const ir::Instruction& in) { return in.uses_variable(kLane); };
+  return length && !depends_on(split.body, has_lane)[*length] ? Lanes{kRow, kLanes} : Lanes{};
+}
+
 std::vector<LoopConfig> other_map_configs(const plan::Plan& plan, const plan::Kernel& kernel) {
   const int lanes = lane_count(kernel.columns);
   std::vector<LoopConfig> configs{flat_map(lanes, 1), flat_map(1, 4)};
@@ -177,7 +190,7 @@ std::string LoopConfig::name() const {
 }
 
 std::vector<LoopConfig> first_loop_configs(const plan::Plan& plan, const plan::Kernel& kernel) {
-  if (kernel.row_length()) return {{.threads = 4, .rows = kWarp, .adjacent = false}};
+  if (kernel.row_length()) return {{.lanes = ragged_lanes(kernel), .threads = 4, .rows = kWarp, .adjacent = false}};
   if (kernel.works_on_rows()) return RowConfigs(plan, kernel).first();
   const std::optional<plan::Kernel> matrix = as_transposition(plan, kernel);
   return {matrix ? tiled_map(lane_count(matrix->columns)) : flat_map(lane_count(kernel.columns), 1)};

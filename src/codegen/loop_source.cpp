@@ -57,15 +57,20 @@ std::string one_element(const plan::Plan& plan, Emitter& emitter, const LoopConf
   return emitter.watch() + early + "wait_for_inputs();\n" + late;
 }
 
+std::string all_statements(Emitter& emitter) {
+  std::string work;
+  for (int id = 0; id < emitter.kernel().body.size(); ++id)
+    work += emitter.declaration(id) + emitter.statement(id) + emitter.inspection(id);
+  return work;
+}
+
 // With all loads ahead of the first store, they are in flight together. Threads past the end repeat the last element.
 std::string several_elements(Emitter& emitter, const LoopConfig& config) {
   const std::string rows = emitter.indices().position(emitter.kernel().rows);
   const std::string runs = emitter.indices().position(emitter.kernel().columns);
   const std::string place = text("const Place place = place_in_tile<{}, {}, {}>(block, thread, u, {});\n",
                                  config.threads, config.rows, config.unroll, runs);
-  std::string work;
-  for (int id = 0; id < emitter.kernel().body.size(); ++id)
-    work += emitter.declaration(id) + emitter.statement(id) + emitter.inspection(id);
+  const std::string work = all_statements(emitter);
   const std::string store = emitter.store_result(config.lanes.count > 1 ? "kept[u][l]" : "kept[u][0]");
   return text(
       "{0}{1} kept[{2}][{3}];\nwait_for_inputs();\n"
@@ -273,6 +278,15 @@ Source generate_prologue(const plan::Plan& plan, const plan::Kernel& rows, int t
   constexpr int64_t kMostKept = 16;
   const bool keeps_columns = rows.columns.constant_term() <= kMostKept * threads;
   return RowWriter(plan, rows, {{kColumn, 4}, threads, 1, true, keeps_columns}, false).write_prologue();
+}
+
+Source generate_map_prologue(const plan::Plan& plan, const plan::Kernel& map, int lanes) {
+  Emitter emitter(plan, map, {kColumn, lanes}, false);
+  const std::string work = all_statements(emitter);
+  return emitter.finish(text("LW_DEVICE void prologue(const PrologueArgs& a, {0} (&values)[{1}], u32 i1) {{\n{2}{3}"
+                             "LW_FOR(l, {1}) values[l] = {4};\n}}\n",
+                             emitter.result_type(), lanes, emitter.watch(), work, emitter.result()),
+                        "scalar.cuh", "PrologueArgs");
 }
 
 std::vector<LoopPass> passes_of(const plan::Plan& plan, const plan::Kernel& kernel, const LoopConfig& config,

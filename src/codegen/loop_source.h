@@ -16,6 +16,9 @@ Source generate_loop(const plan::Plan& plan, const plan::Kernel& kernel, const L
 // the block's own.
 Source generate_prologue(const plan::Plan& plan, const plan::Kernel& rows, int threads);
 
+// Defines `void prologue(PrologueArgs, Element (&values)[lanes], u32 run)`, which gives a run of the map's results.
+Source generate_map_prologue(const plan::Plan& plan, const plan::Kernel& map, int lanes);
+
 // One launch.
 struct LoopPass {
   kernels::Slicing slicing;

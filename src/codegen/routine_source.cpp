@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "codegen/loop_source.h"
 #include "codegen/recurrence_source.h"
 #include "plan/routine.h"
 
@@ -27,6 +28,9 @@ Definition define(const ir::Sort& sort, const plan::Routine& routine, DType type
                stored_type(type), size_of(type) == 8 ? "u64" : "u32", sort.descending, kSortTile, kFanIn),
           {routine.shapes[0][0], routine.shapes[0][1], routine.shape[1]}};
 }
+
+// Of a scatter's updates, in elements.
+int prologue_run(const plan::Routine& scatter) { return exact_div(scatter.shape[2], 4) ? 4 : 1; }
 
 Definition define(const ir::Scatter& scatter, const plan::Routine& routine, DType type) {
   std::string code = "#include \"ordering/scatter.cuh\"\nusing namespace lw;\n";
@@ -126,12 +130,12 @@ std::vector<Pass> lay_out(const ir::Scatter& scatter, const Sized& at) {
   if (scatter.combine && scatter.is_ordered) return {thread_for_each(count, 0)};
   const int64_t width = at.result[2];
   const int64_t updates = at.result[0] * at.operand_size(1, 1);
-  const int64_t run = width % 4 == 0 ? 4 : 1;
+  const int64_t run = at.routine.prologue ? prologue_run(at.routine) : width % 4 == 0 ? 4 : 1;
   if (!scatter.combine)
     return {thread_for_each(count / width, 0), thread_for_each(updates, 1), thread_for_each(count / run, 2, run)};
 
   const int64_t copied = count % 4 == 0 ? 4 : 1;
-  std::vector<Pass> passes{thread_for_each(count / copied, 0, copied), thread_for_each(updates * width / run, 1, run)};
+  std::vector<Pass> passes{thread_for_each(count / copied, 0, copied), thread_for_each(updates * width / run, 1)};
   const int64_t share = std::max(count * kFewestUpdatesForAPlace, kMostPlacesInABlock);
   if (count <= kMostPlacesInABlock && updates * width >= 2 * share) {
     passes[1] = {
@@ -188,12 +192,22 @@ Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bo
   source.arguments.buffers.insert(source.arguments.buffers.end(), {routine.output, routine.scratch});
   source.text += text("static_assert(sizeof(Args) == {});\n",
                       8 * (source.arguments.buffers.size() + 1 + source.arguments.sizes.size()));
-  if (has_entry_point) {
-    source.text += text(
-        "extern \"C\" __global__ void __launch_bounds__({}) {}(const kernels::RoutinePass pass, const Args a) {{\n"
-        "wait_for_inputs();\na.run(pass, Block{{i32(blockIdx.x), i32(threadIdx.x), i32(blockDim.x)}});\n}}\n",
-        definition.most_threads, kEntryPoint);
+  std::string work = "a.run(pass, block)";
+  if (routine.prologue) {
+    Source prologue = generate_map_prologue(plan, *routine.prologue, prologue_run(routine));
+    source.text += prologue.text;
+    source.of_prologue = std::move(prologue.arguments);
+    work = text("a.run<{}>(pass, block, [&](auto& values, i32 run) {{ prologue(b, values, run); }})",
+                prologue_run(routine));
   }
+  const std::string parameters =
+      text("const kernels::RoutinePass pass, const Args a{}", routine.prologue ? ", const PrologueArgs b" : "");
+  source.text += has_entry_point
+                     ? text(
+                           "extern \"C\" __global__ void __launch_bounds__({}) {}({}) {{\nwait_for_inputs();\n"
+                           "const Block block{{i32(blockIdx.x), i32(threadIdx.x), i32(blockDim.x)}};\n{};\n}}\n",
+                           definition.most_threads, kEntryPoint, parameters, work)
+                     : text("void work(const Block& block, {}) {{ {}; }}\n", parameters, work);
   return source;
 }
 

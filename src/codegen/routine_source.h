@@ -28,8 +28,8 @@ struct Machine {
   bool has_fast_tf32 = false;  // three products on tensor cores take less time than one without
 };
 
-// It does not depend on free sizes. `Args::run(pass, Block)` is one thread's work, and without an entry point the
-// source compiles for the host.
+// It does not depend on free sizes. Without an entry point the source compiles for the host, and `work` does one
+// thread's: it takes a Block, and then the kernel's parameters.
 Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bool has_entry_point = true);
 
 // Whether a pass may ask for shared memory. The kernel then declares none of its own.

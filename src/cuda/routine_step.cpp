@@ -25,7 +25,7 @@ class RoutineStep final : public Step {
       launches.emplace_back(bind_form(form_at(0), sizes, grid), pass.parameters);
     }
     if (launches.empty()) return {};
-    return {"Routine", in_turn(std::move(launches))};
+    return {.name = "Routine", .launch = in_turn(std::move(launches)), .has_prologue = routine_.prologue.has_value()};
   }
 
   std::string tuning_key(const Sizes& sizes) const override {

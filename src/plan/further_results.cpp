@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/body_builder.h"
+#include "plan/access_order.h"
 
 namespace lw::plan {
 namespace {
@@ -139,13 +140,38 @@ bool can_be_prologue(const Plan& plan, const Kernel& rows, const Gemm& gemm) {
          evaluate(rows.rows, std::vector<int64_t>(plan.size_names.size(), 1)) <= kMostRowsOfAPrologue;
 }
 
+bool can_be_prologue(const Plan& plan, const Kernel& map, const Routine& routine) {
+  const auto* scatter = std::get_if<ir::Scatter>(&routine.kind);
+  return scatter != nullptr && scatter->combine && !scatter->is_ordered && map.output == routine.operands[2] &&
+         can_move(plan, map) && map.rows == 1 && !map.has(ir::Op::Store) && map.columns == product(routine.shapes[2]) &&
+         !as_transposition(plan, map);
+}
+
+// Moves the map that makes a scatter's updates, and nothing else, to just before it.
+void find_prologues_of_scatters(Plan& plan, const std::vector<int>& readers) {
+  for (auto step = plan.steps.begin(); step != plan.steps.end(); ++step) {
+    auto* const routine = std::get_if<Routine>(&step->work);
+    const auto makes_updates = [&](const Step& earlier) {
+      const auto* const map = std::get_if<Kernel>(&earlier.work);
+      return map != nullptr && readers[map->output] == 1 && can_be_prologue(plan, *map, *routine);
+    };
+    const auto map = routine != nullptr ? std::find_if(plan.steps.begin(), step, makes_updates) : step;
+    if (map == step) continue;
+    routine->prologue = map->kernel();
+    std::rotate(map, map + 1, step);
+  }
+}
+
 }  // namespace
 
 void find_prologues(Plan& plan) {
   std::vector<int> readers(plan.buffers.size());
-  for (const Step& step : plan.steps) {
+  for (Step& step : plan.steps) {
+    if (auto* const gemm = std::get_if<Gemm>(&step.work)) gemm->prologue.reset();
+    if (auto* const routine = std::get_if<Routine>(&step.work)) routine->prologue.reset();
     for (const BufferId read : step.reads()) ++readers[read];
   }
+  find_prologues_of_scatters(plan, readers);
   for (size_t i = 1; i < plan.steps.size(); ++i) {
     auto* const rows = std::get_if<Kernel>(&plan.steps[i - 1].work);
     auto* const gemm = std::get_if<Gemm>(&plan.steps[i].work);

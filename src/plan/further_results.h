@@ -16,7 +16,7 @@ void narrow_beside_results(Plan& plan);
 constexpr int64_t kMostRowsOfAPrologue = 2;
 
 // Gives each such GEMM the kernel before it, if that makes its rows and nothing else, as a decoder's norms do. It stays
-// a step of its own, for more rows.
+// a step of its own, for more rows. A scatter with atomics likewise gets the map that makes its updates.
 void find_prologues(Plan& plan);
 
 }  // namespace lw::plan

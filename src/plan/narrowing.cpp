@@ -102,7 +102,6 @@ Plan widened(Plan plan, const Status& status) {
   }
   const auto is_narrowed = [&](const View* view) { return plan.buffers[view->buffer].narrowed; };
   for (Step& step : std::exchange(plan.steps, {})) {
-    if (auto* gemm = std::get_if<Gemm>(&step.work)) gemm->prologue.reset();
     const std::vector<View*> views = multiplied_views(step);
     // Attention stores its result in its operands' type.
     const auto* attention = std::get_if<Attention>(&step.work);

@@ -95,8 +95,11 @@ const Kernel& Step::kernel() const {
 }
 
 std::vector<BufferId> Step::reads() const {
-  if (routine() != nullptr) return routine()->operands;
-  std::vector<BufferId> buffers = kernel().reads;
+  std::vector<BufferId> buffers = routine() != nullptr ? routine()->operands : kernel().reads;
+  if (routine() != nullptr) {
+    if (const auto& prologue = routine()->prologue) std::ranges::copy(prologue->reads, std::back_inserter(buffers));
+    return buffers;
+  }
   std::erase_if(buffers, [&](BufferId operand) { return !accesses(kernel(), ir::Op::Load, operand); });
   if (const auto* gemm = std::get_if<Gemm>(&work)) {
     buffers.insert(buffers.end(), {gemm->left.buffer, gemm->right.buffer});

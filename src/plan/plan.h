@@ -135,6 +135,7 @@ struct Routine {
   BufferId output = 0;
   ir::Dims shape;
   BufferId scratch = 0;
+  std::optional<Kernel> prologue;  // the step before, where a scatter computes its updates itself
 };
 
 struct Step {

@@ -65,6 +65,14 @@ Values atomic_scatters(Builder& b) {
     const Value data = b.input(type, {shape[0], places, shape[2]});
     results.push_back(b.add(ir::Scatter{combine, false}, {data, targets, b.input(type, shape)}, type, b.shape(data)));
   }
+  // Updates that the scatter computes itself, one at a time and in runs.
+  for (const Expr& width : {shape[2], Expr(8)}) {
+    const Value data = b.input(kFloat, {shape[0], places, width});
+    const Value messages = b.map(ir::with(shape, 2, width), [&](ir::MapBuilder& m, const Dims& i) {
+      return m.load(data, ir::with(i, 1, mod(i[1], places))) * cast(m.load(picks, {i[0], i[1]}), kFloat);
+    });
+    results.push_back(b.add(ir::Scatter{Op::Add, false}, {data, targets, messages}, kFloat, b.shape(data)));
+  }
   return results;
 }
 

@@ -52,11 +52,11 @@ void run(const Args& a, long first_row, long rows, long columns, void* sums) {
 }
 )";
 
-// One pass of a routine. It goes backwards, since a GPU promises no order.
+// One pass of a routine. It goes backwards, since a GPU promises no order. A prologue's arguments follow its own.
 constexpr std::string_view kRoutineDriver = R"(
-void run(const Args& a, long blocks, long, long, void* pass) {
-  while (blocks-- > 0) a.run(*static_cast<kernels::RoutinePass*>(pass), Block{i32(blocks), 0, 1});
-}
+void run(const Args& a, long blocks, long, long, void* pass) {{
+  while (blocks-- > 0) work(Block{{i32(blocks), 0, 1}}, *static_cast<kernels::RoutinePass*>(pass), a{});
+}}
 )";
 
 // The form for long rows, or for strips of windows, or for a map the last that the tuner would try.
@@ -70,7 +70,7 @@ codegen::LoopConfig host_config(const plan::Plan& plan, const plan::Kernel& kern
 codegen::Source host_source(const plan::Plan& plan, const plan::Step& step) {
   if (const plan::Routine* routine = step.routine()) {
     codegen::Source source = codegen::generate_routine(plan, *routine, false);
-    source.text += kRoutineDriver;
+    source.text += text(kRoutineDriver, routine->prologue ? ", *reinterpret_cast<const PrologueArgs*>(&a + 1)" : "");
     return source;
   }
   if (std::holds_alternative<plan::Kernel>(step.work)) {
@@ -105,8 +105,8 @@ class HostKernels {
       program += text(
           "namespace k{0} {{\n{1}}}\nextern \"C\" void step{0}(const k{0}::Args* a, long first, long rows, "
           "long columns, void* sums) {{ k{0}::run(*a, first, rows, columns, sums); }}\n",
-          arguments_.size(), source.text);
-      arguments_.push_back(source.arguments);
+          sources_.size(), source.text);
+      sources_.push_back(source);
     }
     write_file_atomically(folder / "kernels.cpp", program);
     const std::filesystem::path previous = std::filesystem::current_path();
@@ -144,14 +144,19 @@ class HostKernels {
 
  private:
   void call(size_t step, const plan::Frame& frame, const std::array<int64_t, 3>& numbers, const void* more) const {
-    std::vector<int64_t> packed = arguments_[step].pack_sizes(frame.sizes);
-    arguments_[step].pack_addresses(frame, packed);
+    std::vector<int64_t> packed;
+    for (const auto& arguments : {std::optional(sources_[step].arguments), sources_[step].of_prologue}) {
+      if (!arguments) continue;
+      std::vector<int64_t> own = arguments->pack_sizes(frame.sizes);
+      arguments->pack_addresses(frame, own);
+      packed.insert(packed.end(), own.begin(), own.end());
+    }
     void (*function)(const void*, int64_t, int64_t, int64_t, const void*) = nullptr;
     library_->bind(function, text("step{}", step).c_str());
     function(packed.data(), numbers[0], numbers[1], numbers[2], more);
   }
 
-  std::vector<codegen::Arguments> arguments_;
+  std::vector<codegen::Source> sources_;
   std::optional<SharedLibrary> library_;
 };
 

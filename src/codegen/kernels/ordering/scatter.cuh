@@ -52,14 +52,27 @@ struct Combining {
   i64 rows, m, n, width;
 
   LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block) const {
+    if (width % 4 == 0) {
+      run<4>(pass, block, [&](T(&values)[4], i32 number) { load(values, updates + 4 * number); });
+    } else {
+      run<1>(pass, block, [&](T(&values)[1], i32 number) { values[0] = updates[number]; });
+    }
+  }
+
+  // `get(values, number)` gives one of the updates' runs, of kRun elements each.
+  template <i32 kRun, typename Get>
+  LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block, Get get) const {
     const i32 item = block.item();
     if (pass.number == 0) {
       if (i64(item) * pass.argument < rows * m * width)
         copy_run(output + item * pass.argument, data + item * pass.argument, pass.argument);
-    } else if (pass.number == 1) {
-      if (i64(item) * pass.argument < rows * n * width) add_run(item * pass.argument, pass.argument);
-    } else {
-      through_shared_memory(pass.argument, block);
+    } else if (pass.number == 2) {
+      through_shared_memory<kRun>(pass.argument, block, get);
+    } else if (i64(item) * kRun < rows * n * width) {
+      const i32 place = place_of(item * kRun);
+      T values[kRun];
+      get(values, item);
+      if (place >= 0) combine_run(output + place, values);
     }
   }
 
@@ -69,32 +82,32 @@ struct Combining {
     return target < 0 ? -1 : (update / i32(n) * i32(m) + target) * i32(width) + position % i32(width);
   }
 
-  LW_DEVICE void add_run(i32 first, i32 count) const {
-    const i32 place = place_of(first);
-    if (place < 0) return;
-    if (count == 1) return combine_into(output + place, updates[first]);
-    T run[4];
-    load(run, updates + first);
+  template <i32 kRun>
+  static LW_DEVICE void combine_run(T* place, const T (&values)[kRun]) {
 #if LW_LEVEL >= 90
-    if constexpr (kSame<T, float> && Combine::kAdds) {
-      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(output + place), "f"(run[0]), "f"(run[1]),
-                   "f"(run[2]), "f"(run[3])
+    if constexpr (kSame<T, float> && Combine::kAdds && kRun == 4) {
+      asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(place), "f"(values[0]), "f"(values[1]),
+                   "f"(values[2]), "f"(values[3])
                    : "memory");
       return;
     }
 #endif
-    LW_FOR(i, 4) combine_into(output + place + i, run[i]);
+    LW_FOR(i, kRun) combine_into(place + i, values[i]);
   }
 
   // Atomics on a few addresses queue up, so each block combines its `share` of the updates first.
-  LW_DEVICE void through_shared_memory(i32 share, const Block& block) const {
+  template <i32 kRun, typename Get>
+  LW_DEVICE void through_shared_memory(i32 share, const Block& block, Get get) const {
     T* const totals = static_cast<T*>(shared_memory());
     const i32 places = i32(rows * m * width);
     for (i32 i = block.thread; i < places; i += block.threads) totals[i] = Combine::identity();
     block.sync();
-    const i64 end = op_min(i64(block.number + 1) * share, rows * n * width);
-    for (i64 i = i64(block.number) * share + block.thread; i < end; i += block.threads) {
-      if (const i32 place = place_of(i32(i)); place >= 0) combine_into(totals + place, updates[i]);
+    const i64 end = op_min(i64(block.number + 1) * share, rows * n * width) / kRun;
+    for (i64 number = i64(block.number) * share / kRun + block.thread; number < end; number += block.threads) {
+      const i32 place = place_of(i32(number) * kRun);
+      T values[kRun];
+      get(values, i32(number));
+      if (place >= 0) LW_FOR(i, kRun) combine_into(totals + place + i, values[i]);
     }
     block.sync();
     for (i32 i = block.thread; i < places; i += block.threads) {
