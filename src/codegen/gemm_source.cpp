@@ -20,6 +20,8 @@ bool widens_float8(const plan::Plan& plan, const plan::Gemm& gemm) {
   return multiplied_type(plan, gemm) == DType::Float8E4M3FN && plan.precision == Precision::Fp32;
 }
 
+int spatial_axes(const plan::Gemm& gemm) { return !gemm.conv ? 0 : gemm.conv->depth ? 3 : 2; }
+
 // How many of a step's four slices of 32 bytes hold anything.
 int64_t slices_of(const plan::Plan& plan, const plan::Gemm& gemm) {
   const std::array<ir::Expr, 4>& right = gemm.right.shape;
@@ -214,13 +216,13 @@ Source generate_gemm(const plan::Plan& plan, const plan::Gemm& gemm, const GemmC
       "static constexpr Math kMath = Math::{};\n"
       "static constexpr u32 kRows = {}, kColumns = {}, kWarpsM = {}, kWarpsN = {}, kStages = {}, kSlices = {};\n"
       "static constexpr u32 kRowBytes = {}, kTaps = {}, kTapDistance = {}, kJoinedGroups = {}, kOwnChannels = {};\n"
-      "static constexpr u32 kRun = {}, kBlocks = {};\n"
-      "static constexpr bool kConvolves = {}, kAligned = {}, kIsRightTf32 = {};\n{}{}}};\n",
+      "static constexpr u32 kRun = {}, kBlocks = {}, kAxes = {};\n"
+      "static constexpr bool kConvolves = kAxes > 0, kAligned = {}, kIsRightTf32 = {};\n{}{}}};\n",
       family.header, stored_type(type), ir::is_byte(type) ? "i32" : "float", name_of(config.math), config.rows,
       config.columns, config.warps_m, config.warps_n, config.stages,
       config.math == Math::Warpgroup ? 4 : slices_of(plan, gemm), config.row_bytes, config.taps, config.tap_distance,
       gemm.conv ? gemm.conv->joined_groups : 1, gemm.conv ? gemm.conv->own_channels : 0, config.run, config.blocks,
-      gemm.conv.has_value(), is_aligned(plan, gemm), has_tf32_weights(plan, gemm, target),
+      spatial_axes(gemm), is_aligned(plan, gemm), has_tf32_weights(plan, gemm, target),
       quantization_members(plan, gemm.quantization),
       config.math == Math::Warpgroup
           ? generate_wgmma("multiply", {type, config.columns / config.warps_n, !is_persistent})

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "cuda/cudnn_graph.h"
@@ -8,31 +9,41 @@ namespace {
 enum TensorId : uint8_t { kImages = 1, kFilters, kOutput, kBias, kResidual, kFirstVirtual };
 
 // From channels-last axes. An axis of size 1 gets the stride that it would have in a dense tensor.
-Descriptor make_tensor(int64_t id, DType type, const Shape& shape, Shape strides = {0, 0, 0, 1}) {
-  for (int axis = 2; axis >= 0; --axis) {
+Descriptor make_tensor(int64_t id, DType type, Shape shape, Shape strides = {}) {
+  strides.resize(shape.size());
+  strides.back() = 1;
+  for (size_t axis = shape.size() - 1; axis-- > 0;) {
     if (strides[axis] == 0 || shape[axis] == 1) strides[axis] = strides[axis + 1] * shape[axis + 1];
   }
-  return describe_tensor(id, id >= kFirstVirtual ? DType::Float32 : type, {shape[0], shape[3], shape[1], shape[2]},
-                         {strides[0], strides[3], strides[1], strides[2]})
+  for (Shape* list : {&shape, &strides}) std::rotate(list->begin() + 1, list->end() - 1, list->end());
+  return describe_tensor(id, id >= kFirstVirtual ? DType::Float32 : type, shape, strides)
       .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, id >= kFirstVirtual)
       .finalised();
 }
 
+Shape between(int64_t first, Shape spatial, int64_t last) {
+  spatial.insert(spatial.begin(), first);
+  spatial.push_back(last);
+  return spatial;
+}
+
 Descriptor make_convolution(const BoundGemm& p, const Descriptor& result) {
+  const BoundView images = p.images();
+  const Shape filters = between(p.right.shape[0], p.along_axes(&BoundAxis::taps), p.right.shape[3]);
   const Descriptor window =
       Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
           .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
           .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
-          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2})
-          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, p.pads_before)
-          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, p.pads_after)
-          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {p.conv->dilations[0], p.conv->dilations[1]})
-          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {p.conv->strides[0], p.conv->strides[1]})
+          .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {std::ssize(p.axes)})
+          .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, p.along_axes(&BoundAxis::pad_before))
+          .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, p.along_axes(&BoundAxis::pad_after))
+          .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, p.along_axes(&BoundAxis::dilation))
+          .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, p.along_axes(&BoundAxis::stride))
           .finalised();
   return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
       .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
-            {make_tensor(kImages, p.left.dtype, p.left.shape, p.left.strides)})
-      .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, {make_tensor(kFilters, p.right.dtype, p.right.shape)})
+            {make_tensor(kImages, images.dtype, images.shape, images.strides)})
+      .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, {make_tensor(kFilters, p.right.dtype, filters)})
       .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, {result})
       .link(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, {window})
       .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_TYPE_FLOAT, 1.0F)
@@ -57,14 +68,16 @@ Descriptor make_pointwise(const Descriptor& x, const std::optional<Descriptor>& 
 
 std::vector<Descriptor> make_operations(const LibraryGemm& problem) {
   const BoundGemm& p = problem.gemm;
+  const Shape shape = between(p.images().shape[0], p.along_axes(&BoundAxis::results), p.shape[3]);
   std::vector<std::optional<Descriptor>> addends;
-  if (problem.residual) addends.emplace_back(make_tensor(kResidual, problem.output_type, p.shape));
-  if (problem.bias != nullptr) addends.emplace_back(make_tensor(kBias, problem.output_type, {1, 1, 1, p.shape[3]}));
+  if (problem.residual) addends.emplace_back(make_tensor(kResidual, problem.output_type, shape));
+  if (problem.bias != nullptr)
+    addends.emplace_back(make_tensor(kBias, problem.output_type, between(1, Shape(p.axes.size(), 1), p.shape[3])));
   if (problem.relu) addends.emplace_back();
 
   const auto result_of = [&](size_t operation) {
     return make_tensor(operation == addends.size() ? int64_t{kOutput} : kFirstVirtual + static_cast<int64_t>(operation),
-                       problem.output_type, p.shape);
+                       problem.output_type, shape);
   };
   Descriptor value = result_of(0);
   std::vector<Descriptor> operations{make_convolution(p, value)};

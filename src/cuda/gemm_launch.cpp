@@ -32,18 +32,14 @@ kernels::GemmParameters parameters_of(const plan::Plan& plan, const BoundGemm& p
                                      .tiles_n = make_divisor(divide_up(p.n, config.columns))};
   parameters.right_is_weights = plan.buffers[p.right.buffer].kind == plan::BufferKind::Constant ? 1 : 0;
   if (!p.conv) return parameters;
-  parameters.height = static_cast<unsigned>(p.left.shape[1]);
-  parameters.width = static_cast<unsigned>(p.left.shape[2]);
   parameters.channels = make_divisor(p.right.shape[3]);
-  parameters.window_width = make_divisor(p.right.shape[2]);
-  parameters.out_height = make_divisor(p.shape[1]);
-  parameters.out_width = make_divisor(p.shape[2]);
-  parameters.stride_y = static_cast<int>(p.conv->strides[0]);
-  parameters.stride_x = static_cast<int>(p.conv->strides[1]);
-  parameters.dilation_y = static_cast<int>(p.conv->dilations[0]);
-  parameters.dilation_x = static_cast<int>(p.conv->dilations[1]);
-  parameters.pad_y = static_cast<int>(p.pads_before[0]);
-  parameters.pad_x = static_cast<int>(p.pads_before[1]);
+  const std::array width_first{&parameters.x, &parameters.y, &parameters.z};
+  for (size_t i = 0; i < p.axes.size(); ++i) {
+    const BoundAxis& axis = p.axes[p.axes.size() - 1 - i];
+    *width_first.at(i) = {static_cast<unsigned>(axis.size), make_divisor(axis.results),
+                          make_divisor(axis.taps),          static_cast<int>(axis.stride),
+                          static_cast<int>(axis.dilation),  static_cast<int>(axis.pad_before)};
+  }
   return parameters;
 }
 
@@ -116,10 +112,11 @@ Launcher launch_persistent(const Environment& environment, const BoundGemm& p, c
       std::min<int64_t>(sized.tiles, std::max<int64_t>(environment.gpu.multiprocessors / cluster, 1) * config.blocks) *
           cluster,
       config.threads(), config.shared_bytes(0), sized.cluster};
-  const auto launch = [=, left = p.left, kernel = bind_form(form, sizes, grid)](const Launch& where) {
+  const auto launch = [=, left = p.left, images = p.images(),
+                       kernel = bind_form(form, sizes, grid)](const Launch& where) {
     kernels::PersistentGemmParameters parameters = sized;
     parameters.gemm = with_operands(sized.gemm, left, right, std::nullopt, where.frame);
-    parameters.left = windows ? map_windows(left, *windows, where.frame, config.loaded_rows(), config.row_bytes)
+    parameters.left = windows ? map_windows(images, *windows, where.frame, config.loaded_rows(), config.row_bytes)
                               : map_boxes(left, where.frame, config.rows, config.row_bytes);
     parameters.right = map_boxes(right, where.frame, config.columns / static_cast<int>(cluster), config.row_bytes);
     kernel(where, &parameters);
@@ -142,7 +139,7 @@ bool suits_tma(const BoundGemm& p, const GemmConfig& config) {
   if (!suits_tma(p.left) || element_count(p.right.shape) == 0) return false;
   if (!p.conv) return suits_tma(p.right);
   const auto is_broadcast = [&](int axis) { return p.left.strides[axis] == 0 && p.left.shape[axis] > 1; };
-  return !is_broadcast(0) && !is_broadcast(1) && Windows(p, config.taps > 1).suit_tma() &&
+  return !is_broadcast(0) && !is_broadcast(1) && Windows(p, config.taps > 1).suit_tma &&
          tiles_down(p, config) * config.rows <= ir::kLargestCount;
 }
 

@@ -71,11 +71,9 @@ class GemmStep final : public Step {
     std::vector<int64_t> numbers = p.shape;
     p.left.append_to(numbers);
     p.right.append_to(numbers);
-    if (p.conv) {
+    for (const BoundAxis& axis : p.axes)
       numbers.insert(numbers.end(),
-                     {p.conv->strides[0], p.conv->strides[1], p.conv->dilations[0], p.conv->dilations[1]});
-      numbers.insert(numbers.end(), {p.pads_before[0], p.pads_before[1], p.pads_after[0], p.pads_after[1]});
-    }
+                     {axis.size, axis.taps, axis.stride, axis.dilation, axis.pad_before, axis.pad_after});
     numbers.insert(numbers.end(), {gemm_.allows_tf32 ? 1 : 0, plan().may_overflow ? 1 : 0});
     if (const std::optional<size_t> form = form_for_few(p.m, true))
       return key_of(sizes, numbers) + form_at(*form)->source().text;

@@ -26,16 +26,30 @@ struct BoundView {
   Shape strides;
 };
 
+// One of a convolution's spatial axes.
+struct BoundAxis {
+  int64_t size;
+  int64_t results;
+  int64_t taps;
+  int64_t stride;
+  int64_t dilation;
+  int64_t pad_before;
+  int64_t pad_after;
+};
+
 struct BoundGemm {
   BoundGemm(const plan::Plan& plan, const plan::Gemm& gemm, const plan::Sizes& sizes);
+
+  // Of a convolution: `left`, with the depth as an axis of its own where there is one.
+  BoundView images() const;
+  Shape along_axes(int64_t BoundAxis::*member) const;
 
   std::optional<ir::Conv> conv;
   std::optional<plan::Quantization> quantization;
   BoundView left;
   BoundView right;
   Shape shape;
-  Shape pads_before;
-  Shape pads_after;
+  std::vector<BoundAxis> axes;  // of a convolution, outermost first
 
   // As `matrices` GEMMs of [m, k] by [n, k].
   int64_t matrices;

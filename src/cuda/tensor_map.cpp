@@ -17,20 +17,20 @@ struct Layout {
         swizzle(row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                 : row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                   : CU_TENSOR_MAP_SWIZZLE_32B),
-        row_elements(row_bytes / size_of(view.dtype)) {
-    sizes[0] = view.shape[3];
-    for (size_t axis = 0; axis < strides.size(); ++axis) {
-      const auto stride = static_cast<cuuint64_t>(view.strides[2 - axis]) * size_of(view.dtype);
-      sizes.at(axis + 1) = stride == 0 ? 1 : view.shape[2 - axis];
-      strides.at(axis) = std::max<cuuint64_t>(stride, 16);
+        row_elements(row_bytes / size_of(view.dtype)),
+        sizes{static_cast<cuuint64_t>(view.shape.back())} {
+    for (size_t axis = view.shape.size() - 1; axis-- > 0;) {
+      const auto stride = static_cast<cuuint64_t>(view.strides[axis]) * size_of(view.dtype);
+      sizes.push_back(stride == 0 ? 1 : view.shape[axis]);
+      strides.push_back(std::max<cuuint64_t>(stride, 16));
     }
   }
 
   CUtensorMapDataType type;
   CUtensorMapSwizzle swizzle;
   cuuint32_t row_elements;
-  std::array<cuuint64_t, 4> sizes{};
-  std::array<cuuint64_t, 3> strides{};
+  std::vector<cuuint64_t> sizes;
+  std::vector<cuuint64_t> strides;
 };
 
 constexpr const char* kDescribe = "describe a tensor to TMA";
@@ -54,34 +54,29 @@ kernels::TensorMap map_boxes(const BoundView& view, const plan::Frame& frame, in
   return std::bit_cast<kernels::TensorMap>(map);
 }
 
-Windows::Windows(const BoundGemm& convolution, bool shares_taps) : lower(), upper(), strides() {
-  for (size_t i = 0; i < 2; ++i) {
-    const size_t axis = 1 - i;
-    const int64_t span = (convolution.right.shape[axis + 1] - 1) * convolution.conv.value().dilations.at(axis);
-    lower.at(i) = -convolution.pads_before[axis];
-    upper.at(i) = convolution.pads_after[axis] - (shares_taps && i == 0 ? 0 : span);
-    strides.at(i) = convolution.conv.value().strides.at(axis);
-    reach = std::max(reach, span);
+Windows::Windows(const BoundGemm& convolution, bool shares_taps) {
+  // The corners of all axes share 16 bits, and so do a tap's offsets.
+  const int64_t range = convolution.axes.size() == 3 ? 32 : 256;
+  for (auto axis = convolution.axes.rbegin(); axis != convolution.axes.rend(); ++axis) {
+    const int64_t span = (axis->taps - 1) * axis->dilation;
+    const int64_t last = axis->pad_after - (shares_taps && lower.empty() ? 0 : span);
+    const auto fits = [&](int64_t corner) { return corner >= -range / 2 && corner < range / 2; };
+    suit_tma = suit_tma && fits(-axis->pad_before) && fits(last) && span < range && axis->stride <= 8;
+    lower.push_back(static_cast<int>(-axis->pad_before));
+    upper.push_back(static_cast<int>(last));
+    steps.push_back(static_cast<unsigned>(axis->stride));
   }
-}
-
-bool Windows::suit_tma() const {
-  const auto fits_a_byte = [](int64_t offset) { return offset >= INT8_MIN && offset <= INT8_MAX; };
-  return std::ranges::all_of(lower, fits_a_byte) && std::ranges::all_of(upper, fits_a_byte) && reach <= UINT8_MAX &&
-         std::ranges::max(strides) <= 8;
+  steps.push_back(1);
 }
 
 kernels::TensorMap map_windows(const BoundView& images, const Windows& windows, const plan::Frame& frame, int rows,
                                int row_bytes) {
   const Layout layout(images, row_bytes);
-  const std::array lower{static_cast<int>(windows.lower[0]), static_cast<int>(windows.lower[1])};
-  const std::array upper{static_cast<int>(windows.upper[0]), static_cast<int>(windows.upper[1])};
-  const std::array<cuuint32_t, 4> steps{1, static_cast<cuuint32_t>(windows.strides[0]),
-                                        static_cast<cuuint32_t>(windows.strides[1]), 1};
   CUtensorMap map{};
-  check(driver().cuTensorMapEncodeIm2col(&map, layout.type, 4, images.address(frame), layout.sizes.data(),
-                                         layout.strides.data(), lower.data(), upper.data(), layout.row_elements, rows,
-                                         steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle,
+  check(driver().cuTensorMapEncodeIm2col(&map, layout.type, layout.sizes.size(), images.address(frame),
+                                         layout.sizes.data(), layout.strides.data(), windows.lower.data(),
+                                         windows.upper.data(), layout.row_elements, rows, windows.steps.data(),
+                                         CU_TENSOR_MAP_INTERLEAVE_NONE, layout.swizzle,
                                          CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         kDescribe);
   return std::bit_cast<kernels::TensorMap>(map);

@@ -15,12 +15,10 @@ kernels::TensorMap map_boxes(const BoundView& view, const plan::Frame& frame, in
 struct Windows {
   Windows(const BoundGemm& convolution, bool shares_taps);
 
-  bool suit_tma() const;
-
-  std::array<int64_t, 2> lower;  // width first, as the rest
-  std::array<int64_t, 2> upper;
-  std::array<int64_t, 2> strides;
-  int64_t reach = 0;  // of a window, along its longer side
+  bool suit_tma = true;
+  std::vector<int> lower;  // width first, as the rest
+  std::vector<int> upper;
+  std::vector<unsigned> steps{1};  // also along the channels and the images
 };
 
 kernels::TensorMap map_windows(const BoundView& images, const Windows& windows, const plan::Frame& frame, int rows,

@@ -117,6 +117,7 @@ void verify_node(const Graph& graph, const Node& node) {
   } else if (const auto* conv = node.as<Conv>()) {
     ensure(operand(0).shape[3] == operand(1).shape[3] * conv->groups && operand(1).shape[0] == node.shape[3],
            "a convolution's channels agree");
+    ensure(!conv->depth || conv->groups == 1, "a convolution with depth has one group");
   } else if (const auto* attention = node.as<Attention>()) {
     const Dims& q = operand(0).shape;
     const Expr& heads = operand(1).shape[1];
@@ -156,6 +157,17 @@ bool Node::is_routine() const {
 std::span<const Value> Node::operands_with_rows() const {
   if (as<Recurrence>() != nullptr) return std::span(operands).first(3);
   return std::span(operands).first(as<Fourier>() != nullptr ? 1 : operands.size());
+}
+
+std::vector<Expr*> Conv::sizes() {
+  std::vector<Expr*> all{&pads_before.front(), &pads_before.back(), &pads_after.front(), &pads_after.back()};
+  if (depth) all.insert(all.end(), {&depth->planes, &depth->result_planes, &depth->pad_before, &depth->pad_after});
+  return all;
+}
+
+bool Conv::has_size(const std::function<bool(const Expr&)>& is_it) const {
+  Conv copy = *this;
+  return std::ranges::any_of(copy.sizes(), [&](const Expr* size) { return is_it(*size); });
 }
 
 int Node::main_operand_count() const {

@@ -64,6 +64,18 @@ struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
 
+// A third spatial axis. Its planes lie among the images, and its taps among the rows of a window.
+struct Depth {
+  Expr planes;  // of each volume
+  Expr result_planes;
+  Expr pad_before;
+  Expr pad_after;
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  bool operator==(const Depth&) const = default;
+};
+
 // Channels last: [n, h, w, c] by [out, kh, kw, c / groups] gives [n, oh, ow, out].
 struct Conv {
   std::array<int64_t, 2> strides{1, 1};
@@ -75,7 +87,12 @@ struct Conv {
   bool is_packed = false;  // the image holds several requests, so no result may depend on what is outside its window
   // Each group may be several of the model's, whose filters have zeros for each other's channels. Those come first.
   int64_t joined_groups = 1;
-  int64_t own_channels = 0;  // of each of them
+  int64_t own_channels = 0;    // of each of them
+  std::optional<Depth> depth;  // only with one group
+
+  // All of its fields that can depend on a request's sizes.
+  std::vector<Expr*> sizes();
+  bool has_size(const std::function<bool(const Expr&)>& is_it) const;
   bool operator==(const Conv&) const = default;
 };
 

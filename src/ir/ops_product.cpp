@@ -6,7 +6,8 @@
 namespace lw::ir {
 namespace {
 
-constexpr int64_t kMostSummedTaps = 7;
+// With fewer, a load of 16 bytes would be partly padding.
+constexpr int64_t kFewestChannelsOfAVolume = 16;
 
 // What the matmul and convolution kernels serve. Other types become a map and a reduction.
 bool has_product_kernels(DType operand, DType result) {
@@ -65,17 +66,20 @@ Value matmul_primitive(Builder& b, Value x, Value y, DType dtype, const MatMul& 
   return b.add(primitive, {x, y}, dtype, {left[0], left[1], left[2], n});
 }
 
+// Over the last two axes of the window.
+Conv in_two_axes(const Window& window, int64_t groups) {
+  const auto last_two = [](const auto& list) { return std::array{list[list.size() - 2], list.back()}; };
+  return {last_two(window.strides), last_two(window.dilations), last_two(window.pads_before),
+          last_two(window.pads_after), groups};
+}
+
 Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, int64_t groups, const Dims& counts,
                      DType dtype) {
   const Value images = transpose(b, x, {0, 2, 3, 1});
   const Value filters = transpose(b, weights, {0, 2, 3, 1});
   const Dims source = b.shape(images);
   const Dims shape{source[0], counts[0], counts[1], b.shape(weights)[0]};
-  const Conv conv{{window.strides[0], window.strides[1]},
-                  {window.dilations[0], window.dilations[1]},
-                  {window.pads_before[0], window.pads_before[1]},
-                  {window.pads_after[0], window.pads_after[1]},
-                  groups};
+  const Conv conv = in_two_axes(window, groups);
   const bool is_pointwise = window.sizes == std::vector<int64_t>{1, 1} && conv == Conv{.dilations = conv.dilations};
   Value result = 0;
   if (is_pointwise) {
@@ -85,6 +89,20 @@ Value convolution_2d(Builder& b, Value x, Value weights, const Window& window, i
     result = b.add(conv, {images, filters}, dtype, shape);
   }
   return transpose(b, result, {0, 3, 1, 2});
+}
+
+Value convolution_3d(Builder& b, Value x, Value weights, const Window& window, const Dims& counts, DType dtype) {
+  const Dims in = b.shape(x);
+  const Dims filters = b.shape(weights);
+  const std::vector<int> channels_last{0, 2, 3, 4, 1};
+  const Value images = reshape(b, transpose(b, x, channels_last), {in[0] * in[2], in[3], in[4], in[1]});
+  const Value rows =
+      reshape(b, transpose(b, weights, channels_last), {filters[0], filters[2] * filters[3], filters[4], filters[1]});
+  Conv conv = in_two_axes(window, 1);
+  conv.depth = {in[2],           counts[0],         window.pads_before[0], window.pads_after[0],
+                window.sizes[0], window.strides[0], window.dilations[0]};
+  const Value sums = b.add(conv, {images, rows}, dtype, {in[0] * counts[0], counts[1], counts[2], filters[0]});
+  return transpose(b, reshape(b, sums, {in[0], counts[0], counts[1], counts[2], filters[0]}), {0, 4, 1, 2, 3});
 }
 
 Window without_first_axis(Window window) {
@@ -118,37 +136,6 @@ Value with_first_axis_folded(Builder& b, Value x, Value weights, Window window, 
   return b.map(joined({source[0], filters[0], count}, std::span(rest).subspan(2)), [&](MapBuilder& m, const Dims& i) {
     return m.load(sums_of_images, joined({i[0] * count + i[2], i[1]}, std::span(i).subspan(3)));
   });
-}
-
-// The first spatial axis joins the images, and its taps join the filters; their results are then added up. That moves
-// less than copying the input where there are fewer filters than channels, and makes a narrow GEMM wider.
-Value with_first_axis_summed(Builder& b, Value x, Value weights, Window window, const Expr& count, Sums sums) {
-  const Dims source = b.shape(x);
-  const Dims filters = b.shape(weights);
-  const int64_t taps = window.sizes[0];
-  const int64_t dilation = window.dilations[0];
-  const Expr pad = window.pads_before[0];
-  const Value slices = b.map(joined({source[0] * source[2], source[1]}, std::span(source).subspan(3)),
-                             [&](MapBuilder& m, const Dims& i) {
-                               const Dims image = unflatten_index(i[0], Dims{source[0], source[2]});
-                               return m.load(x, joined({image[0], i[1], image[1]}, std::span(i).subspan(2)));
-                             });
-  const Value moved = b.map(joined({filters[0] * taps, filters[1]}, std::span(filters).subspan(3)), [&](MapBuilder& m,
-                                                                                                        const Dims& i) {
-    return m.load(weights, joined({mod(i[0], filters[0]), i[1], floor_div(i[0], filters[0])}, std::span(i).subspan(2)));
-  });
-
-  const Value parts = convolution(b, slices, moved, without_first_axis(std::move(window)), 1, sums);
-  const Dims rest = b.shape(parts);
-  // As a reduction it is stored, where a map would be computed again in each pass of a norm.
-  const Dims shape = joined({source[0], filters[0], count}, std::span(rest).subspan(2));
-  const Value terms = b.map(joined(shape, Dims{taps}), [&](MapBuilder& m, const Dims& i) {
-    const Expr at = i[2] + i.back() * dilation - pad;
-    const Dims part =
-        joined({i[0] * source[2] + at, filters[0] * i.back() + i[1]}, std::span(i).subspan(3, i.size() - 4));
-    return m.load(parts, part, m.condition(less_equal(0, at) * less(at, source[2])));
-  });
-  return reshape(b, reduce(b, Op::Add, terms, {static_cast<int>(shape.size())}), shape);
 }
 
 // The same tensor, with a size written another way; a requirement has made the two equal.
@@ -265,9 +252,9 @@ Value convolution(Builder& b, Value x, Value weights, const Window& window, int6
                              product(filters) != 0 && (groups == 1 || filters[1] != 1);
   // A long window over a few channels of a signal would be mostly padding, as channels are loaded 16 bytes at a time.
   const bool is_mostly_padding = spatial == 1 && groups == 1 && filters[1] == 1 && window.sizes[0] >= 16;
-  if (suits_kernels && spatial > 2 && groups == 1 && dtype == DType::Float32 && window.strides[0] == 1 &&
-      window.sizes[0] <= kMostSummedTaps && filters[0].constant_term() <= filters[1].constant_term())
-    return with_first_axis_summed(b, x, weights, window, counts[0], sums);
+  if (suits_kernels && spatial == 3 && groups == 1 && window.sizes[0] > 1 &&
+      filters[1].constant_term() >= kFewestChannelsOfAVolume)
+    return convolution_3d(b, x, weights, window, counts, dtype);
   if (suits_kernels && (spatial > 2 || is_mostly_padding))
     return with_first_axis_folded(b, x, weights, window, groups, counts[0], sums);
   if (suits_kernels && spatial == 0 && groups == 1) {

@@ -59,9 +59,10 @@ std::string primitive_to_string(const Node& node, Names size_names) {
     return text("scan_{} {} along {}", name_of(scan->combine), operands[0], scan->axis);
   }
   if (const auto* conv = node.as<Conv>()) {
-    return text("conv {} strides [{}] dilations [{}] pads {} {} groups {}", join(operands), join(conv->strides),
+    return text("conv {} strides [{}] dilations [{}] pads {} {} groups {}{}", join(operands), join(conv->strides),
                 join(conv->dilations), to_string(conv->pads_before, size_names),
-                to_string(conv->pads_after, size_names), conv->groups);
+                to_string(conv->pads_after, size_names), conv->groups,
+                conv->depth ? text(" depth {}", conv->depth->taps) : "");
   }
   if (const auto* attention = node.as<Attention>()) {
     constexpr std::array kZeroed{"", " zero_masked_rows", " zero_nan_rows"};

@@ -141,8 +141,7 @@ class SequenceIsolator {
       operands.resize(3);
       operands.insert(operands.end(), extra.begin(), extra.end());
     } else if (auto* conv = std::get_if<ir::Conv>(&primitive)) {
-      for (Expr& pad : conv->pads_before) pad = rewrite(pad);
-      for (Expr& pad : conv->pads_after) pad = rewrite(pad);
+      for (Expr* size : conv->sizes()) *size = rewrite(*size);
     }
     return b_.add(std::move(primitive), std::move(operands), node.dtype, shape);
   }

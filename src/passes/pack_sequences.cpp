@@ -143,6 +143,7 @@ class Packer : PackedValues {
     need(packed_[filters].each == Each::Batch);
     if (source.each == Each::Sequence) return with_sequences_folded(value, std::span(node.operands).first(1));
     need(source.each == Each::Token && source.axis > 0 && has_tokens_on(value, source.axis));
+    need(!node.as<ir::Conv>()->depth);
 
     const int axis = source.axis;
     ir::Conv conv = *node.as<ir::Conv>();

@@ -109,11 +109,7 @@ class Prover {
     own = operand(0);
     if (const auto* reduce = node.as<ir::Reduce>()) return !own || std::ranges::count(reduce->axes, own->axis) == 0;
     if (const auto* scan = node.as<ir::Scan>()) return !own || own->axis != scan->axis;
-    if (const auto* conv = node.as<ir::Conv>()) {
-      const auto is_fixed = [&](const Expr& pad) { return is_unchanged(pad); };
-      return (!own || own->axis == 0) && !operand(1) && std::ranges::all_of(conv->pads_before, is_fixed) &&
-             std::ranges::all_of(conv->pads_after, is_fixed);
-    }
+    if (const auto* conv = node.as<ir::Conv>()) return !operand(1) && follow_convolution(*conv, own);
     // GEMMs pair their operands along the first two axes, and each row of the left one stands by itself.
     const std::optional<RowAxis> paired = own && own->axis < 2 ? own : std::nullopt;
     if (own && own->axis == 3) return false;
@@ -127,6 +123,15 @@ class Prover {
       return true;
     }
     return operand(1) == paired;
+  }
+
+  // `own` starts as the images' axis. A row must have whole volumes.
+  bool follow_convolution(const ir::Conv& conv, std::optional<RowAxis>& own) const {
+    if ((own && own->axis != 0) || conv.has_size([&](const Expr& size) { return !is_unchanged(size); })) return false;
+    if (!own || !conv.depth) return true;
+    const std::optional<Expr> volumes = exact_div(own->inner, conv.depth->planes);
+    if (volumes) own->inner = *volumes * conv.depth->result_planes;
+    return volumes.has_value();
   }
 
   // Only the first axis may grow with the rows, and every operand must have them at the same place in it.

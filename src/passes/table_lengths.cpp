@@ -163,7 +163,7 @@ class LengthReader {
     if (node.as<ir::Attention>() != nullptr) return convert_attention(node);
     const auto has_room = [&](Value operand) { return has_length(graph_[operand].shape); };
     if (const auto* conv = node.as<ir::Conv>())
-      refuse_if(has_length(conv->pads_before) || has_length(conv->pads_after));
+      refuse_if(conv->has_size([&](const Expr& size) { return has_length(size); }));
     if (!has_length(node.shape) && std::ranges::none_of(node.operands, has_room)) return std::nullopt;
     return convert_combination(node);
   }

@@ -73,7 +73,7 @@ ir::Graph widen_convolutions(const ir::Graph& graph, Precision precision) {
   const auto rule = [&](Value value) -> std::optional<Value> {
     const ir::Node& node = graph[value];
     const auto* conv = node.as<ir::Conv>();
-    if (conv == nullptr || !rewriter.is_constant(node.operands[1])) return std::nullopt;
+    if (conv == nullptr || conv->depth || !rewriter.is_constant(node.operands[1])) return std::nullopt;
     const Value images = rewriter[node.operands[0]];
     const Value filters = rewriter[node.operands[1]];
     const DType type = ir::operand_type(node, graph[node.operands[0]].dtype, precision);

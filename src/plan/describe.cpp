@@ -59,8 +59,10 @@ std::string summary_of(const Plan& plan, const Step& step, const auto& show) {
   std::string work;
   if (const auto* gemm = std::get_if<Gemm>(&step.work)) {
     const auto& right = gemm->right.shape;
-    work = gemm->conv ? text("conv      {} {} by {}x{} to {}", name_of(multiplied_type(plan, *gemm)),
-                             show_all(gemm->left.shape), show(right[1]), show(right[2]), show_all(gemm->shape))
+    const int64_t taps = gemm->conv && gemm->conv->depth ? gemm->conv->depth->taps : 1;
+    work = gemm->conv ? text("conv      {} {} by {}{}x{} to {}", name_of(multiplied_type(plan, *gemm)),
+                             show_all(gemm->left.shape), taps > 1 ? text("{}x", taps) : "",
+                             show(floor_div(right[1], taps)), show(right[2]), show_all(gemm->shape))
                       : text("matmul    {} m={} n={} k={}", name_of(multiplied_type(plan, *gemm)), show(kernel.rows),
                              show(gemm->shape[3]), show(right[3]));
     if (gemm->quantization) work += text(" in {} bits", gemm->quantization->bits);

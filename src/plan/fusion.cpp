@@ -265,7 +265,17 @@ class Fuser {
     // Windows with their padding, which several filters read.
     if (group.columns && only_pads(body)) return true;
     // Windows, upsampling, slices and concatenation.
-    return !follows_gemm_[value] && !follows_reduction_[value] && estimate(visits) <= 2 * estimate(product(node.shape));
+    return (!follows_gemm_[value] || interleaves_sums(node, body)) && !follows_reduction_[value] &&
+           estimate(visits) <= 2 * estimate(product(node.shape));
+  }
+
+  // As a transposed convolution's bias does. No order of its axes makes it an epilogue.
+  bool interleaves_sums(const Node& node, const ir::Body& body) const {
+    return std::ranges::any_of(body.instructions, [&](const ir::Instruction& in) {
+      if (in.op != ir::Op::Load || !is_gemm(graph_[node.operands[in.target]])) return false;
+      const Dims& sums = graph_[node.operands[in.target]].shape;
+      return product(sums) == product(node.shape) && !as_affine(flatten_index(in.index, sums), node.shape.size());
+    });
   }
 
   static bool only_pads(const ir::Body& body) {

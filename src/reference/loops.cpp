@@ -125,15 +125,20 @@ void convolve(const ir::Conv& conv, const Dense& images, const Dense& filters, c
   const Shape pads = evaluate(conv.pads_before, frame.sizes);
   const int64_t channels = filters.shape[3];
   const int64_t group_filters = shape[3] / conv.groups;
+  const ir::Depth depth = conv.depth.value_or(ir::Depth{1, 1});
+  const Shape planes = evaluate(std::array{depth.planes, depth.result_planes, depth.pad_before}, frame.sizes);
+  const int64_t height = filters.shape[1] / depth.taps;
   std::vector<float> patch(filters.shape[1] * filters.shape[2] * channels);
   for (int64_t pixel = 0; pixel < shape[0] * shape[1] * shape[2]; ++pixel) {
+    const int64_t plane = pixel / (shape[1] * shape[2]);
     for (int64_t group = 0; group < conv.groups; ++group, result += group_filters) {
       for (int64_t tap = 0; tap < filters.shape[1] * filters.shape[2]; ++tap) {
-        const int64_t y =
-            pixel / shape[2] % shape[1] * conv.strides[0] + tap / filters.shape[2] * conv.dilations[0] - pads[0];
+        const int64_t row = tap / filters.shape[2];
+        const int64_t z = plane % planes[1] * depth.stride + row / height * depth.dilation - planes[2];
+        const int64_t y = pixel / shape[2] % shape[1] * conv.strides[0] + row % height * conv.dilations[0] - pads[0];
         const int64_t x = pixel % shape[2] * conv.strides[1] + tap % filters.shape[2] * conv.dilations[1] - pads[1];
-        if (y >= 0 && y < images.shape[1] && x >= 0 && x < images.shape[2]) {
-          std::copy_n(images.row(pixel / (shape[1] * shape[2]), y, x) + group * channels, channels,
+        if (z >= 0 && z < planes[0] && y >= 0 && y < images.shape[1] && x >= 0 && x < images.shape[2]) {
+          std::copy_n(images.row(plane / planes[1] * planes[0] + z, y, x) + group * channels, channels,
                       &patch[tap * channels]);
         } else {
           std::fill_n(&patch[tap * channels], channels, 0);

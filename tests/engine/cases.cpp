@@ -122,6 +122,14 @@ Values gated_feed_forward(Builder& b) {
 }
 
 // As in YOLO, a tensor is split, and joined again with what is made from one half. Then come groups of four.
+Values volume_convolutions(Builder& b) {
+  const Value x = b.input(kFloat, {b.add_size("n"), 32, b.add_size("d"), b.add_size("h"), b.add_size("w")});
+  const ir::Window cube{{3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
+  const ir::Window uneven{{2, 3, 1}, {2, 1, 2}, {3, 1, 1}, {2, 0, 0}, {1, 1, 0}};
+  const Value first = relu(b, convolution(b, x, weights(b, {48, 32, 3, 3, 3}, 0.05), cube, 1));
+  return {convolution(b, first, weights(b, {40, 48, 2, 3, 1}, 0.1), uneven, 1)};
+}
+
 Values joined_convolutions(Builder& b) {
   const Value both = relu(b, conv(b, images(b, 32), 64, square(3, 1)));
   const Value second = slice(b, both, 1, 32, 32);
@@ -359,6 +367,7 @@ const std::vector<Case>& gemm_cases() {
          return Values{conv(b, images(b, 12), 18, {{2, 3}, {1, 2}, {3, 1}, {2, 0}, {1, 1}}, 2)};
        },
        {{3, 8, 11}}},
+      {"VolumeConvolutions", volume_convolutions, {{2, 3, 5, 4}, {1, 1, 3, 1}}, {{2, 9, 21, 25}}},
       {"GatedFeedForward", gated_feed_forward, {{1}, {37}}, {{1100}}},
       {"JoinedConvolutions", joined_convolutions, {{1, 5, 4}}, {{3, 41, 35}}},
       {"Float8Sums",

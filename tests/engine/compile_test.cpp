@@ -56,8 +56,9 @@ TEST_P(Nvrtc, TilesFitTheirCardAndDoNotSpill) {
   const bool takes_all = environment("LANEWAY_ALL_FORMS").has_value();
   std::vector<Form> forms;
   size_t turn = card.level;
-  for (const char* name : {"LinearGelu", "NormedProjections", "HalfBlockWeights", "JoinedConvolutions", "Float8Sums",
-                           "QuantisedAttention", "CausalGroupedAttention", "WindowedAttention", "AttentionOf512"}) {
+  for (const char* name :
+       {"LinearGelu", "NormedProjections", "HalfBlockWeights", "JoinedConvolutions", "VolumeConvolutions", "Float8Sums",
+        "QuantisedAttention", "CausalGroupedAttention", "WindowedAttention", "AttentionOf512"}) {
     for (const Precision precision : kPrecisions) {
       const std::vector<Form> all = forms_of(plan_of(find_case(name), precision), GetParam());
       ASSERT_FALSE(all.empty()) << name;

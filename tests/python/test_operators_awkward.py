@@ -13,6 +13,7 @@ from operator_cases import Case, assert_same, each_case, fixed, flags, integers,
 
 MS = "com.microsoft."
 VOLUME = normal(2, 4, 5, 6, 7)
+DEEP = normal(2, 17, 5, 4, 6)
 BYTES = integers(0, 99, 1, 2, 4, 4, 4, dtype=np.uint8)
 
 
@@ -21,6 +22,17 @@ BYTES = integers(0, 99, 1, 2, 4, 4, 4, dtype=np.uint8)
     Case("Conv", VOLUME, fixed(normal(6, 2, 2, 1, 3)), group=2, strides=[2, 1, 2], dilations=[2, 1, 1]),
     Case("Conv", VOLUME, fixed(normal(3, 4, 1, 1, 1)), pads=[2, 0, 0, 1, 0, 0]),
     Case("Conv", VOLUME, fixed(normal(4, 4, 3, 2, 3)), fixed(normal(4)), pads=[3, 1, 1, 1, 0, 1], dilations=[2, 1, 1]),
+    Case("Conv", DEEP, fixed(normal(6, 17, 3, 3, 3)), fixed(normal(6)), pads=[1] * 6),
+    Case("Conv", DEEP, fixed(normal(5, 17, 2, 1, 3)), pads=[4, 0, 1, 1, 0, 0], strides=[2, 1, 2], dilations=[3, 1, 1]),
+    Case("Conv", DEEP, fixed(normal(3, 17, 5, 1, 1))),
+    Case("ConvTranspose", DEEP, fixed(normal(17, 3, 4, 4, 2)), strides=[2, 2, 2], pads=[1, 1, 0, 1, 1, 0]),
+    Case(
+        "ConvInteger",
+        integers(0, 99, 1, 16, 3, 4, 4, dtype=np.uint8),
+        fixed(integers(0, 99, 3, 16, 3, 2, 3, dtype=np.uint8)),
+        fixed(7, np.uint8),
+        pads=[1] * 6,
+    ),
     Case("Conv", normal(1, 2, 3, 4, 3, 4), fixed(normal(2, 2, 2, 2, 2, 2)), strides=[1, 1, 2, 1]),
     Case("Conv", normal(1, 2, 3, 4, 3, 4), fixed(normal(3, 2, 2, 2, 2, 2))),
     Case("ConvTranspose", VOLUME, fixed(normal(4, 3, 3, 2, 3)), strides=[2, 2, 1], pads=[1, 0, 1, 0, 0, 1]),

@@ -96,6 +96,7 @@ using kernels::TensorMap;
 
 struct Coordinates {
   i32 x, y, z, w;  // innermost first
+  i32 volume = 0;  // a fifth, for a convolution with depth
 };
 
 LW_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
@@ -124,6 +125,14 @@ LW_DEVICE void load_tap(u32 to, const TensorMap& map, Coordinates at, u32 x, u32
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], "
       "[%1, {%2, %3, %4, %5}], [%6], {%7, %8};" ::LW_BOX_OPERANDS,
       "h"(u16(x)), "h"(u16(y))
+      : "memory");
+}
+
+LW_DEVICE void load_tap(u32 to, const TensorMap& map, Coordinates at, u32 x, u32 y, u32 z, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], "
+      "[%1, {%2, %3, %4, %5, %7}], [%6], {%8, %9, %10};" ::LW_BOX_OPERANDS,
+      "r"(at.volume), "h"(u16(x)), "h"(u16(y)), "h"(u16(z))
       : "memory");
 }
 

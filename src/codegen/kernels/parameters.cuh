@@ -16,6 +16,13 @@ struct Operand {
   unsigned strides[3];  // NOLINT(modernize-avoid-c-arrays): NVRTC has no std::array
 };
 
+// One of a convolution's spatial axes.
+struct WindowAxis {
+  unsigned size;
+  Divisor results, taps;
+  int stride, dilation, pad;
+};
+
 struct GemmParameters {
   Operand left;
   Operand right;
@@ -27,9 +34,8 @@ struct GemmParameters {
   const void* scales;  // of weights in blocks
   const void* zeros;
 
-  unsigned height, width;
-  Divisor channels, window_width, out_height, out_width;
-  int stride_y, stride_x, dilation_y, dilation_x, pad_y, pad_x;
+  Divisor channels;
+  WindowAxis x, y, z;
 
   // Without clusters, the blocks that share a tile leave their sums here, and a second launch adds them up.
   void* partials;

@@ -11,17 +11,17 @@ LW_DEVICE float sum_in_own_group(const kernels::GemmParameters& p, u32 pixel, u3
   using T = typename Config::Element;
   constexpr u32 kChannels = Config::kOwnChannels;
   const u32 own = filter % p.n / (p.n / Config::kJoinedGroups) * kChannels;
-  u32 line = divide(pixel, p.out_width);
-  const u32 image = divide(line, p.out_height);
+  u32 line = divide(pixel, p.x.results);
+  const u32 image = divide(line, p.y.results);
   const T* const inputs =
       static_cast<const T*>(p.left.data) + (image * p.left.strides[0] + filter / p.n * p.channels.value + own);
   const T* const weights = static_cast<const T*>(p.right.data) + (filter * p.k + own);
   float sum = 0;
   LW_ROLLED for (u32 tap = 0; tap * p.channels.value < p.k; ++tap) {
     u32 x = tap;
-    const u32 y = line * p.stride_y + divide(x, p.window_width) * p.dilation_y - p.pad_y;
-    x = pixel * p.stride_x + x * p.dilation_x - p.pad_x;
-    LW_ROLLED for (u32 i = 0; i < kChannels && y < p.height && x < p.width; ++i) {
+    const u32 y = line * p.y.stride + divide(x, p.x.taps) * p.y.dilation - p.y.pad;
+    x = pixel * p.x.stride + x * p.x.dilation - p.x.pad;
+    LW_ROLLED for (u32 i = 0; i < kChannels && y < p.y.size && x < p.x.size; ++i) {
       sum +=
           widen(inputs[y * p.left.strides[1] + x * p.left.strides[2] + i]) * widen(weights[tap * p.channels.value + i]);
     }

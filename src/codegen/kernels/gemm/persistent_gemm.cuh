@@ -116,17 +116,23 @@ class PersistentGemm {
     if constexpr (!Config::kConvolves) return matrix_corner(p_.left, tile.matrix, tile.row);
     u32 x = tile.row;
     u32 y = divide(x, maps_.row_width);
-    const u32 image = divide(y, p_.out_height);
-    return {i32(tile.matrix * p_.channels.value), i32(x) * p_.stride_x - p_.pad_x, i32(y) * p_.stride_y - p_.pad_y,
-            i32(image)};
+    u32 image = divide(y, p_.y.results);
+    const u32 volume = Config::kAxes == 3 ? divide(image, p_.z.results) : 0;
+    return {i32(tile.matrix * p_.channels.value), i32(x) * p_.x.stride - p_.x.pad, i32(y) * p_.y.stride - p_.y.pad,
+            Config::kAxes == 3 ? i32(image) * p_.z.stride - p_.z.pad : i32(image), i32(volume)};
   }
 
   LW_DEVICE void load_left(Coordinates at, u32 step, u32 stage) const {
     u32 x = Config::kConvolves ? divide(step, maps_.steps_in_a_tap) * kTaps : 0;
     at.x += step * kTileK;
-    if constexpr (Config::kConvolves) {
-      const u32 y = divide(x, p_.window_width);
-      load_tap(stage_at(stage), maps_.left, at, x * p_.dilation_x, y * p_.dilation_y, filled()[stage]);
+    if constexpr (Config::kAxes == 3) {
+      u32 y = divide(x, p_.x.taps);
+      const u32 z = divide(y, p_.y.taps);
+      load_tap(stage_at(stage), maps_.left, at, x * p_.x.dilation, y * p_.y.dilation, z * p_.z.dilation,
+               filled()[stage]);
+    } else if constexpr (Config::kConvolves) {
+      const u32 y = divide(x, p_.x.taps);
+      load_tap(stage_at(stage), maps_.left, at, x * p_.x.dilation, y * p_.y.dilation, filled()[stage]);
     } else {
       load_box(stage_at(stage), maps_.left, at, filled()[stage]);
     }
@@ -236,8 +242,8 @@ class PersistentGemm {
     bool is_inside = column < p_.n;
     if constexpr (kTaps > 1) {
       const u32 line = divide(row, maps_.row_width);
-      is_inside = is_inside && row < p_.out_width.value;
-      row += line * p_.out_width.value;
+      is_inside = is_inside && row < p_.x.results.value;
+      row += line * p_.x.results.value;
     }
     return {is_inside && row < p_.m, (Config::kConvolves ? 0 : tile.matrix * p_.m) + min(row, p_.m - 1),
             ((Config::kConvolves ? tile.matrix * p_.n : 0) + min(column, p_.n - kWidth)) / kWidth};

@@ -12,8 +12,8 @@ constexpr int kRowBytes = 128;
 LW_DEVICE u32 swizzled(u32 row, u32 chunk) { return row * kRowBytes + (chunk ^ row % 8) * 16; }
 
 // Each thread serves one chunk of every (kThreads / 8)th row. Rows past the end repeat the last one.
-// With kWindows, the rows are those of a convolution's unfolded input, which is never written out.
-template <typename T, int kRows, int kThreads, bool kAligned, bool kWindows>
+// With kAxes of space, the rows are those of a convolution's unfolded input, which is never written out.
+template <typename T, int kRows, int kThreads, bool kAligned, u32 kAxes>
 class TileLoader {
  public:
   static constexpr u32 kChunk = 16 / sizeof(T);
@@ -24,11 +24,16 @@ class TileLoader {
       : p_(p), operand_(operand) {
     LW_FOR(i, kCount) {
       u32 row = min(first_row + i * kRowStep + threadIdx.x / 8, rows - 1);
-      if constexpr (kWindows) {
-        u32 y = divide(row, p.out_width);
-        const u32 image = divide(y, p.out_height);
-        top_[i] = y * p.stride_y - p.pad_y;
-        left_[i] = row * p.stride_x - p.pad_x;
+      if constexpr (kAxes > 0) {
+        u32 y = divide(row, p.x.results);
+        u32 image = divide(y, p.y.results);
+        if constexpr (kAxes == 3) {
+          const u32 volume = divide(image, p.z.results);
+          front_[i] = image * p.z.stride - p.z.pad;
+          image = volume * p.z.size + front_[i];
+        }
+        top_[i] = y * p.y.stride - p.y.pad;
+        left_[i] = row * p.x.stride - p.x.pad;
         starts_[i] = start + image * operand.strides[0] + top_[i] * operand.strides[1] + left_[i] * operand.strides[2];
       } else {
         starts_[i] = start + row * operand.strides[2];
@@ -80,16 +85,19 @@ class TileLoader {
   template <typename Visit>
   LW_DEVICE void visit_rows(u32 k, Visit visit) const {
     const bool is_within_k = k < p_.k;
-    u32 y = 0, x = 0;
-    if constexpr (kWindows) {
+    u32 z = 0, y = 0, x = 0;
+    if constexpr (kAxes > 0) {
       x = divide(k, p_.channels);
-      y = divide(x, p_.window_width) * p_.dilation_y;
-      x *= p_.dilation_x;
-      k += y * operand_.strides[1] + x * operand_.strides[2];
+      y = divide(x, p_.x.taps);
+      if constexpr (kAxes == 3) z = divide(y, p_.y.taps) * p_.z.dilation;
+      y *= p_.y.dilation;
+      x *= p_.x.dilation;
+      k += z * operand_.strides[0] + y * operand_.strides[1] + x * operand_.strides[2];
     }
     LW_FOR(i, kCount) {
       bool is_inside = is_within_k;
-      if constexpr (kWindows) is_inside = is_inside && top_[i] + y < p_.height && left_[i] + x < p_.width;
+      if constexpr (kAxes > 0) is_inside = is_inside && top_[i] + y < p_.y.size && left_[i] + x < p_.x.size;
+      if constexpr (kAxes == 3) is_inside = is_inside && front_[i] + z < p_.z.size;
       visit(i, static_cast<const T*>(operand_.data) + i32(is_inside ? starts_[i] + k : 0), is_inside);
     }
   }
@@ -98,6 +106,7 @@ class TileLoader {
   const kernels::Operand& operand_;
   // Unsigned, so a position in the padding wraps: it compares as outside, and sums come back into range.
   u32 starts_[kCount];
+  u32 front_[kCount];
   u32 top_[kCount];
   u32 left_[kCount];
   uint4 held_[kCount];

@@ -55,9 +55,9 @@ class TiledGemm {
     u32 head = matrix_;
     const u32 entry = divide(head, p_.heads);
     const auto start_of = [&](const kernels::Operand& x) { return entry * x.strides[0] + head * x.strides[1]; };
-    using Left = TileLoader<T, kM, kThreads, Config::kAligned, Config::kConvolves>;
+    using Left = TileLoader<T, kM, kThreads, Config::kAligned, Config::kAxes>;
     Left left(p_, p_.left, Config::kConvolves ? matrix_ * p_.channels.value : start_of(p_.left), first_row_, p_.m);
-    using Right = Either<Config::kBits == 0, TileLoader<T, kN, kThreads, Config::kAligned, false>,
+    using Right = Either<Config::kBits == 0, TileLoader<T, kN, kThreads, Config::kAligned, 0>,
                          PackedTileLoader<Config, kThreads>>;
     Right right(p_, p_.right, start_of(p_.right), first_column_, p_.n);
 
