@@ -36,12 +36,22 @@ struct Formula {
 struct Alignment {
   std::vector<int> order;
   Expr width;
+  Expr gap;  // the columns that are left out after each run of the last axis, where heads of several kinds take turns
 
   Expr position(const Dims& index, const Dims& shape) const {
     Expr sum;
     for (const int axis : order) sum = sum * shape[axis] + index[axis];
     return sum;
   }
+
+  // From its first column on.
+  Expr in_projection(const Dims& index, const Dims& shape, const Expr& columns) const {
+    const Expr own = position(index, shape);
+    const Expr skipped = gap == 0 ? 0 : floor_div(mod(own, width), shape.back()) * gap;
+    return own + floor_div(own, width) * (columns - width) + skipped;
+  }
+
+  bool operator==(const Alignment&) const = default;
 
   Dims index(const Expr& position, const Dims& shape) const {
     Dims sorted;
@@ -60,8 +70,8 @@ struct Gate {
   std::array<Expr, 2> starts;  // the first column of each read
 };
 
-// In each block of `block` columns from `start` on, the two halves are mixed. The formula of each half is over the
-// map's axes, and then the block and the place in the half, which stand for the last of those.
+// Of each head from `start` on, the first `rotated` columns are blocks whose two halves are mixed. The formula of each
+// half is over the map's axes, and then the block and the place in the half, which stand for the last of those.
 struct Rotation {
   Value map = 0;
   std::array<Formula, 2> halves;
@@ -69,13 +79,22 @@ struct Rotation {
   Alignment alignment;
   Expr start;
   int64_t block = 0;
+  int64_t rotated = 0;
+  int64_t head = 0;
 
   bool has(Value value) const {
     return value == map || halves[0].inner.contains(value) || halves[1].inner.contains(value);
   }
-  bool is_apart_from(const Expr& first_column, const Expr& last_column) const {
-    return provably_non_negative(start - 1 - last_column) ||
-           provably_non_negative(first_column - start - alignment.width);
+  Expr heads() const { return floor_div(alignment.width, head); }
+  Expr pitch() const { return alignment.gap + head; }
+  Expr any_column() const {
+    return start + flatten_index(ir::loop_index(Dims{heads(), rotated}), Dims{heads(), pitch()});
+  }
+  // Counting in units of so many columns.
+  Expr covers(const Expr& column, int64_t unit = 1) const {
+    const Expr own = column - floor_div(start, unit);
+    const Expr step = floor_div(pitch(), unit);
+    return less_equal(0, own) * less(own, heads() * step) * less(mod(own, step), rotated / unit);
   }
 };
 
@@ -174,15 +193,15 @@ class Pairer {
     return m.inline_body(node.as<ir::Map>()->body, index, load, mask);
   }
 
-  // Nothing unless the element always needs the same two sums.
-  std::optional<Formula> formula_of(Value map, const Dims& index) {
+  // Nothing unless the element always needs the same so many sums.
+  std::optional<Formula> formula_of(Value map, const Dims& index, size_t sums = 2) {
     constexpr int kMostMaps = 48;
     fuel_ = kMostMaps;
     ir::BodyBuilder m;
     Formula formula;
     const Scalar element = compose(m, formula, map, index, {});
     formula.inner.erase(map);
-    if (fuel_ < 0 || formula.reads.size() != 2) return std::nullopt;
+    if (fuel_ < 0 || formula.reads.size() != sums) return std::nullopt;
     formula.body = m.finish(element, formula.operands);
     return formula;
   }
@@ -199,14 +218,18 @@ class Pairer {
     const Dims& shape = graph_[map].shape;
     const std::optional<Expr> width = exact_div(product(shape), rows_of(read.projection));
     if (!width || !width->constant() || *width == 0) return std::nullopt;
-    Alignment alignment{std::vector<int>(shape.size()), *width};
-    std::iota(alignment.order.begin(), alignment.order.end(), 0);
-    do {
-      const Expr own = alignment.position(index, shape);
-      const Expr start = read.position - own - floor_div(own, *width) * (columns_of(read.projection) - *width);
-      if (start.constant() >= 0 && (start + *width).constant() <= columns_of(read.projection).constant())
-        return std::pair(alignment, start);
-    } while (std::ranges::next_permutation(alignment.order).found);
+    const Expr& columns = columns_of(read.projection);
+    const Expr runs = exact_div(*width, shape.back()).value_or(1);
+    for (const Expr& gap : {Expr(0), exact_div(columns - *width, runs).value_or(0)}) {
+      Alignment alignment{std::vector<int>(shape.size()), *width, gap};
+      std::iota(alignment.order.begin(), alignment.order.end(), 0);
+      do {
+        const Expr start = read.position - alignment.in_projection(index, shape, columns);
+        if (start.constant() >= 0 && (start + *width + (runs - 1) * gap).constant() <= columns.constant() &&
+            (gap == 0 || (runs != 1 && alignment.order.back() + 1 == std::ssize(shape))))
+          return std::pair(alignment, start);
+      } while (std::ranges::next_permutation(alignment.order).found);
+    }
     return std::nullopt;
   }
 
@@ -217,7 +240,7 @@ class Pairer {
     const std::vector<Read>& reads = formula->reads;
     const auto first = align(map, index, reads[0]);
     const auto second = align(map, index, reads[1]);
-    if (!first || !second || first->first.order != second->first.order) return false;
+    if (!first || !second || first->first != second->first || first->first.gap != 0) return false;
     const int64_t uses = reads[0].projection == reads[1].projection ? 2 : 1;
     std::set<Value> replaced = formula->inner;
     for (const Read& read : reads) {
@@ -229,16 +252,41 @@ class Pairer {
     return true;
   }
 
-  // Rotary embeddings mix the halves of a head, or neighbours.
+  // Rotary embeddings mix halves or neighbours, of a head or of a part that is then joined to its rest.
   bool find_rotation(Value map) {
-    const int64_t features = graph_[map].shape.back().constant().value_or(0);
-    return sources_[map].size() == 1 && features > 0 && features % 2 == 0 &&
-           (find_rotation(map, features) || find_rotation(map, 2));
+    const auto features_of = [&](Value x) {
+      return graph_[x].rank() == 0 ? 0 : graph_[x].shape.back().constant().value_or(0);
+    };
+    const auto rotates = [&](int64_t rotated) {
+      return rotated > 0 && rotated % 2 == 0 &&
+             (find_rotation(map, rotated, rotated) || find_rotation(map, rotated, 2));
+    };
+    const auto is_rotated_part = [&](Value x) { return features_of(x) < features_of(map) && rotates(features_of(x)); };
+    const auto joins_it_to_more = [&](Value user) {
+      return user < graph_.size() && graph_[user].as<ir::Map>() != nullptr && features_of(user) > features_of(map) &&
+             graph_[user].shape == ir::with(graph_[map].shape, graph_[map].rank() - 1, features_of(user));
+    };
+    return sources_[map].size() == 1 && !std::ranges::all_of(users_[map], joins_it_to_more) &&
+           (rotates(features_of(map)) || std::ranges::any_of(graph_[map].operands, is_rotated_part));
   }
 
-  bool find_rotation(Value map, int64_t block) {
+  // Whether the map has the projection's own columns from `rotated` on.
+  bool passes_rest(Value map, int64_t rotated, const std::pair<Alignment, Expr>& place, std::set<Value>& inner) {
     const ir::Node& node = graph_[map];
-    const Dims parts = ir::loop_index(Dims{floor_div(node.shape.back(), block), block / 2}, node.rank());
+    const int last = node.rank() - 1;
+    if (node.shape[last] == rotated) return true;
+    const Dims index =
+        ir::with(ir::loop_index(node.shape), last, Expr::variable(last, node.shape[last] - rotated) + rotated);
+    const std::optional<Formula> rest = formula_of(map, index, 1);
+    if (!rest || !rest->body.is_view() || align(map, index, rest->reads[0]) != place) return false;
+    inner.insert(rest->inner.begin(), rest->inner.end());
+    return true;
+  }
+
+  bool find_rotation(Value map, int64_t rotated, int64_t block) {
+    const ir::Node& node = graph_[map];
+    const int64_t head = node.shape.back().constant_term();
+    const Dims parts = ir::loop_index(Dims{rotated / block, block / 2}, node.rank());
     const Dims index = ir::with(ir::loop_index(node.shape), node.rank() - 1, parts[0] * block + parts[1]);
     const std::optional<Formula> lower = formula_of(map, index);
     const std::optional<Formula> upper = formula_of(map, ir::with(index, node.rank() - 1, index.back() + block / 2));
@@ -252,12 +300,14 @@ class Pairer {
     // Its other operands may have to be computed ahead of the projection.
     const auto is_early = [&](Value operand) { return operand < 0 || is_independent(operand, projection); };
     if (reads[1 - first].position - reads[first].position != block / 2 || !found || !exact_div(found->second, block) ||
-        !exact_div(columns_of(projection), block) || node.dtype != graph_[projection].dtype ||
-        !are_private(inner, map) || !std::ranges::all_of(lower->operands, is_early) ||
-        !std::ranges::all_of(upper->operands, is_early)) {
+        head % block != 0 || !exact_div(found->first.gap, block) || !exact_div(found->first.width, head) ||
+        !passes_rest(map, rotated, *found, inner) || !exact_div(columns_of(projection), block) ||
+        node.dtype != graph_[projection].dtype || !are_private(inner, map) ||
+        !std::ranges::all_of(lower->operands, is_early) || !std::ranges::all_of(upper->operands, is_early)) {
       return false;
     }
-    rotations_[projection].push_back({map, {*lower, *upper}, reads[first], found->first, found->second, block});
+    rotations_[projection].push_back(
+        {map, {*lower, *upper}, reads[first], found->first, found->second, block, rotated, head});
     return true;
   }
 
@@ -277,13 +327,12 @@ class Pairer {
       const auto* map = user < graph_.size() ? graph_[user].as<ir::Map>() : nullptr;
       return map != nullptr && std::ranges::all_of(map->body.instructions, [&](const ir::Instruction& in) {
                return in.op != Op::Load || graph_[user].operands[in.target] != projection ||
-                      rotation.is_apart_from(in.index.back(), in.index.back());
+                      rotation.covers(in.index.back()) == 0;
              });
     };
     return std::ranges::all_of(rotations, [&](const Rotation& rotation) {
       const auto agrees = [&](const Rotation& other) {
-        return &other == &rotation || (other.block == rotation.block &&
-                                       rotation.is_apart_from(other.start, other.start + other.alignment.width - 1));
+        return &other == &rotation || (other.block == rotation.block && rotation.covers(other.any_column()) == 0);
       };
       return std::ranges::all_of(rotations, agrees) &&
              std::ranges::all_of(users_[projection], [&](Value user) { return spares(rotation, user); });
@@ -378,12 +427,15 @@ class Pairer {
       std::array<Scalar, 2> halves = plain;
       for (const Rotation& rotation : rotations) {
         const Expr first = floor_div(rotation.start, block);
-        const Expr count = floor_div(rotation.alignment.width, block);
+        const Expr pitch = floor_div(rotation.pitch(), block);
+        const Expr count = rotation.heads() * pitch;
         // Other blocks repeat its own, so that its loads need no mask and are shared with the next rotation.
-        const Expr column = mod(i[1] + count - mod(first, count), count) * block + i[3];
+        const Expr own = mod(i[1] + count - mod(first, count), count);
+        const Expr column =
+            floor_div(own, pitch) * rotation.head + mod(mod(own, pitch), rotation.rotated / block) * block + i[3];
         Dims index = rotation.alignment.index(i[0] * rotation.alignment.width + column, graph_[rotation.map].shape);
         index.insert(index.end(), {floor_div(index.back(), block), i[3]});
-        const Scalar is_its = m.condition(less_equal(first, i[1]) * less(i[1], first + count));
+        const Scalar is_its = m.condition(rotation.covers(i[1], block));
         for (size_t side = 0; side < 2; ++side) {
           const Formula& half = rotation.halves.at(side);
           const Scalar turned =
@@ -400,9 +452,7 @@ class Pairer {
     const Dims& shape = graph_[rotation.map].shape;
     const Value projection = rotation.first.projection;
     return b_.map(shape, [&](ir::MapBuilder& m, const Dims& index) {
-      const Dims at = unflatten_index(rotation.alignment.position(index, shape),
-                                      Dims{rows_of(projection), rotation.alignment.width});
-      const Expr position = at[0] * columns_of(projection) + at[1] + rotation.start;
+      const Expr position = rotation.alignment.in_projection(index, shape, columns_of(projection)) + rotation.start;
       return m.load(rewriter_[projection], unflatten_index(position, graph_[projection].shape));
     });
   }
