@@ -53,9 +53,9 @@ Definition define(const ir::Suppress& /*suppress*/, const plan::Routine& routine
           {routine.shape[0], routine.shapes[0][1], routine.shape[1], routine.shapes[1][2], routine.shape[2]}};
 }
 
-Definition define(const ir::Recurrence& recurrence, const plan::Routine& routine, DType type) {
+Definition define(const ir::Recurrence& recurrence, const plan::Routine& routine, std::string code) {
   const ir::Dims& shape = routine.shape;
-  return {recurrence_text(recurrence, type),
+  return {std::move(code),
           {routine.shapes[1][0], routine.shapes[0][1], shape[2], recurrence.first_reversed, shape[3]},
           kRecurrenceThreads};
 }
@@ -87,6 +87,7 @@ Definition define(const ir::DoubleMatMul& /*matmul*/, const plan::Routine& routi
 
 // A routine at one request's sizes.
 struct Sized {
+  const plan::Plan& plan;
   const plan::Routine& routine;
   std::span<const int64_t> sizes;
   Shape result;
@@ -159,8 +160,8 @@ std::vector<Pass> lay_out(const ir::Suppress& /*suppress*/, const Sized& at) {
   return passes;
 }
 
-std::vector<Pass> lay_out(const ir::Recurrence& recurrence, const Sized& at) {
-  return recurrence_passes(recurrence, at.type, evaluate(at.routine.shapes[1], at.sizes), at.machine);
+std::vector<Pass> lay_out(const ir::Recurrence& /*recurrence*/, const Sized& at) {
+  return recurrence_passes(at.plan, at.routine, at.sizes, usual_teams(at.plan, at.routine, at.sizes, at.machine));
 }
 
 std::vector<Pass> lay_out(const ir::Fourier& /*fourier*/, const Sized& at) {
@@ -185,9 +186,16 @@ Pass thread_for_each(int64_t items, int64_t number, int64_t argument) {
   return {{static_cast<int32_t>(number), static_cast<int32_t>(argument)}, divide_up(items, kThreads), kThreads};
 }
 
-Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bool has_entry_point) {
-  const DType type = plan.buffers[routine.operands[0]].dtype;
-  Definition definition = std::visit([&](const auto& kind) { return define(kind, routine, type); }, routine.kind);
+Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bool has_entry_point,
+                        const std::optional<kernels::RecurrenceTeams>& teams) {
+  const auto define_kind = [&]<typename Kind>(const Kind& kind) {
+    if constexpr (std::is_same_v<Kind, ir::Recurrence>) {
+      return define(kind, routine, recurrence_text(plan, routine, teams));
+    } else {
+      return define(kind, routine, plan.buffers[routine.operands[0]].dtype);
+    }
+  };
+  Definition definition = std::visit(define_kind, routine.kind);
   Source source{std::move(definition.text), {routine.operands, std::move(definition.sizes)}};
   source.arguments.buffers.insert(source.arguments.buffers.end(), {routine.output, routine.scratch});
   source.text += text("static_assert(sizeof(Args) == {});\n",
@@ -218,7 +226,8 @@ bool takes_shared_memory(const plan::Routine& routine) {
 
 std::vector<Pass> passes_of(const plan::Plan& plan, const plan::Routine& routine, std::span<const int64_t> sizes,
                             const Machine& machine) {
-  const Sized at{routine, sizes, evaluate(routine.shape, sizes), plan.buffers[routine.operands[0]].dtype, machine};
+  const Sized at{plan,   routine, sizes, evaluate(routine.shape, sizes), plan.buffers[routine.operands[0]].dtype,
+                 machine};
   if (element_count(at.result) == 0) return {};
   std::vector<Pass> passes = std::visit([&](const auto& kind) { return lay_out(kind, at); }, routine.kind);
   std::erase_if(passes, [](const Pass& pass) { return pass.blocks == 0; });

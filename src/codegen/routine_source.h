@@ -29,8 +29,9 @@ struct Machine {
 };
 
 // It does not depend on free sizes. Without an entry point the source compiles for the host, and `work` does one
-// thread's: it takes a Block, and then the kernel's parameters.
-Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bool has_entry_point = true);
+// thread's: it takes a Block, and then the kernel's parameters. A recurrence may have its `teams` written in.
+Source generate_routine(const plan::Plan& plan, const plan::Routine& routine, bool has_entry_point = true,
+                        const std::optional<kernels::RecurrenceTeams>& teams = {});
 
 // Whether a pass may ask for shared memory. The kernel then declares none of its own.
 bool takes_shared_memory(const plan::Routine& routine);

@@ -35,6 +35,21 @@ std::vector<int32_t> spread_targets(const plan::Step& step, plan::BufferId buffe
   return targets;
 }
 
+// With lengths of 0, a recurrence's results would all be 0. Empty for any other buffer.
+std::vector<int32_t> full_lengths(const plan::Step& step, plan::BufferId buffer, const Sizes& sizes) {
+  const plan::Routine* routine = step.routine();
+  const auto* recurrence = routine != nullptr ? std::get_if<ir::Recurrence>(&routine->kind) : nullptr;
+  if (recurrence == nullptr || recurrence->is_packed || buffer != routine->operands[2]) return {};
+  const Shape steps = evaluate(routine->shapes[0], sizes);
+  std::vector<int32_t> lengths(steps[0], static_cast<int32_t>(steps[1]));
+  return lengths;
+}
+
+std::vector<int32_t> usual_integers(const plan::Step& step, plan::BufferId buffer, const Sizes& sizes) {
+  std::vector<int32_t> targets = spread_targets(step, buffer, sizes);
+  return targets.empty() ? full_lengths(step, buffer, sizes) : targets;
+}
+
 size_t largest_output(const plan::Plan& plan, const Sizes& sizes) {
   size_t bytes = 0;
   for (const plan::Step& step : plan.steps) bytes = std::max(bytes, plan.bytes_of(step.output(), sizes));
@@ -94,8 +109,8 @@ void Bench::expect(size_t step, const Launcher& trusted, std::span<const Tensor>
     if (const auto port = std::ranges::find(ports, read, &plan::Port::buffer); port != ports.end()) {
       const Tensor& table = tables[port - ports.begin()];
       copy_async(placement_->buffers[read], table.data, table.bytes(), stream_.get());
-    } else if (const std::vector<int32_t> targets = spread_targets(plan.steps[step], read, sizes); !targets.empty()) {
-      copy_async(placement_->buffers[read], targets.data(), std::span(targets).size_bytes(), stream_.get());
+    } else if (const std::vector<int32_t> usual = usual_integers(plan.steps[step], read, sizes); !usual.empty()) {
+      copy_async(placement_->buffers[read], usual.data(), std::span(usual).size_bytes(), stream_.get());
     } else if (is_term_of_padding(plan, plan.steps[step], read, sizes) || holds_addresses(plan.steps[step], read)) {
       fill_async(placement_->buffers[read], 0, plan.bytes_of(read, sizes), stream_.get());
     } else if (is_float(buffer.dtype) || (ir::is_byte(buffer.dtype) && !may_index)) {

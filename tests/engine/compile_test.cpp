@@ -10,7 +10,7 @@
 #include "codegen/compiler.h"
 #include "codegen/gemm_source.h"
 #include "codegen/loop_source.h"
-#include "codegen/routine_source.h"
+#include "codegen/recurrence_source.h"
 #include "engine/cases.h"
 #include "engine/cubin.h"
 
@@ -142,6 +142,14 @@ TEST_P(Nvrtc, CompilesEveryKernel) {
   const auto speech = plan_of(find_case("Speech"), Precision::Default, true).packed;
   for (const plan::Step& step : speech->steps) {
     if (step.routine() != nullptr) sources.insert(codegen::generate_routine(*speech, *step.routine()).text);
+  }
+  const plan::Plan recurrences = plan_of(find_case("Recurrences"), Precision::Fp16);
+  for (const plan::Step& step : recurrences.steps) {
+    if (step.routine() == nullptr) continue;
+    const plan::Sizes sizes{sources.size() % 2 == 0 ? 1 : 70, 9};
+    const codegen::Machine machine{100, GetParam().shared_bytes, false, GetParam().has_tf32()};
+    const kernels::RecurrenceTeams teams = codegen::teams_to_tune(recurrences, *step.routine(), sizes, machine).at(0);
+    sources.insert(codegen::generate_routine(recurrences, *step.routine(), true, teams).text);
   }
   ASSERT_GT(sources.size(), 35U);
 

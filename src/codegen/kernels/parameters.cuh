@@ -126,6 +126,7 @@ struct RecurrenceTeams {
   int group;    // threads
   int pitch;    // of a state, and of a unit's weights, in shared memory
   int keeps_weights;
+  int held;  // turns of a thread's loop over K whose weights are in its registers
 };
 
 struct RoutinePass {

@@ -1,7 +1,10 @@
 // ir::Recurrence, with all its steps in one launch. A team of blocks takes some sequences of one direction. Each block
 // has some of the hidden units, and keeps their weights in shared memory if they fit. After each step, the blocks give
 // each other the new state through the second-level cache, with the step's number in each word: a reader waits for the
-// word itself, and so needs no barrier. Many sequences go through tensor cores, with all of float32's digits.
+// word itself, and so needs no barrier. Many sequences go through tensor cores.
+//
+// A step is so short that its index arithmetic counts. So the tuner's forms have their width and teams written in,
+// which also lets a thread hold its weights in registers.
 #pragma once
 
 #include "block.cuh"
@@ -14,7 +17,8 @@ namespace lw {
 // As ir::Cell.
 enum class Cell : u8 { Plain, Lstm, CoupledLstm, Gru, GruResetFirst };
 
-// Config has the cell, whether it is packed, its three activations f, g and h, and `clipped`.
+// Config has the cell, whether it is packed, its three activations f, g and h, and `clipped`. With a kWidth above 0,
+// its kTeams stand for the pass's, but for their count.
 template <typename T, typename Config>
 struct Recurrence {
   const T* projected;
@@ -42,6 +46,12 @@ struct Recurrence {
   LW_DEVICE void run(const kernels::RoutinePass& pass, const Block& block) const {
     if (pass.number == 0) {
       if (block.item() < pass.argument) exchange[block.item()] = 0;
+    } else if constexpr (Config::kWidth > 0) {
+      constexpr kernels::RecurrenceTeams kTeams = Config::kTeams;
+      kernels::RecurrenceTeams teams = kTeams;
+      teams.count = pass.teams.count;
+      const Block known{block.number, block.thread, Config::kThreads};
+      Member<kTeams.tile == 4 ? 4 : 1, (kTeams.tile > 4), kTeams.held>(*this, teams, known).run();
     } else if (pass.teams.tile == 1) {
       Member<1>(*this, pass.teams, block).run();
     } else if (pass.teams.tile == 4) {
@@ -52,19 +62,19 @@ struct Recurrence {
   }
 
   // One block. A group of neighbouring threads computes all the gates of one unit, for kTile sequences.
-  template <i32 kTile, bool kHasTensorCores = false>
+  template <i32 kTile, bool kHasTensorCores = false, i32 kHeld = 0>
   class Member {
    public:
     LW_DEVICE Member(const Recurrence& a, const kernels::RecurrenceTeams& teams, const Block& block)
         : a_(a),
           teams_(teams),
           block_(block),
-          width_(i32(a.width)),
+          width_(Config::kWidth > 0 ? Config::kWidth : i32(a.width)),
           pitch_(teams.pitch),
           team_(block.number / teams.members),
           direction_(team_ % i32(a.directions)),
           first_unit_(block.number % teams.members * teams.units),
-          units_(op_min(teams.units, width_ - first_unit_)),
+          units_(width_ % teams.units == 0 ? teams.units : op_min(teams.units, width_ - first_unit_)),
           seen_(static_cast<T*>(shared_memory())),
           own_(seen_ + 2 * teams.span * pitch_),
           kept_(own_ + (2 * teams.span * teams.units + 3) / 4 * 4) {}
@@ -73,6 +83,7 @@ struct Recurrence {
       for (i32 i = block_.thread; teams_.keeps_weights != 0 && i < kGates * units_ * pitch_; i += block_.threads)
         kept_[i] = i % pitch_ < width_ ? weights_of(i / pitch_ / units_, i / pitch_ % units_)[i % pitch_] : 0;
       for (i32 i = block_.thread; i < 2 * teams_.span * pitch_; i += block_.threads) seen_[i] = 0;
+      hold_weights();
       const i32 stride = teams_.count * teams_.span;
       for (first_row_ = team_ / i32(a_.directions) * teams_.span; first_row_ < a_.rows; first_row_ += stride) {
         load_initial_state();
@@ -97,6 +108,17 @@ struct Recurrence {
    private:
     LW_DEVICE const T* weights_of(i32 gate, i32 unit) const {
       return a_.weights + ((direction_ * kGates + gate) * width_ + first_unit_ + unit) * ((width_ + 3) / 4 * 4);
+    }
+
+    LW_DEVICE i32 count_items() const { return units_ * (teams_.span / kTile); }
+
+    // Each group of threads then has one item at most.
+    LW_DEVICE void hold_weights() {
+      const i32 unit = op_min(block_.thread / teams_.group, count_items() - 1) % units_;
+      LW_FOR(turn, kHeld) LW_FOR(g, kGates) LW_FOR(i, 4) {
+        const i32 k = 4 * (block_.thread % teams_.group + turn * teams_.group) + i;
+        held_[turn][g][i] = k < width_ ? weights_of(g, unit)[k] : 0;
+      }
     }
 
     // Sequences past the last repeat it.
@@ -174,8 +196,8 @@ struct Recurrence {
     template <i32 kFirst, i32 kCount>
     LW_DEVICE void advance(i32 step, bool was_sent) {
       const i32 groups = block_.threads / teams_.group, lane = block_.thread % teams_.group;
-      const i32 items = units_ * (teams_.span / kTile), share = teams_.group / kTile;
-      for (i32 first = 0; first < items; first += groups) {
+      const i32 items = count_items(), share = teams_.group / kTile;
+      for (i32 first = 0; first < (kHeld > 0 ? 1 : items); first += groups) {
         const i32 wanted = first + block_.thread / teams_.group, item = op_min(wanted, items - 1);
         const i32 unit = item % units_, tile = item / units_ * kTile, sequence = tile + lane / share;
         // These travel while the state does.
@@ -193,13 +215,14 @@ struct Recurrence {
         if constexpr (kHasTensorCores) {
 #if LW_LEVEL >= 80
           const TileProducts products(kept_ + kGates * units_ * pitch_, kCount * units_, teams_.span, block_);
-          if (first == 0) products.multiply(kept_ + kFirst * units_ * pitch_, seen(phase_, 0), width_, pitch_);
+          if (first == 0)
+            products.multiply<Config::kRounds>(kept_ + kFirst * units_ * pitch_, seen(phase_, 0), width_, pitch_);
           LW_FOR(g, kCount) sums[0][g] = products.at(g * units_ + unit, sequence);
 #endif
         } else if (teams_.keeps_weights != 0) {
-          multiply(sums, kept_ + (kFirst * units_ + unit) * pitch_, units_ * pitch_, tile, lane);
+          multiply<kFirst>(sums, kept_ + (kFirst * units_ + unit) * pitch_, units_ * pitch_, tile, lane);
         } else {
-          multiply(sums, weights_of(kFirst, unit), width_ * pitch_, tile, lane);
+          multiply<kFirst>(sums, weights_of(kFirst, unit), width_ * pitch_, tile, lane);
         }
         add_within_group(sums, lane);
         if (wanted != item || lane % share != 0) continue;
@@ -216,10 +239,16 @@ struct Recurrence {
       ++phase_;
     }
 
-    template <i32 kCount>
+    template <i32 kFirst, i32 kCount>
     LW_DEVICE void multiply(T (&sums)[kTile][kCount], const T* gates, i32 gate_stride, i32 tile, i32 lane) const {
       const T* const state = seen(phase_, tile);
-      LW_UNROLL_SOME for (i32 k = 4 * lane; k < pitch_; k += 4 * teams_.group) {
+      LW_FOR(turn, kHeld) LW_FOR(s, kTile) {
+        const i32 k = 4 * (lane + turn * teams_.group);
+        T h[4] = {};
+        if (4 * (i32(turn) + 1) * teams_.group <= pitch_ || k < pitch_) load(h, state + s * pitch_ + k);
+        LW_FOR(i, 4) LW_FOR(g, kCount) sums[s][g] += held_[turn][kFirst + g][i] * h[i];
+      }
+      LW_UNROLL_SOME for (i32 k = 4 * (lane + kHeld * teams_.group); k < pitch_; k += 4 * teams_.group) {
         T w[kCount][4], h[kTile][4];
         LW_FOR(g, kCount) load(w[g], gates + g * gate_stride + k);
         LW_FOR(s, kTile) load(h[s], state + s * pitch_ + k);
@@ -270,6 +299,7 @@ struct Recurrence {
     T* const seen_;  // the whole hidden state of this phase and of the next
     T* const own_;
     T* const kept_;
+    T held_[kHeld > 0 ? kHeld : 1][kGates][4];
     i32 first_row_ = 0;
     u32 phase_ = 0;  // how many times the team has exchanged its state
   };

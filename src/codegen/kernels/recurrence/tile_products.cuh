@@ -21,7 +21,9 @@ class TileProducts {
         tiles_(tiles_m_ * ((sequences + kSide - 1) / kSide)),
         slices_(max(warps_ / tiles_, 1)) {}
 
-  // Both are filled with zeros to a multiple of 16. A lane takes four neighbours of K, in both operands.
+  // Both are filled with zeros to a multiple of 16. A lane takes four neighbours of K, in both operands. kRounds
+  // leaves out what TF32 drops.
+  template <bool kRounds>
   LW_DEVICE void multiply(const float* weights, const float* states, i32 width, i32 pitch) const {
     const i32 line = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4;
     for (i32 item = threadIdx.x / 32; item < tiles_ * slices_; item += warps_) {
@@ -40,6 +42,7 @@ class TileProducts {
             const u32 i = 2 * half, j = i + 1;
             const u32 high[4] = {w[0].high[i], w[1].high[i], w[0].high[j], w[1].high[j]};
             warp_multiply<float>(own, high, h.high[i], h.high[j]);
+            if constexpr (kRounds) continue;
             warp_multiply<float>(small[n][0], high, h.low[i], h.low[j]);
             warp_multiply<float>(small[n][1], {w[0].low[i], w[1].low[i], w[0].low[j], w[1].low[j]}, h.high[i],
                                  h.high[j]);
