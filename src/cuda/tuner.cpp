@@ -91,7 +91,8 @@ class Tuner {
     std::vector<Family> families;
     for (size_t index = 0; index < program_.steps().size(); ++index) {
       const std::string step_key = step_at(index).tuning_key(binding_.sizes);
-      if (step_key.empty()) continue;
+      // A step has no launcher of its own where the next one does its work.
+      if (step_key.empty() || !launchers_[index].launch) continue;
       const std::string key =
           codegen::cache_key({text("tuning {} {} {}", kLibraryGapMicroseconds, kShareOfACall, kShareOfALockedCall),
                               program_.gpu().name, codegen::kernel_key(step_key, program_.target())});

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "cuda/schedule_cache.h"
+#include "cuda/tuner.h"
 #include "engine/gpu_rig.h"
 #include "support/devices.h"
 #include "support/threads.h"
@@ -25,7 +26,8 @@ class GpuSchedules : public testing::Test {
 
   static cuda::Gpu& gpu() { return GpuRig::gpu(); }
   std::unique_ptr<cuda::RunLane> new_lane() const { return rig_->new_lane(); }
-  cuda::DriverMemory& driver_memory() const { return *rig_->shared().driver_memory; }
+  cuda::SharedResources& shared() const { return rig_->shared(); }
+  cuda::DriverMemory& driver_memory() const { return *shared().driver_memory; }
   std::unique_ptr<cuda::Program> load(const plan::Plan& plan) const { return rig_->load(plan); }
   size_t graphs() const { return driver_memory().graphs(); }
 
@@ -99,6 +101,28 @@ TEST_F(GpuSchedules, BranchesGiveTheBitsOfPlainLaunches) {
                             GpuRig::run(plan, *lane, schedule, *plain, inputs), 0));
     }
   }
+}
+
+TEST_F(GpuSchedules, TuningLeavesOutAStepThatTheNextOneDoes) {
+  const auto build = [](ir::Builder& b) {
+    const ir::Dims shape{1, b.add_size("n"), 64};
+    const ir::Value data = b.input(kFloat, {1, 50, 64});
+    const ir::Value targets = b.map(
+        {1, shape[1]}, [](ir::MapBuilder& m, const ir::Dims& i) { return cast(m.index(mod(i[1], 50)), DType::Int32); });
+    const ir::Value updates = unary(b, ir::Op::Abs, b.input(kFloat, shape));
+    return std::vector{b.add(ir::Scatter{ir::Op::Add, false}, {data, targets, updates}, kFloat, b.shape(data))};
+  };
+  const plan::Plan plan = plan_of({"", build});
+  const auto program = load(plan);
+  const auto lane = new_lane();
+  const cuda::Gpu::Scope scope(gpu());
+  const plan::Binding binding = plan::bind(plan, {100000});
+  const std::vector<cuda::Launcher> launchers = cuda::tune(*program, binding, shared(), {}).value();
+  ASSERT_TRUE(launchers.back().has_prologue);
+  const cuda::Schedule schedule(*program, binding, launchers);
+  const std::vector<Tensor> inputs = inputs_for(plan, binding.sizes);
+  EXPECT_TRUE(are_close(GpuRig::run(plan, *lane, schedule, schedule.placement_in(*lane->arena()), inputs),
+                        expected_outputs(plan, inputs), 1e-4));
 }
 
 TEST_F(GpuSchedules, ALibraryIsCalledBetweenTwoGraphs) {
