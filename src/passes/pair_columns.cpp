@@ -430,9 +430,11 @@ class Pairer {
         const Expr pitch = floor_div(rotation.pitch(), block);
         const Expr count = rotation.heads() * pitch;
         // Other blocks repeat its own, so that its loads need no mask and are shared with the next rotation.
-        const Expr own = mod(i[1] + count - mod(first, count), count);
-        const Expr column =
-            floor_div(own, pitch) * rotation.head + mod(mod(own, pitch), rotation.rotated / block) * block + i[3];
+        const int64_t rotated = rotation.rotated / block;
+        const Expr in_head = less_equal(mod(first, pitch) + rotated, pitch) * mod(first, pitch);
+        const Expr own = mod(i[1] + count - mod(first - in_head, count), count);
+        const Expr column = floor_div(own, pitch) * rotation.head +
+                            mod(mod(own, pitch) + mod(-in_head, rotated), rotated) * block + i[3];
         Dims index = rotation.alignment.index(i[0] * rotation.alignment.width + column, graph_[rotation.map].shape);
         index.insert(index.end(), {floor_div(index.back(), block), i[3]});
         const Scalar is_its = m.condition(rotation.covers(i[1], block));
