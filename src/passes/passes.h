@@ -37,8 +37,8 @@ ir::Graph optimise_attention(ir::Graph graph, Precision precision);
 ir::Graph optimise_gemms(ir::Graph graph, Precision precision);
 ir::Graph optimise(ir::Graph graph, Precision precision);
 
-// Gives a convolution of few channels enough for tensor cores: a window's taps join them, or small
-// groups join in one whose filters are mostly zeros.
+// Gives a convolution of few channels or filters enough for tensor cores: a window's taps join them, or small groups
+// join in one whose filters are mostly zeros.
 ir::Graph widen_convolutions(const ir::Graph& graph, Precision precision);
 
 // Pads a convolution's input channels, and a large matmul's inner axis, with zeros to a multiple of 16 bytes. That is

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "ir/ops.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
@@ -10,15 +12,16 @@ using ir::Expr;
 using ir::Value;
 
 // The image has to be copied anyway, to pad its channels. The copy makes channels of a window's rows, and holds the
-// padding. A whole window is then one run in memory, which overlaps the next.
+// padding. A whole window is then one run in memory, which overlaps the next. A tall window's copy may be as large as
+// the result.
 std::optional<Value> with_taps_as_channels(ir::Builder& b, ir::Conv conv, const ir::Node& node, Value images,
                                            Value filters, int64_t unit) {
   constexpr int64_t kMostGrowth = 3;
   const Shape window = evaluate(b.shape(filters), {});
   const int64_t channels = window[3];
   const int64_t column = divide_up(window[1] * channels, unit) * unit;
-  if (channels >= unit || window[1] == 1 || conv.dilations[1] > 1 || column > kMostGrowth * conv.strides[0] * unit ||
-      conv.is_packed)
+  const bool is_too_large = column > kMostGrowth * conv.strides[0] * unit && column * conv.strides[1] > window[0];
+  if (channels >= unit || window[1] == 1 || conv.dilations[1] > 1 || is_too_large || conv.is_packed)
     return std::nullopt;
   const Dims grid{node.shape[0], node.shape[1], max(node.shape[2] - 1, 0) * conv.strides[1] + window[2], column};
 
@@ -44,6 +47,36 @@ std::optional<Value> with_taps_as_channels(ir::Builder& b, ir::Conv conv, const 
   conv.strides = conv.dilations = {1, 1};
   conv.pads_before = conv.pads_after = {};
   return b.add(conv, {runs, rows}, node.dtype, node.shape);
+}
+
+// A few filters, as in the last layer of a network that makes pictures or sound, leave most of a tile's columns empty.
+// So each column of the window becomes a filter, and a map adds up what those give at neighbouring places.
+std::optional<Value> with_taps_as_filters(ir::Builder& b, ir::Conv conv, const ir::Node& node, Value images,
+                                          Value filters) {
+  constexpr int64_t kNarrowestTile = 32;
+  constexpr int64_t kFewestChannels = 16;
+  const Shape window = evaluate(b.shape(filters), {});
+  const int64_t count = window[0] * window[2];
+  if (window[2] < 3 || count > kNarrowestTile || window[3] < kFewestChannels || conv.strides[1] > 1 || conv.is_packed ||
+      node.dtype != DType::Float32)
+    return std::nullopt;
+  const Value columns = b.map({count, window[1], 1, window[3]}, [&](ir::MapBuilder& m, const Dims& i) {
+    return m.load(filters, {mod(i[0], window[0]), i[1], floor_div(i[0], window[0]), i[3]});
+  });
+  const Expr width = b.shape(images)[2];
+  const Expr before = std::exchange(conv.pads_before[1], 0);
+  const int64_t dilation = std::exchange(conv.dilations[1], 1);
+  conv.pads_after[1] = 0;
+  const Value terms = b.add(conv, {images, columns}, node.dtype, {node.shape[0], node.shape[1], width, count});
+  return b.map(node.shape, [&](ir::MapBuilder& m, const Dims& i) {
+    const auto term = [&](int64_t tap) {
+      const Expr x = i[2] + tap * dilation - before;
+      return m.load(terms, {i[0], i[1], x, i[3] + tap * window[0]}, m.condition(less_equal(0, x) * less(x, width)));
+    };
+    ir::Scalar sum = term(0);
+    for (int64_t tap = 1; tap < window[2]; ++tap) sum = sum + term(tap);
+    return sum;
+  });
 }
 
 // Tensor cores multiply the zeros in less time than it takes to load the image.
@@ -77,9 +110,12 @@ ir::Graph widen_convolutions(const ir::Graph& graph, Precision precision) {
     const Value images = rewriter[node.operands[0]];
     const Value filters = rewriter[node.operands[1]];
     const DType type = ir::operand_type(node, graph[node.operands[0]].dtype, precision);
-    if (conv->groups == 1)
+    if (conv->groups == 1) {
+      if (const std::optional<Value> sums = with_taps_as_filters(rewriter.builder(), *conv, node, images, filters))
+        return sums;
       return with_taps_as_channels(rewriter.builder(), *conv, node, images, filters,
                                    16 / static_cast<int64_t>(size_of(type)));
+    }
     const bool has_tensor_cores = type != DType::Float32 || (precision != Precision::Fp32 &&
                                                              node.least_precision() != ir::LeastPrecision::Float32);
     return has_tensor_cores ? with_groups_joined(rewriter.builder(), *conv, node, images, filters) : std::nullopt;

@@ -121,7 +121,6 @@ Values gated_feed_forward(Builder& b) {
   return {binary(b, Op::Mul, gate, linear(b, x, 200))};
 }
 
-// As in YOLO, a tensor is split, and joined again with what is made from one half. Then come groups of four.
 Values volume_convolutions(Builder& b) {
   const Value x = b.input(kFloat, {b.add_size("n"), 32, b.add_size("d"), b.add_size("h"), b.add_size("w")});
   const ir::Window cube{{3, 3, 3}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
@@ -130,6 +129,13 @@ Values volume_convolutions(Builder& b) {
   return {convolution(b, first, weights(b, {40, 48, 2, 3, 1}, 0.1), uneven, 1)};
 }
 
+// Few channels in and out, under large windows.
+Values picture_to_picture(Builder& b) {
+  const Value features = relu(b, conv(b, images(b, 3), 32, square(9, 1)));
+  return {conv(b, features, 3, square(7, 1)), conv(b, features, 2, {{2, 3}, {2, 1}, {1, 2}, {1, 5}, {0, 1}})};
+}
+
+// As in YOLO, a tensor is split, and joined again with what is made from one half. Then come groups of four.
 Values joined_convolutions(Builder& b) {
   const Value both = relu(b, conv(b, images(b, 32), 64, square(3, 1)));
   const Value second = slice(b, both, 1, 32, 32);
@@ -368,6 +374,7 @@ const std::vector<Case>& gemm_cases() {
        },
        {{3, 8, 11}}},
       {"VolumeConvolutions", volume_convolutions, {{2, 3, 5, 4}, {1, 1, 3, 1}}, {{2, 9, 21, 25}}},
+      {"PictureToPicture", picture_to_picture, {{2, 6, 11}, {1, 1, 1}}, {{2, 41, 45}}},
       {"GatedFeedForward", gated_feed_forward, {{1}, {37}}, {{1100}}},
       {"JoinedConvolutions", joined_convolutions, {{1, 5, 4}}, {{3, 41, 35}}},
       {"Float8Sums",

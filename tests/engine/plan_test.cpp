@@ -52,6 +52,8 @@ TEST(Fusion, ARotaryEmbeddingJoinsTheStepBefore) {
   EXPECT_EQ(steps_of(find_case("NormedRotaryAttention")), "PRRA");
 }
 
+TEST(Fusion, TapsJoinFewChannelsAndFewFilters) { EXPECT_EQ(steps_of(find_case("PictureToPicture")), "MPPMPM"); }
+
 TEST(Fusion, SplittingAndJoiningCostNothing) { EXPECT_EQ(steps_of(find_case("JoinedConvolutions")), "PPP"); }
 
 TEST(Fusion, ARowIsStoredBesideItsReduction) {

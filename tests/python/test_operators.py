@@ -202,6 +202,10 @@ def test_reductions(runtime, case, free):
     Case("RMSNormalization", X, normal(7), opset=23),
     Case("SimplifiedLayerNormalization", X, normal(7), axis=-1, epsilon=0.1),
     Case("BatchNormalization", IMAGE, vector(4, 0), vector(4, 1), vector(4, 2), uniform(0.1, 2, 4)),
+    *(
+        Case("BatchNormalization", x, *(vector(4, i) for i in range(4)), training_mode=1, momentum=0.7, outputs=3)
+        for x in (IMAGE, normal(3, 4), normal(1, 4, 27))
+    ),
     Case("BatchNormalization", normal(3, 4), vector(4, 0), vector(4, 1), vector(4, 2), uniform(0.1, 2, 4), opset=7),
     Case("InstanceNormalization", IMAGE, normal(4), vector(4, 1), epsilon=0.01),
     Case("GroupNormalization", IMAGE, normal(4), vector(4, 1), num_groups=2),
@@ -251,6 +255,10 @@ AUTO_PADS = ["SAME_UPPER", "SAME_LOWER", "VALID"]
 @each_case(
     Case("Conv", IMAGE, weights(5, 4, 3, 3), weights(5), pads=[1, 1, 1, 1]),
     Case("Conv", IMAGE, weights(5, 4, 1, 1)),
+    Case("Conv", normal(2, 3, 9, 11), weights(32, 3, 7, 7), pads=[3, 2, 3, 4]),
+    Case("Conv", normal(2, 17, 9, 11), weights(3, 17, 5, 7), weights(3), pads=[2, 3, 2, 3]),
+    Case("Conv", normal(2, 16, 9, 11), weights(2, 16, 2, 3), strides=[2, 1], dilations=[1, 3], pads=[0, 8, 1, 1]),
+    Case("Conv", normal(2, 32, 50), weights(1, 32, 7), weights(1), pads=[3, 3]),
     Case("Conv", IMAGE, normal(5, 4, 1, 1), kernel_shape=[1, 1], strides=[2, 2]),
     Case("Conv", IMAGE, weights(6, 2, 3, 2), group=2, strides=[2, 1], dilations=[1, 2], pads=[0, 2, 1, 0]),
     Case("Conv", IMAGE, weights(8, 1, 3, 3), weights(8), group=4, pads=[1, 1, 1, 1]),

@@ -31,11 +31,31 @@ Value lower_rms_normalization(Builder& b, Call& call) {
   return scale_and_shift(b, standardize_last_axes(b, call, false).value, call.input(1), {}, b.dtype(call.input(1)));
 }
 
+// The mean and the variance of each channel, which also move the running ones.
+std::array<Value, 2> batch_statistics(Builder& b, Call& call, Value x, const std::array<Value, 2>& running,
+                                      double momentum) {
+  std::vector<int> axes = axis_range(0, b.rank(x));
+  std::erase(axes, 1);
+  const Value mean = ir::mean(b, x, axes);
+  const Value centred = ir::binary(b, Op::Sub, x, mean);
+  const std::array statistics{mean, ir::mean(b, ir::binary(b, Op::Mul, centred, centred), axes)};
+  for (size_t i = 0; i < statistics.size(); ++i) {
+    if (!call.wants_output(1 + i)) continue;
+    const DType dtype = b.dtype(call.input(3 + i));
+    const Value moved = ir::elementwise(b, {running.at(i), statistics.at(i)}, [&](Scalars in) {
+      return cast(in[0] * momentum + in[1] * (1 - momentum), dtype);
+    });
+    call.set_output(1 + i, drop_axes(b, moved, axes));
+  }
+  return statistics;
+}
+
+// Exporters use training mode to standardise a convolution's weights.
 Value lower_batch_normalization(Builder& b, Call& call) {
-  // Before opset 14, further outputs are what selects training.
-  if (call.flag("training_mode") || call.wants_output(1))
-    fail(ErrorKind::Unsupported, "training mode is not supported");
-  call.ignore("momentum");
+  const bool is_training = call.flag("training_mode");
+  // Before opset 14, further outputs are what selects training, and runtimes disagree on what they hold.
+  if (!is_training && call.wants_output(1)) fail(ErrorKind::Unsupported, "training mode needs opset 14");
+  const double momentum = call.real("momentum", 0.9);
   const Dims given_shape = shape_of_rank(b, call.input(0), "the input", 1);
   // A vector has one channel.
   const Dims shape = given_shape.size() == 1 ? Dims{given_shape[0], 1} : given_shape;
@@ -46,11 +66,13 @@ Value lower_batch_normalization(Builder& b, Call& call) {
     return is_per_channel ? per_channel(b, given, shape, what) : stretch(b, given, part(shape, 1), what);
   };
   const double epsilon = call.real("epsilon", kDefaultEpsilon);
-  // Both are computed once, at load.
-  const Value factor = ir::elementwise(b, {parameter(1, "the scale"), parameter(4, "the variance")},
+  const std::array running{parameter(3, "the mean"), parameter(4, "the variance")};
+  const auto [mean, variance] = is_training ? batch_statistics(b, call, x, running, momentum) : running;
+  // From constants, both are computed once, at load.
+  const Value factor = ir::elementwise(b, {parameter(1, "the scale"), variance},
                                        [&](Scalars in) { return in[0] / apply(Op::Sqrt, in[1] + epsilon); });
-  const Value shift = ir::elementwise(b, {parameter(2, "the bias"), parameter(3, "the mean"), factor},
-                                      [](Scalars in) { return in[0] - in[1] * in[2]; });
+  const Value shift =
+      ir::elementwise(b, {parameter(2, "the bias"), mean, factor}, [](Scalars in) { return in[0] - in[1] * in[2]; });
   return ir::reshape(b, scale_and_shift(b, x, factor, shift, b.dtype(call.input(0))), given_shape);
 }
 
