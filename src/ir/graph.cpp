@@ -21,6 +21,8 @@ double folding_cost(const Graph& graph, const Node& node) {
     return elements;
   };
   if (node.as<Constant>() != nullptr || (node.is_view() && count(node) <= count(graph[node.operands[0]]))) return 0;
+  if (node.as<MatMul>() != nullptr)
+    return count(node) * (1 + 2 * static_cast<double>(graph[node.operands[0]].shape[3].constant_term()));
   return count(node) + (node.as<Reduce>() != nullptr ? count(graph[node.operands[0]]) : 0);
 }
 
@@ -220,7 +222,7 @@ bool widens_bytes(const Graph& graph, const Node& node) {
          });
 }
 
-std::vector<bool> find_constants(const Graph& graph) {
+std::vector<bool> find_constants(const Graph& graph, const std::function<bool(const Node&)>& may_fold_product) {
   const auto is_size = [](const Atom& atom) { return atom.kind == AtomKind::Size; };
   // A check must be able to fail each request, so what it guards is not computed ahead of them.
   const auto needs_request = [&](const Instruction& in) {
@@ -236,7 +238,8 @@ std::vector<bool> find_constants(const Graph& graph) {
   for (Value value = 0; value < graph.size(); ++value) {
     const Node& node = graph[value];
     const auto* map = node.as<Map>();
-    constant[value] = node.as<Input>() == nullptr && node.main_operand_count() == 0 && !node.is_routine() &&
+    constant[value] = node.as<Input>() == nullptr && !node.is_routine() &&
+                      (node.main_operand_count() == 0 || (may_fold_product && may_fold_product(node))) &&
                       constant_shape(node.shape) && !widens_bytes(graph, node) &&
                       std::ranges::all_of(node.operands, [&](Value operand) { return constant[operand]; }) &&
                       (map == nullptr || std::ranges::none_of(map->body.instructions, needs_request));

@@ -218,8 +218,8 @@ std::vector<std::vector<Value>> users_of(const Graph& graph);
 bool widens_bytes(const Graph& graph, const Node& node);
 
 // For each value, whether it is computed once, ahead of all requests. Weights that are stored in 8 bits stay so.
-// docs/limits.md says how much is computed.
-std::vector<bool> find_constants(const Graph& graph);
+// docs/limits.md says how much is computed. Loading computes no product, unless the caller means to expand it.
+std::vector<bool> find_constants(const Graph& graph, const std::function<bool(const Node&)>& may_fold_product = {});
 
 // Throws Internal if the graph breaks a rule stated in this file.
 void verify(const Graph& graph);

@@ -9,6 +9,10 @@ namespace lw::passes {
 // Inputs stay, used or not.
 ir::Graph remove_dead_nodes(ir::Graph graph);
 
+// Makes a map and a reduction of each small matmul of constants, which loading then computes. An adapter that is added
+// to its weights, a spectral norm and a network over relative positions all become plain weights.
+ir::Graph expand_constant_matmuls(const ir::Graph& graph);
+
 // Quantises the tensors that a concatenation, a split or a max pool moves, instead of its result. The kernels that
 // compute them can then store the bytes. Dequantising and quantising again with the same scale goes.
 ir::Graph quantize_early(const ir::Graph& graph);
@@ -32,7 +36,7 @@ ir::Graph pair_columns(const ir::Graph& graph);
 // whose inner axis is too short for rounding to gain speed, and TF32 where float16 lacks the range.
 ir::Graph protect_gemms(ir::Graph graph, Precision precision);
 
-// The first three of the above, the other three, and all, verifying the graph after each.
+// The first four of the above, the other three, and all, verifying the graph after each.
 ir::Graph optimise_attention(ir::Graph graph, Precision precision);
 ir::Graph optimise_gemms(ir::Graph graph, Precision precision);
 ir::Graph optimise(ir::Graph graph, Precision precision);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "onnx/document.h"
@@ -141,6 +142,22 @@ Value scale_by(Builder& b, Value x, double factor) {
   return ir::binary(b, Op::Mul, x, ir::fill(b, {}, factor, b.dtype(x)));
 }
 
+int add_gather_check(Builder& b, Value table, Value indices, int axis, const Dims& result, std::string source) {
+  // A result that is far larger than its table is better gathered by its reader than held as a weight.
+  constexpr int64_t kMostAddedElements = 1 << 20;
+  const Expr extent = b.shape(table)[axis];
+  const auto are_in_range = [&] {
+    const std::optional<Tensor> known = b.known_tensor(b[indices].is_view() ? b[indices].operands[0] : indices);
+    return known && std::ranges::all_of(std::views::iota(int64_t{0}, known->count()), [&](int64_t i) {
+             const int64_t index = ir::load_element(known->data, known->dtype, i).integer;
+             return index >= -extent.constant_term() && index < extent.constant_term();
+           });
+  };
+  const std::optional<int64_t> added = (ir::product(result) - ir::product(b.shape(table))).constant();
+  const bool needs_none = extent.constant() && added && *added <= kMostAddedElements && are_in_range();
+  return needs_none ? MapBuilder::kUnreported : b.add_check(std::move(source), extent);
+}
+
 Value gather(Builder& b, Value table, Value indices, int axis, std::string source) {
   const Dims table_shape = b.shape(table);
   const Dims shape = joined({part(table_shape, 0, axis), b.shape(indices), part(table_shape, axis + 1)});
@@ -157,7 +174,7 @@ Value gather(Builder& b, Value table, Value indices, int axis, std::string sourc
     return b.map(shape, [&](MapBuilder& m, const Dims& index) { return read(m, index, position); });
   }
   require_readable(b, extent, shape);
-  const int check = b.add_check(std::move(source), extent);
+  const int check = add_gather_check(b, table, indices, axis, shape, std::move(source));
   return b.map(shape, [&](MapBuilder& m, const Dims& index) {
     return read(m, index, m.checked_index(m.load(indices, part(index, axis, end)), extent, check));
   });

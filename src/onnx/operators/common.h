@@ -53,6 +53,9 @@ Expr divide_exactly(Builder& b, std::string_view what, const Expr& size, const E
 
 // Tensors
 
+// For checked_index. Constant indices that are in range need none, so that loading can gather from weights.
+int add_gather_check(Builder& b, Value table, Value indices, int axis, const Dims& result, std::string source);
+
 // The dropped axes have size 1.
 Value drop_axes(Builder& b, Value x, const std::vector<int>& axes);
 // A tensor of one element, with rank 0.

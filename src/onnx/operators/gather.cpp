@@ -36,7 +36,7 @@ Value lower_gather_elements(Builder& b, Call& call) {
   const Dims shape = shape_of_rank(b, indices, "the tensor of indices", b.rank(table), b.rank(table));
   const int axis = to_axis(call.integer("axis", 0), b.rank(table));
   require_indices_within(b, shape, table_shape, axis);
-  const int check = b.add_check(call.input_name(1), table_shape[axis]);
+  const int check = add_gather_check(b, table, indices, axis, shape, call.input_name(1));
   return b.map(shape, [&](MapBuilder& m, const Dims& index) {
     return m.load(table, with(index, axis, m.checked_index(m.load(indices, index), table_shape[axis], check)));
   });
