@@ -53,10 +53,16 @@ struct Alignment {
 
   bool operator==(const Alignment&) const = default;
 
-  Dims index(const Expr& position, const Dims& shape) const {
-    Dims sorted;
-    for (const int axis : order) sorted.push_back(shape[axis]);
-    sorted = unflatten_index(position, sorted);
+  // The row and the column stay apart where they can, or the index of a table of positions would depend on the head.
+  Dims index(const Expr& row, const Expr& column, const Dims& shape) const {
+    Dims sizes;
+    for (const int axis : order) sizes.push_back(shape[axis]);
+    const std::span all(sizes);
+    size_t outer = 0;
+    while (outer < all.size() && product(all.subspan(outer)) != width) ++outer;
+    const bool is_apart = outer < all.size();
+    Dims sorted = is_apart ? unflatten_index(row, all.first(outer)) : unflatten_index(row * width + column, all);
+    if (is_apart) std::ranges::copy(unflatten_index(column, all.subspan(outer)), std::back_inserter(sorted));
     Dims own(shape.size());
     for (size_t i = 0; i < order.size(); ++i) own[order[i]] = sorted[i];
     return own;
@@ -397,7 +403,7 @@ class Pairer {
         return biased(m, reads[side].projection, m.load(sums, {0, 0, i[2], i[3] * 2 + side}), i[2],
                       gate.starts.at(side) + i[3]);
       };
-      return apply_formula(m, gate.formula, gate.alignment.index(flatten_index(i, matrix), shape), {read(0), read(1)});
+      return apply_formula(m, gate.formula, gate.alignment.index(i[2], i[3], shape), {read(0), read(1)});
     });
     return b_.map(shape, [&](ir::MapBuilder& m, const Dims& index) {
       return m.load(gated, unflatten_index(gate.alignment.position(index, shape), matrix));
@@ -435,7 +441,7 @@ class Pairer {
         const Expr own = mod(i[1] + count - mod(first - in_head, count), count);
         const Expr column = floor_div(own, pitch) * rotation.head +
                             mod(mod(own, pitch) + mod(-in_head, rotated), rotated) * block + i[3];
-        Dims index = rotation.alignment.index(i[0] * rotation.alignment.width + column, graph_[rotation.map].shape);
+        Dims index = rotation.alignment.index(i[0], column, graph_[rotation.map].shape);
         index.insert(index.end(), {floor_div(index.back(), block), i[3]});
         const Scalar is_its = m.condition(rotation.covers(i[1], block));
         for (size_t side = 0; side < 2; ++side) {
