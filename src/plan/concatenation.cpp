@@ -96,9 +96,25 @@ class Joiner {
     return true;
   }
 
+  // A position that was moved before has its row as a term.
+  static Expr row_of(const Expr& position, const Expr& width) {
+    for (const ir::Term& term : position.terms()) {
+      const Expr row(term.factors.back());
+      const Expr column = position - row * width;
+      if (less_equal(0, column) == 1 && less(column, width) == 1) return row;
+    }
+    return floor_div(position, width);
+  }
+
   Expr moved(const Part& part, const Expr& position) const {
-    const Expr skipped = whole_.rows == 1 ? 0 : floor_div(position, part.width) * (whole_.cuts.back() - part.width);
+    const Expr skipped = whole_.rows == 1 ? 0 : row_of(position, part.width) * (whole_.cuts.back() - part.width);
     return position + skipped + part.start;
+  }
+
+  // A concatenation may be a part of the next, and a move can double a position's formula.
+  bool move(const Part& part, Expr& position) const {
+    position = moved(part, position);
+    return !is_intricate(Dims{position});
   }
 
   bool move(const Part& part, View& view) const {
@@ -116,7 +132,7 @@ class Joiner {
   bool move_reads(const Part& part, Kernel& kernel) const {
     for (ir::Instruction& in : kernel.body.instructions) {
       const bool is_access = in.op == Op::Load || in.op == Op::Store;
-      if (is_access && kernel.reads[in.target] == part.buffer) in.index[0] = moved(part, in.index[0]);
+      if (is_access && kernel.reads[in.target] == part.buffer && !move(part, in.index[0])) return false;
     }
     std::ranges::replace(kernel.reads, part.buffer, whole_.buffer);
     return true;
@@ -125,7 +141,7 @@ class Joiner {
   bool move(const Part& part, Kernel& kernel) const {
     if (kernel.output == part.buffer) {
       kernel.output = whole_.buffer;
-      kernel.position = moved(part, kernel.position);
+      if (!move(part, kernel.position)) return false;
     }
     return move_reads(part, kernel);
   }
