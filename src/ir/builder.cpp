@@ -219,6 +219,19 @@ void Builder::require(const Expr& condition, std::string message, Dims values) {
   graph_.requirements.push_back(std::move(requirement));
 }
 
+bool Builder::agree_on_trials(const Expr& x, const Expr& y, Trials trials) const {
+  return std::ranges::all_of(std::array{1000, 2047, 2048, 3333, 4099}, [&](int64_t first) {
+    std::vector<int64_t> sizes(graph_.size_names.size(), first);
+    for (size_t i = 0; i < sizes.size() && trials == Trials::UnequalSizes; ++i)
+      sizes[i] += 97 * static_cast<int64_t>(i);
+    try {
+      return evaluate(x, sizes) == evaluate(y, sizes);
+    } catch (const Error&) {
+      return false;  // a product of many such sizes overflows
+    }
+  });
+}
+
 int Builder::add_check(std::string source, const Expr& extent) {
   return add_check(IndexCheck{origin_, std::move(source), extent});
 }

@@ -57,6 +57,10 @@ class Builder {
   void set_size_guard(std::function<bool(const Expr&)> guard) { size_guard_ = std::move(guard); }
   bool may_assume(const Expr& condition) const { return size_guard_ && size_guard_(condition); }
 
+  // Whether two formulas give the same at a few large sizes. That proves nothing, but makes it worth a guard.
+  enum class Trials : uint8_t { EqualSizes, UnequalSizes };
+  bool agree_on_trials(const Expr& x, const Expr& y, Trials trials) const;
+
   // For BodyBuilder::checked_index.
   int add_check(std::string source, const Expr& extent);
   // For BodyBuilder::checked. A {} in `message` stands for the offending number.

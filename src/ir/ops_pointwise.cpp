@@ -22,12 +22,17 @@ bool is_clipped_from(const Expr& size, const Expr& length) {
 std::optional<Expr> common_size(Builder& b, const Expr& x, const Expr& y) {
   const auto is_given = [](const Expr& e) { return e.as_atom() != nullptr && e.as_atom()->is_leaf(); };
   const Expr either = broadcast_size(x, y);
-  if (either == x || either == y || (is_given(x) && is_given(y)) || has_atom(either, AtomKind::FloorDiv) ||
-      either.varies() || equal(x, y).constant() || !b.may_assume(equal(x, y))) {
+  if (either == x || either == y || (is_given(x) && is_given(y)) || either.varies() || equal(x, y).constant())
     return std::nullopt;
-  }
+  // Quotients often differ by their rounding. Where they do not, one is a roundabout way to write the other.
+  const bool has_quotient = has_atom(either, AtomKind::FloorDiv);
+  if ((has_quotient && !b.agree_on_trials(x, y, Builder::Trials::EqualSizes)) || !b.may_assume(equal(x, y)))
+    return std::nullopt;
   b.require(equal(x, y), "sizes of {} and {} must be equal", {x, y});
-  const auto merit = [](const Expr& e) { return std::pair(!has_atom(e, AtomKind::Min), e.length()); };
+  const auto merit = [&](const Expr& e) {
+    return has_quotient ? std::pair(provably_non_negative(e), -e.length())
+                        : std::pair(!has_atom(e, AtomKind::Min), e.length());
+  };
   return merit(y) > merit(x) ? y : x;
 }
 

@@ -103,8 +103,28 @@ Value lower_pow(Builder& b, Call& call) {
   });
 }
 
-// A formula of the dividend and the divisor. An integer divisor of zero fails its request.
-Value divide(Builder& b, Call& call, Scalar (*formula)(Scalar, Scalar)) {
+// Allowing for a negative dividend triples the formula of a size such as (height - 1) / 2, and hides that it equals
+// what a convolution leaves.
+std::optional<Value> divide_sizes(Builder& b, Value dividend, Value divisor,
+                                  Expr (*formula)(const Expr&, const Expr&)) {
+  const auto number_of = [&](Value x) {
+    const std::optional<Dims> known = ir::product(b.shape(x)) == 1 ? b.known_integers(x) : std::nullopt;
+    return known ? std::optional(known->front()) : std::nullopt;
+  };
+  const std::optional<Expr> x = number_of(dividend);
+  const std::optional<Expr> y = number_of(divisor);
+  if (!x || !y || b.dtype(dividend) != b.dtype(divisor)) return std::nullopt;
+  const Expr are_sizes = less_equal(0, *x) * less_equal(0, *y);
+  if (are_sizes.constant() || !b.agree_on_trials(less(0, *x) * less(0, *y), 1, Builder::Trials::EqualSizes) ||
+      !b.may_assume(are_sizes))
+    return std::nullopt;
+  b.require(are_sizes, "the sizes {} and {} must not be negative", {*x, *y});
+  const Dims shape(std::max(b.rank(dividend), b.rank(divisor)), 1);
+  return b.map(shape, [&](MapBuilder& m, const Dims&) { return m.index(formula(*x, *y), b.dtype(dividend)); });
+}
+
+// A formula of the dividend and the divisor, and the same for sizes. An integer divisor of zero fails its request.
+Value divide(Builder& b, Call& call, Expr (*of_sizes)(const Expr&, const Expr&), Scalar (*formula)(Scalar, Scalar)) {
   const Value divisor = call.input(1);
   const std::string message = text("an integer is divided by zero: \"{}\" holds a 0", call.input_name(1));
   std::optional<int> check;
@@ -115,6 +135,7 @@ Value divide(Builder& b, Call& call, Scalar (*formula)(Scalar, Scalar)) {
   } else if (!is_float(b.dtype(divisor))) {
     check = b.add_check(message);
   }
+  if (const std::optional<Value> size = divide_sizes(b, call.input(0), divisor, of_sizes)) return *size;
   return ir::elementwise(b, {call.input(0), divisor}, [&](Scalars in) {
     if (!check) return formula(in[0], in[1]);
     return formula(in[0], in[1].builder->checked(in[1], apply(Op::Not, apply(Op::Equal, in[1], 0.0)), *check));
@@ -122,12 +143,12 @@ Value divide(Builder& b, Call& call, Scalar (*formula)(Scalar, Scalar)) {
 }
 
 Value lower_div(Builder& b, Call& call) {
-  return divide(b, call, [](Scalar x, Scalar y) { return x / y; });
+  return divide(b, call, ir::floor_div, [](Scalar x, Scalar y) { return x / y; });
 }
 
 Value lower_mod(Builder& b, Call& call) {
-  if (call.flag("fmod")) return divide(b, call, [](Scalar x, Scalar y) { return apply(Op::Rem, x, y); });
-  return divide(b, call, [](Scalar x, Scalar y) {
+  if (call.flag("fmod")) return divide(b, call, ir::mod, [](Scalar x, Scalar y) { return apply(Op::Rem, x, y); });
+  return divide(b, call, ir::mod, [](Scalar x, Scalar y) {
     const Scalar rest = apply(Op::Rem, x, y);
     const Scalar has_wrong_sign =
         select(apply(Op::Less, y, 0.0), apply(Op::Less, 0.0, rest), apply(Op::Less, rest, 0.0));

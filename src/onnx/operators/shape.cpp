@@ -31,6 +31,34 @@ Expr count_without_zeros(Dims shape) {
   return ir::product(shape);
 }
 
+// The sizes that a reshape may keep, join or take apart.
+Dims parts_of(const Dims& shape) {
+  Dims parts;
+  for (size_t count = 1; count <= shape.size(); ++count) {
+    for (size_t first = 0; first + count <= shape.size(); ++first)
+      parts.push_back(ir::product(part(shape, first, first + count)));
+  }
+  for (const Expr& size : shape) {
+    for (const ir::Term& term : size.terms()) {
+      for (const ir::AtomPtr& factor : term.factors) parts.emplace_back(factor);
+    }
+  }
+  return parts;
+}
+
+// torch.export writes a formula of its own for a size, such as the frames that convolutions leave, where older
+// exporters read a shape. The passes see through a change of shape only if both sides spell it alike.
+Expr as_spelled_in(Builder& b, const Dims& shape, const Expr& size) {
+  if (size.constant() || exact_div(ir::product(shape), size)) return size;
+  for (const Expr& own : parts_of(shape)) {
+    if (own.constant() || !b.agree_on_trials(own, size, Builder::Trials::UnequalSizes)) continue;
+    if (!b.may_assume(equal(own, size))) continue;
+    b.require(equal(own, size), "sizes of {} and {} must be equal", {own, size});
+    return own;
+  }
+  return size;
+}
+
 // A size that the request decides may also come out as 0 or -1. Allowing for that lengthens all later sizes, so it is
 // left out for a factor of the input's count, and for what else is 0 only where the shape cannot hold any element.
 Value lower_reshape(Builder& b, Call& call) {
@@ -38,7 +66,8 @@ Value lower_reshape(Builder& b, Call& call) {
   const Dims old_shape = b.shape(x);
   const Expr count = ir::product(old_shape);
   const bool zero_copies = !call.flag("allowzero");
-  const Dims given = call.sizes_input(1, "shape");
+  Dims given = call.sizes_input(1, "shape");
+  for (Expr& size : given) size = as_spelled_in(b, old_shape, size);
   const int64_t inferred_count = std::ranges::count(given, -1);
   if (inferred_count > 1) fail(ErrorKind::InvalidModel, "its shape has more than one -1");
 
@@ -120,7 +149,8 @@ Value lower_transpose(Builder& b, Call& call) {
 
 Value lower_expand(Builder& b, Call& call) {
   const Value x = call.input(0);
-  const Dims shape = call.sizes_input(1, "shape");
+  Dims shape = call.sizes_input(1, "shape");
+  for (Expr& size : shape) size = as_spelled_in(b, b.shape(x), size);
   require_sizes(b, shape);
   return ir::broadcast_to(b, x, ir::broadcast_shapes(b, b.shape(x), shape));
 }
