@@ -1,6 +1,7 @@
 #include "codegen/recurrence_source.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace lw::codegen {
 namespace {
@@ -128,7 +129,9 @@ std::vector<Layout> layouts_for(const Problem& p, const Machine& machine, bool m
     }
   }
   ensure(!layouts.empty(), "a recurrence's state fits in shared memory");
-  std::ranges::stable_sort(layouts, {}, &Layout::clocks);
+  std::ranges::sort(layouts, {}, [](const Layout& layout) {
+    return std::tuple(layout.clocks, layout.teams.members, layout.teams.keeps_weights, layout.teams.tile);
+  });
   return layouts;
 }
 

@@ -12,7 +12,7 @@ ir::Graph expand_constant_matmuls(const ir::Graph& graph) {
   constexpr double kMostProducts = 1 << 23;
   const std::vector<bool> folds = ir::find_constants(graph, [&](const ir::Node& node) {
     if (node.as<ir::MatMul>() == nullptr || !is_float(graph[node.operands[0]].dtype)) return false;
-    double products = static_cast<double>(graph[node.operands[0]].shape[3].constant_term());
+    auto products = static_cast<double>(graph[node.operands[0]].shape[3].constant_term());
     for (const ir::Expr& size : node.shape) products *= static_cast<double>(size.constant_term());
     return products <= kMostProducts;
   });
