@@ -58,3 +58,12 @@ def test_rotating_takes_no_kernel(cli, tmp_path, by_head, rotated, interleaved):
     printed = subprocess.run([cli, "inspect", tmp_path / "model.onnx"], check=True, capture_output=True, text=True)
     # The copy makes the output of keys.
     assert re.findall(r"^ +\d+  (\w+)", printed.stdout, re.MULTILINE) == ["matmul", "copy", "attention"]
+
+
+@pytest.mark.parametrize("by_head", [False, True])
+@pytest.mark.parametrize("rotated", [16, 8])
+def test_queries_and_keys_share_one_rotation(cli, tmp_path, by_head, rotated):
+    onnx.save(attention(by_head, rotated, interleaved=0), tmp_path / "model.onnx")
+    printed = subprocess.run([cli, "inspect", tmp_path / "model.onnx"], check=True, capture_output=True, text=True)
+    # Four products and a sign.
+    assert re.search(r" matmul .*\{(.*)\}", printed.stdout)[1].split().count("mul") == 5
