@@ -1,5 +1,6 @@
 """Small models built in code, and their comparison with ONNX Runtime's CPU provider."""
 
+import subprocess
 import zlib
 from dataclasses import dataclass
 
@@ -112,6 +113,11 @@ def check_model(runtime, model, *requests):
     for feeds in requests:
         assert_same(loaded.run(feeds), run_oracle(model, feeds))
         check_in_a_batch(runtime, loaded, feeds)
+
+
+def plan_of(cli, model, tmp_path):
+    onnx.save(model, tmp_path / "model.onnx")
+    return subprocess.run([cli, "inspect", tmp_path / "model.onnx"], capture_output=True, text=True, check=True).stdout
 
 
 class Case:

@@ -1,13 +1,11 @@
 """Each layer of a DenseNet may join its result to the concatenation before."""
 
 import re
-import subprocess
 
 import numpy as np
-import onnx
 import pytest
 from onnx import numpy_helper
-from operator_cases import check_model, normal, parse_model
+from operator_cases import check_model, normal, parse_model, plan_of
 
 LAYERS, GROWTH = 40, 12
 
@@ -33,7 +31,6 @@ def test_the_engine_runs_it(runtime, stem):
 
 
 def test_each_layer_stores_in_place(cli, tmp_path):
-    onnx.save(dense_block("Conv(x, w0)"), tmp_path / "model.onnx")
-    printed = subprocess.run([cli, "inspect", tmp_path / "model.onnx"], check=True, capture_output=True, text=True)
-    steps = re.findall(r"^ +\d+  (\w+)", printed.stdout, re.MULTILINE)
+    printed = plan_of(cli, dense_block("Conv(x, w0)"), tmp_path)
+    steps = re.findall(r"^ +\d+  (\w+)", printed, re.MULTILINE)
     assert steps[: LAYERS + 2] == ["copy", *["conv"] * (LAYERS + 1)]

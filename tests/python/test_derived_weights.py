@@ -1,14 +1,12 @@
 """Weights that a model computes from its constants are computed once, while it loads."""
 
 import re
-import subprocess
 
 import numpy as np
-import onnx
 import pytest
 from binding import InvalidInput
 from onnx import numpy_helper
-from operator_cases import check_model, normal, parse_model
+from operator_cases import check_model, normal, parse_model, plan_of
 
 CONSTANTS = {
     "stored": normal(24, 40),
@@ -48,9 +46,8 @@ def test_results(runtime, kind):
 
 @pytest.mark.parametrize("kind", DERIVATIONS)
 def test_deriving_takes_no_kernel(cli, tmp_path, kind):
-    onnx.save(projection(DERIVATIONS[kind]), tmp_path / "model.onnx")
-    printed = subprocess.run([cli, "inspect", tmp_path / "model.onnx"], check=True, capture_output=True, text=True)
-    assert re.findall(r"^ +\d+  (\w+)", printed.stdout, re.MULTILINE) == ["matmul"]
+    printed = plan_of(cli, projection(DERIVATIONS[kind]), tmp_path)
+    assert re.findall(r"^ +\d+  (\w+)", printed, re.MULTILINE) == ["matmul"]
 
 
 @pytest.mark.parametrize("index", [40, -41])

@@ -1,14 +1,13 @@
 """QuantizeLinear and DequantizeLinear with 8-bit floats and integers of 4 and 2 bits, against ONNX's reference."""
 
 import re
-import subprocess
 
 import numpy as np
 import onnx
 import onnx.reference
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from operator_cases import normal, parse_model, run_oracle
+from operator_cases import normal, parse_model, plan_of, run_oracle
 
 FLOATS = [TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2, TensorProto.FLOAT8E5M2FNUZ]
 RANGES = {TensorProto.INT4: (-8, 8), TensorProto.UINT4: (0, 16), TensorProto.INT2: (-2, 2), TensorProto.UINT2: (0, 4)}
@@ -32,11 +31,6 @@ def check(runtime, model, exactly=True, **feeds):
     (expected,) = onnx.reference.ReferenceEvaluator(model).run(None, feeds)
     actual = runtime.load(model.SerializeToString(), fallback="off", precision="fp32").run(feeds)["y"]
     np.testing.assert_allclose(actual, expected, rtol=0, atol=0 if exactly else 1e-5 * np.abs(expected).max())
-
-
-def plan_of(cli, model, tmp_path):
-    onnx.save(model, tmp_path / "model.onnx")
-    return subprocess.run([cli, "inspect", tmp_path / "model.onnx"], capture_output=True, text=True, check=True).stdout
 
 
 @pytest.mark.parametrize("kind", FLOATS)

@@ -1,13 +1,11 @@
 """Rotary embeddings as the epilogue of their projection, in the layouts that decoders have."""
 
 import re
-import subprocess
 
 import numpy as np
-import onnx
 import pytest
 from onnx import numpy_helper
-from operator_cases import check_model, normal, parse_model
+from operator_cases import check_model, normal, parse_model, plan_of
 
 HEADS, HEAD = 3, 16
 
@@ -54,16 +52,14 @@ def test_results(runtime, by_head, rotated, interleaved, extra_output):
 @pytest.mark.parametrize("by_head", [False, True])
 @pytest.mark.parametrize(("rotated", "interleaved"), [(16, 0), (8, 0), (4, 0), (16, 1), (12, 1)])
 def test_rotating_takes_no_kernel(cli, tmp_path, by_head, rotated, interleaved):
-    onnx.save(attention(by_head, rotated, interleaved), tmp_path / "model.onnx")
-    printed = subprocess.run([cli, "inspect", tmp_path / "model.onnx"], check=True, capture_output=True, text=True)
+    printed = plan_of(cli, attention(by_head, rotated, interleaved), tmp_path)
     # The copy makes the output of keys.
-    assert re.findall(r"^ +\d+  (\w+)", printed.stdout, re.MULTILINE) == ["matmul", "copy", "attention"]
+    assert re.findall(r"^ +\d+  (\w+)", printed, re.MULTILINE) == ["matmul", "copy", "attention"]
 
 
 @pytest.mark.parametrize("by_head", [False, True])
 @pytest.mark.parametrize("rotated", [16, 8])
 def test_queries_and_keys_share_one_rotation(cli, tmp_path, by_head, rotated):
-    onnx.save(attention(by_head, rotated, interleaved=0), tmp_path / "model.onnx")
-    printed = subprocess.run([cli, "inspect", tmp_path / "model.onnx"], check=True, capture_output=True, text=True)
+    printed = plan_of(cli, attention(by_head, rotated, interleaved=0), tmp_path)
     # Four products and a sign.
-    assert re.search(r" matmul .*\{(.*)\}", printed.stdout)[1].split().count("mul") == 5
+    assert re.search(r" matmul .*\{(.*)\}", printed)[1].split().count("mul") == 5

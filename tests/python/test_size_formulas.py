@@ -1,14 +1,12 @@
 """torch.export writes a formula for each size, where older exporters read a shape."""
 
 import re
-import subprocess
 
 import binding
 import numpy as np
-import onnx
 import pytest
 from onnx import numpy_helper
-from operator_cases import assert_same, check_model, normal, parse_model, run_oracle
+from operator_cases import assert_same, check_model, normal, parse_model, plan_of, run_oracle
 
 CONSTANTS = {
     **{name: np.int64([value]) for name, value in {"one": 1, "two": 2, "three": 3, "rest": -1, "head": 8}.items()},
@@ -55,10 +53,9 @@ def test_results(runtime, count):
 
 @pytest.mark.parametrize("count", COUNTS)
 def test_attention_is_fused_in_one_stage(cli, tmp_path, count):
-    onnx.save(encoder(count), tmp_path / "model.onnx")
-    printed = subprocess.run([cli, "inspect", tmp_path / "model.onnx"], check=True, capture_output=True, text=True)
-    assert "The engine runs the whole model" in printed.stdout
-    assert re.findall(r"^ +\d+  (attention|matmul)", printed.stdout, re.MULTILINE) == ["attention"]
+    printed = plan_of(cli, encoder(count), tmp_path)
+    assert "The engine runs the whole model" in printed
+    assert re.findall(r"^ +\d+  (attention|matmul)", printed, re.MULTILINE) == ["attention"]
 
 
 @pytest.mark.parametrize("operator", ["Div", "Mod", "Mod<fmod = 1>"])
