@@ -193,7 +193,7 @@ Standardized standardize(Builder& b, Value x, const std::vector<int>& axes, doub
   }
   const Value variance = ir::mean(b, ir::binary(b, Op::Mul, centred, centred), axes);
   const Value inverse = map_widened(b, variance, [&](Scalar v) { return 1.0 / apply(Op::Sqrt, v + epsilon); });
-  return {ir::binary(b, Op::Mul, centred, inverse), mean, inverse};
+  return {ir::binary(b, Op::Mul, centred, inverse), mean, variance, inverse};
 }
 
 Value scale_and_shift(Builder& b, Value x, Value scale, std::optional<Value> bias, DType dtype) {

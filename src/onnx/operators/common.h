@@ -80,6 +80,7 @@ Value map_widened(Builder& b, Value x, const std::function<Scalar(Scalar)>& form
 struct Standardized {
   Value value;
   std::optional<Value> mean;
+  Value variance;
   Value inverse_deviation;
 };
 Standardized standardize(Builder& b, Value x, const std::vector<int>& axes, double epsilon, bool centre = true);

@@ -36,9 +36,8 @@ std::array<Value, 2> batch_statistics(Builder& b, Call& call, Value x, const std
                                       double momentum) {
   std::vector<int> axes = axis_range(0, b.rank(x));
   std::erase(axes, 1);
-  const Value mean = ir::mean(b, x, axes);
-  const Value centred = ir::binary(b, Op::Sub, x, mean);
-  const std::array statistics{mean, ir::mean(b, ir::binary(b, Op::Mul, centred, centred), axes)};
+  const Standardized batch = standardize(b, x, axes, 0);
+  const std::array statistics{batch.mean.value(), batch.variance};
   for (size_t i = 0; i < statistics.size(); ++i) {
     if (!call.wants_output(1 + i)) continue;
     const DType dtype = b.dtype(call.input(3 + i));
