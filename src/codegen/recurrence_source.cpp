@@ -48,6 +48,8 @@ Problem problem_of(const plan::Plan& plan, const plan::Routine& routine, std::sp
 struct Layout {
   kernels::RecurrenceTeams teams{};
   double clocks = std::numeric_limits<double>::infinity();  // for a step of all the rows, roughly
+
+  auto rank() const { return std::tuple(clocks, teams.members, teams.keeps_weights, teams.tile); }
 };
 
 // As the kernel lays them out.
@@ -117,7 +119,7 @@ Layout layout_for(const Problem& p, const Machine& machine, int64_t units, int t
   return {teams, static_cast<double>(rounds) * clocks * (1 + share_of_gpu / 4)};
 }
 
-// Those that fit, the quickest first.
+// Those that fit.
 std::vector<Layout> layouts_for(const Problem& p, const Machine& machine, bool may_hold) {
   std::vector<Layout> layouts;
   for (int64_t members = 1; members <= std::min<int64_t>(p.width, machine.multiprocessors); ++members) {
@@ -129,9 +131,6 @@ std::vector<Layout> layouts_for(const Problem& p, const Machine& machine, bool m
     }
   }
   ensure(!layouts.empty(), "a recurrence's state fits in shared memory");
-  std::ranges::sort(layouts, {}, [](const Layout& layout) {
-    return std::tuple(layout.clocks, layout.teams.members, layout.teams.keeps_weights, layout.teams.tile);
-  });
   return layouts;
 }
 
@@ -163,7 +162,8 @@ std::string recurrence_text(const plan::Plan& plan, const plan::Routine& routine
 
 kernels::RecurrenceTeams usual_teams(const plan::Plan& plan, const plan::Routine& routine,
                                      std::span<const int64_t> sizes, const Machine& machine) {
-  kernels::RecurrenceTeams teams = layouts_for(problem_of(plan, routine, sizes), machine, false)[0].teams;
+  const std::vector<Layout> layouts = layouts_for(problem_of(plan, routine, sizes), machine, false);
+  kernels::RecurrenceTeams teams = std::ranges::min(layouts, {}, &Layout::rank).teams;
   if (machine.is_host) teams.tile = teams.group = 1;
   return teams;
 }
@@ -172,7 +172,8 @@ std::vector<kernels::RecurrenceTeams> teams_to_tune(const plan::Plan& plan, cons
                                                     std::span<const int64_t> sizes, const Machine& machine) {
   constexpr size_t kMostForms = 6;
   constexpr double kWidestMargin = 1.7;
-  const std::vector<Layout> layouts = layouts_for(problem_of(plan, routine, sizes), machine, true);
+  std::vector<Layout> layouts = layouts_for(problem_of(plan, routine, sizes), machine, true);
+  std::ranges::sort(layouts, {}, &Layout::rank);
   std::vector<kernels::RecurrenceTeams> chosen;
   for (const auto& [teams, clocks] : layouts) {
     const auto is_alike = [&teams = teams](const kernels::RecurrenceTeams& other) {

@@ -7,7 +7,7 @@
 
 namespace lw::passes {
 
-ir::Graph expand_constant_matmuls(const ir::Graph& graph) {
+std::optional<ir::Graph> expand_constant_matmuls(const ir::Graph& graph) {
   // The host takes about a tenth of a second for so many.
   constexpr double kMostProducts = 1 << 23;
   const std::vector<bool> folds = ir::find_constants(graph, [&](const ir::Node& node) {
@@ -17,7 +17,7 @@ ir::Graph expand_constant_matmuls(const ir::Graph& graph) {
     return products <= kMostProducts;
   });
   const auto is_expanded = [&](ir::Value value) { return folds[value] && graph[value].as<ir::MatMul>() != nullptr; };
-  if (std::ranges::none_of(std::views::iota(0, graph.size()), is_expanded)) return graph;
+  if (std::ranges::none_of(std::views::iota(0, graph.size()), is_expanded)) return std::nullopt;
   Rewriter rewriter(graph);
   const auto rule = [&](ir::Value value) -> std::optional<ir::Value> {
     if (!is_expanded(value)) return std::nullopt;

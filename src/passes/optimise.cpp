@@ -14,7 +14,8 @@ ir::Graph tidied(ir::Graph graph, const char* pass) {
 
 ir::Graph optimise_attention(ir::Graph graph, Precision precision) {
   graph = tidied(std::move(graph), "lowered");
-  graph = tidied(expand_constant_matmuls(graph), "expand_constant_matmuls");
+  if (std::optional<ir::Graph> expanded = expand_constant_matmuls(graph))
+    graph = tidied(*std::move(expanded), "expand_constant_matmuls");
   if (std::ranges::any_of(graph.nodes, ir::is_byte, &ir::Node::dtype))
     graph = tidied(quantize_early(graph), "quantize_early");
   graph = tidied(fuse_attention(graph, precision), "fuse_attention");

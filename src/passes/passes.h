@@ -1,6 +1,8 @@
 // Each pass takes a graph without dead nodes and gives one that computes the same.
 #pragma once
 
+#include <optional>
+
 #include "base/precision.h"
 #include "ir/graph.h"
 
@@ -10,8 +12,9 @@ namespace lw::passes {
 ir::Graph remove_dead_nodes(ir::Graph graph);
 
 // Makes a map and a reduction of each small matmul of constants, which loading then computes. An adapter that is added
-// to its weights, a spectral norm and a network over relative positions all become plain weights.
-ir::Graph expand_constant_matmuls(const ir::Graph& graph);
+// to its weights, a spectral norm and a network over relative positions all become plain weights. Nothing if there
+// is none, as in most models.
+std::optional<ir::Graph> expand_constant_matmuls(const ir::Graph& graph);
 
 // Quantises the tensors that a concatenation, a split or a max pool moves, instead of its result. The kernels that
 // compute them can then store the bytes. Dequantising and quantising again with the same scale goes.
